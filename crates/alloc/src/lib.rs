@@ -1,0 +1,5 @@
+//! A caching allocator with a hard limit, statistics and compaction.
+
+mod error;
+
+pub use error::OutOfMemory;

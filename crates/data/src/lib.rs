@@ -1,0 +1,1 @@
+//! Plimsoll's data sets, image transforms and prefetching loader.

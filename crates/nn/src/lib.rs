@@ -1,0 +1,1 @@
+//! Plimsoll's layers, losses and weight files.

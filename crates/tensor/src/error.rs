@@ -1,0 +1,106 @@
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+
+use plimsoll_alloc::OutOfMemory;
+
+/// The result of anything in Plimsoll that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong. Each message is complete, so printing the outermost error says it all.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Memory ran out. Ask with [`Error::out_of_memory`], which looks beneath added context.
+    #[error(transparent)]
+    OutOfMemory(#[from] OutOfMemory),
+    /// Shapes or axes that do not suit an op.
+    #[error("{0}")]
+    Shape(String),
+    /// A bad argument, or a missing or damaged file.
+    #[error("{0}")]
+    Input(String),
+    /// A device that failed, or tensors on different devices.
+    #[error("{0}")]
+    Device(String),
+    /// The system refused an operation, as on a full disk.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// Backward reached part of a graph that an earlier backward pass had freed.
+    #[error(
+        "backward reached a graph that an earlier backward pass freed; detach() values that are used again"
+    )]
+    GraphFreed,
+    /// A loss or a weight is infinite or not a number.
+    #[error("{0}")]
+    NonFinite(String),
+    /// The losses reach no parameter of the named module, so it would never learn.
+    #[error(
+        "the losses reach no parameter of {0}, so it would never learn; is it under no_grad, detached or never called?"
+    )]
+    Unreached(String),
+    /// Another error, with what was being done.
+    #[error("{context}: {error}")]
+    #[non_exhaustive]
+    Context {
+        /// What was being done.
+        context: String,
+        /// What went wrong.
+        error: Box<Error>,
+    },
+    /// An error from a user's own code.
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Says what was being done when this happened.
+    #[must_use]
+    pub fn context(self, context: impl Display) -> Self {
+        Self::Context {
+            context: context.to_string(),
+            error: Box::new(self),
+        }
+    }
+
+    /// An input file that is missing, unreadable or damaged.
+    pub fn bad_file(path: &Path, cause: impl Display) -> Self {
+        Self::Input(format!("{}: {cause}", path.display()))
+    }
+
+    /// A file that could not be written.
+    pub fn cannot_write(path: &Path, cause: io::Error) -> Self {
+        Self::Io(cause).context(format_args!("cannot write {}", path.display()))
+    }
+
+    /// The error beneath all added context, including a user's error type that has ours as a source.
+    pub fn root(&self) -> &Self {
+        match self {
+            Self::Context { error, .. } => error.root(),
+            Self::Other(other) => {
+                let outermost: &(dyn std::error::Error + 'static) = &**other;
+                std::iter::successors(Some(outermost), |error| error.source())
+                    .find_map(|error| error.downcast_ref::<Self>())
+                    .map_or(self, Self::root)
+            }
+            _ => self,
+        }
+    }
+
+    /// The shortage of memory behind this error, if that is what it is.
+    pub fn out_of_memory(&self) -> Option<&OutOfMemory> {
+        match self.root() {
+            Self::OutOfMemory(shortage) => Some(shortage),
+            _ => None,
+        }
+    }
+
+    /// A program's exit status for this error: 2 for bad input, 3 for memory, otherwise 1.
+    pub fn exit_status(&self) -> u8 {
+        match self.root() {
+            Self::Shape(_) | Self::Input(_) => 2,
+            Self::OutOfMemory(_) => 3,
+            _ => 1,
+        }
+    }
+}
