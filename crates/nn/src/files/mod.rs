@@ -1,0 +1,11 @@
+//! Weight files, and writing that cannot leave half a file.
+
+mod atomic;
+mod checksum;
+mod element;
+mod pytorch;
+mod safetensors;
+mod weight_file;
+
+pub use atomic::write_atomically;
+pub use weight_file::WeightFile;

@@ -1,0 +1,157 @@
+//! One view of safetensors and PyTorch files.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use plimsoll_tensor::{Error, Result};
+
+use super::safetensors::{self, Safetensors};
+use super::{element, pytorch};
+
+/// A file of named tensors, read one tensor at a time.
+///
+/// It is safetensors, or PyTorch's zip or legacy format, whatever its extension. Dictionaries
+/// nested in a PyTorch file give dotted names, as in `state_dict.conv.weight`.
+pub struct WeightFile {
+    path: PathBuf,
+    index: Index,
+}
+
+enum Index {
+    Safetensors(Safetensors),
+    Pytorch(BTreeMap<String, pytorch_reader::Tensor>),
+}
+
+impl WeightFile {
+    /// Reads the names and shapes. No code in the file is ever run.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bad = |cause| Error::bad_file(path, cause);
+        let facts = fs::metadata(path).map_err(bad)?;
+        if !facts.is_file() {
+            let kind = if facts.is_dir() { "folder" } else { "stream" };
+            let cause = format_args!("this is a {kind}, not a file of weights");
+            return Err(Error::bad_file(path, cause));
+        }
+        let file = File::open(path).map_err(bad)?;
+        let mut start = Vec::new();
+        (&file).take(64).read_to_end(&mut start).map_err(bad)?;
+
+        let index = if let Some(header_len) = safetensors::header_len(&start) {
+            Index::Safetensors(Safetensors::open(file, header_len).map_err(bad)?)
+        } else if let Some(cause) = failed_download(&start) {
+            return Err(Error::bad_file(path, cause));
+        } else {
+            Index::Pytorch(pytorch::index(path, facts.len())?)
+        };
+        let path = path.to_owned();
+        Ok(Self { path, index })
+    }
+
+    /// Where the file was opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The tensors' names, sorted.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let names: Vec<&String> = match &self.index {
+            Index::Safetensors(file) => file.tensors.keys().collect(),
+            Index::Pytorch(tensors) => tensors.keys().collect(),
+        };
+        names.into_iter().map(String::as_str)
+    }
+
+    /// The shape of the tensor called `name`, if there is one.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        Some(match &self.index {
+            Index::Safetensors(file) => &file.tensors.get(name)?.shape,
+            Index::Pytorch(tensors) => tensors.get(name)?.shape(),
+        })
+    }
+
+    /// A tensor's values in row-major order, converted to `f32`.
+    pub fn read(&self, name: &str) -> Result<Vec<f32>> {
+        let Some(shape) = self.shape(name) else {
+            return Err(self.bad(format_args!("there is no tensor called {name:?}")));
+        };
+        let dtype = match &self.index {
+            Index::Safetensors(file) => file.tensors[name].dtype,
+            Index::Pytorch(tensors) => pytorch::dtype(&tensors[name]),
+        };
+        let Some(decode) = element::decoder(dtype) else {
+            return Err(self.bad(format_args!(
+                "tensor {name:?} is of type {dtype}, which is not supported"
+            )));
+        };
+        let mut values = Vec::with_capacity(shape.iter().product());
+        let mut take = |bytes: &[u8]| decode(bytes, &mut values);
+        let read: io::Result<()> = match &self.index {
+            Index::Safetensors(file) => file.stream(&file.tensors[name], take),
+            Index::Pytorch(tensors) => tensors[name].read().map(|bytes| take(&bytes)),
+        };
+        read.map_err(|cause| self.bad(format_args!("damaged or cut short ({cause})")))?;
+        Ok(values)
+    }
+
+    /// The text saved under `key`. Only safetensors files have any.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        match &self.index {
+            Index::Safetensors(file) => file.metadata.get(key).map(String::as_str),
+            Index::Pytorch(_) => None,
+        }
+    }
+
+    /// Checks names, shapes, metadata and values against the checksum from [`WeightFile::write`].
+    /// A file that has none passes.
+    pub fn verify(&self) -> Result<()> {
+        match &self.index {
+            Index::Safetensors(file) => file.verify().map_err(|cause| self.bad(cause)),
+            Index::Pytorch(_) => Ok(()),
+        }
+    }
+
+    /// Writes `f32` safetensors with a checksum, holding one tensor at a time.
+    ///
+    /// `entries` are names and shapes, and `fetch(i)` gives the row-major values of `entries[i]`.
+    /// The same input gives the same bytes. As with [`write_atomically`](crate::write_atomically),
+    /// any failure, even of `fetch`, leaves the old file as it was. `path` cannot be a pipe.
+    pub fn write(
+        path: &Path,
+        entries: &[(String, Vec<usize>)],
+        metadata: &BTreeMap<String, String>,
+        fetch: impl FnMut(usize) -> Result<Vec<f32>>,
+    ) -> Result<()> {
+        safetensors::write(path, entries, metadata, fetch)
+    }
+
+    fn bad(&self, cause: impl fmt::Display) -> Error {
+        Error::bad_file(&self.path, cause)
+    }
+}
+
+impl fmt::Debug for WeightFile {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_tuple("WeightFile")
+            .field(&self.path)
+            .finish()
+    }
+}
+
+/// Names what is commonly found in place of weights, from a file's first bytes.
+fn failed_download(start: &[u8]) -> Option<&'static str> {
+    let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
+    if start.is_empty() {
+        Some("the file is empty")
+    } else if text.starts_with(b"version https://git-lfs") {
+        Some("this is a Git LFS pointer, not the weights; fetch them with `git lfs pull`")
+    } else if text.trim_ascii_start().starts_with(b"<") {
+        Some("this is a web page, not the weights; download the file itself")
+    } else {
+        None
+    }
+}
