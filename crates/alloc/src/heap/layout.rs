@@ -1,0 +1,271 @@
+//! Which addresses are blocks and which are holes. Nothing here knows what is behind them.
+
+use std::iter::successors;
+use std::num::NonZeroU32;
+use std::ops::{Index, IndexMut, Range};
+
+use super::bins::{Bins, class_of};
+use crate::usage::Usage;
+
+/// How many holes of one class are compared in search of the best fit.
+const CANDIDATES: usize = 8;
+
+/// Names a chunk. A block keeps its id when it moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Id(NonZeroU32);
+
+impl Id {
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Block(Usage),
+    Hole,
+    /// Stands for a whole region, and closes the ring of its chunks.
+    Region,
+}
+
+/// A stretch of addresses. A region's chunks form a ring in address order, in which no two holes
+/// are neighbours. The holes of a size class form a list.
+#[derive(Clone, Copy)]
+pub struct Chunk {
+    pub start: usize,
+    pub size: usize,
+    pub kind: Kind,
+    pub pins: u32,
+    pub before: Id,
+    pub after: Id,
+    previous_in_class: Option<Id>,
+    next_in_class: Option<Id>,
+}
+
+impl Chunk {
+    pub fn end(&self) -> usize {
+        self.start + self.size
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.end()
+    }
+
+    pub fn is_hole(&self) -> bool {
+        self.kind == Kind::Hole
+    }
+
+    /// Whether its only neighbour is its region.
+    pub fn fills_region(&self) -> bool {
+        self.before == self.after
+    }
+
+    pub fn is_block(&self) -> bool {
+        matches!(self.kind, Kind::Block(_))
+    }
+}
+
+pub struct Layout {
+    chunks: Vec<Chunk>,
+    spare_ids: Vec<Id>,
+    bins: Bins,
+}
+
+impl Layout {
+    pub fn new() -> Self {
+        Self {
+            chunks: Vec::new(),
+            spare_ids: Vec::new(),
+            bins: Bins::new(),
+        }
+    }
+
+    /// A chunk that is in no region yet.
+    pub fn create(&mut self, kind: Kind, range: Range<usize>) -> Id {
+        let id = self.spare_ids.pop().unwrap_or_else(|| {
+            let count = u32::try_from(self.chunks.len() + 1).ok();
+            Id(count.and_then(NonZeroU32::new).expect("under 2^32 blocks"))
+        });
+        let chunk = Chunk {
+            start: range.start,
+            size: range.len(),
+            kind,
+            pins: 0,
+            before: id,
+            after: id,
+            previous_in_class: None,
+            next_in_class: None,
+        };
+        match self.chunks.get_mut(id.index()) {
+            Some(slot) => *slot = chunk,
+            None => self.chunks.push(chunk),
+        }
+        id
+    }
+
+    /// Forgets a chunk that is in no region any more.
+    pub fn discard(&mut self, id: Id) {
+        self.spare_ids.push(id);
+    }
+
+    /// Adds a region that is one hole.
+    pub fn add_region(&mut self, range: Range<usize>) -> Id {
+        let region = self.create(Kind::Region, range.clone());
+        self.add_hole(range, region);
+        region
+    }
+
+    /// Removes a region that is one hole.
+    pub fn remove_region(&mut self, region: Id) {
+        self.remove_hole(self[region].after);
+        self.discard(region);
+    }
+
+    /// Puts a block that is in no region at `start`, which is inside `hole`.
+    pub fn occupy(&mut self, block: Id, hole: Id, start: usize) {
+        let space = self[hole].range();
+        self[block].start = start;
+        self.link(block, hole);
+        if space.start < start {
+            self.add_hole(space.start..start, block);
+        }
+        match self[block].end() {
+            end if end < space.end => self.resize_hole(hole, end..space.end),
+            _ => self.remove_hole(hole),
+        }
+    }
+
+    /// Takes a block out of its region, and returns the hole that now covers its place.
+    pub fn vacate(&mut self, block: Id) -> Id {
+        let Chunk { before, after, .. } = self[block];
+        let mut space = self[block].range();
+        self.unlink(block);
+        if self[after].is_hole() {
+            space.end = self[after].end();
+            if self[before].is_hole() {
+                space.start = self[before].start;
+                self.remove_hole(before);
+            }
+            self.resize_hole(after, space);
+            after
+        } else if self[before].is_hole() {
+            self.resize_hole(before, self[before].start..space.end);
+            before
+        } else {
+            self.add_hole(space, after)
+        }
+    }
+
+    /// The smallest hole that holds `size`, and of those the lowest, among the first few of the
+    /// nearest class. Looking at only a few keeps the time constant.
+    pub fn good_fit(&self, size: usize) -> Option<Id> {
+        let mut class = class_of(size);
+        loop {
+            class = self.bins.occupied_from(class)?;
+            let candidates = self.holes_in_class(class).take(CANDIDATES);
+            let best = candidates
+                .filter(|&hole| self[hole].size >= size)
+                .min_by_key(|&hole| (self[hole].size, self[hole].start));
+            if best.is_some() {
+                return best;
+            }
+            class += 1;
+        }
+    }
+
+    /// Every hole that holds `size`, smaller classes first.
+    pub fn holes_of_at_least(&self, size: usize) -> impl Iterator<Item = Id> {
+        let lowest = self.bins.occupied_from(class_of(size));
+        successors(lowest, |class| self.bins.occupied_from(class + 1))
+            .flat_map(|class| self.holes_in_class(class))
+            .filter(move |&hole| self[hole].size >= size)
+    }
+
+    /// The chunks that follow `id`, to the end of its region. For a region, that is all of them.
+    pub fn following(&self, id: Id) -> impl Iterator<Item = Id> {
+        successors(Some(self[id].after), |&id| Some(self[id].after))
+            .take_while(|&id| self[id].kind != Kind::Region)
+    }
+
+    /// The blocks that follow `id`, to the end of its region.
+    pub fn blocks_following(&self, id: Id) -> impl Iterator<Item = Id> {
+        self.following(id).filter(|&id| self[id].is_block())
+    }
+
+    fn holes_in_class(&self, class: usize) -> impl Iterator<Item = Id> {
+        successors(self.bins.first(class), |&hole| self[hole].next_in_class)
+    }
+
+    fn add_hole(&mut self, range: Range<usize>, after: Id) -> Id {
+        let hole = self.create(Kind::Hole, range);
+        self.link(hole, after);
+        self.enter_class(hole);
+        hole
+    }
+
+    fn remove_hole(&mut self, hole: Id) {
+        self.leave_class(hole);
+        self.unlink(hole);
+        self.discard(hole);
+    }
+
+    fn resize_hole(&mut self, hole: Id, range: Range<usize>) {
+        let changes_class = class_of(range.len()) != class_of(self[hole].size);
+        if changes_class {
+            self.leave_class(hole);
+        }
+        (self[hole].start, self[hole].size) = (range.start, range.len());
+        if changes_class {
+            self.enter_class(hole);
+        }
+    }
+
+    /// Puts `id` into a ring, just ahead of `after`.
+    fn link(&mut self, id: Id, after: Id) {
+        let before = self[after].before;
+        (self[id].before, self[id].after) = (before, after);
+        self[before].after = id;
+        self[after].before = id;
+    }
+
+    fn unlink(&mut self, id: Id) {
+        let Chunk { before, after, .. } = self[id];
+        self[before].after = after;
+        self[after].before = before;
+    }
+
+    fn enter_class(&mut self, hole: Id) {
+        let class = class_of(self[hole].size);
+        let next = self.bins.first(class);
+        (self[hole].previous_in_class, self[hole].next_in_class) = (None, next);
+        if let Some(next) = next {
+            self[next].previous_in_class = Some(hole);
+        }
+        self.bins.set_first(class, Some(hole));
+    }
+
+    fn leave_class(&mut self, hole: Id) {
+        let (previous, next) = (self[hole].previous_in_class, self[hole].next_in_class);
+        if let Some(next) = next {
+            self[next].previous_in_class = previous;
+        }
+        match previous {
+            Some(previous) => self[previous].next_in_class = next,
+            None => self.bins.set_first(class_of(self[hole].size), next),
+        }
+    }
+}
+
+impl Index<Id> for Layout {
+    type Output = Chunk;
+
+    fn index(&self, id: Id) -> &Chunk {
+        &self.chunks[id.index()]
+    }
+}
+
+impl IndexMut<Id> for Layout {
+    fn index_mut(&mut self, id: Id) -> &mut Chunk {
+        &mut self.chunks[id.index()]
+    }
+}

@@ -1,0 +1,15 @@
+//! The machine's own memory.
+
+mod address_space;
+mod exit;
+mod memory;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
+mod pages;
+
+pub use address_space::check_address_space;
+pub use exit::ExitWhenExhausted;
+pub use memory::{HostMemory, host_memory};
+pub use pages::HostPages;
+pub(crate) use pages::{HUGE_PAGE, page_size_under};
