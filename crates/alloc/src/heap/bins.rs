@@ -15,6 +15,11 @@ pub fn class_of(size: usize) -> usize {
     ((shift as usize) << STEP_BITS) + (units >> shift)
 }
 
+/// Whether all holes of a class have the same size.
+pub fn is_one_size(class: usize) -> bool {
+    class < 2 << STEP_BITS
+}
+
 /// The first hole of each class, with a two-level bitmap to find the next class that has one.
 pub struct Bins {
     first: Box<[Option<Id>; CLASSES]>,

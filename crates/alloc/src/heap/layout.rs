@@ -4,7 +4,7 @@ use std::iter::successors;
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut, Range};
 
-use super::bins::{Bins, class_of};
+use super::bins::{Bins, class_of, is_one_size};
 use crate::usage::Usage;
 
 /// How many holes of one class are compared in search of the best fit.
@@ -156,16 +156,23 @@ impl Layout {
         }
     }
 
-    /// The smallest hole that holds `size`, and of those the lowest, among the first few of the
-    /// nearest class. Looking at only a few keeps the time constant.
+    /// The smallest hole that holds `size`, among the first few of the nearest class. Looking at
+    /// only a few keeps the time constant.
     pub fn good_fit(&self, size: usize) -> Option<Id> {
         let mut class = class_of(size);
         loop {
             class = self.bins.occupied_from(class)?;
-            let candidates = self.holes_in_class(class).take(CANDIDATES);
-            let best = candidates
-                .filter(|&hole| self[hole].size >= size)
-                .min_by_key(|&hole| (self[hole].size, self[hole].start));
+            if is_one_size(class) {
+                return self.bins.first(class);
+            }
+            let (mut best, mut least_spare) = (None, usize::MAX);
+            for hole in self.holes_in_class(class).take(CANDIDATES) {
+                match self[hole].size.checked_sub(size) {
+                    Some(0) => return Some(hole),
+                    Some(spare) if spare < least_spare => (best, least_spare) = (Some(hole), spare),
+                    _ => {}
+                }
+            }
             if best.is_some() {
                 return best;
             }

@@ -1,4 +1,8 @@
+use std::path::Path;
+
 use sysinfo::{MemoryRefreshKind, System};
+
+use super::cgroup;
 
 /// How much memory this process can have, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,22 +14,22 @@ pub struct HostMemory {
     pub available: usize,
 }
 
-/// The machine's memory or its container's (the cgroup's), whichever is less.
+/// The machine's memory or its cgroup's (a container's or a batch job's), whichever is less.
 pub fn host_memory() -> HostMemory {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    let (mut total, mut available) = (system.total_memory(), system.available_memory());
-    // Asking about the cgroup panics if the machine's total could not be read.
-    if total > 0
-        && let Some(cgroup) = system.cgroup_limits()
-    {
-        total = total.min(cgroup.total_memory);
-        // The cgroup's own figure for free memory counts page cache as used.
-        available = available.min(total.saturating_sub(cgroup.rss));
-    }
     let bytes = |count| usize::try_from(count).unwrap_or(usize::MAX);
-    HostMemory {
-        total: bytes(total),
-        available: bytes(available),
-    }
+    let machine = HostMemory {
+        total: bytes(system.total_memory()),
+        available: bytes(system.available_memory()),
+    };
+    let groups = if cfg!(target_os = "linux") {
+        cgroup::limits(Path::new("/"))
+    } else {
+        Vec::new()
+    };
+    groups.into_iter().fold(machine, |least, group| HostMemory {
+        total: least.total.min(group.total),
+        available: least.available.min(group.available),
+    })
 }

@@ -1,6 +1,7 @@
 //! The machine's own memory.
 
 mod address_space;
+mod cgroup;
 mod exit;
 mod memory;
 #[cfg_attr(unix, path = "unix.rs")]
