@@ -1,1 +1,102 @@
-//! Plimsoll's threaded SIMD kernels.
+//! Plimsoll's threaded SIMD kernels. They work on slices and know nothing of tensors.
+//!
+//! Every kernel is a method of [`Cpu`], and all of them keep the same rules:
+//!
+//! - Outputs are dense and row-major, and what they hold on entry is ignored.
+//! - Working memory is the caller's `scratch`, sized in `f32` elements by the matching `_scratch`
+//!   method. Its contents are ignored too, and it is fastest when aligned to 64 bytes.
+//! - No result depends on the number of threads or on scheduling, and a sample's forward and
+//!   input-gradient results do not depend on the rest of its batch.
+//! - A slice of the wrong length is a bug in the caller, and panics before anything is written.
+//!
+//! ```
+//! use plimsoll_cpu::{Binary, Cpu, Strided};
+//!
+//! let cpu = Cpu::new(2)?;
+//! let matrix = Strided { data: &[1.0, 2.0, 3.0, 4.0], strides: &[2, 1] };
+//! let row = Strided { data: &[10.0, 20.0], strides: &[0, 1] };
+//! let mut out = [0.0; 4];
+//! cpu.binary(Binary::Add, &[2, 2], matrix, row, &mut out);
+//! assert_eq!(out, [11.0, 22.0, 13.0, 24.0]);
+//! # Ok::<(), plimsoll_cpu::StartError>(())
+//! ```
+
+#![allow(unsafe_code)]
+
+mod adam;
+mod check;
+mod conv;
+mod elementwise;
+mod isa;
+mod math;
+mod matmul;
+mod norm;
+mod pool;
+mod product;
+mod random;
+mod reduce;
+mod simd;
+mod strided;
+#[cfg(test)]
+mod tests;
+
+pub use adam::AdamStep;
+pub use conv::{Conv, ConvPass, PaddingMode};
+pub use elementwise::{Binary, Unary};
+pub use isa::{Isa, IsaError};
+pub use norm::InstanceNorm;
+pub use random::{Distribution, random_bits};
+pub use strided::Strided;
+
+use pool::Pool;
+
+/// A set of threads and the instruction set that they run kernels with.
+#[derive(Debug)]
+pub struct Cpu {
+    pool: Pool,
+    isa: Isa,
+}
+
+/// Why a [`Cpu`] could not be made.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The system would not start the threads.
+    #[error("could not start the compute threads: {0}")]
+    Threads(rayon::ThreadPoolBuildError),
+    /// The instruction set is unknown, or this processor lacks it.
+    #[error(transparent)]
+    Isa(#[from] IsaError),
+}
+
+impl Cpu {
+    /// Uses the best instruction set of this processor, or the one that the environment variable
+    /// `PLIMSOLL_ISA` names: `avx512`, `avx2`, `neon` or `portable`.
+    ///
+    /// `threads` includes the thread that calls a kernel. Zero means one for each core.
+    pub fn new(threads: usize) -> Result<Cpu, StartError> {
+        let isa = match std::env::var_os("PLIMSOLL_ISA").filter(|name| !name.is_empty()) {
+            Some(name) => name.to_string_lossy().parse()?,
+            None => Isa::available()[0],
+        };
+        Cpu::with_isa(threads, isa)
+    }
+
+    /// As [`Cpu::new`], with the given instruction set whatever the environment says.
+    pub fn with_isa(threads: usize, isa: Isa) -> Result<Cpu, StartError> {
+        if !isa.is_supported() {
+            return Err(IsaError::new(&isa.to_string()).into());
+        }
+        let pool = Pool::new(threads).map_err(StartError::Threads)?;
+        Ok(Cpu { pool, isa })
+    }
+
+    /// The most threads that work on one kernel.
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    /// The instruction set in use.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+}

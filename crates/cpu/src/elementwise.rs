@@ -1,0 +1,207 @@
+//! Operations on one element at a time, over strided inputs.
+
+use crate::{
+    Cpu, Strided, check, math,
+    pool::{Shared, blocks},
+    simd::vectorised,
+    strided::{BLOCK, Layout, Reader},
+};
+
+/// A function of one element. NaN gives NaN, except in `Sign`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unary {
+    /// `x`
+    Identity,
+    /// `x * scale + shift`, rounded after each step.
+    Affine {
+        /// The factor.
+        scale: f32,
+        /// The term.
+        shift: f32,
+    },
+    /// `|x|`
+    Abs,
+    /// 1 or -1, and 0 for zero and NaN, as in PyTorch.
+    Sign,
+    /// `x * x`
+    Square,
+    /// The square root.
+    Sqrt,
+    /// `e` to the power `x`.
+    Exp,
+    /// The natural logarithm.
+    Log,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// `1 / (1 + exp(-x))`
+    Sigmoid,
+    /// `log(1 + exp(x))`, without overflow.
+    Softplus,
+    /// `x` where it is positive, and otherwise `x * slope`.
+    LeakyRelu {
+        /// Zero gives ReLU.
+        slope: f32,
+    },
+}
+
+/// A function of two elements. In a gradient, `a` is `dy` and `b` is the forward pass's output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Binary {
+    /// `a + b`
+    Add,
+    /// `a - b`
+    Sub,
+    /// `a * b`
+    Mul,
+    /// `a / b`
+    Div,
+    /// `a` where `b` is positive, and otherwise `a * slope`.
+    LeakyReluGradient {
+        /// The forward pass's slope.
+        slope: f32,
+    },
+    /// `a * (1 - b * b)`
+    TanhGradient,
+    /// `a * (1 - b) * b`
+    SigmoidGradient,
+}
+
+/// Sets each element of `$out` to `$value`. A macro, because a closure might not be inlined.
+macro_rules! map {
+    ($out:ident, |$element:pat_param| in $inputs:expr => $value:expr) => {
+        for (out, $element) in $out.iter_mut().zip($inputs) {
+            *out = $value;
+        }
+    };
+}
+
+impl Unary {
+    fn weight(self) -> usize {
+        match self {
+            Unary::Exp | Unary::Log | Unary::Tanh | Unary::Sigmoid | Unary::Softplus => 6,
+            _ => 1,
+        }
+    }
+
+    #[inline(always)]
+    fn apply(self, xs: &[f32], out: &mut [f32]) {
+        match self {
+            Unary::Identity => out.copy_from_slice(xs),
+            Unary::Affine { scale, shift } => map!(out, |&x| in xs => x * scale + shift),
+            Unary::Abs => map!(out, |&x| in xs => x.abs()),
+            Unary::Sign => map!(out, |&x| in xs => f32::from(x > 0.0) - f32::from(x < 0.0)),
+            Unary::Square => map!(out, |&x| in xs => x * x),
+            Unary::Sqrt => map!(out, |&x| in xs => x.sqrt()),
+            Unary::Exp => map!(out, |&x| in xs => math::exp(x)),
+            Unary::Log => map!(out, |&x| in xs => math::ln(x)),
+            Unary::Tanh => map!(out, |&x| in xs => math::tanh(x)),
+            Unary::Sigmoid => map!(out, |&x| in xs => math::sigmoid(x)),
+            Unary::Softplus => map!(out, |&x| in xs => math::softplus(x)),
+            Unary::LeakyRelu { slope } => map!(out, |&x| in xs => math::leaky_relu(x, slope)),
+        }
+    }
+}
+
+impl Binary {
+    #[inline(always)]
+    fn apply(self, a: &[f32], b: &[f32], out: &mut [f32]) {
+        let pairs = a.iter().zip(b);
+        match self {
+            Binary::Add => map!(out, |(a, b)| in pairs => a + b),
+            Binary::Sub => map!(out, |(a, b)| in pairs => a - b),
+            Binary::Mul => map!(out, |(a, b)| in pairs => a * b),
+            Binary::Div => map!(out, |(a, b)| in pairs => a / b),
+            Binary::LeakyReluGradient { slope } => {
+                map!(out, |(&a, &b)| in pairs => math::leaky_relu_gradient(a, b, slope))
+            }
+            Binary::TanhGradient => map!(out, |(a, b)| in pairs => a * (1.0 - b * b)),
+            Binary::SigmoidGradient => map!(out, |(a, b)| in pairs => a * (1.0 - b) * b),
+        }
+    }
+}
+
+/// Combines a block of each input into a block of the output.
+type BlockKernel<'a, const N: usize> = &'a (dyn Fn([&[f32]; N], &mut [f32]) + Sync);
+
+impl Cpu {
+    /// Sets every element of `out` to `value`.
+    pub fn fill(&self, value: f32, out: &mut [f32]) {
+        self.pool.chunks(out, 1, &|_, out| out.fill(value));
+    }
+
+    /// `out = f(x)`, over a `shape` of up to eight axes.
+    pub fn unary(&self, f: Unary, shape: &[usize], x: Strided, out: &mut [f32]) {
+        self.blockwise(shape, [x], f.weight(), out, &|[x], out| {
+            vectorised!(self, f.apply(x, out))
+        });
+    }
+
+    /// `out = f(a, b)`, over a `shape` of up to eight axes.
+    pub fn binary(&self, f: Binary, shape: &[usize], a: Strided, b: Strided, out: &mut [f32]) {
+        self.blockwise(shape, [a, b], 1, out, &|[a, b], out| {
+            vectorised!(self, f.apply(a, b, out))
+        });
+    }
+
+    /// `total += x`, where `total` is dense over `shape`.
+    pub fn accumulate(&self, shape: &[usize], x: Strided, total: &mut [f32]) {
+        self.blockwise(shape, [x], 1, total, &|[x], total| {
+            vectorised!(
+                self,
+                total.iter_mut().zip(x).for_each(|(total, x)| *total += x)
+            )
+        });
+    }
+
+    /// Copies `x` into the window of `out` that `out_strides` describes, and leaves the rest alone.
+    ///
+    /// Panics unless the strides are those of a slice or permutation of a dense array.
+    pub fn place(&self, shape: &[usize], x: Strided, out: &mut [f32], out_strides: &[usize]) {
+        let (x, window) = (Reader::new(shape, x), Layout::new(out, shape, out_strides));
+        let len = check::elements(shape);
+        assert!(
+            len == 0 || window.is_window(),
+            "shape {shape:?} with strides {out_strides:?} overlaps itself"
+        );
+        let (out, step) = (Shared::new(out), window.step());
+        self.pool.ranges(len, x.weight(), &|range| {
+            let mut buffer = [0.0; BLOCK];
+            for block in blocks(range, BLOCK) {
+                let values = x.read(block.start, block.len(), &mut buffer);
+                window.runs(block, |offset, place| {
+                    let (from, to) = (&values[place], out.at(offset));
+                    // SAFETY: the window is inside `out`, and no two positions share an element.
+                    unsafe {
+                        match step {
+                            1 => to.copy_from_nonoverlapping(from.as_ptr(), from.len()),
+                            _ => (0..from.len()).for_each(|i| *to.add(i * step) = from[i]),
+                        }
+                    }
+                });
+            }
+        });
+    }
+
+    fn blockwise<const N: usize>(
+        &self,
+        shape: &[usize],
+        inputs: [Strided; N],
+        weight: usize,
+        out: &mut [f32],
+        kernel: BlockKernel<N>,
+    ) {
+        check::dense("the output", out, shape);
+        let readers = inputs.map(|x| Reader::new(shape, x));
+        let weight = readers.iter().map(Reader::weight).fold(weight, usize::max);
+        self.pool.chunks(out, weight, &|start, out| {
+            let mut buffers = [[0.0; BLOCK]; N];
+            for (out, start) in out.chunks_mut(BLOCK).zip((start..).step_by(BLOCK)) {
+                let mut blocks = [&[][..]; N];
+                for ((block, reader), buffer) in blocks.iter_mut().zip(&readers).zip(&mut buffers) {
+                    *block = reader.read(start, out.len(), buffer);
+                }
+                kernel(blocks, out);
+            }
+        });
+    }
+}

@@ -1,0 +1,110 @@
+//! Elementary functions without branches or calls, so that loops over them vectorise.
+//!
+//! They use only unfused arithmetic, and so give the same bits on every processor.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+/// ln 2 in two pieces. The first has so few bits that its product with an exponent is exact.
+const LN_2_HIGH: f32 = 355.0 / 512.0;
+const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+
+/// Coefficients are in rising order of power.
+#[inline(always)]
+fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    let mut value = coefficients[N - 1];
+    for power in (0..N - 1).rev() {
+        value = value * x + coefficients[power];
+    }
+    value
+}
+
+/// `1 / n` for each `n`.
+const fn reciprocals<const N: usize>(mut values: [f32; N]) -> [f32; N] {
+    let mut index = 0;
+    while index < N {
+        values[index] = 1.0 / values[index];
+        index += 1;
+    }
+    values
+}
+
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    const TAYLOR: [f32; 8] = reciprocals([1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0]);
+    // Adding this rounds to an integer and leaves it in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let x = x.clamp(-104.0, 89.0);
+    let rounded = x * LOG2_E + ROUNDER;
+    let whole = rounded - ROUNDER;
+    let rest = x - whole * LN_2_HIGH - whole * LN_2_LOW;
+    // Two factors reach both infinity and the subnormal range.
+    let exponent = rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
+    let power_of_two = |n: i32| f32::from_bits((n.wrapping_add(127) as u32) << 23);
+    let half = exponent >> 1;
+    polynomial(rest, TAYLOR) * power_of_two(half) * power_of_two(exponent - half)
+}
+
+/// ln(1 + x) for x from -0.5 to 1, by the series of 2 atanh(x / (2 + x)).
+#[inline(always)]
+fn ln_1p_near_zero(x: f32) -> f32 {
+    const SERIES: [f32; 7] = reciprocals([1.0, 3.0, 5.0, 7.0, 9.0, 11.0, 13.0]);
+    let s = x / (2.0 + x);
+    2.0 * s * polynomial(s * s, SERIES)
+}
+
+#[inline(always)]
+pub fn ln(x: f32) -> f32 {
+    let subnormal = x < f32::MIN_POSITIVE;
+    let bits = if subnormal { x * (1 << 23) as f32 } else { x }.to_bits();
+    // The exponent that leaves a fraction between the square roots of 1/2 and 2.
+    let exponent = bits.wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32 >> 23;
+    let fraction = f32::from_bits(bits.wrapping_sub((exponent as u32) << 23));
+    let exponent = exponent - if subnormal { 23 } else { 0 };
+    let finite = exponent as f32 * LN_2 + ln_1p_near_zero(fraction - 1.0);
+    let positive = if x < f32::INFINITY { finite } else { x };
+    let other = if x == 0.0 {
+        f32::NEG_INFINITY
+    } else {
+        f32::NAN
+    };
+    if x > 0.0 { positive } else { other }
+}
+
+#[inline(always)]
+pub fn tanh(x: f32) -> f32 {
+    const TAYLOR: [f32; 5] = [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0];
+    let size = x.abs().clamp(0.0, 10.0);
+    let near = size * polynomial(size * size, TAYLOR);
+    let far = 1.0 - 2.0 / (exp(2.0 * size) + 1.0);
+    if size < 0.3 { near } else { far }.copysign(x)
+}
+
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+#[inline(always)]
+pub fn softplus(x: f32) -> f32 {
+    x.max(0.0) + ln_1p_near_zero(exp(-x.abs()))
+}
+
+/// The sine of an angle no further than π/2 from zero.
+#[inline(always)]
+pub fn sin_near_zero(x: f32) -> f32 {
+    const TAYLOR: [f32; 6] = reciprocals([1.0, -6.0, 120.0, -5040.0, 362_880.0, -39_916_800.0]);
+    x * polynomial(x * x, TAYLOR)
+}
+
+/// NaN stays NaN, and a slope of zero turns even minus infinity into zero.
+#[inline(always)]
+pub fn leaky_relu(x: f32, slope: f32) -> f32 {
+    let negative = if slope == 0.0 { 0.0 } else { x * slope };
+    if x < 0.0 { negative } else { x }
+}
+
+/// The gradient through [`leaky_relu`], where `side` is its input or its output.
+#[inline(always)]
+pub fn leaky_relu_gradient(dy: f32, side: f32, slope: f32) -> f32 {
+    if side > 0.0 { dy } else { dy * slope }
+}

@@ -1,0 +1,254 @@
+//! Instance normalisation of channels-last images, with an optional leaky ReLU.
+
+use crate::{
+    Cpu, check, math,
+    pool::{Shared, blocks},
+    reduce::{Matrices, Strip, Totals, WIDTH},
+    simd::vectorised,
+};
+
+/// Samples are taken in groups of about this many elements, so that the second pass over a group
+/// finds it in the cache.
+const GROUP_ELEMENTS: usize = 1 << 19;
+
+/// Normalises each channel of each sample over its pixels, by the biased variance, with no learned
+/// scale or shift. Images are dense `[batch, pixels, channels]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct InstanceNorm {
+    /// Samples.
+    pub batch: usize,
+    /// Height times width.
+    pub pixels: usize,
+    /// Channels.
+    pub channels: usize,
+    /// Added to the variance.
+    pub epsilon: f32,
+    /// The slope of a leaky ReLU that follows, if one does.
+    pub slope: Option<f32>,
+}
+
+impl InstanceNorm {
+    fn samples(&self, outer: usize) -> Matrices {
+        Matrices {
+            outer,
+            len: self.pixels,
+            inner: self.channels,
+        }
+    }
+
+    fn group(&self) -> usize {
+        let sample = self.pixels.max(1).saturating_mul(self.channels.max(1));
+        (GROUP_ELEMENTS / sample).clamp(1, self.batch.max(1))
+    }
+
+    #[track_caller]
+    fn check(&self, images: &[(&str, &[f32])], stats: &[f32]) {
+        for (name, image) in images {
+            check::dense(name, image, &[self.batch, self.pixels, self.channels]);
+        }
+        check::dense("stats", stats, &[self.batch, 2, self.channels]);
+    }
+
+    /// A value near a channel's mean. Squares taken about it do not cancel, however large the mean.
+    fn pivot(&self, x: &[f32], sample: usize, channel: usize) -> f32 {
+        let pixel = |quarter: usize| sample * self.pixels + (2 * quarter + 1) * self.pixels / 9;
+        let value = |quarter| {
+            x.get(pixel(quarter) * self.channels + channel)
+                .unwrap_or(&0.0)
+                / 4.0
+        };
+        (value(0) + value(1)) + (value(2) + value(3))
+    }
+
+    /// Spreads the two rows that `pairs`, a `[batch, 2, channels]` array, has for a strip's sample.
+    fn spread(&self, pairs: &[f32], strip: &Strip) -> [[f32; WIDTH]; 2] {
+        [0, 1].map(|row| strip.spread(|c| pairs[(2 * strip.matrix + row) * self.channels + c]))
+    }
+
+    /// Writes a sample's and channel's two entries in a `[batch, 2, channels]` array.
+    ///
+    /// # Safety
+    /// The entries must exist, and no other task may use them.
+    unsafe fn set(&self, pairs: Shared, sample: usize, channel: usize, values: [f64; 2]) {
+        for (row, value) in values.into_iter().enumerate() {
+            // SAFETY: the caller vouches for the entry.
+            unsafe { *pairs.at((2 * sample + row) * self.channels + channel) = value as f32 };
+        }
+    }
+}
+
+impl Cpu {
+    /// The scratch that [`Cpu::norm_forward`] and [`Cpu::norm_gradient`] need.
+    pub fn norm_scratch(&self, norm: &InstanceNorm) -> usize {
+        let group = norm.group().min(norm.batch);
+        2 * (group * norm.channels + norm.samples(group).scratch())
+    }
+
+    /// Normalises `x` into `y`. `stats` becomes `[batch, 2, channels]`: each sample's means, then
+    /// its values of `1 / sqrt(variance + epsilon)`.
+    pub fn norm_forward(
+        &self,
+        norm: &InstanceNorm,
+        x: &[f32],
+        y: &mut [f32],
+        stats: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        norm.check(&[("x", x), ("y", y)], stats);
+        check::scratch(scratch, self.norm_scratch(norm));
+        let (sample, slope) = (norm.pixels * norm.channels, norm.slope.unwrap_or(1.0));
+        for group in blocks(0..norm.batch, norm.group()) {
+            let shape = norm.samples(group.len());
+            let elements = group.start * sample..group.end * sample;
+            let (x, y) = (&x[elements.clone()], Shared::new(&mut y[elements]));
+            let stats = &mut stats[2 * group.start * norm.channels..];
+            let results = Shared::new(stats);
+            let total = |strip: &Strip, totals: &mut Totals<2>| {
+                let pivots = strip.spread(|channel| norm.pivot(x, strip.matrix, channel));
+                vectorised!(self, add_moments(x, &pivots, strip, totals));
+            };
+            self.reduce(shape, scratch, &total, |sample, channel, sums| {
+                let [shift, square] = sums.map(|sum| sum / norm.pixels as f64);
+                let mean = f64::from(norm.pivot(x, sample, channel)) + shift;
+                let variance = (square - shift * shift).clamp(0.0, f64::INFINITY);
+                let scale = 1.0 / (variance + f64::from(norm.epsilon)).sqrt();
+                // SAFETY: each sample and channel is finished once.
+                unsafe { norm.set(results, sample, channel, [mean, scale]) };
+            });
+            self.for_strips(shape, &|strip| {
+                let stats = norm.spread(stats, strip);
+                vectorised!(self, {
+                    for span in strip.spans() {
+                        // SAFETY: spans are disjoint.
+                        let y = unsafe { y.slice(span.clone()) };
+                        normalise(&x[span], &stats, slope, y);
+                    }
+                });
+            });
+        }
+    }
+
+    /// Computes `dx` from `dy`, and from the `x` and `stats` of the forward pass.
+    pub fn norm_gradient(
+        &self,
+        norm: &InstanceNorm,
+        x: &[f32],
+        stats: &[f32],
+        dy: &[f32],
+        dx: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        norm.check(&[("x", x), ("dy", dy), ("dx", dx)], stats);
+        check::scratch(scratch, self.norm_scratch(norm));
+        let sample = norm.pixels * norm.channels;
+        for group in blocks(0..norm.batch, norm.group()) {
+            let shape = norm.samples(group.len());
+            let elements = group.start * sample..group.end * sample;
+            let backward = |strip: &Strip| Backward {
+                x: &x[elements.clone()],
+                dy: &dy[elements.clone()],
+                stats: norm.spread(&stats[2 * group.start * norm.channels..], strip),
+                slope: norm.slope.unwrap_or(1.0),
+            };
+            let (means, scratch) = scratch.split_at_mut(2 * group.len() * norm.channels);
+            let results = Shared::new(means);
+            let total = |strip: &Strip, totals: &mut Totals<2>| {
+                let backward = backward(strip);
+                vectorised!(self, backward.add_terms(strip, totals));
+            };
+            // SAFETY: each sample and channel is finished once.
+            self.reduce(shape, scratch, &total, |sample, channel, sums| unsafe {
+                norm.set(
+                    results,
+                    sample,
+                    channel,
+                    sums.map(|sum| sum / norm.pixels as f64),
+                );
+            });
+            let dx = Shared::new(&mut dx[elements.clone()]);
+            self.for_strips(shape, &|strip| {
+                let (backward, means) = (backward(strip), norm.spread(means, strip));
+                vectorised!(self, {
+                    for span in strip.spans() {
+                        // SAFETY: spans are disjoint.
+                        backward.project(span.start, &means, unsafe { dx.slice(span) });
+                    }
+                });
+            });
+        }
+    }
+
+    fn for_strips(&self, shape: Matrices, job: &(dyn Fn(&Strip) + Sync)) {
+        let (count, weight) = (shape.outer * shape.strips(), shape.strip_size() + WIDTH);
+        self.pool.ranges(count, weight, &|indices| {
+            indices.for_each(|index| job(&shape.strip(index)));
+        });
+    }
+}
+
+#[inline(always)]
+fn add_moments(x: &[f32], pivots: &[f32; WIDTH], strip: &Strip, totals: &mut Totals<2>) {
+    totals.of(
+        strip,
+        #[inline(always)]
+        |span, [sums, squares]| {
+            for ((x, pivot), (sum, square)) in
+                x[span].iter().zip(pivots).zip(sums.iter_mut().zip(squares))
+            {
+                let deviation = x - pivot;
+                *sum += deviation;
+                *square += deviation * deviation;
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn normalise(x: &[f32], [means, scales]: &[[f32; WIDTH]; 2], slope: f32, y: &mut [f32]) {
+    for ((y, x), (mean, scale)) in y.iter_mut().zip(x).zip(means.iter().zip(scales)) {
+        *y = math::leaky_relu((x - mean) * scale, slope);
+    }
+}
+
+/// What the gradient reads in one strip.
+struct Backward<'a> {
+    x: &'a [f32],
+    dy: &'a [f32],
+    stats: [[f32; WIDTH]; 2],
+    slope: f32,
+}
+
+impl Backward<'_> {
+    /// The normalised value at a position in a span, and the gradient that reaches it.
+    #[inline(always)]
+    fn at(&self, position: usize, x: f32, dy: f32) -> (f32, f32) {
+        let normal = (x - self.stats[0][position]) * self.stats[1][position];
+        (normal, math::leaky_relu_gradient(dy, normal, self.slope))
+    }
+
+    #[inline(always)]
+    fn add_terms(&self, strip: &Strip, totals: &mut Totals<2>) {
+        totals.of(
+            strip,
+            #[inline(always)]
+            |span, [sums, products]| {
+                let inputs = self.x[span.clone()].iter().zip(&self.dy[span]);
+                for (position, (&x, &dy)) in (0..WIDTH).zip(inputs) {
+                    let (normal, gradient) = self.at(position, x, dy);
+                    sums[position] += gradient;
+                    products[position] += gradient * normal;
+                }
+            },
+        );
+    }
+
+    /// Takes out of the gradient its mean and its component along the normalised value.
+    #[inline(always)]
+    fn project(&self, start: usize, [mean, along]: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
+        let inputs = self.x[start..].iter().zip(&self.dy[start..]);
+        for ((position, dx), (&x, &dy)) in (0..WIDTH).zip(dx).zip(inputs) {
+            let (normal, gradient) = self.at(position, x, dy);
+            *dx = (gradient - mean[position] - normal * along[position]) * self.stats[1][position];
+        }
+    }
+}

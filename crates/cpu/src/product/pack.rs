@@ -1,0 +1,78 @@
+//! Copying operands into the layouts that the micro-kernels read fastest.
+
+use crate::simd::Vector;
+
+/// A strided matrix.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub data: &'a [f32],
+    pub shape: [usize; 2],
+    pub strides: [usize; 2],
+}
+
+impl Matrix<'_> {
+    /// Copies the matrix, which is not empty, to dense rows of `pitch` elements padded with zeros.
+    pub fn pack<V: Vector>(self, out: &mut [f32], pitch: usize) {
+        let ([rows, columns], [down, across]) = (self.shape, self.strides);
+        assert!(rows > 0 && (1..=pitch).contains(&columns));
+        let from = self.data[..=(rows - 1) * down + (columns - 1) * across].as_ptr();
+        let out = &mut out[..rows * pitch];
+        if columns < pitch {
+            out.fill(0.0);
+        }
+        let to = out.as_mut_ptr();
+        V::enter(
+            // SAFETY: the slicing above proved the last element of each side to be in bounds.
+            #[inline(always)]
+            || unsafe {
+                if across == 1 {
+                    for row in 0..rows {
+                        copy::<V>(from.add(row * down), to.add(row * pitch), columns);
+                    }
+                    return;
+                }
+                let squares = if down == 1 {
+                    [rows / 8, columns / 8]
+                } else {
+                    [0, 0]
+                };
+                for column in (0..squares[1]).map(|square| 8 * square) {
+                    for row in (0..squares[0]).map(|square| 8 * square) {
+                        let to = to.add(row * pitch + column);
+                        V::transpose8(from.add(row + column * across), across, to, pitch);
+                    }
+                }
+                for column in 0..columns {
+                    let done = if column < 8 * squares[1] {
+                        8 * squares[0]
+                    } else {
+                        0
+                    };
+                    for row in done..rows {
+                        *to.add(row * pitch + column) = *from.add(row * down + column * across);
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// Copies a run that is usually too short to be worth a call to `memcpy`.
+///
+/// # Safety
+/// `len` elements must be readable at `from` and writable at `to`, without overlap.
+#[inline(always)]
+pub unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, len: usize) {
+    // SAFETY: every access ends at or before `len`.
+    unsafe {
+        if len < V::LANES {
+            return V::load_first(from, len).store_first(to, len);
+        }
+        // The last vector may overlap the one before. Clamping also stops the compiler from
+        // turning the loop back into a call.
+        for index in 0..len.div_ceil(V::LANES) {
+            let start = (index * V::LANES).min(len - V::LANES);
+            V::load(from.add(start)).store(to.add(start));
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Counter-based random numbers: element `i` depends only on the key and on `offset + i`.
+
+use std::f32::consts::PI;
+
+use crate::{Cpu, check, math, simd::vectorised};
+
+/// What drawing one number costs, in streamed elements.
+const WEIGHT: usize = 8;
+
+/// A distribution, and the recipe that makes a value from 64 random bits. In the recipes `u` is
+/// the top 24 bits and `v` the bottom 24, each divided by 2²⁴, and every step is rounded to `f32`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Distribution {
+    /// `low + (high - low) * u`, or `low` if that rounds to `high`.
+    Uniform {
+        /// The least value.
+        low: f32,
+        /// The bound, which is excluded.
+        high: f32,
+    },
+    /// Box and Muller's `mean + std * (sqrt(-2 ln(1 - u)) * sin(π (v - 0.5)))`.
+    Normal {
+        /// The centre.
+        mean: f32,
+        /// The standard deviation.
+        std: f32,
+    },
+}
+
+/// Sixty-four random bits. Nearby keys and nearby counters give unrelated values, so the result
+/// can itself serve as a key. It is not cryptographic.
+#[inline(always)]
+pub fn random_bits(key: u64, counter: u64) -> u64 {
+    const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+    let key = mix(key.wrapping_add(GOLDEN));
+    // Using the key twice keeps one key's stream from being a shifted copy of another's.
+    mix(mix(counter.wrapping_mul(GOLDEN).wrapping_add(key)) ^ key)
+}
+
+/// The finaliser of SplitMix64: a bijection in which every bit affects every other.
+#[inline(always)]
+fn mix(x: u64) -> u64 {
+    let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+/// The `u` and `v` of element `index`.
+#[inline(always)]
+fn uniforms(key: u64, offset: u64, index: usize) -> (f32, f32) {
+    let bits = random_bits(key, offset.wrapping_add(index as u64));
+    let unit = |bits: u64| (bits as i32 & 0xff_ffff) as f32 / (1 << 24) as f32;
+    (unit(bits >> 40), unit(bits))
+}
+
+impl Distribution {
+    #[inline(always)]
+    fn draw(self, key: u64, offset: u64, out: &mut [f32]) {
+        match self {
+            Distribution::Uniform { low, high } => {
+                for (index, out) in out.iter_mut().enumerate() {
+                    let value = low + (high - low) * uniforms(key, offset, index).0;
+                    *out = if value == high { low } else { value };
+                }
+            }
+            Distribution::Normal { mean, std } => {
+                for (index, out) in out.iter_mut().enumerate() {
+                    let (u, v) = uniforms(key, offset, index);
+                    let radius = (-2.0 * math::ln(1.0 - u)).sqrt();
+                    *out = mean + std * (radius * math::sin_near_zero(PI * (v - 0.5)));
+                }
+            }
+        }
+    }
+}
+
+impl Cpu {
+    /// Makes `out[i]` from `random_bits(key, offset + i)`.
+    pub fn random(&self, distribution: Distribution, key: u64, offset: u64, out: &mut [f32]) {
+        self.pool.chunks(out, WEIGHT, &|start, out| {
+            let offset = offset.wrapping_add(start as u64);
+            vectorised!(self, distribution.draw(key, offset, out));
+        });
+    }
+
+    /// Multiplies `x[i]` by zero where the `u` of `random_bits(key, offset + i)` is below
+    /// `probability` (see [`Distribution`]), and elsewhere by `1 / (1 - probability)`.
+    pub fn dropout(&self, probability: f32, key: u64, offset: u64, x: &[f32], out: &mut [f32]) {
+        check::dense("the output", out, &[x.len()]);
+        let scale = 1.0 / (1.0 - probability);
+        self.pool.chunks(out, WEIGHT, &|start, out| {
+            vectorised!(self, {
+                for (index, (out, x)) in out.iter_mut().zip(&x[start..]).enumerate() {
+                    let dropped = uniforms(key, offset, start + index).0 < probability;
+                    *out = x * if dropped { 0.0 } else { scale };
+                }
+            })
+        });
+    }
+}

@@ -1,0 +1,170 @@
+//! The vector type that kernels are generic over, and the choice of one at run time.
+//!
+//! A vector type's methods are safe to call because kernels name one only through [`dispatch`],
+//! with the instruction set of a `Cpu`, which has been checked against the processor.
+
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+pub mod portable;
+#[cfg(target_arch = "x86_64")]
+pub mod x86;
+
+/// The most lanes of any vector type.
+pub const MAX_LANES: usize = 16;
+
+/// A register of `f32` lanes.
+pub trait Vector: Copy + 'static {
+    const LANES: usize;
+    /// Vectors across a register tile of six rows: 2 with sixteen registers, 4 with thirty-two.
+    const TILE_VECTORS: usize;
+    /// Columns of a register tile, and so of a packed panel.
+    const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
+
+    /// Runs `kernel` in a function compiled for this instruction set. Only what is inlined gets
+    /// the instructions, so the closure and all that it calls must be `#[inline(always)]`.
+    #[inline(always)]
+    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    fn splat(value: f32) -> Self;
+    fn add(self, other: Self) -> Self;
+    #[allow(dead_code)]
+    fn sub(self, other: Self) -> Self;
+    fn mul(self, other: Self) -> Self;
+    /// `self * factor + term`, fused where the instruction set can.
+    fn mul_add(self, factor: Self, term: Self) -> Self;
+    /// The sum of the lanes.
+    fn sum(self) -> f32;
+
+    /// # Safety
+    /// `LANES` elements must be readable.
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        // SAFETY: every vector type is `LANES` floats and nothing else.
+        unsafe { from.cast::<Self>().read_unaligned() }
+    }
+
+    /// # Safety
+    /// `LANES` elements must be writable.
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: every vector type is `LANES` floats and nothing else.
+        unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+
+    /// Loads the first `count` lanes and zeroes the rest.
+    ///
+    /// # Safety
+    /// `count` is at most `LANES`, and that many elements must be readable.
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        for (index, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
+            if index < count {
+                // SAFETY: the first `count` elements are readable.
+                *lane = unsafe { *from.add(index) };
+            }
+        }
+        // SAFETY: `lanes` is as long as any vector.
+        unsafe { Self::load(lanes.as_ptr()) }
+    }
+
+    /// Stores the first `count` lanes.
+    ///
+    /// # Safety
+    /// `count` is at most `LANES`, and that many elements must be writable.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: `lanes` is as long as any vector, and `count` elements are writable.
+        unsafe {
+            self.store(lanes.as_mut_ptr());
+            for (index, &lane) in lanes[..Self::LANES].iter().enumerate() {
+                if index < count {
+                    *to.add(index) = lane;
+                }
+            }
+        }
+    }
+
+    /// Transposes a square of 8 by 8 elements.
+    ///
+    /// # Safety
+    /// Eight rows of eight must be readable at `from` and writable at `to`, at the given pitches.
+    #[inline(always)]
+    unsafe fn transpose8(from: *const f32, from_pitch: usize, to: *mut f32, to_pitch: usize) {
+        for row in 0..8 {
+            for column in 0..8 {
+                // SAFETY: both positions lie in the squares.
+                unsafe { *to.add(row * to_pitch + column) = *from.add(column * from_pitch + row) };
+            }
+        }
+    }
+
+    /// Hints that the cache line at `address`, which need not be valid, will soon be read.
+    #[inline(always)]
+    fn prefetch(_address: *const f32) {}
+}
+
+/// Evaluates `$body` with `$V` as the vector type of a `Cpu`.
+macro_rules! dispatch {
+    ($cpu:expr, $V:ident => $body:expr) => {
+        match $cpu.isa {
+            #[cfg(target_arch = "x86_64")]
+            $crate::Isa::Avx512 => {
+                type $V = $crate::simd::x86::Avx512;
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::Isa::Avx2 => {
+                type $V = $crate::simd::x86::Avx2;
+                $body
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::Neon => {
+                type $V = $crate::simd::neon::Neon;
+                $body
+            }
+            #[cfg(test)]
+            $crate::Isa::Wide => {
+                type $V = $crate::simd::portable::Portable<16, 4>;
+                $body
+            }
+            _ => {
+                type $V = $crate::simd::portable::Portable<4, 2>;
+                $body
+            }
+        }
+    };
+}
+
+/// Evaluates plain loops compiled for the instruction set of a `Cpu`, for the compiler to vectorise.
+macro_rules! vectorised {
+    ($cpu:expr, $body:expr) => {
+        $crate::simd::dispatch!($cpu, V => <V as $crate::simd::Vector>::enter(#[inline(always)] || $body))
+    };
+}
+
+/// Implements the arithmetic of [`Vector`] for a wrapper of one register, given its intrinsics.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! arithmetic {
+    (splat: $splat:ident, $($method:ident($($operand:ident),*): $intrinsic:ident),*) => {
+        #[inline(always)]
+        fn splat(value: f32) -> Self {
+            // SAFETY: this type is used only where its instructions exist.
+            Self(unsafe { $splat(value) })
+        }
+        $(
+            #[inline(always)]
+            fn $method(self, $($operand: Self),*) -> Self {
+                // SAFETY: this type is used only where its instructions exist.
+                Self(unsafe { $intrinsic(self.0, $($operand.0),*) })
+            }
+        )*
+    };
+}
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use arithmetic;
+pub(crate) use {dispatch, vectorised};

@@ -1,0 +1,52 @@
+//! Vectors as plain arrays, which the compiler maps to whatever the target always has.
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Portable<const LANES: usize, const TILE_VECTORS: usize>([f32; LANES]);
+
+impl<const L: usize, const T: usize> Portable<L, T> {
+    #[inline(always)]
+    fn zip(mut self, other: Self, f: impl Fn(f32, f32) -> f32) -> Self {
+        for lane in 0..L {
+            self.0[lane] = f(self.0[lane], other.0[lane]);
+        }
+        self
+    }
+}
+
+impl<const L: usize, const T: usize> Vector for Portable<L, T> {
+    const LANES: usize = L;
+    const TILE_VECTORS: usize = T;
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        Self([value; L])
+    }
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        self.zip(other, |a, b| a + b)
+    }
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, |a, b| a - b)
+    }
+
+    #[inline(always)]
+    fn mul(self, other: Self) -> Self {
+        self.zip(other, |a, b| a * b)
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        self.mul(factor).add(term)
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        self.0.iter().sum()
+    }
+}

@@ -1,0 +1,161 @@
+//! AVX2 and AVX-512 vectors.
+
+use std::arch::x86_64::*;
+
+use super::{Vector, arithmetic};
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Avx2(__m256);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Avx512(__m512);
+
+impl Avx2 {
+    /// All ones in the first `count` lanes.
+    #[inline(always)]
+    fn mask(count: usize) -> __m256i {
+        // SAFETY: this type is used only where its instructions exist.
+        unsafe {
+            let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes)
+        }
+    }
+}
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const TILE_VECTORS: usize = 2;
+
+    #[inline(always)]
+    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma")]
+        fn compiled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: this type is used only where its instructions exist.
+        unsafe { compiled(kernel) }
+    }
+
+    arithmetic!(
+        splat: _mm256_set1_ps,
+        add(other): _mm256_add_ps,
+        sub(other): _mm256_sub_ps,
+        mul(other): _mm256_mul_ps,
+        mul_add(factor, term): _mm256_fmadd_ps
+    );
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        // SAFETY: this type is used only where its instructions exist.
+        unsafe {
+            let four = _mm_add_ps(
+                _mm256_castps256_ps128(self.0),
+                _mm256_extractf128_ps(self.0, 1),
+            );
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: lanes outside the mask are not read.
+        Self(unsafe { _mm256_maskload_ps(from, Self::mask(count)) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: lanes outside the mask are not written.
+        unsafe { _mm256_maskstore_ps(to, Self::mask(count), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose8(from: *const f32, from_pitch: usize, to: *mut f32, to_pitch: usize) {
+        for half in [0, 4] {
+            // SAFETY: the caller vouches for both squares.
+            unsafe {
+                // Pairing row r with row r + 4 leaves a 4 by 4 transpose in each half of a register.
+                let mut rows = [_mm256_setzero_ps(); 4];
+                for (index, row) in rows.iter_mut().enumerate() {
+                    let low = from.add(index * from_pitch + half);
+                    *row = _mm256_loadu2_m128(low.add(4 * from_pitch), low);
+                }
+                let [a, b, c, d] = rows;
+                let low = (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d));
+                let high = (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d));
+                for (row, (ab, cd)) in [(half, low), (half + 2, high)] {
+                    Self(_mm256_shuffle_ps(ab, cd, 0x44)).store(to.add(row * to_pitch));
+                    Self(_mm256_shuffle_ps(ab, cd, 0xee)).store(to.add((row + 1) * to_pitch));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(address: *const f32) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch(address.cast(), _MM_HINT_T1) }
+    }
+}
+
+impl Avx512 {
+    /// The first `count` bits.
+    #[inline(always)]
+    fn mask(count: usize) -> __mmask16 {
+        ((1u32 << count) - 1) as __mmask16
+    }
+}
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+    const TILE_VECTORS: usize = 4;
+
+    #[inline(always)]
+    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,avx512f,avx512dq,avx512vl")]
+        fn compiled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: this type is used only where its instructions exist.
+        unsafe { compiled(kernel) }
+    }
+
+    arithmetic!(
+        splat: _mm512_set1_ps,
+        add(other): _mm512_add_ps,
+        sub(other): _mm512_sub_ps,
+        mul(other): _mm512_mul_ps,
+        mul_add(factor, term): _mm512_fmadd_ps
+    );
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        // SAFETY: this type is used only where its instructions exist.
+        unsafe { _mm512_reduce_add_ps(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: lanes outside the mask are not read.
+        Self(unsafe { _mm512_maskz_loadu_ps(Self::mask(count), from) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: lanes outside the mask are not written.
+        unsafe { _mm512_mask_storeu_ps(to, Self::mask(count), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose8(from: *const f32, from_pitch: usize, to: *mut f32, to_pitch: usize) {
+        // SAFETY: the contract is the same, and AVX-512 is chosen only together with AVX2.
+        unsafe { Avx2::transpose8(from, from_pitch, to, to_pitch) }
+    }
+
+    #[inline(always)]
+    fn prefetch(address: *const f32) {
+        Avx2::prefetch(address);
+    }
+}
