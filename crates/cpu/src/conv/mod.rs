@@ -1,9 +1,11 @@
 //! Two-dimensional convolution and its gradients.
 
 mod direct;
-mod direct_weights;
+
 mod image;
 mod sweep;
+mod weights;
+mod winograd;
 
 use crate::{
     Cpu, check,
@@ -201,19 +203,37 @@ impl Cpu {
     ) {
         conv.check(x, dweight, dy);
         check::scratch(scratch, self.conv_scratch(conv, ConvPass::WeightGradient));
-        if conv.batch == 0 {
-            return self.fill(0.0, dweight);
-        }
+
         let (x, dy) = (conv.input(x), conv.output(dy));
-        dispatch!(self, V => direct_weights::Plan::<V>::new(self, conv).run(x, dy, dweight, scratch));
+        dispatch!(self, V => weight_gradient::<V>(self, conv, [x, dy], dweight, scratch));
     }
 }
 
 fn scratch_for<V: Vector>(cpu: &Cpu, conv: &Conv, pass: ConvPass) -> usize {
-    match pass {
+    match (pass, winograd::suits::<V>(conv)) {
         _ if conv.batch == 0 => 0,
-        ConvPass::WeightGradient => direct_weights::Plan::<V>::new(cpu, conv).scratch(),
-        _ => direct::Plan::<V>::new(cpu, conv, pass).scratch(),
+        (ConvPass::WeightGradient, true) => {
+            winograd::weight_gradient::Plan::<V>::new(cpu, conv).scratch()
+        }
+        (ConvPass::WeightGradient, false) => {
+            direct::weight_gradient::Plan::<V>::new(cpu, conv).scratch()
+        }
+        (_, true) => winograd::slide::Plan::<V>::new(cpu, conv, pass).scratch(),
+        (_, false) => direct::slide::Plan::<V>::new(cpu, conv, pass).scratch(),
+    }
+}
+
+fn weight_gradient<V: Vector>(
+    cpu: &Cpu,
+    conv: &Conv,
+    [x, dy]: [Image; 2],
+    dweight: &mut [f32],
+    scratch: &mut [f32],
+) {
+    match winograd::suits::<V>(conv) {
+        _ if conv.batch == 0 => cpu.fill(0.0, dweight),
+        true => winograd::weight_gradient::Plan::<V>::new(cpu, conv).run(x, dy, dweight, scratch),
+        false => direct::weight_gradient::Plan::<V>::new(cpu, conv).run(x, dy, dweight, scratch),
     }
 }
 
@@ -225,7 +245,9 @@ fn slide<V: Vector>(
     scratch: &mut [f32],
 ) {
     check::scratch(scratch, scratch_for::<V>(cpu, conv, pass));
-    if conv.batch > 0 {
-        direct::Plan::<V>::new(cpu, conv, pass).run(operands, scratch);
+    match winograd::suits::<V>(conv) {
+        _ if conv.batch == 0 => {}
+        true => winograd::slide::Plan::<V>::new(cpu, conv, pass).run(operands, scratch),
+        false => direct::slide::Plan::<V>::new(cpu, conv, pass).run(operands, scratch),
     }
 }

@@ -62,17 +62,18 @@ impl Sweep {
         self.kernel.div_ceil(self.phases)
     }
 
+    pub fn phase(&self, phase: usize) -> Phase {
+        let taps = part(phase, self.phases, self.kernel);
+        Phase {
+            phase,
+            taps: taps.len(),
+            earlier_taps: taps.start,
+        }
+    }
+
     /// The phases that have any taps.
-    pub fn phases(&self) -> impl Iterator<Item = Phase> + Clone {
-        let (kernel, phases) = (self.kernel, self.phases);
-        (0..phases.min(kernel)).map(move |phase| {
-            let taps = part(phase, phases, kernel);
-            Phase {
-                phase,
-                taps: taps.len(),
-                earlier_taps: taps.start,
-            }
-        })
+    pub fn phases(&self) -> impl Iterator<Item = Phase> {
+        (0..self.phases.min(self.kernel)).map(|phase| self.phase(phase))
     }
 
     /// Where in the kernel tap number `tap` of a phase is.

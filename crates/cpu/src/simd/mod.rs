@@ -29,7 +29,6 @@ pub trait Vector: Copy + 'static {
 
     fn splat(value: f32) -> Self;
     fn add(self, other: Self) -> Self;
-    #[allow(dead_code)]
     fn sub(self, other: Self) -> Self;
     fn mul(self, other: Self) -> Self;
     /// `self * factor + term`, fused where the instruction set can.

@@ -187,6 +187,41 @@ fn channels_that_cross_every_block_size_match_the_reference() {
 }
 
 #[test]
+fn winograd_matches_the_reference_wherever_the_tiles_end() {
+    let mut dice = Dice(14);
+    let sizes = (0..4).flat_map(|rest| [[16 + rest, 19 - rest], [6 + rest, 41 + rest]]);
+    let paddings = [
+        ([1, 1], Reflect),
+        ([0, 1], Reflect),
+        ([1, 1], Zeros),
+        ([0, 3], Zeros),
+    ];
+    verify_all(
+        sizes
+            .flat_map(|size| paddings.map(|padding| (size, padding)))
+            .map(|(in_size, (padding, mode))| {
+                let channels = [0, 1].map(|_| dice.pick(&[16, 16, 24, 32, 48]));
+                Conv {
+                    batch: dice.roll(1..=2),
+                    in_size,
+                    padding,
+                    ..square(0, channels, [3, 1, 0], mode)
+                }
+            }),
+    );
+    verify_all([
+        square(14, [80, 144], [3, 1, 1], Reflect),
+        square(70, [16, 16], [3, 1, 1], Reflect),
+        square(14, [1024, 16], [3, 1, 1], Zeros),
+        square(14, [16, 288], [3, 1, 1], Zeros),
+        Conv {
+            in_size: [4, 60],
+            ..square(0, [16, 16], [3, 1, 1], Reflect)
+        },
+    ]);
+}
+
+#[test]
 fn extreme_geometries_match_the_reference() {
     let thin = square(1, [4, 9], [1, 1, 0], Reflect);
     verify_all([

@@ -1,19 +1,20 @@
-//! The direct method for the forward pass and the input gradient.
+//! The forward pass and the input gradient.
 //!
 //! A task owns a region of the target and some of its channels. It copies the patch of the source
 //! that the region sees, and the micro-kernel reads the windows from there as they overlap.
 
 use std::{marker::PhantomData, ops::Range};
 
-use super::{
-    Conv, ConvPass, Operands,
-    image::{Patch, span, tile_size},
-    sweep::{Phase, Sweep},
-};
 use crate::{
     Cpu,
+    conv::{
+        Conv, ConvPass, Operands,
+        image::{Patch, span, tile_size},
+        sweep::{Phase, Sweep},
+        weights::Weights,
+    },
     pool::{LINE, Shared, Work, block, blocks, even_step, part},
-    product::{MAX_ROWS, Matrix, Product, Rows, Steps, copy},
+    product::{MAX_ROWS, Product, Rows, Steps, copy},
     simd::Vector,
 };
 
@@ -26,10 +27,7 @@ const MAX_CHANNELS: usize = 256;
 pub struct Plan<'a, V> {
     cpu: &'a Cpu,
     sweeps: [Sweep; 2],
-    /// Channels of the source and of the target, and their strides in the weights.
-    channels: [usize; 2],
-    weight_strides: [usize; 2],
-    tap_stride: usize,
+    weights: Weights,
     /// Source channels in a patch, and target channels in a task.
     steps: [usize; 2],
     /// Whether the target has so few channels that the dot-product kernel is faster.
@@ -51,13 +49,10 @@ struct Region {
 impl<'a, V: Vector> Plan<'a, V> {
     pub fn new(cpu: &'a Cpu, conv: &Conv, pass: ConvPass) -> Self {
         let sweeps = Sweep::both(conv, pass);
-        let mut channels = [conv.in_channels, conv.out_channels];
-        let mut weight_strides = [1, conv.taps() * conv.in_channels];
-        if pass == ConvPass::InputGradient {
-            channels.reverse();
-            weight_strides.reverse();
-        }
-        let [sources, targets] = channels;
+        let weights = Weights::new(conv, pass);
+        let Weights {
+            sources, targets, ..
+        } = weights;
         let taps = sweeps.map(|sweep| sweep.most_taps());
         let depth_for = |terms: usize| {
             let limit = (terms / (taps[0] * taps[1]) / LINE * LINE).clamp(LINE, MAX_CHANNELS);
@@ -90,9 +85,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         Plan {
             cpu,
             sweeps,
-            channels,
-            weight_strides,
-            tap_stride: conv.in_channels,
+            weights,
             steps: [depth, share],
             dots,
             regions,
@@ -109,7 +102,7 @@ impl<'a, V: Vector> Plan<'a, V> {
     pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
         let (packed, scratch) = scratch.split_at_mut(self.packed_len());
         self.pack(operands.weight, packed);
-        let ([down, across], targets) = (self.regions, self.channels[1]);
+        let ([down, across], targets) = (self.regions, self.weights.targets);
         let shares = targets.div_ceil(self.steps[1]);
         self.cpu
             .pool
@@ -159,7 +152,7 @@ impl<'a, V: Vector> Plan<'a, V> {
 
     /// Weights of one target channel.
     fn terms(&self) -> usize {
-        self.sweeps[0].kernel * self.sweeps[1].kernel * self.channels[0]
+        self.sweeps[0].kernel * self.sweeps[1].kernel * self.weights.sources
     }
 
     /// The row length of a packed panel with this many columns.
@@ -172,7 +165,7 @@ impl<'a, V: Vector> Plan<'a, V> {
     }
 
     fn packed_len(&self) -> usize {
-        (self.pitch(self.channels[1]) * self.terms()).next_multiple_of(LINE)
+        (self.pitch(self.weights.targets) * self.terms()).next_multiple_of(LINE)
     }
 
     /// Where a block of packed weights starts. The order is phase, block of source channels, panel
@@ -180,12 +173,14 @@ impl<'a, V: Vector> Plan<'a, V> {
     fn packed_at(&self, [row, column]: [Phase; 2], sources: &Range<usize>, target: usize) -> usize {
         let earlier = row.earlier_taps * self.sweeps[1].kernel + row.taps * column.earlier_taps;
         let taps = row.taps * column.taps;
-        (earlier * self.channels[0] + taps * sources.start) * self.pitch(self.channels[1])
+        (earlier * self.weights.sources + taps * sources.start) * self.pitch(self.weights.targets)
             + taps * sources.len() * target
     }
 
     fn pack(&self, weight: &[f32], packed: &mut [f32]) {
-        let ([sources, targets], strides) = (self.channels, self.weight_strides);
+        let Weights {
+            sources, targets, ..
+        } = self.weights;
         let width = if self.dots { 1 } else { V::PANEL };
         let panels = targets.div_ceil(width);
         let work = Work {
@@ -196,32 +191,26 @@ impl<'a, V: Vector> Plan<'a, V> {
         self.cpu.pool.run(work, &|task| {
             let sources = block(task / panels, self.steps[0], sources);
             let targets = block(task % panels, width, targets);
-            let first = sources.start * strides[0] + targets.start * strides[1];
             let pitch = self.pitch(targets.len());
             for phases @ [row, column] in self.phases() {
                 let start = self.packed_at(phases, &sources, targets.start);
-                let len = sources.len() * pitch;
+                let len = row.taps * column.taps * sources.len() * pitch;
                 // SAFETY: every phase, block and panel has its own part of the packed weights.
-                let panel = unsafe { packed.slice(start..start + row.taps * column.taps * len) };
-                for (tap, out) in panel.chunks_exact_mut(len).enumerate() {
-                    let tap = self.sweeps[0].kernel_index(row, tap / column.taps)
-                        * self.sweeps[1].kernel
-                        + self.sweeps[1].kernel_index(column, tap % column.taps);
-                    let data = &weight[first + tap * self.tap_stride..];
-                    Matrix {
-                        data,
-                        shape: [sources.len(), targets.len()],
-                        strides,
-                    }
-                    .pack::<V>(out, pitch);
-                }
+                let panel = unsafe { packed.slice(start..start + len) };
+                self.weights.pack::<V>(
+                    weight,
+                    (&self.sweeps, phases),
+                    [&sources, &targets],
+                    panel,
+                    pitch,
+                );
             }
         });
     }
 
     /// The index of a target pixel's first channel.
     fn offset(&self, sample: usize, row: usize, column: usize) -> usize {
-        ((sample * self.sweeps[0].size + row) * self.sweeps[1].size + column) * self.channels[1]
+        ((sample * self.sweeps[0].size + row) * self.sweeps[1].size + column) * self.weights.targets
     }
 
     fn start_from_bias(&self, operands: Operands, region: &Region) {
@@ -263,7 +252,7 @@ impl<'a, V: Vector> Plan<'a, V> {
                 phases[axis].taps,
             )
         });
-        for sources in blocks(0..self.channels[0], self.steps[0]) {
+        for sources in blocks(0..self.weights.sources, self.steps[0]) {
             let (depth, run) = (sources.len(), phases[1].taps * sources.len());
             let patch = Patch {
                 sample: region.sample,

@@ -1,4 +1,4 @@
-//! The direct method for the weight gradient.
+//! The weight gradient.
 //!
 //! Rows of the product are output channels, `k` runs over a tile of pixels, and columns are one
 //! kernel row's taps and input channels, which are adjacent in a patch. Three input channels
@@ -6,12 +6,12 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-use super::{
-    Conv,
-    image::{Image, Patch, span, tile_size},
-};
 use crate::{
     Cpu,
+    conv::{
+        Conv,
+        image::{Image, Patch, span, tile_size},
+    },
     pool::{LINE, Shared, Work, block, blocks, even_step, part},
     product::{Product, Rows, Steps, TILE_ROWS},
     simd::Vector,

@@ -1,0 +1,5 @@
+//! The direct method, which suits any convolution: the micro-kernel reads overlapping windows
+//! straight from a small copied patch of the image.
+
+pub mod slide;
+pub mod weight_gradient;

@@ -1,0 +1,61 @@
+//! The weights as the forward pass and the input gradient see them: one matrix for each tap, from
+//! source channels to target channels.
+
+use std::ops::Range;
+
+use super::{
+    Conv, ConvPass,
+    sweep::{Phase, Sweep},
+};
+use crate::{product::Matrix, simd::Vector};
+
+#[derive(Clone, Copy)]
+pub struct Weights {
+    pub sources: usize,
+    pub targets: usize,
+    /// The distances between source channels and between target channels.
+    strides: [usize; 2],
+    tap_stride: usize,
+}
+
+impl Weights {
+    pub fn new(conv: &Conv, pass: ConvPass) -> Weights {
+        let mut sides = [
+            (conv.in_channels, 1),
+            (conv.out_channels, conv.taps() * conv.in_channels),
+        ];
+        if pass == ConvPass::InputGradient {
+            sides.reverse();
+        }
+        Weights {
+            sources: sides[0].0,
+            targets: sides[1].0,
+            strides: sides.map(|side| side.1),
+            tap_stride: conv.in_channels,
+        }
+    }
+
+    /// Packs one phase's taps, for some channels, as `[tap, source, pitch]`.
+    pub fn pack<V: Vector>(
+        &self,
+        weight: &[f32],
+        ([down, across], [row, column]): (&[Sweep; 2], [Phase; 2]),
+        [sources, targets]: [&Range<usize>; 2],
+        out: &mut [f32],
+        pitch: usize,
+    ) {
+        let (shape, strides) = ([sources.len(), targets.len()], self.strides);
+        let first = sources.start * strides[0] + targets.start * strides[1];
+        for tap in 0..row.taps * column.taps {
+            let index = down.kernel_index(row, tap / column.taps) * across.kernel
+                + across.kernel_index(column, tap % column.taps);
+            let data = &weight[first + index * self.tap_stride..];
+            Matrix {
+                data,
+                shape,
+                strides,
+            }
+            .pack::<V>(&mut out[tap * sources.len() * pitch..], pitch);
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! The forward pass and the input gradient.
+//!
+//! The weights are transformed once. A task then takes a run of tiles through all three stages, so
+//! its transformed values never leave the cache.
+
+use std::{marker::PhantomData, ops::Range};
+
+use super::{
+    POINTS, Planes, SIDE,
+    transform::{Input, Output, Weight, apply},
+};
+use crate::{
+    Cpu,
+    conv::{Conv, ConvPass, Operands, sweep::Sweep, weights::Weights},
+    pool::{LINE, Shared, Work, block, blocks, even_step, part},
+    product::{Product, Rows, Steps, TILE_ROWS},
+    simd::Vector,
+};
+
+/// Target channels finished at a time.
+const BAND: usize = 64;
+/// The most tiles in a task, and the most tiles times source channels. Every task reads all the
+/// transformed weights, so fewer tiles mean more traffic, and more mean more scratch.
+const MAX_TILES: usize = 48;
+const MAX_TILE_CHANNELS: usize = 36 * 256;
+
+/// The tiles along one axis.
+struct Tiling {
+    sweep: Sweep,
+    windows: Range<usize>,
+    count: usize,
+}
+
+/// Where one output of a tile goes along one axis.
+#[derive(Clone, Copy)]
+struct Landing {
+    pixel: usize,
+    mirrored: bool,
+}
+
+impl Tiling {
+    fn new(sweep: Sweep) -> Tiling {
+        let windows = sweep.windows(sweep.phase(0), &(0..sweep.size));
+        Tiling {
+            sweep,
+            count: windows.len().div_ceil(SIDE),
+            windows,
+        }
+    }
+
+    /// A tile's first window. The last tile starts early if that is what it takes to hold both a
+    /// mirrored position and the pixel that it lands on.
+    fn start(&self, tile: usize) -> usize {
+        let latest = self.windows.end - 2 * self.sweep.mirrored - 1;
+        if tile < self.count {
+            latest.min(self.windows.start + SIDE * tile)
+        } else {
+            self.windows.end
+        }
+    }
+
+    fn source(&self, tile: usize) -> isize {
+        self.sweep.source(self.sweep.phase(0), self.start(tile))
+    }
+
+    fn landings(&self, tile: usize) -> impl Iterator<Item = Landing> + Clone {
+        let (phase, margin) = (self.sweep.phase(0), self.sweep.mirrored);
+        let inside = self.windows.start + margin..self.windows.end - margin;
+        (self.start(tile)..self.start(tile + 1)).map(move |window| Landing {
+            pixel: self.sweep.target(phase, window),
+            mirrored: !inside.contains(&window),
+        })
+    }
+}
+
+pub struct Plan<'a, V> {
+    cpu: &'a Cpu,
+    tilings: [Tiling; 2],
+    weights: Weights,
+    /// Tiles in the batch, and the runs that they are cut into.
+    tiles: usize,
+    runs: usize,
+    /// Target channels in a task.
+    share: usize,
+    /// The transformed weights of one band, and a task's transformed sources and results.
+    band: Planes,
+    sources: Planes,
+    results: Planes,
+    work: Work,
+    vector: PhantomData<fn() -> V>,
+}
+
+impl<'a, V: Vector> Plan<'a, V> {
+    pub fn new(cpu: &'a Cpu, conv: &Conv, pass: ConvPass) -> Self {
+        let tilings = Sweep::both(conv, pass).map(Tiling::new);
+        let weights = Weights::new(conv, pass);
+        let Weights {
+            sources, targets, ..
+        } = weights;
+        let tiles = conv.batch * tilings[0].count * tilings[1].count;
+
+        // How the work is cut changes no sum. Aim for a whole number of tasks for each thread.
+        let threads = cpu.threads();
+        let fewest = tiles.div_ceil((MAX_TILE_CHANNELS / sources).clamp(2 * TILE_ROWS, MAX_TILES));
+        let share = even_step(targets, targets.div_ceil(threads.div_ceil(fewest)), BAND);
+        let shares = targets.div_ceil(share);
+        let balanced = (fewest * shares).next_multiple_of(threads) / shares;
+        let runs = balanced.min(tiles / TILE_ROWS).max(fewest);
+        let rows = tiles.div_ceil(runs);
+        Plan {
+            cpu,
+            tilings,
+            weights,
+            tiles,
+            runs,
+            share,
+            band: Planes::new(sources, BAND.min(targets), V::PANEL),
+            sources: Planes::new(rows, sources, sources),
+            results: Planes::new(rows, BAND.min(targets), BAND),
+            work: Work::multiplying(runs * shares, &[tiles, POINTS, sources + 16, targets + 16]),
+            vector: PhantomData,
+        }
+    }
+
+    pub fn scratch(&self) -> usize {
+        self.transformed_len() + self.cpu.pool.scratch(self.work, self.per_worker())
+    }
+
+    fn transformed_len(&self) -> usize {
+        self.weights.targets.div_ceil(BAND) * self.band.len()
+    }
+
+    fn per_worker(&self) -> usize {
+        self.sources.len() + self.results.len()
+    }
+
+    /// A tile's sample, and its place down and across.
+    fn locate(&self, tile: usize) -> (usize, [usize; 2]) {
+        let [down, across] = [0, 1].map(|axis| self.tilings[axis].count);
+        (tile / across / down, [tile / across % down, tile % across])
+    }
+
+    pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
+        let (transformed, scratch) = scratch.split_at_mut(self.transformed_len());
+        self.transform_weights(operands.weight, Shared::new(transformed));
+        self.cpu
+            .pool
+            .run_with(self.work, scratch, self.per_worker(), &|task, scratch| {
+                let (sources, results) = scratch.split_at_mut(self.sources.len());
+                let tiles = part(task % self.runs, self.runs, self.tiles);
+                for (row, tile) in tiles.clone().enumerate() {
+                    let (sample, place) = self.locate(tile);
+                    let origin = (
+                        sample,
+                        [0, 1].map(|axis| self.tilings[axis].source(place[axis])),
+                    );
+                    // SAFETY: `sources` has that layout and is the task's own.
+                    unsafe {
+                        self.sources.fill_row::<V, Input, 6>(
+                            sources.as_mut_ptr(),
+                            row,
+                            operands.source,
+                            origin,
+                        )
+                    };
+                }
+                let rows = Rows::new(tiles.len(), |row| {
+                    [row * self.sources.width, row * self.results.width]
+                });
+                for band in blocks(
+                    block(task / self.runs, self.share, self.weights.targets),
+                    BAND,
+                ) {
+                    let weights = &transformed[band.start / BAND * self.band.len()..];
+                    for point in 0..POINTS {
+                        for columns in blocks(0..band.len(), V::PANEL) {
+                            let product = Product {
+                                a: sources[point * self.sources.pitch..].as_ptr(),
+                                b: weights
+                                    [point * self.band.pitch + columns.start * self.band.rows..]
+                                    .as_ptr(),
+                                c: results[point * self.results.pitch + columns.start..]
+                                    .as_mut_ptr(),
+                                columns: columns.len(),
+                                outer: Steps::ONCE,
+                                inner: Steps {
+                                    count: self.weights.sources,
+                                    a: 1,
+                                    b: self.band.width,
+                                },
+                                accumulate: false,
+                            };
+                            // SAFETY: each operand is one plane of its layout, and C is the task's own.
+                            unsafe { product.run::<V>(&rows) };
+                        }
+                    }
+                    for (row, tile) in tiles.clone().enumerate() {
+                        self.finish(operands, tile, &band, &results[row * self.results.width..]);
+                    }
+                }
+            });
+    }
+
+    fn transform_weights(&self, weight: &[f32], out: Shared) {
+        let Weights {
+            sources, targets, ..
+        } = self.weights;
+        let depths = sources.div_ceil(LINE);
+        let work = Work {
+            tasks: depths * targets.div_ceil(V::PANEL),
+            cost: 4 * weight.len(),
+        };
+        let sweeps = [0, 1].map(|axis| self.tilings[axis].sweep);
+        self.cpu.pool.run(work, &|task| {
+            let (sources, targets) = (
+                block(task % depths, LINE, sources),
+                block(task / depths, V::PANEL, targets),
+            );
+            let (mut taps, width) = ([0.0; 9 * LINE * BAND], self.band.width);
+            let len = sources.len() * width;
+            let phases = sweeps.map(|sweep| sweep.phase(0));
+            self.weights.pack::<V>(
+                weight,
+                (&sweeps, phases),
+                [&sources, &targets],
+                &mut taps,
+                width,
+            );
+            let start = targets.start / BAND * self.band.len()
+                + self.band.at(sources.start, targets.start % BAND);
+            let (taps, out, pitch) = (taps.as_ptr(), out.at(start), self.band.pitch);
+            V::enter(
+                // SAFETY: nine taps of `len` were just packed, and these rows of the panel are the task's.
+                #[inline(always)]
+                || unsafe {
+                    for at in (0..len).step_by(V::LANES) {
+                        apply::<V, Weight, 3, 6>(
+                            #[inline(always)]
+                            |y, x| V::load(taps.add((3 * y + x) * len + at)),
+                            #[inline(always)]
+                            |y, x, value| value.store(out.add((6 * y + x) * pitch + at)),
+                        );
+                    }
+                },
+            );
+        });
+    }
+
+    /// Transforms a band of one tile's `results` back, and writes it to the target.
+    fn finish(&self, operands: Operands, tile: usize, band: &Range<usize>, results: &[f32]) {
+        let (sample, place) = self.locate(tile);
+        let [height, width] = [0, 1].map(|axis| self.tilings[axis].sweep.size);
+        // Each output is stored, or added to a pixel that another was stored to, or dropped.
+        let [mut stores, mut folds] = [[std::ptr::null_mut::<f32>(); SIDE * SIDE]; 2];
+        let columns = self.tilings[1].landings(place[1]);
+        for (y, row) in self.tilings[0].landings(place[0]).enumerate() {
+            for (x, column) in columns.clone().enumerate() {
+                let table = if row.mirrored || column.mirrored {
+                    &mut folds
+                } else {
+                    &mut stores
+                };
+                let pixel = (sample * height + row.pixel) * width + column.pixel;
+                table[SIDE * y + x] = operands.target.at(pixel * self.weights.targets);
+            }
+        }
+        let any_fold = folds.iter().any(|fold| !fold.is_null());
+        let pitch = self.results.pitch;
+        V::enter(
+            // SAFETY: bands are whole vectors, and this band of this tile's pixels is the task's.
+            #[inline(always)]
+            || unsafe {
+                for channel in band.clone().step_by(V::LANES) {
+                    let results = results.as_ptr().add(channel - band.start);
+                    let mut outputs = [V::splat(0.0); SIDE * SIDE];
+                    apply::<V, Output, 6, 4>(
+                        #[inline(always)]
+                        |y, x| V::load(results.add((6 * y + x) * pitch)),
+                        #[inline(always)]
+                        |y, x, value| outputs[SIDE * y + x] = value,
+                    );
+                    let bias = match operands.bias {
+                        Some(bias) => V::load(bias.as_ptr().add(channel)),
+                        None => V::splat(0.0),
+                    };
+                    for (pixel, output) in stores.iter().zip(&outputs) {
+                        if !pixel.is_null() {
+                            output.add(bias).store(pixel.add(channel));
+                        }
+                    }
+                    for (pixel, output) in folds.iter().zip(&outputs) {
+                        if any_fold && !pixel.is_null() {
+                            output
+                                .add(V::load(pixel.add(channel)))
+                                .store(pixel.add(channel));
+                        }
+                    }
+                }
+            },
+        );
+    }
+}

@@ -1,0 +1,185 @@
+//! The weight gradient.
+//!
+//! Tiles are taken in rounds. All threads transform a round's tiles of `x` and `dy`, and then add
+//! their products to the gradient of the transformed weights, which is transformed back at the end.
+
+use std::{marker::PhantomData, ops::Range};
+
+use super::{
+    POINTS, Planes, SIDE,
+    transform::{Input, OutputAdjoint, WeightAdjoint, apply},
+};
+use crate::{
+    Cpu,
+    conv::{Conv, image::Image},
+    pool::{LINE, Shared, Work, block, blocks, even_step},
+    product::{Product, Rows, Steps, TILE_ROWS},
+    simd::Vector,
+};
+
+/// The most tiles in a round, and the most tiles times channels, which comes to 6 MiB.
+const MAX_TILES: usize = 256;
+const MAX_TILE_CHANNELS: usize = 86 * 512;
+const MAX_OUTPUTS: usize = 44 * TILE_ROWS;
+
+pub struct Plan<'a, V> {
+    cpu: &'a Cpu,
+    conv: &'a Conv,
+    /// A round's transformed `x` and `dy`, with a row for each tile.
+    inputs: Planes,
+    outputs: Planes,
+    /// The transformed gradient, with a row for each output channel.
+    gradient: Planes,
+    /// Tiles down and across one sample.
+    tiles: [usize; 2],
+    vector: PhantomData<fn() -> V>,
+}
+
+impl<'a, V: Vector> Plan<'a, V> {
+    pub fn new(cpu: &'a Cpu, conv: &'a Conv) -> Self {
+        let tiles = conv.out_size().map(|size| size.div_ceil(SIDE));
+        let limit = (MAX_TILE_CHANNELS / (conv.in_channels + conv.out_channels)).min(MAX_TILES);
+        let round = even_step(conv.batch * tiles[0] * tiles[1], limit, 1);
+        Plan {
+            cpu,
+            conv,
+            inputs: Planes::new(round, conv.in_channels, V::PANEL),
+            outputs: Planes::new(round, conv.out_channels, LINE),
+            gradient: Planes::new(conv.out_channels, conv.in_channels, V::PANEL),
+            tiles,
+            vector: PhantomData,
+        }
+    }
+
+    pub fn scratch(&self) -> usize {
+        self.inputs.len() + self.outputs.len() + self.gradient.len()
+    }
+
+    pub fn run(&self, x: Image, dy: Image, dweight: &mut [f32], scratch: &mut [f32]) {
+        let (inputs, scratch) = scratch.split_at_mut(self.inputs.len());
+        let (outputs, scratch) = scratch.split_at_mut(self.outputs.len());
+        let gradient = &mut scratch[..self.gradient.len()];
+        for round in blocks(
+            0..self.conv.batch * self.tiles[0] * self.tiles[1],
+            self.inputs.rows,
+        ) {
+            self.transform_tiles(&round, [x, dy], [Shared::new(inputs), Shared::new(outputs)]);
+            self.multiply(&round, [inputs, outputs], Shared::new(gradient));
+        }
+        self.transform_back(gradient, Shared::new(dweight));
+    }
+
+    fn transform_tiles(
+        &self,
+        round: &Range<usize>,
+        [x, dy]: [Image; 2],
+        [inputs, outputs]: [Shared; 2],
+    ) {
+        let [down, across] = self.tiles;
+        let work = Work {
+            tasks: round.len().div_ceil(8),
+            cost: round.len() * POINTS * (x.channels + dy.channels),
+        };
+        self.cpu.pool.run(work, &|task| {
+            for row in block(task, 8, round.len()) {
+                let tile = round.start + row;
+                let sample = tile / across / down;
+                let corner =
+                    [tile / across % down, tile % across].map(|place| (SIDE * place) as isize);
+                let padded = [0, 1].map(|axis| corner[axis] - self.conv.padding[axis] as isize);
+                // SAFETY: the buffers have these layouts, and the row is the task's.
+                unsafe {
+                    self.inputs
+                        .fill_row::<V, Input, 6>(inputs.at(0), row, x, (sample, padded));
+                    self.outputs.fill_row::<V, OutputAdjoint, 4>(
+                        outputs.at(0),
+                        row,
+                        dy,
+                        (sample, corner),
+                    );
+                }
+            }
+        });
+    }
+
+    fn multiply(&self, round: &Range<usize>, [inputs, outputs]: [&[f32]; 2], gradient: Shared) {
+        let Conv {
+            in_channels,
+            out_channels,
+            ..
+        } = *self.conv;
+        let step = even_step(out_channels, MAX_OUTPUTS, TILE_ROWS);
+        let shares = out_channels.div_ceil(step);
+        let work = Work::multiplying(
+            POINTS * shares,
+            &[POINTS, round.len(), in_channels, out_channels],
+        );
+        self.cpu.pool.run(work, &|task| {
+            let (point, share) = (task / shares, block(task % shares, step, out_channels));
+            let rows = Rows::new(share.len(), |row| {
+                [
+                    self.outputs.at(0, share.start + row),
+                    (share.start + row) * self.gradient.width,
+                ]
+            });
+            for columns in blocks(0..in_channels, V::PANEL) {
+                let product = Product {
+                    a: outputs[point * self.outputs.pitch..].as_ptr(),
+                    b: inputs[point * self.inputs.pitch + self.inputs.at(0, columns.start)..]
+                        .as_ptr(),
+                    c: gradient
+                        .at(point * self.gradient.pitch + self.gradient.at(0, columns.start)),
+                    columns: columns.len(),
+                    outer: Steps::ONCE,
+                    inner: Steps {
+                        count: round.len(),
+                        a: self.outputs.width,
+                        b: self.inputs.width,
+                    },
+                    accumulate: round.start > 0,
+                };
+                // SAFETY: each operand is one plane of its layout, and these rows of C are the task's.
+                unsafe { product.run::<V>(&rows) };
+            }
+        });
+    }
+
+    fn transform_back(&self, gradient: &[f32], dweight: Shared) {
+        let Conv {
+            in_channels,
+            out_channels,
+            ..
+        } = *self.conv;
+        let Planes { pitch, width, .. } = self.gradient;
+        let work = Work {
+            tasks: out_channels.div_ceil(LINE),
+            cost: gradient.len(),
+        };
+        self.cpu.pool.run(work, &|task| {
+            V::enter(
+                #[inline(always)]
+                || {
+                    for inputs in blocks(0..in_channels, width) {
+                        for output in block(task, LINE, out_channels) {
+                            let from = gradient[self.gradient.at(output, inputs.start)..].as_ptr();
+                            let to = dweight.at(9 * output * in_channels + inputs.start);
+                            for at in (0..inputs.len()).step_by(V::LANES) {
+                                // SAFETY: channels come in whole vectors, and this output is the task's.
+                                unsafe {
+                                    apply::<V, WeightAdjoint, 6, 3>(
+                                        #[inline(always)]
+                                        |y, x| V::load(from.add((6 * y + x) * pitch + at)),
+                                        #[inline(always)]
+                                        |y, x, value| {
+                                            value.store(to.add((3 * y + x) * in_channels + at))
+                                        },
+                                    );
+                                }
+                            }
+                        }
+                    }
+                },
+            );
+        });
+    }
+}
