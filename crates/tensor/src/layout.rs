@@ -1,0 +1,256 @@
+use std::cmp::Reverse;
+
+use crate::{DType, Error, Result};
+
+/// The most axes that a tensor may have.
+const MAX_RANK: usize = 8;
+
+/// Axes from the slowest-varying in memory to the fastest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Order(pub(crate) Vec<usize>);
+
+impl Order {
+    /// The last axis varies fastest.
+    pub fn row_major(rank: usize) -> Self {
+        Self((0..rank).collect())
+    }
+
+    /// Channels-last for four axes, as images and convolution weights lie; otherwise row-major.
+    pub fn standard(rank: usize) -> Self {
+        match rank {
+            4 => Self(vec![0, 2, 3, 1]),
+            _ => Self::row_major(rank),
+        }
+    }
+
+    /// Rearranges one value per axis into this order.
+    pub(crate) fn arrange(&self, values: &[usize]) -> Vec<usize> {
+        self.0.iter().map(|&axis| values[axis]).collect()
+    }
+}
+
+/// Where a tensor's elements lie in its storage. Strides and the offset count elements.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    dtype: DType,
+    shape: Vec<usize>,
+    strides: Vec<usize>,
+    offset: usize,
+}
+
+impl Layout {
+    /// Elements side by side, in the given order of axes.
+    pub fn dense(dtype: DType, shape: &[usize], order: &Order) -> Result<Self> {
+        check_size(dtype, shape)?;
+        let mut strides = vec![0; shape.len()];
+        let mut stride = 1;
+        for &axis in order.0.iter().rev() {
+            strides[axis] = stride;
+            stride *= shape[axis].max(1);
+        }
+        Ok(Self {
+            dtype,
+            shape: shape.to_vec(),
+            strides,
+            offset: 0,
+        })
+    }
+
+    /// A dense layout in the [standard order](Order::standard).
+    pub fn standard(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::dense(dtype, shape, &Order::standard(shape.len()))
+    }
+
+    /// A dense layout whose last axis varies fastest.
+    pub fn row_major(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::dense(dtype, shape, &Order::row_major(shape.len()))
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The distance between neighbours along each axis.
+    pub fn strides(&self) -> &[usize] {
+        &self.strides
+    }
+
+    /// The place of the first element.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The number of elements.
+    pub fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The stretch of storage from the first element to the last.
+    pub(crate) fn span(&self) -> std::ops::Range<usize> {
+        if self.count() == 0 {
+            return 0..0;
+        }
+        let last: usize = self.axes().map(|(len, stride)| (len - 1) * stride).sum();
+        self.offset..self.offset + last + 1
+    }
+
+    /// The order in which the axes lie in memory.
+    pub fn order(&self) -> Order {
+        let mut order = Order::row_major(self.shape.len());
+        order.0.sort_by_key(|&axis| Reverse(self.strides[axis]));
+        order
+    }
+
+    /// Whether the elements lie side by side in this order. Axes of length 1 may be anywhere.
+    pub fn is_dense_in(&self, order: &Order) -> bool {
+        let mut expected = 1;
+        let mut long_axes = order.0.iter().rev().filter(|&&axis| self.shape[axis] > 1);
+        self.count() == 0
+            || long_axes.all(|&axis| {
+                let in_place = self.strides[axis] == expected;
+                expected *= self.shape[axis];
+                in_place
+            })
+    }
+
+    /// Whether one stored element stands for several.
+    pub(crate) fn repeats(&self) -> bool {
+        self.axes().any(|(len, stride)| len > 1 && stride == 0)
+    }
+
+    /// The lengths of exactly `N` axes.
+    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
+        self.shape[..].try_into().map_err(|_| {
+            Error::Shape(format!(
+                "expected {N} axes, but the shape is {:?}",
+                self.shape
+            ))
+        })
+    }
+
+    /// The length of an axis that must exist.
+    pub fn len_of(&self, axis: usize) -> Result<usize> {
+        self.shape
+            .get(axis)
+            .copied()
+            .ok_or_else(|| Error::Shape(format!("shape {:?} has no axis {axis}", self.shape)))
+    }
+
+    pub(crate) fn permute(&self, axes: &[usize]) -> Result<Self> {
+        let rank = self.shape.len();
+        if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
+            return Err(Error::Shape(format!(
+                "{axes:?} does not name each axis of {:?} once",
+                self.shape
+            )));
+        }
+        let order = Order(axes.to_vec());
+        Ok(self.view(order.arrange(&self.shape), order.arrange(&self.strides)))
+    }
+
+    pub(crate) fn narrow(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
+        let whole = self.len_of(axis)?;
+        if start > whole || len > whole - start {
+            return Err(Error::Shape(format!(
+                "{len} elements from {start} do not fit in axis {axis} of {:?}",
+                self.shape
+            )));
+        }
+        let mut narrowed = self.clone();
+        narrowed.shape[axis] = len;
+        narrowed.offset += start * self.strides[axis];
+        Ok(narrowed)
+    }
+
+    pub(crate) fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
+        check_size(self.dtype, shape)?;
+        if broadcast_shapes(&self.shape, shape).ok().as_deref() != Some(shape) {
+            return Err(Error::Shape(format!(
+                "cannot broadcast {:?} to {shape:?}",
+                self.shape
+            )));
+        }
+        let mut strides = vec![0; shape.len() - self.shape.len()];
+        strides.extend(
+            self.axes()
+                .map(|(len, stride)| if len == 1 { 0 } else { stride }),
+        );
+        Ok(self.view(shape.to_vec(), strides))
+    }
+
+    /// The same elements under another shape, or `None` where that takes a copy.
+    pub(crate) fn reshape(&self, shape: &[usize]) -> Result<Option<Self>> {
+        let target = Self::row_major(self.dtype, shape)?;
+        if target.count() != self.count() {
+            return Err(Error::Shape(format!(
+                "cannot reshape {:?} to {shape:?}",
+                self.shape
+            )));
+        }
+        if self.is_dense_in(&Order::row_major(self.shape.len())) {
+            return Ok(Some(self.view(target.shape, target.strides)));
+        }
+        // Adding or dropping axes of length 1 is free in any layout.
+        let mut long_axes = self.axes().filter(|&(len, _)| len != 1);
+        let strides: Option<_> = shape
+            .iter()
+            .map(|&wanted| match wanted {
+                1 => Some(1),
+                _ => long_axes
+                    .next()
+                    .and_then(|(len, stride)| (len == wanted).then_some(stride)),
+            })
+            .collect();
+        Ok(strides.map(|strides| self.view(target.shape, strides)))
+    }
+
+    fn axes(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.shape.iter().copied().zip(self.strides.iter().copied())
+    }
+
+    fn view(&self, shape: Vec<usize>, strides: Vec<usize>) -> Self {
+        Self {
+            dtype: self.dtype,
+            shape,
+            strides,
+            offset: self.offset,
+        }
+    }
+}
+
+/// The shape to which both broadcast, by NumPy's rule.
+pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = long.to_vec();
+    for (len, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if *len == 1 {
+            *len = other;
+        } else if other != 1 && other != *len {
+            return Err(Error::Shape(format!(
+                "shapes {a:?} and {b:?} do not broadcast"
+            )));
+        }
+    }
+    Ok(shape)
+}
+
+/// Every layout passes this, so that no later arithmetic on sizes can overflow.
+fn check_size(dtype: DType, shape: &[usize]) -> Result<()> {
+    if shape.len() > MAX_RANK {
+        return Err(Error::Shape(format!(
+            "shape {shape:?} has more than {MAX_RANK} axes"
+        )));
+    }
+    shape
+        .iter()
+        .try_fold(dtype.size(), |bytes, &len| bytes.checked_mul(len.max(1)))
+        .filter(|&bytes| isize::try_from(bytes).is_ok())
+        .map(drop)
+        .ok_or_else(|| Error::Shape(format!("shape {shape:?} is too large to address")))
+}

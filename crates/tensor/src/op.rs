@@ -1,0 +1,77 @@
+use std::fmt::Debug;
+
+use plimsoll_cpu::Cpu;
+
+use crate::{Layout, Result};
+
+/// A computation as a value: attributes, and no tensors.
+///
+/// Wherever layouts are passed, those of the inputs come first, then those of the tensors that the
+/// op [updates](crate::Device::update).
+pub trait Op: Debug + Send + Sync + 'static {
+    /// The name that errors give.
+    fn name(&self) -> &'static str;
+
+    /// Checks the arguments, and says what the op makes and costs.
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan>;
+
+    /// The `f32` elements of scratch that [`launch_cpu`](Self::launch_cpu) needs.
+    fn cpu_scratch(&self, _cpu: &Cpu, _layouts: &[Layout]) -> usize {
+        0
+    }
+
+    /// Runs the kernel. It cannot fail and must not allocate anything large.
+    fn launch_cpu(&self, launch: CpuLaunch<'_>);
+}
+
+/// What an op makes and costs.
+#[derive(Debug)]
+pub struct Plan {
+    pub(crate) outputs: Vec<Layout>,
+    pub(crate) flops: u64,
+}
+
+impl Plan {
+    /// New dense outputs, at one operation for each element.
+    pub fn new(outputs: impl Into<Vec<Layout>>) -> Self {
+        let outputs = outputs.into();
+        let flops = outputs.iter().map(|output| output.count() as u64).sum();
+        Self { outputs, flops }
+    }
+
+    /// Sets the cost to the product of these factors.
+    #[must_use]
+    pub fn flops(self, factors: impl IntoIterator<Item = usize>) -> Self {
+        let flops = factors
+            .into_iter()
+            .fold(1, |flops, factor| (factor as u64).saturating_mul(flops));
+        Self { flops, ..self }
+    }
+}
+
+/// Pinned host memory for one launch. Each slice starts at its tensor's first element.
+#[non_exhaustive]
+pub struct CpuLaunch<'a> {
+    /// The kernels.
+    pub cpu: &'a Cpu,
+    /// The layouts of the inputs, then the updated tensors, then the new outputs.
+    pub layouts: &'a [Layout],
+    /// The inputs.
+    pub inputs: Vec<&'a [f32]>,
+    /// Scratch, holding stale values.
+    pub scratch: &'a mut [f32],
+    pub(crate) outputs: Vec<&'a mut [f32]>,
+}
+
+impl<'a> CpuLaunch<'a> {
+    /// Takes the updated tensors, then the new outputs, which hold stale values.
+    ///
+    /// # Panics
+    /// If there are not `N` of them.
+    pub fn outputs<const N: usize>(&mut self) -> [&'a mut [f32]; N] {
+        let outputs = std::mem::take(&mut self.outputs);
+        outputs
+            .try_into()
+            .unwrap_or_else(|_| panic!("the op did not plan {N} outputs"))
+    }
+}

@@ -1,0 +1,89 @@
+use plimsoll_cpu::Strided;
+
+use crate::{CpuLaunch, Error, Layout, Op, Order, Plan, RawTensor, Result};
+
+impl RawTensor {
+    /// Joins tensors that differ only in the length of `axis`.
+    pub fn concat(parts: &[&Self], axis: usize) -> Result<Self> {
+        let first = parts
+            .first()
+            .ok_or_else(|| Error::Shape("concat: no tensors".into()))?;
+        let mut len = 0_usize;
+        for part in parts {
+            len = len.saturating_add(part.layout().len_of(axis)?);
+        }
+        let mut whole = first.zeros_with_len(axis, len)?;
+        let mut start = 0;
+        for part in parts {
+            part.device()
+                .update(Place { axis, start }, &[part], &mut [&mut whole])?;
+            start += part.shape()[axis];
+        }
+        Ok(whole)
+    }
+
+    /// Undoes [`narrow`](Self::narrow): this tensor at `start`, among zeros, on an axis of `len`.
+    pub fn widen(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
+        let mut whole = self.zeros_with_len(axis, len)?;
+        self.device()
+            .update(Place { axis, start }, &[self], &mut [&mut whole])?;
+        Ok(whole)
+    }
+
+    fn zeros_with_len(&self, axis: usize, len: usize) -> Result<Self> {
+        self.layout().len_of(axis)?;
+        let mut shape = self.shape().to_vec();
+        shape[axis] = len;
+        Self::full(self.device(), &shape, &Order::standard(shape.len()), 0.0)
+    }
+}
+
+/// Copies a part into a window of the whole.
+#[derive(Debug)]
+struct Place {
+    axis: usize,
+    start: usize,
+}
+
+impl Place {
+    fn window(&self, layouts: &[Layout]) -> Result<Layout> {
+        layouts[1].narrow(self.axis, self.start, layouts[0].len_of(self.axis)?)
+    }
+}
+
+impl Op for Place {
+    fn name(&self) -> &'static str {
+        "concat"
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let (part, window) = (&layouts[0], self.window(layouts)?);
+        if part.shape() != window.shape() {
+            return Err(Error::Shape(format!(
+                "to join along axis {}, {:?} would have to be {:?}",
+                self.axis,
+                part.shape(),
+                window.shape()
+            )));
+        }
+        Ok(Plan::new([]).flops([part.count()]))
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let [whole] = launch.outputs();
+        let window = self
+            .window(launch.layouts)
+            .expect("the plan checked the window");
+        let order = window.order();
+        let strides = order.arrange(launch.layouts[0].strides());
+        launch.cpu.place(
+            &order.arrange(window.shape()),
+            Strided {
+                data: launch.inputs[0],
+                strides: &strides,
+            },
+            &mut whole[window.span()],
+            &order.arrange(window.strides()),
+        );
+    }
+}

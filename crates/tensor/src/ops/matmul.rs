@@ -1,0 +1,55 @@
+use plimsoll_cpu::{Cpu, Strided};
+
+use crate::{CpuLaunch, Error, Layout, Op, Plan, RawTensor, Result};
+
+impl RawTensor {
+    /// The product of two matrices, with any strides.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        let [product] = self.device().apply(Matmul, &[self, other])?;
+        Ok(product)
+    }
+}
+
+#[derive(Debug)]
+struct Matmul;
+
+fn extents(layouts: &[Layout]) -> [usize; 3] {
+    [
+        layouts[0].shape()[0],
+        layouts[0].shape()[1],
+        layouts[1].shape()[1],
+    ]
+}
+
+impl Op for Matmul {
+    fn name(&self) -> &'static str {
+        "matmul"
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        match (layouts[0].shape(), layouts[1].shape()) {
+            (&[m, k], &[rows, n]) if k == rows => Ok(Plan::new([Layout::row_major(
+                layouts[0].dtype(),
+                &[m, n],
+            )?])
+            .flops([2, m, k, n])),
+            (a, b) => Err(Error::Shape(format!(
+                "expected [m, k] and [k, n], but got {a:?} and {b:?}"
+            ))),
+        }
+    }
+
+    fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {
+        let [m, k, n] = extents(layouts);
+        cpu.matmul_scratch(m, k, n)
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let ([out], [m, k, n]) = (launch.outputs(), extents(launch.layouts));
+        let [a, b] = [0, 1].map(|input| Strided {
+            data: launch.inputs[input],
+            strides: launch.layouts[input].strides(),
+        });
+        launch.cpu.matmul(m, k, n, a, b, out, launch.scratch);
+    }
+}

@@ -1,0 +1,14 @@
+//! The built-in ops. Each file holds ops and the [`RawTensor`](crate::RawTensor) methods that put
+//! the inputs in the layout that the kernel wants and apply them.
+
+mod adam;
+mod assemble;
+mod conv;
+mod elementwise;
+mod matmul;
+mod norm;
+mod random;
+mod sum;
+
+pub use conv::ConvWindow;
+pub use random::Draw;

@@ -1,0 +1,100 @@
+use crate::{CpuLaunch, DType, Device, Distribution, Error, Layout, Op, Plan, RawTensor, Result};
+
+/// A place in a keyed stream of random numbers. Element `i` of a tensor in the
+/// [standard order](crate::Order::standard) gets number `offset + i`.
+#[derive(Clone, Copy, Debug)]
+pub struct Draw {
+    /// Names the stream.
+    pub key: u64,
+    /// The first number's place in it.
+    pub offset: u64,
+}
+
+impl RawTensor {
+    /// A tensor of random numbers.
+    pub fn random(
+        device: &Device,
+        shape: &[usize],
+        distribution: Distribution,
+        draw: Draw,
+    ) -> Result<Self> {
+        let layout = Layout::standard(DType::F32, shape)?;
+        let [numbers] = device.apply(
+            Random {
+                layout,
+                distribution,
+                draw,
+            },
+            &[],
+        )?;
+        Ok(numbers)
+    }
+
+    /// Zeroes each element with this probability, and scales the others to keep the mean.
+    pub fn dropout(&self, probability: f32, draw: Draw) -> Result<Self> {
+        let [kept] = self
+            .device()
+            .apply(Dropout { probability, draw }, &[&self.standard()?])?;
+        Ok(kept)
+    }
+}
+
+#[derive(Debug)]
+struct Random {
+    layout: Layout,
+    distribution: Distribution,
+    draw: Draw,
+}
+
+impl Op for Random {
+    fn name(&self) -> &'static str {
+        "random"
+    }
+
+    fn plan(&self, _: &[Layout]) -> Result<Plan> {
+        Ok(Plan::new([self.layout.clone()]))
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let [out] = launch.outputs();
+        launch
+            .cpu
+            .random(self.distribution, self.draw.key, self.draw.offset, out);
+    }
+}
+
+#[derive(Debug)]
+struct Dropout {
+    probability: f32,
+    draw: Draw,
+}
+
+impl Op for Dropout {
+    fn name(&self) -> &'static str {
+        "dropout"
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        if !(0.0..=1.0).contains(&self.probability) {
+            return Err(Error::Input(format!(
+                "the probability must be from 0 to 1, not {}",
+                self.probability
+            )));
+        }
+        Ok(Plan::new([Layout::standard(
+            layouts[0].dtype(),
+            layouts[0].shape(),
+        )?]))
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let [out] = launch.outputs();
+        launch.cpu.dropout(
+            self.probability,
+            self.draw.key,
+            self.draw.offset,
+            launch.inputs[0],
+            out,
+        );
+    }
+}

@@ -1,0 +1,117 @@
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+
+use crate::{Error, Result};
+
+/// Which device to open. Parses from `auto`, `cpu`, `cuda` and `cuda:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// The best device that there is.
+    #[default]
+    Auto,
+    /// The processor, with host memory.
+    Cpu,
+    /// The NVIDIA GPU with this number.
+    Cuda(usize),
+}
+
+impl FromStr for DeviceKind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(0)),
+            other => other
+                .strip_prefix("cuda:")
+                .and_then(|number| number.parse().ok())
+                .map(Self::Cuda)
+                .ok_or_else(|| Error::Input(format!("'{text}' is not auto, cpu, cuda or cuda:N"))),
+        }
+    }
+}
+
+/// The most memory that a device's allocator may reserve. Parses from `512MiB`, `2GB` or `50%`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum MemoryLimit {
+    /// A number of bytes.
+    Bytes(usize),
+    /// A share of the device's memory, above 0 and at most 1.
+    Fraction(f64),
+}
+
+impl MemoryLimit {
+    pub(crate) fn in_bytes(self, total: usize) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Fraction(share) => (total as f64 * share.min(1.0)) as usize,
+        }
+    }
+}
+
+impl FromStr for MemoryLimit {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let limit = match text.trim().strip_suffix('%') {
+            Some(percent) => (percent.trim().parse().ok())
+                .filter(|&percent: &f64| percent > 0.0 && percent <= 100.0)
+                .map(|percent| Self::Fraction(percent / 100.0)),
+            None => (text.trim().parse().ok())
+                .filter(|&ByteSize(bytes)| bytes > 0)
+                .map(|ByteSize(bytes)| Self::Bytes(bytes.try_into().unwrap_or(usize::MAX))),
+        };
+        limit.ok_or_else(|| {
+            Error::Input(format!(
+                "'{text}' is not a memory limit such as 512MiB, 2GB or 50%"
+            ))
+        })
+    }
+}
+
+/// How to open a [`Device`](crate::Device).
+#[derive(Clone, Debug, Default)]
+pub struct DeviceOptions {
+    pub(crate) kind: DeviceKind,
+    pub(crate) memory_limit: Option<MemoryLimit>,
+    pub(crate) threads: Option<usize>,
+    pub(crate) dry_run: bool,
+}
+
+impl DeviceOptions {
+    /// Options for a device of this kind.
+    pub fn new(kind: DeviceKind) -> Self {
+        Self {
+            kind,
+            ..Self::default()
+        }
+    }
+
+    /// The limit. The default is `PLIMSOLL_MEMORY_LIMIT`, or else what is free less a margin.
+    #[must_use]
+    pub fn memory_limit(self, limit: MemoryLimit) -> Self {
+        Self {
+            memory_limit: Some(limit),
+            ..self
+        }
+    }
+
+    /// Threads for CPU kernels, from 1 to 1,024. The default is one for each core.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self {
+            threads: Some(threads),
+            ..self
+        }
+    }
+
+    /// Books memory as the real device would, but computes nothing. Its tensors read as zeros.
+    #[must_use]
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+}

@@ -1,0 +1,198 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::storage::Storage;
+use crate::{Device, Element, Error, Layout, Order, Result, Unary, Usage};
+
+/// An immutable array on a device, without a gradient. Clones and views share storage.
+#[derive(Clone)]
+pub struct RawTensor {
+    storage: Arc<Storage>,
+    layout: Layout,
+}
+
+impl RawTensor {
+    /// A tensor whose values `fill` writes in the given order of axes, straight into place.
+    pub fn from_host<T: Element>(
+        device: &Device,
+        shape: &[usize],
+        order: &Order,
+        fill: impl FnOnce(&mut [T]),
+    ) -> Result<Self> {
+        let mut tensor = Self::reserve(device, Layout::dense(T::DTYPE, shape, order)?)?;
+        if !device.is_dry_run() {
+            fill(&mut tensor.storage_mut().pin_on_host_mut());
+        }
+        Ok(tensor)
+    }
+
+    /// A tensor of row-major values.
+    pub fn from_slice<T: Element>(device: &Device, shape: &[usize], values: &[T]) -> Result<Self> {
+        if Layout::row_major(T::DTYPE, shape)?.count() != values.len() {
+            return Err(Error::Shape(format!(
+                "{} values do not fill shape {shape:?}",
+                values.len()
+            )));
+        }
+        let order = Order::row_major(shape.len());
+        Self::from_host(device, shape, &order, |elements| {
+            elements.copy_from_slice(values)
+        })
+    }
+
+    /// The values in row-major order. This takes no memory from the device.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let count = self.layout.count();
+        let mut values = Vec::new();
+        values.try_reserve_exact(count).map_err(|_| {
+            plimsoll_alloc::OutOfMemory::system("the host has no room for a copy of the tensor")
+        })?;
+        if self.device().is_dry_run() || count == 0 {
+            values.resize(count, T::default());
+        } else {
+            let stored = self.storage.pin_on_host();
+            gather(
+                &stored[self.layout.span()],
+                self.shape(),
+                self.layout.strides(),
+                &mut values,
+            );
+        }
+        Ok(values)
+    }
+
+    /// Where the elements lie.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The device that holds the elements.
+    pub fn device(&self) -> &Device {
+        &self.storage.device
+    }
+
+    /// Books this tensor's storage under another kind of use.
+    pub fn book_as(&self, usage: Usage) {
+        self.storage.block.set_usage(usage);
+    }
+
+    /// A view with the axes in another order.
+    pub fn permute(&self, axes: &[usize]) -> Result<Self> {
+        Ok(self.view(self.layout.permute(axes)?))
+    }
+
+    /// A view of `len` elements of one axis.
+    pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
+        Ok(self.view(self.layout.narrow(axis, start, len)?))
+    }
+
+    /// A view that repeats the elements to fill `shape`.
+    pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
+        Ok(self.view(self.layout.broadcast_to(shape)?))
+    }
+
+    /// The same row-major sequence under another shape: a view where the layout allows.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        match self.layout.reshape(shape)? {
+            Some(layout) => Ok(self.view(layout)),
+            None => self
+                .dense_in(&Order::row_major(self.shape().len()))?
+                .reshape(shape),
+        }
+    }
+
+    /// The same values side by side in this order, copied only if they are not already.
+    pub fn dense_in(&self, order: &Order) -> Result<Self> {
+        if self.layout.is_dense_in(order) {
+            return Ok(self.clone());
+        }
+        self.map_in(Unary::Identity, order.clone())
+    }
+
+    /// The same values in the [standard order](Order::standard).
+    pub fn standard(&self) -> Result<Self> {
+        self.dense_in(&Order::standard(self.shape().len()))
+    }
+
+    /// The same values, dense in this order and the whole of their storage, booked for keeping.
+    /// A view is copied, so that it does not keep a larger tensor alive.
+    pub fn kept_as(&self, usage: Usage, order: &Order) -> Result<Self> {
+        let kept = if self.fills_storage() {
+            self.dense_in(order)?
+        } else {
+            self.map_in(Unary::Identity, order.clone())?
+        };
+        kept.book_as(usage);
+        Ok(kept)
+    }
+
+    fn fills_storage(&self) -> bool {
+        self.layout.count() == self.storage.count && self.layout.is_dense_in(&self.layout.order())
+    }
+
+    /// Whether an op could take over this tensor's buffer.
+    pub fn is_exclusive(&self) -> bool {
+        Arc::strong_count(&self.storage) == 1 && self.fills_storage()
+    }
+
+    /// Moves to a buffer of its own unless it has one, so that an update needs no memory.
+    pub fn make_exclusive(&mut self) -> Result<()> {
+        if !self.is_exclusive() {
+            let copy = self.map_in(Unary::Identity, self.layout.order())?;
+            copy.book_as(self.storage.block.usage());
+            *self = copy;
+        }
+        Ok(())
+    }
+
+    /// Books a dense tensor that holds stale values.
+    pub(crate) fn reserve(device: &Device, layout: Layout) -> Result<Self> {
+        let storage = Storage::reserve(device, layout.dtype(), layout.count(), Usage::Activations)?;
+        Ok(Self {
+            storage: Arc::new(storage),
+            layout,
+        })
+    }
+
+    pub(crate) fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub(crate) fn storage_mut(&mut self) -> &mut Storage {
+        Arc::get_mut(&mut self.storage).expect("only new and exclusive tensors are written")
+    }
+
+    fn view(&self, layout: Layout) -> Self {
+        Self {
+            storage: Arc::clone(&self.storage),
+            layout,
+        }
+    }
+}
+
+fn gather<T: Copy>(stored: &[T], shape: &[usize], strides: &[usize], values: &mut Vec<T>) {
+    match (shape, strides) {
+        ([len], [stride]) => values.extend((0..*len).map(|index| stored[index * stride])),
+        ([len, shape @ ..], [stride, strides @ ..]) => {
+            (0..*len).for_each(|index| gather(&stored[index * stride..], shape, strides, values));
+        }
+        _ => values.push(stored[0]),
+    }
+}
+
+impl fmt::Debug for RawTensor {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "{:?}{:?} on {}",
+            self.layout.dtype(),
+            self.shape(),
+            self.device()
+        )
+    }
+}

@@ -1,0 +1,31 @@
+use plimsoll_alloc::{Block, Usage};
+
+use crate::{DType, Device, Result};
+
+/// Elements on a device. Shared storage never changes; [`crate::pin`] reaches its bytes.
+pub(crate) struct Storage {
+    pub(crate) block: Block,
+    pub(crate) dtype: DType,
+    pub(crate) count: usize,
+    pub(crate) device: Device,
+}
+
+impl Storage {
+    /// Books room for `count` elements, which hold stale values.
+    pub(crate) fn reserve(
+        device: &Device,
+        dtype: DType,
+        count: usize,
+        usage: Usage,
+    ) -> Result<Self> {
+        let block = device
+            .allocator()
+            .allocate(count.saturating_mul(dtype.size()), usage)?;
+        Ok(Self {
+            block,
+            dtype,
+            count,
+            device: device.clone(),
+        })
+    }
+}
