@@ -1,0 +1,136 @@
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage};
+
+use crate::graph::{Edge, Node, NodeId};
+use crate::{Parameter, Tensor};
+
+/// The gradient of a loss for each parameter that it reaches.
+#[derive(Debug, Default)]
+pub struct Gradients(BTreeMap<NodeId, RawTensor>);
+
+impl Tensor {
+    /// The gradients of this single number. It frees the graph as it goes, so it works once.
+    pub fn backward(&self) -> Result<Gradients> {
+        let mut gradients = Gradients::default();
+        gradients.flow_from(self, 1.0, |_| true)?;
+        Ok(gradients)
+    }
+}
+
+impl Gradients {
+    /// The gradient for a parameter, unless the loss did not reach it.
+    pub fn get(&self, parameter: &Parameter) -> Option<Tensor> {
+        self.0.get(&parameter.id()).cloned().map(Tensor::from_raw)
+    }
+
+    /// Adds `weight` times the gradient of `loss`, for these parameters only. The parts of the
+    /// graph that lead only to other parameters are neither run nor freed.
+    #[doc(hidden)]
+    pub fn add_backward<'a>(
+        &mut self,
+        loss: &Tensor,
+        weight: f32,
+        parameters: impl Iterator<Item = &'a Parameter>,
+    ) -> Result<()> {
+        let wanted: HashSet<_> = parameters.map(Parameter::id).collect();
+        self.flow_from(loss, weight, |id| wanted.contains(&id))
+    }
+
+    fn flow_from(
+        &mut self,
+        loss: &Tensor,
+        weight: f32,
+        is_wanted: impl Fn(NodeId) -> bool,
+    ) -> Result<()> {
+        if loss.raw().layout().count() != 1 {
+            return Err(Error::Shape(format!(
+                "a loss must be one number, not {:?}; take its mean",
+                loss.shape()
+            )));
+        }
+        let Some(root) = loss.node() else {
+            return Ok(());
+        };
+        let mut route = nodes_leading_to(root, is_wanted)?;
+        if !route.contains_key(&root.id) {
+            return Ok(());
+        }
+        let order = Order::row_major(loss.shape().len());
+        let mut pending = BTreeMap::new();
+        self.deliver(
+            &mut pending,
+            root,
+            RawTensor::full(loss.device(), loss.shape(), &order, weight)?,
+        )?;
+
+        // Latest first: by then every use of a result has added its share.
+        while let Some((id, gradient)) = pending.pop_last() {
+            let node = route
+                .remove(&id)
+                .expect("gradients go only to nodes on the route");
+            let mut edges = node.take_edges()?;
+            edges.retain(|edge| route.contains_key(&edge.input.id));
+            for Edge { input, rule } in edges {
+                let share = rule(&gradient).map_err(|error| error.context("backward"))?;
+                self.deliver(&mut pending, &input, share)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn deliver(
+        &mut self,
+        pending: &mut BTreeMap<NodeId, RawTensor>,
+        node: &Node,
+        share: RawTensor,
+    ) -> Result<()> {
+        let totals = if node.is_parameter {
+            &mut self.0
+        } else {
+            pending
+        };
+        let total = match totals.entry(node.id) {
+            Entry::Vacant(first) => first.insert(share),
+            Entry::Occupied(total) => {
+                let total = total.into_mut();
+                total.accumulate(&share)?;
+                total
+            }
+        };
+        if node.is_parameter {
+            total.book_as(Usage::Gradients);
+        }
+        Ok(())
+    }
+}
+
+/// The nodes through which `root` depends on a wanted parameter.
+fn nodes_leading_to(
+    root: &Arc<Node>,
+    is_wanted: impl Fn(NodeId) -> bool,
+) -> Result<BTreeMap<NodeId, Arc<Node>>> {
+    let mut reached = BTreeMap::new();
+    let mut unvisited = vec![Arc::clone(root)];
+    while let Some(node) = unvisited.pop() {
+        if let Entry::Vacant(place) = reached.entry(node.id) {
+            let inputs = node.inputs()?;
+            place.insert((
+                node,
+                inputs.iter().map(|input| input.id).collect::<Vec<_>>(),
+            ));
+            unvisited.extend(inputs);
+        }
+    }
+    let mut route = BTreeMap::new();
+    for (id, (node, inputs)) in reached {
+        if (node.is_parameter && is_wanted(id))
+            || inputs.iter().any(|input| route.contains_key(input))
+        {
+            route.insert(id, node);
+        }
+    }
+    Ok(route)
+}

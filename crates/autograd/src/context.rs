@@ -1,0 +1,153 @@
+//! What `forward(&self)` finds without being passed it: the mode and the random key.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::thread::LocalKey;
+
+use plimsoll_tensor::{Draw, random_bits};
+
+thread_local! {
+    static RECORDING: Cell<bool> = const { Cell::new(true) };
+    static TRAINING: Cell<bool> = const { Cell::new(true) };
+    static STREAM: Cell<Stream> = const { Cell::new(Stream::seeded(0)) };
+}
+
+/// Each call for random numbers gets the next key of the stream.
+#[derive(Clone, Copy)]
+struct Stream {
+    key: u64,
+    calls: u64,
+    /// The micro-batch's place in the whole batch, and its size.
+    first_sample: usize,
+    samples: usize,
+}
+
+impl Stream {
+    const fn seeded(key: u64) -> Self {
+        Self {
+            key,
+            calls: 0,
+            first_sample: 0,
+            samples: 1,
+        }
+    }
+
+    fn next_call() -> (u64, Self) {
+        let stream = STREAM.get();
+        STREAM.set(Self {
+            calls: stream.calls + 1,
+            ..stream
+        });
+        (random_bits(stream.key, stream.calls), stream)
+    }
+}
+
+/// Restarts this thread's random numbers outside trainer steps, such as those of new layers.
+/// Every thread starts with seed 0.
+pub fn manual_seed(seed: u64) {
+    STREAM.set(Stream::seeded(seed));
+}
+
+/// Runs `body` without recording anything for gradients.
+pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
+    scoped(&RECORDING, false, body)
+}
+
+/// Runs `body` with layers in evaluation mode, in which dropout does nothing.
+pub fn eval_mode<T>(body: impl FnOnce() -> T) -> T {
+    scoped(&TRAINING, false, body)
+}
+
+/// Runs `body` with layers in training mode, which is the default.
+pub fn train_mode<T>(body: impl FnOnce() -> T) -> T {
+    scoped(&TRAINING, true, body)
+}
+
+/// Whether layers are in training mode.
+pub fn is_training() -> bool {
+    TRAINING.get()
+}
+
+pub(crate) fn is_recording() -> bool {
+    RECORDING.get()
+}
+
+/// The random context of one micro-batch: the same `key` draws the same numbers for a sample,
+/// however the batch is split and however often it is tried.
+#[derive(Debug)]
+pub struct MicroBatchScope {
+    /// Stands for the seed and the step.
+    pub key: u64,
+    /// The micro-batch's places in the whole batch.
+    pub samples: Range<usize>,
+}
+
+impl MicroBatchScope {
+    /// Runs `body` in this context.
+    pub fn run<T>(&self, body: impl FnOnce() -> T) -> T {
+        let (first_sample, samples) = (self.samples.start, self.samples.len());
+        scoped(
+            &STREAM,
+            Stream {
+                first_sample,
+                samples,
+                ..Stream::seeded(self.key)
+            },
+            body,
+        )
+    }
+}
+
+/// A fresh key for each sample of the current micro-batch.
+pub fn sample_keys() -> impl Iterator<Item = u64> {
+    let (
+        key,
+        Stream {
+            first_sample,
+            samples,
+            ..
+        },
+    ) = Stream::next_call();
+    (first_sample..first_sample + samples).map(move |place| random_bits(key, place as u64))
+}
+
+/// Fresh random numbers for a tensor. Where its first axis runs over the micro-batch's samples,
+/// they are that stretch of the numbers which the whole batch would get.
+pub(crate) fn next_draw(shape: &[usize]) -> Draw {
+    let (
+        key,
+        Stream {
+            first_sample,
+            samples,
+            ..
+        },
+    ) = Stream::next_call();
+    let offset = match shape {
+        [rows, rest @ ..] if rows.is_multiple_of(samples) && samples > 0 => {
+            let factors = rest.iter().copied().chain([rows / samples, first_sample]);
+            factors.fold(1, |offset, factor| (factor as u64).wrapping_mul(offset))
+        }
+        _ => 0,
+    };
+    Draw { key, offset }
+}
+
+/// Sets a thread's variable for the length of `body`, even if that panics.
+pub(crate) fn scoped<V: 'static, T>(
+    variable: &'static LocalKey<Cell<V>>,
+    value: V,
+    body: impl FnOnce() -> T,
+) -> T {
+    struct Restore<V: 'static>(&'static LocalKey<Cell<V>>, Option<V>);
+
+    impl<V> Drop for Restore<V> {
+        fn drop(&mut self) {
+            if let Some(outer) = self.1.take() {
+                self.0.set(outer);
+            }
+        }
+    }
+
+    let _restore = Restore(variable, Some(variable.replace(value)));
+    body()
+}

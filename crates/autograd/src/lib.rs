@@ -1,0 +1,28 @@
+//! Plimsoll's public tensor, parameters and gradient rules. Programs use the `plimsoll` crate.
+#![forbid(unsafe_code)]
+
+mod backward;
+mod context;
+mod graph;
+mod label;
+mod operators;
+mod parameter;
+mod rules;
+mod stash;
+mod tensor;
+
+pub use backward::Gradients;
+pub use context::{
+    MicroBatchScope, eval_mode, is_training, manual_seed, no_grad, sample_keys, train_mode,
+};
+pub use label::Label;
+pub use parameter::Parameter;
+pub use rules::{ConvOptions, PaddingMode};
+pub use stash::{Stash, Transaction};
+pub use tensor::Tensor;
+
+/// Locks a cell whose value is whole at every moment, so a panic elsewhere cannot have spoilt it.
+fn lock<T>(cell: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    cell.lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

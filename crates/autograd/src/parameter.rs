@@ -1,0 +1,96 @@
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage};
+
+use crate::graph::Node;
+use crate::{Label, Tensor, lock};
+
+/// A shared cell that holds a trainable tensor. Clones are the same parameter, which ties weights.
+#[derive(Clone)]
+pub struct Parameter(Arc<Cell>);
+
+struct Cell {
+    value: Mutex<RawTensor>,
+    node: Arc<Node>,
+    label: Label,
+    uses: AtomicU64,
+}
+
+impl Parameter {
+    /// A parameter that starts from this value.
+    pub fn new(value: &Tensor) -> Result<Self> {
+        let value = value
+            .raw()
+            .kept_as(Usage::Weights, &Order::standard(value.shape().len()))?;
+        Ok(Self(Arc::new(Cell {
+            value: Mutex::new(value),
+            node: Node::new(Vec::new()),
+            label: Label::default(),
+            uses: AtomicU64::new(0),
+        })))
+    }
+
+    /// The present value, through which gradients reach this parameter. Later updates leave the
+    /// returned tensor as it is.
+    pub fn tensor(&self) -> Tensor {
+        self.0.uses.fetch_add(1, Ordering::Relaxed);
+        Tensor::of_parameter(self.value(), &self.0.node)
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> Vec<usize> {
+        lock(&self.0.value).shape().to_vec()
+    }
+
+    /// Replaces the value, at once, with one of the same shape on the same device.
+    pub fn set(&self, value: &Tensor) -> Result<()> {
+        let mut present = lock(&self.0.value);
+        let (path, new) = (self.0.label.path(), value.raw());
+        let mismatch = || format!("cannot set parameter {path}, {:?}, to {new:?}", *present);
+        if new.shape() != present.shape() {
+            return Err(Error::Shape(mismatch()));
+        }
+        if new.device() != present.device() {
+            return Err(Error::Device(mismatch()));
+        }
+        *present = new.kept_as(Usage::Weights, &Order::standard(new.shape().len()))?;
+        Ok(())
+    }
+
+    /// Tells parameters apart; clones have the same one.
+    #[doc(hidden)]
+    pub fn id(&self) -> u64 {
+        self.0.node.id
+    }
+
+    #[doc(hidden)]
+    pub fn label(&self) -> &Label {
+        &self.0.label
+    }
+
+    /// How often [`tensor`](Self::tensor) has been called.
+    #[doc(hidden)]
+    pub fn uses(&self) -> u64 {
+        self.0.uses.load(Ordering::Relaxed)
+    }
+
+    /// The present value, without counting as a use.
+    #[doc(hidden)]
+    pub fn value(&self) -> RawTensor {
+        lock(&self.0.value).clone()
+    }
+
+    /// The cell's own handle, which is dense in the standard order, for optimizers to update.
+    #[doc(hidden)]
+    pub fn with_value<T>(&self, visit: impl FnOnce(&mut RawTensor) -> T) -> T {
+        visit(&mut lock(&self.0.value))
+    }
+}
+
+impl fmt::Debug for Parameter {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Parameter({:?})", *lock(&self.0.value))
+    }
+}

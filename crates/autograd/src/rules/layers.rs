@@ -1,0 +1,42 @@
+//! Matrix product, normalisation and dropout.
+
+use plimsoll_tensor::{RawTensor, Result};
+
+use crate::Tensor;
+use crate::context::next_draw;
+
+impl Tensor {
+    /// The product of matrices `[m, k]` and `[k, n]`.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        let (a, b) = (self.raw().clone(), other.raw().clone());
+        let y = a.matmul(&b)?;
+        let by_a = self.rule(move |g| g.matmul(&b.permute(&[1, 0])?));
+        let by_b = other.rule(move |g| a.permute(&[1, 0])?.matmul(g));
+        Ok(Self::derived(y, [by_a, by_b]))
+    }
+
+    /// Gives each channel of each image mean 0 and variance 1.
+    pub fn instance_norm(&self, epsilon: f64) -> Result<Self> {
+        self.instance_norm_then_leaky_relu(epsilon, None)
+    }
+
+    /// Instance norm and, given a slope, a leaky ReLU, in one op that saves one tensor less.
+    #[doc(hidden)]
+    pub fn instance_norm_then_leaky_relu(&self, epsilon: f64, slope: Option<f64>) -> Result<Self> {
+        let (epsilon, slope) = (epsilon as f32, slope.map(|slope| slope as f32));
+        let x = self.raw().standard()?;
+        let [y, stats] = x.instance_norm(epsilon, slope)?;
+        Ok(Self::derived(
+            y,
+            [self.rule(move |g| g.instance_norm_gradient(&x, &stats, epsilon, slope))],
+        ))
+    }
+
+    /// Zeroes each element with this probability and scales the rest to keep the mean, in any mode.
+    /// The numbers are keyed as for [`normal`](Self::normal), so no mask is stored.
+    pub fn dropout(&self, probability: f64) -> Result<Self> {
+        let draw = next_draw(self.shape());
+        let drop_out = move |x: &RawTensor| x.dropout(probability as f32, draw);
+        Ok(Self::derived(drop_out(self.raw())?, [self.rule(drop_out)]))
+    }
+}

@@ -1,0 +1,10 @@
+//! Every differentiable op, each beside its gradient rule. Rules emit ordinary ops.
+//!
+//! In a rule, `g` is the gradient of the op's result.
+
+mod conv;
+mod elementwise;
+mod layers;
+mod shape;
+
+pub use conv::{ConvOptions, PaddingMode};

@@ -1,0 +1,162 @@
+use std::fmt;
+use std::sync::Arc;
+
+use plimsoll_tensor::{DType, Device, Distribution, Element, Error, Order, RawTensor, Result};
+
+use crate::context::{is_recording, next_draw};
+use crate::graph::{Edge, Node};
+
+/// An immutable array of numbers on a device. Cloning is cheap, and views share storage.
+///
+/// Shapes read as in PyTorch: images are `[samples, channels, height, width]`. A tensor that was
+/// computed from [`Parameter`](crate::Parameter)s remembers how, for [`backward`](Self::backward).
+#[derive(Clone)]
+pub struct Tensor {
+    raw: RawTensor,
+    node: Option<Arc<Node>>,
+}
+
+impl Tensor {
+    /// A tensor of row-major values.
+    pub fn from_slice<T: Element>(values: &[T], shape: &[usize], device: &Device) -> Result<Self> {
+        RawTensor::from_slice(device, shape, values).map(Self::from_raw)
+    }
+
+    /// A tensor with one value everywhere.
+    pub fn full(value: f64, shape: &[usize], device: &Device) -> Result<Self> {
+        RawTensor::full(device, shape, &Order::standard(shape.len()), value as f32)
+            .map(Self::from_raw)
+    }
+
+    /// A tensor of zeros.
+    pub fn zeros(shape: &[usize], device: &Device) -> Result<Self> {
+        Self::full(0.0, shape, device)
+    }
+
+    /// A tensor of ones.
+    pub fn ones(shape: &[usize], device: &Device) -> Result<Self> {
+        Self::full(1.0, shape, device)
+    }
+
+    /// Normal random numbers.
+    ///
+    /// Inside a trainer's step, let the first axis run over the samples. Each sample then gets the
+    /// same numbers however the batch is split.
+    pub fn normal(mean: f64, std: f64, shape: &[usize], device: &Device) -> Result<Self> {
+        Self::random(
+            Distribution::Normal {
+                mean: mean as f32,
+                std: std as f32,
+            },
+            shape,
+            device,
+        )
+    }
+
+    /// Random numbers spread evenly from `low` up to `high`, keyed as for [`normal`](Self::normal).
+    pub fn uniform(low: f64, high: f64, shape: &[usize], device: &Device) -> Result<Self> {
+        Self::random(
+            Distribution::Uniform {
+                low: low as f32,
+                high: high as f32,
+            },
+            shape,
+            device,
+        )
+    }
+
+    fn random(distribution: Distribution, shape: &[usize], device: &Device) -> Result<Self> {
+        RawTensor::random(device, shape, distribution, next_draw(shape)).map(Self::from_raw)
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.raw.shape()
+    }
+
+    /// The lengths of exactly `N` axes, as in `let [n, c, h, w] = images.dims()?`.
+    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
+        self.raw.layout().dims()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.raw.layout().dtype()
+    }
+
+    /// The device that holds the elements.
+    pub fn device(&self) -> &Device {
+        self.raw.device()
+    }
+
+    /// A copy of the values on the host, in row-major order.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.raw.to_vec()
+    }
+
+    /// The value of a tensor with one element.
+    pub fn item(&self) -> Result<f64> {
+        if self.raw.layout().count() != 1 {
+            return Err(Error::Shape(format!(
+                "expected one number, but the shape is {:?}",
+                self.shape()
+            )));
+        }
+        Ok(self.to_vec::<f32>()?[0].into())
+    }
+
+    /// The same values, with no memory of how they were made.
+    #[must_use]
+    pub fn detach(&self) -> Self {
+        Self::from_raw(self.raw.clone())
+    }
+
+    #[doc(hidden)]
+    pub fn from_raw(raw: RawTensor) -> Self {
+        Self { raw, node: None }
+    }
+
+    #[doc(hidden)]
+    pub fn raw(&self) -> &RawTensor {
+        &self.raw
+    }
+
+    pub(crate) fn node(&self) -> Option<&Arc<Node>> {
+        self.node.as_ref()
+    }
+
+    pub(crate) fn of_parameter(raw: RawTensor, node: &Arc<Node>) -> Self {
+        Self {
+            raw,
+            node: Some(Arc::clone(node)),
+        }
+    }
+
+    /// An op's result, with one [`rule`](Self::rule) for each input.
+    pub(crate) fn derived(raw: RawTensor, edges: impl IntoIterator<Item = Option<Edge>>) -> Self {
+        let edges: Vec<_> = edges.into_iter().flatten().collect();
+        Self {
+            raw,
+            node: (!edges.is_empty()).then(|| Node::new(edges)),
+        }
+    }
+
+    /// How a result's gradient becomes this input's. Where the input needs no gradient the rule is
+    /// dropped at once, and with it the values that it saved.
+    pub(crate) fn rule(
+        &self,
+        rule: impl FnOnce(&RawTensor) -> Result<RawTensor> + Send + 'static,
+    ) -> Option<Edge> {
+        let input = self.node.as_ref().filter(|_| is_recording())?;
+        Some(Edge {
+            input: Arc::clone(input),
+            rule: Box::new(rule),
+        })
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Tensor({:?})", self.raw)
+    }
+}
