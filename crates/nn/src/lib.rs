@@ -1,5 +1,17 @@
-//! Plimsoll's layers, losses and weight files.
+//! Plimsoll's layers, losses and weight files. Programs use the `plimsoll` crate instead.
+#![forbid(unsafe_code)]
+
+// The derive writes `::plimsoll::Module`, which here means this crate.
+extern crate self as plimsoll;
 
 mod files;
+pub mod layers;
+pub mod loss;
+mod module;
+mod weights;
 
 pub use files::{WeightFile, write_atomically};
+pub use layers::Layer;
+pub use module::{Module, Walk};
+pub use plimsoll_derive::Module;
+pub use weights::{LoadReport, TensorFile, some_of};

@@ -1,0 +1,58 @@
+//! Layers that act on each element alone, for use in a [`Sequential`](super::Sequential).
+
+use plimsoll_autograd::{Tensor, is_training};
+use plimsoll_tensor::Result;
+
+use crate::{Layer, Module};
+
+macro_rules! activations {
+    ($($layer:ident => $function:ident),*) => {$(
+        #[doc = concat!("[`Tensor::", stringify!($function), "`] as a layer.")]
+        #[derive(Clone, Copy, Debug, Default, Module)]
+        pub struct $layer;
+
+        impl Layer for $layer {
+            fn forward(&self, input: &Tensor) -> Result<Tensor> {
+                input.$function()
+            }
+        }
+    )*};
+}
+
+activations!(Relu => relu, Sigmoid => sigmoid, Tanh => tanh);
+
+/// [`Tensor::leaky_relu`] as a layer, with its slope. The default is 0.01.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct LeakyRelu(pub f64);
+
+impl Default for LeakyRelu {
+    fn default() -> Self {
+        Self(0.01)
+    }
+}
+
+impl Layer for LeakyRelu {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.leaky_relu(self.0)
+    }
+}
+
+/// [`Tensor::dropout`] in training mode and nothing otherwise, with its probability. The default is 0.5.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct Dropout(pub f64);
+
+impl Default for Dropout {
+    fn default() -> Self {
+        Self(0.5)
+    }
+}
+
+impl Layer for Dropout {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        if is_training() {
+            input.dropout(self.0)
+        } else {
+            Ok(input.clone())
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Layers, with PyTorch's defaults, initial values and parameter names.
+
+mod activation;
+mod conv;
+mod linear;
+mod norm;
+mod sequential;
+
+use plimsoll_autograd::{Parameter, Tensor};
+use plimsoll_tensor::{Device, Result};
+
+pub use activation::{Dropout, LeakyRelu, Relu, Sigmoid, Tanh};
+pub use conv::{Conv2d, ConvTranspose2d};
+pub use linear::Linear;
+pub use norm::InstanceNorm2d;
+pub use sequential::Sequential;
+
+use crate::Module;
+
+/// A module that maps one tensor to another.
+pub trait Layer: Module + Send + Sync {
+    /// Computes the layer's output.
+    fn forward(&self, input: &Tensor) -> Result<Tensor>;
+}
+
+/// A weight and a bias, both uniform within ±1/√fan-in, as PyTorch starts its dense layers.
+fn weight_and_bias(
+    weight_shape: &[usize],
+    bias_len: usize,
+    device: &Device,
+) -> Result<(Parameter, Option<Parameter>)> {
+    let fan_in: f64 = weight_shape[1..].iter().map(|&len| len as f64).product();
+    let bound = if fan_in > 0.0 {
+        fan_in.sqrt().recip()
+    } else {
+        0.0
+    };
+    let uniform = |shape: &[usize]| Parameter::new(&Tensor::uniform(-bound, bound, shape, device)?);
+    Ok((uniform(weight_shape)?, Some(uniform(&[bias_len])?)))
+}

@@ -1,0 +1,48 @@
+use plimsoll_autograd::Tensor;
+use plimsoll_tensor::Result;
+
+use crate::{Layer, Module, Walk};
+
+/// Layers that run one after another, named by position.
+#[derive(Default)]
+pub struct Sequential {
+    layers: Vec<Option<Box<dyn Layer>>>,
+}
+
+impl Sequential {
+    /// No layers yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a layer at the end.
+    #[must_use]
+    pub fn then(mut self, layer: impl Layer + 'static) -> Self {
+        Walk::default().child(self.layers.len(), &layer);
+        self.layers.push(Some(Box::new(layer)));
+        self
+    }
+
+    /// Leaves a position empty. Put one where PyTorch has a layer that is built into a neighbour
+    /// here, such as padding, so that the parameters keep PyTorch's names.
+    #[must_use]
+    pub fn gap(mut self) -> Self {
+        self.layers.push(None);
+        self
+    }
+}
+
+impl Module for Sequential {
+    fn visit(&self, walk: &mut Walk) {
+        self.layers.visit(walk);
+    }
+}
+
+impl Layer for Sequential {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        self.layers
+            .iter()
+            .flatten()
+            .try_fold(input.clone(), |x, layer| layer.forward(&x))
+    }
+}

@@ -1,0 +1,168 @@
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use plimsoll_autograd::{Label, Parameter, Stash};
+use plimsoll_tensor::{Device, Result};
+
+use crate::{LoadReport, WeightFile, weights};
+
+/// A model or a part of one: something that holds parameters. Derive it.
+#[diagnostic::on_unimplemented(
+    note = "derive `Module` for it, or mark the field `#[module(skip)]` if it holds nothing to train or save"
+)]
+pub trait Module {
+    /// Passes each field to [`Walk::child`].
+    fn visit(&self, walk: &mut Walk);
+
+    /// Every parameter once, under its dotted path as in PyTorch.
+    fn parameters(&self) -> Vec<(String, Parameter)> {
+        let mut seen = HashSet::new();
+        let mut parameters = Walk::over(self).parameters;
+        parameters.retain(|(_, parameter)| seen.insert(parameter.id()));
+        parameters
+    }
+
+    /// Tells each layer its path from here, for error messages. Making an optimizer, saving and
+    /// loading do so too, and the path from the outermost module wins.
+    fn name_layers(&self) {
+        Walk::over(self);
+    }
+
+    /// Writes the parameters to a safetensors file, atomically.
+    fn save_weights(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        weights::save(&Walk::over(self).parameters, path.as_ref())
+    }
+
+    /// Sets the parameters from a safetensors or PyTorch file. A missing or misshapen one is an
+    /// error, and then none is set.
+    fn load_weights(&self, path: impl AsRef<Path>) -> Result<LoadReport>
+    where
+        Self: Sized,
+    {
+        weights::load(&Walk::over(self).parameters, &WeightFile::open(path)?)
+    }
+}
+
+/// A walk over a model, which gathers what it holds.
+#[derive(Default)]
+pub struct Walk {
+    path: String,
+    #[doc(hidden)]
+    pub parameters: Vec<(String, Parameter)>,
+    #[doc(hidden)]
+    pub stashes: Vec<(String, Stash)>,
+    /// Whether the walk began at a tuple of modules.
+    #[doc(hidden)]
+    pub is_of_tuple: bool,
+}
+
+impl Walk {
+    /// Visits a field under this name.
+    pub fn child(&mut self, name: impl Display, module: &(impl Module + ?Sized)) {
+        let inner = match self.path.as_str() {
+            "" => name.to_string(),
+            outer => format!("{outer}.{name}"),
+        };
+        let outer = std::mem::replace(&mut self.path, inner);
+        module.visit(self);
+        self.path = outer;
+    }
+
+    #[doc(hidden)]
+    pub fn over(module: &(impl Module + ?Sized)) -> Self {
+        let mut walk = Self::default();
+        module.visit(&mut walk);
+        walk
+    }
+
+    fn numbered<'a, M: Module + 'a>(&mut self, modules: impl IntoIterator<Item = &'a M>) {
+        modules
+            .into_iter()
+            .enumerate()
+            .for_each(|(position, module)| self.child(position, module));
+    }
+}
+
+impl Module for Parameter {
+    fn visit(&self, walk: &mut Walk) {
+        self.label().offer(&walk.path);
+        walk.parameters.push((walk.path.clone(), self.clone()));
+    }
+}
+
+impl Module for Stash {
+    fn visit(&self, walk: &mut Walk) {
+        walk.stashes.push((walk.path.clone(), self.clone()));
+    }
+}
+
+impl Module for Label {
+    /// A label is a field of the layer that it names.
+    fn visit(&self, walk: &mut Walk) {
+        self.offer(
+            walk.path
+                .rsplit_once('.')
+                .map_or("", |(layer, _field)| layer),
+        );
+    }
+}
+
+impl<M: Module> Module for Option<M> {
+    fn visit(&self, walk: &mut Walk) {
+        self.iter().for_each(|module| module.visit(walk));
+    }
+}
+
+impl<M: Module> Module for Vec<M> {
+    fn visit(&self, walk: &mut Walk) {
+        walk.numbered(self);
+    }
+}
+
+impl<M: Module, const N: usize> Module for [M; N] {
+    fn visit(&self, walk: &mut Walk) {
+        walk.numbered(self);
+    }
+}
+
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<M: Module + ?Sized> Module for $pointer {
+            fn visit(&self, walk: &mut Walk) {
+                (**self).visit(walk);
+            }
+        }
+    )*};
+}
+
+pointers!(&M, Box<M>, Arc<M>);
+
+macro_rules! tuples {
+    ($(($($member:ident $position:tt),+))*) => {$(
+        impl<$($member: Module),+> Module for ($($member,)+) {
+            fn visit(&self, walk: &mut Walk) {
+                walk.is_of_tuple |= walk.path.is_empty();
+                $(walk.child($position, &self.$position);)+
+            }
+        }
+    )*};
+}
+
+tuples!((A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5));
+
+macro_rules! settings {
+    ($($setting:ty),*) => {$(
+        impl Module for $setting {
+            fn visit(&self, _: &mut Walk) {}
+        }
+    )*};
+}
+
+settings!(
+    bool, u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f32, f64, str, String, Device
+);
