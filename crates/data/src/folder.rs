@@ -1,0 +1,135 @@
+//! A folder of pictures, some of which may be broken.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use plimsoll_tensor::{Error, Result};
+
+use crate::{Image, decode, listing};
+
+/// The pictures under a folder. Only their paths are kept in memory.
+#[derive(Debug)]
+pub struct ImageFolder {
+    root: PathBuf,
+    pictures: Vec<Picture>,
+}
+
+#[derive(Debug)]
+struct Picture {
+    path: Box<Path>,
+    skipped: AtomicBool,
+}
+
+impl ImageFolder {
+    /// Lists the pictures in `dir` and its subfolders, in the same order on every system.
+    ///
+    /// A file counts if its extension or its content is a picture's. Links are followed. Hidden
+    /// files and folders are passed over. It is an error if no picture is found.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        let root = dir.as_ref().to_owned();
+        let paths = listing::pictures_under(&root)?;
+        if paths.is_empty() {
+            return Err(Error::bad_file(&root, "no pictures in this folder"));
+        }
+        let picture = |path: PathBuf| Picture {
+            path: path.into(),
+            skipped: AtomicBool::new(false),
+        };
+        let pictures = paths.into_iter().map(picture).collect();
+        Ok(Self { root, pictures })
+    }
+
+    /// Keeps only the first `len` pictures.
+    pub fn truncate(&mut self, len: usize) {
+        self.pictures.truncate(len);
+    }
+
+    /// The number of pictures, broken ones included.
+    pub fn len(&self) -> usize {
+        self.pictures.len()
+    }
+
+    /// Whether it was truncated to nothing.
+    pub fn is_empty(&self) -> bool {
+        self.pictures.is_empty()
+    }
+
+    /// The path of a picture, which begins with [`root`](Self::root).
+    ///
+    /// # Panics
+    ///
+    /// If `index` is out of range.
+    pub fn path(&self, index: usize) -> &Path {
+        &self.pictures[index].path
+    }
+
+    /// The folder that was opened.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Decodes a picture, as [`Image::open`] does, and passes it through `shrink`.
+    ///
+    /// Until `shrink` returns, the picture counts against a budget of 48 MiB for the whole process.
+    /// Other threads wait for room, and a picture that is larger goes alone.
+    ///
+    /// A broken picture, or one of a rare kind, gives `None` and is named in one warning. Running
+    /// out of memory is an error, so it never changes which pictures a run sees.
+    pub fn load<T>(
+        &self,
+        index: usize,
+        shrink: impl FnOnce(Image) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Picture { path, skipped } = self.picture(index)?;
+        if skipped.load(Relaxed) {
+            return Ok(None);
+        }
+        match decode::decode(path) {
+            Ok((image, _share)) => match shrink(image) {
+                Ok(sample) => Ok(Some(sample)),
+                Err(error) => Err(error.context(path.display())),
+            },
+            Err(Error::Input(path_and_cause)) => {
+                if !skipped.swap(true, Relaxed) {
+                    tracing::warn!("skipping {path_and_cause}");
+                }
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Like [`load`](Self::load), but the next readable picture stands in for one that is skipped.
+    pub fn load_or_next<T>(
+        &self,
+        index: usize,
+        mut shrink: impl FnMut(Image) -> Result<T>,
+    ) -> Result<T> {
+        self.picture(index)?;
+        for next in (index..self.len()).chain(0..index) {
+            if let Some(sample) = self.load(next, &mut shrink)? {
+                return Ok(sample);
+            }
+        }
+        let cause = format_args!(
+            "no picture in this folder can be read ({} tried)",
+            self.len()
+        );
+        Err(Error::bad_file(&self.root, cause))
+    }
+
+    /// How many different pictures have been skipped so far.
+    pub fn skipped(&self) -> usize {
+        let pictures = self.pictures.iter();
+        pictures
+            .filter(|picture| picture.skipped.load(Relaxed))
+            .count()
+    }
+
+    fn picture(&self, index: usize) -> Result<&Picture> {
+        self.pictures.get(index).ok_or_else(|| {
+            let cause = format_args!("there is no picture {index} among {}", self.len());
+            Error::bad_file(&self.root, cause)
+        })
+    }
+}

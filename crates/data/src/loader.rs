@@ -1,0 +1,172 @@
+//! Deals a data set out in seeded batches.
+
+use std::sync::Arc;
+
+use plimsoll_tensor::{Error, Result};
+
+use crate::Random;
+use crate::prefetch::Prefetch;
+
+/// Sets the loader's streams apart from others that are keyed by the same seed.
+const LOADER_STREAM: u64 = u64::from_be_bytes(*b"shuffles");
+const MAX_WORKERS: usize = 256;
+
+/// Samples that can be made in any order, on any thread.
+pub trait Dataset: Send + Sync + 'static {
+    /// One item of a batch.
+    type Sample: Send + 'static;
+
+    /// The number of samples in an epoch.
+    fn len(&self) -> usize;
+
+    /// Whether there are no samples.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Makes sample `index`. A run repeats exactly if all its chance comes from `random`.
+    fn sample(&self, index: usize, random: &mut Random) -> Result<Self::Sample>;
+}
+
+/// Makes batches ahead of their use.
+///
+/// The order, and each sample's [`Random`], depend only on the seed, the epoch and the place in the
+/// epoch. Workers, timing and the batch size do not change them.
+///
+/// ```
+/// use plimsoll_data::{Dataset, Loader, Random};
+/// # use plimsoll_tensor::Result;
+///
+/// struct Squares;
+///
+/// impl Dataset for Squares {
+///     type Sample = usize;
+///
+///     fn len(&self) -> usize {
+///         5
+///     }
+///
+///     fn sample(&self, index: usize, _: &mut Random) -> Result<usize> {
+///         Ok(index * index)
+///     }
+/// }
+///
+/// let loader = Loader::new(Squares, 3)?;
+/// let batches: Vec<_> = loader.epoch(0, 0)?.collect::<Result<_>>()?;
+/// assert_eq!(batches, [vec![0, 1, 4], vec![9, 16]]);
+/// # Result::<()>::Ok(())
+/// ```
+#[derive(Debug)]
+pub struct Loader<D> {
+    dataset: Arc<D>,
+    batch_size: usize,
+    shuffle: bool,
+    seed: u64,
+    workers: usize,
+}
+
+impl<D: Dataset> Loader<D> {
+    /// A loader that does not shuffle, with seed 0 and two workers.
+    pub fn new(dataset: D, batch_size: usize) -> Result<Self> {
+        if batch_size == 0 {
+            return Err(Error::Input("the batch size must be at least 1".into()));
+        }
+        if dataset.is_empty() {
+            return Err(Error::Input("the data set has no samples".into()));
+        }
+        Ok(Self {
+            dataset: Arc::new(dataset),
+            batch_size,
+            shuffle: false,
+            seed: 0,
+            workers: 2,
+        })
+    }
+
+    /// Whether each epoch has an order of its own.
+    #[must_use]
+    pub fn shuffle(self, shuffle: bool) -> Self {
+        Self { shuffle, ..self }
+    }
+
+    /// The seed of the order and of each sample's random numbers.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// How many threads make samples, up to 256. With 0 the calling thread makes them on demand.
+    #[must_use]
+    pub fn workers(self, workers: usize) -> Self {
+        let workers = workers.min(MAX_WORKERS);
+        Self { workers, ..self }
+    }
+
+    /// The data set.
+    pub fn dataset(&self) -> &D {
+        &self.dataset
+    }
+
+    /// Batches in an epoch. The last may be short.
+    pub fn batches_per_epoch(&self) -> usize {
+        self.dataset.len().div_ceil(self.batch_size)
+    }
+
+    /// The batches of `epoch` from `first_batch` on, which is 0 unless a run is being resumed.
+    pub fn epoch(&self, epoch: u64, first_batch: usize) -> Result<Batches<D::Sample>> {
+        let batches = self.batches_per_epoch();
+        if first_batch > batches {
+            return Err(Error::Input(format!(
+                "cannot start at batch {first_batch} of an epoch that has {batches}"
+            )));
+        }
+        let len = self.dataset.len();
+        let streams = Random::new(self.seed).branch(LOADER_STREAM).branch(epoch);
+        let order = self.shuffle.then(|| permutation(len, streams.branch(0)));
+        let (dataset, streams) = (Arc::clone(&self.dataset), streams.branch(1));
+        let make = move |place: usize| {
+            let index = order.as_ref().map_or(place, |order| order[place]);
+            dataset.sample(index, &mut streams.branch(place as u64))
+        };
+        let places = first_batch.saturating_mul(self.batch_size).min(len)..len;
+        Ok(Batches {
+            samples: Prefetch::start(places, self.workers, self.batch_size, make),
+            batch_size: self.batch_size,
+        })
+    }
+}
+
+fn permutation(len: usize, mut random: Random) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..len);
+    for last in (1..len).rev() {
+        order.swap(last, random.below(last + 1));
+    }
+    order
+}
+
+/// One epoch's batches. Workers stay one batch ahead, or one sample each if that is more.
+///
+/// A batch with a failed sample gives the first such error, and later batches are unaffected. A
+/// panic in the data set continues on the thread that asks for its batch. Dropping this stops the
+/// workers, once they have finished the samples in hand.
+pub struct Batches<S> {
+    samples: Prefetch<Result<S>>,
+    batch_size: usize,
+}
+
+impl<S> Iterator for Batches<S> {
+    type Item = Result<Vec<S>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        // Taken whole before looking for errors, so that the next batch starts in its place.
+        let samples = Vec::from_iter(self.samples.by_ref().take(self.batch_size));
+        (!samples.is_empty()).then(|| samples.into_iter().collect())
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = self.samples.remaining().div_ceil(self.batch_size);
+        (len, Some(len))
+    }
+}
+
+impl<S> ExactSizeIterator for Batches<S> {}
