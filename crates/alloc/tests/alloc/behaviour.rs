@@ -2,6 +2,7 @@
 
 use plimsoll_alloc::{Allocator, Cause, Counting, HostPages, OutOfMemory, Usage, host_memory};
 
+use crate::strict::{PAGE, Shape, Strict, Watch};
 use crate::support::*;
 
 fn cause_of_refusing(allocator: &Allocator, bytes: usize) -> Cause {
@@ -30,23 +31,22 @@ fn small_survivors_do_not_block_a_large_request() {
 
 #[test]
 fn blocks_pack_even_with_no_page_to_spare() {
-    let page = 64 * KIB;
-    let allocator = host(32 * MIB);
-    let mut blocks = Vec::new();
-    let mut spacers = Vec::new();
-    for tag in 0..8 {
-        spacers.push(take(&allocator, 3 * page / 2));
-        blocks.push(Filled::new(take(&allocator, page), tag));
-        spacers.push(take(&allocator, 3 * page / 2));
-    }
-    allocator.set_limit(256 * page).unwrap();
-    drop(spacers);
-    allocator.release_cache();
-    // Each block lies across two pages of its own.
-    assert_eq!(allocator.stats().reserved, 16 * page);
+    let watch = Watch::default();
+    watch.ledger().limit = 16 * PAGE;
+    let source = Strict::new(Shape::Pages(100), usize::MAX, &watch);
+    let allocator = Allocator::new(source, 16 * PAGE);
+    let block_after_a_gap = |tag| {
+        let gap = take(&allocator, PAGE + if tag == 0 { 0 } else { PAGE / 4 });
+        (gap, Filled::new(take(&allocator, PAGE * 3 / 4), tag))
+    };
+    let (gaps, blocks): (Vec<_>, Vec<_>) = (0..8).map(block_after_a_gap).unzip();
+    drop(gaps);
+    // Each block now starts a page of its own, and no two fit in one.
+    allocator.set_limit(8 * PAGE).unwrap();
+    watch.ledger().limit = 8 * PAGE;
+    assert_eq!(allocator.stats().moved_bytes, 0);
 
-    allocator.set_limit(8 * page).unwrap();
-    assert_eq!(allocator.stats().reserved, 8 * page);
+    Filled::new(take(&allocator, 2 * PAGE), 8).check();
     blocks.iter().for_each(Filled::check);
 }
 
