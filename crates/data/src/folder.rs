@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Error, Result, notice};
 
 use crate::{Image, decode, listing};
 
@@ -91,7 +91,7 @@ impl ImageFolder {
             },
             Err(Error::Input(path_and_cause)) => {
                 if !skipped.swap(true, Relaxed) {
-                    tracing::warn!("skipping {path_and_cause}");
+                    notice!(warn, "skipping {path_and_cause}");
                 }
                 Ok(None)
             }

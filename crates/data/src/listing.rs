@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Error, Result, notice};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::decode::is_picture;
@@ -37,7 +37,7 @@ pub(crate) fn pictures_under(root: &Path) -> Result<Vec<PathBuf>> {
                     if is_picture(path) {
                         pictures.push(path.to_owned());
                     } else {
-                        tracing::warn!("passing over {}: {cause}", path.display());
+                        notice!(warn, "passing over {}: {cause}", path.display());
                     }
                 }
             }

@@ -6,6 +6,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use plimsoll_tensor::notice;
+
 const STACK_BYTES: usize = 1 << 20;
 
 pub(crate) struct Prefetch<T> {
@@ -50,7 +52,10 @@ impl<T: Send + 'static> Prefetch<T> {
         let workers = Vec::from_iter((0..wanted).map_while(|_| spawn(Arc::clone(&shared))));
         if workers.len() < wanted {
             let started = workers.len();
-            tracing::warn!("only {started} of {wanted} loader threads could start; carrying on");
+            notice!(
+                warn,
+                "only {started} of {wanted} loader threads could start; carrying on"
+            );
         }
         Self {
             shared,

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::BufReader;
 
+use plimsoll_alloc::OutOfMemory;
 use plimsoll_tensor::{Error, Result};
 use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::options::DecoderOptions;
@@ -58,6 +59,10 @@ pub(super) fn decode(file: BufReader<File>) -> Result<(Image, Share)> {
 fn refusal(error: DecodeErrors) -> Error {
     match error {
         DecodeErrors::Unsupported(kind) => unsupported(format_args!("{kind:?}")),
+        // The decoder has no variant for this, and a good picture must not be skipped for it.
+        DecodeErrors::FormatStatic(text) if text.starts_with("Could not allocate") => {
+            OutOfMemory::system("the system refused memory for decoding a picture").into()
+        }
         _ if error.is_recoverable_eof() => damaged("the JPEG data ends early"),
         _ => damaged(error),
     }
