@@ -45,7 +45,6 @@ impl Device {
                 "cannot use cuda:{number}: this version of Plimsoll runs on the CPU only"
             )));
         }
-        let cpu = start_cpu(options.threads)?;
         let limit = host_limit(options)?;
         let allocator = if options.dry_run {
             Allocator::new(Counting::new(), limit)
@@ -54,6 +53,8 @@ impl Device {
             let limit = limit.min(pages.capacity());
             Allocator::new(pages, limit)
         };
+        // Threads start last: where address space is short, the pages take all of it for a moment.
+        let cpu = start_cpu(options.threads)?;
         Ok(Self(Arc::new(Inner {
             backend: Backend::Cpu(cpu),
             allocator,
