@@ -2,9 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod decode;
 mod folder;
 mod image;
+mod image_tensor;
 mod listing;
 mod loader;
 mod prefetch;
@@ -12,6 +14,7 @@ mod random;
 mod resize;
 
 pub use crate::image::Image;
+pub use batch::{Batch, Sample};
 pub use folder::ImageFolder;
 pub use loader::{Batches, Dataset, Loader};
 pub use random::Random;

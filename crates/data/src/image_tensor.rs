@@ -1,0 +1,74 @@
+//! Pictures as tensors `[samples, channels, height, width]` of values from 0 to 1, and back.
+
+use plimsoll_autograd::Tensor;
+use plimsoll_tensor::{Device, Error, Order, RawTensor, Result};
+
+use crate::{Image, Sample};
+
+/// Pictures of one size stack into `[samples, channels, height, width]`, with values from 0 to 1.
+impl Sample for Image {
+    type Stacked = Tensor;
+
+    fn stack(images: &[&Self], device: &Device) -> Result<Tensor> {
+        let dims = |image: &Self| [image.channels(), image.height(), image.width()];
+        let [channels, height, width] = images.first().map_or([0; 3], |first| dims(first));
+        if let Some(other) = images
+            .iter()
+            .find(|image| dims(image) != [channels, height, width])
+        {
+            return Err(Error::Shape(format!(
+                "the pictures of a batch must be alike, but one is {width}×{height}×{channels} and another {}×{}×{}; \
+                 crop them, or use a batch of 1",
+                other.width(),
+                other.height(),
+                other.channels()
+            )));
+        }
+        let shape = [images.len(), channels, height, width];
+        let stacked = RawTensor::from_host(
+            device,
+            &shape,
+            &Order::standard(4),
+            |values: &mut [f32]| {
+                for (image, values) in images
+                    .iter()
+                    .zip(values.chunks_mut((channels * height * width).max(1)))
+                {
+                    values
+                        .iter_mut()
+                        .zip(image.pixels())
+                        .for_each(|(value, &byte)| *value = f32::from(byte) / 255.0);
+                }
+            },
+        );
+        stacked.map(Tensor::from_raw)
+    }
+}
+
+impl Image {
+    /// The pictures in a tensor `[samples, 1 or 3, height, width]`. Values are clamped to 0 to 1.
+    pub fn unstack(images: &Tensor) -> Result<Vec<Self>> {
+        // Read in strips, so that a large picture is never on the host as floats.
+        const STRIP_ROWS: usize = 64;
+        let [samples, channels, height, width] = images.dims()?;
+        let interleaved = images.raw().permute(&[0, 2, 3, 1])?;
+        let pictures = (0..samples).map(|sample| {
+            let mut pixels = Vec::new();
+            for top in (0..height).step_by(STRIP_ROWS) {
+                let strip = interleaved.narrow(0, sample, 1)?.narrow(
+                    1,
+                    top,
+                    STRIP_ROWS.min(height - top),
+                )?;
+                pixels.extend(
+                    strip
+                        .to_vec::<f32>()?
+                        .into_iter()
+                        .map(|value| (value * 255.0).round() as u8),
+                );
+            }
+            Self::from_pixels(width, height, channels, pixels)
+        });
+        pictures.collect()
+    }
+}
