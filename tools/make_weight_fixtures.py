@@ -41,9 +41,7 @@ def element_types() -> dict[str, torch.Tensor]:
 def views() -> dict[str, torch.Tensor]:
     shared = torch.arange(24.0)
     return {
-        "channels_last": shared.view(2, 3, 2, 2).contiguous(
-            memory_format=torch.channels_last
-        ),
+        "channels_last": shared.view(2, 3, 2, 2).contiguous(memory_format=torch.channels_last),
         "transposed": shared[:6].view(2, 3).t(),
         "offset": shared[20:],
         "every_fifth": shared[1::5],

@@ -1,0 +1,163 @@
+//! Every differentiable op, with odd sizes and fixed inputs. The self-test compares devices on it,
+//! and the tests compare it with PyTorch, for which `tools/make_op_fixtures.py` has the same table.
+
+use plimsoll::loss::{bce_with_logits_to, l1, mse, mse_to};
+use plimsoll::{ConvOptions, Device, Layer, PaddingMode, Parameter, Result, Tensor, manual_seed, nn};
+
+pub struct Case {
+    pub name: &'static str,
+    pub shapes: &'static [&'static [usize]],
+    pub op: fn(&[Tensor]) -> Result<Tensor>,
+}
+
+/// How a case's inputs lie in memory.
+#[derive(Clone, Copy, Debug)]
+pub enum Arrangement {
+    Dense,
+    /// With the axes reversed, gaps between the elements and an offset.
+    Strided,
+}
+
+/// Row-major values.
+#[derive(Debug)]
+pub struct Outcome {
+    pub output: Vec<f32>,
+    /// For each input, the gradient of the output's dot product with [`output_weights`].
+    pub gradients: Vec<Vec<f32>>,
+}
+
+const ODD: &[&[usize]] = &[&[3, 5, 7]];
+const IMAGES: &[&[usize]] = &[&[2, 5, 7, 3]];
+const BROADCAST: &[&[usize]] = &[&[2, 3, 1, 5], &[3, 7, 1]];
+
+const fn case(name: &'static str, shapes: &'static [&'static [usize]], op: fn(&[Tensor]) -> Result<Tensor>) -> Case {
+    Case { name, shapes, op }
+}
+
+#[rustfmt::skip]
+pub const CASES: &[Case] = &[
+    case("affine", ODD, |x| x[0].affine(-1.5, 0.25)),
+    case("abs", ODD, |x| x[0].abs()),
+    case("square", ODD, |x| x[0].square()),
+    case("sqrt", ODD, |x| x[0].abs()?.sqrt()),
+    case("exp", ODD, |x| (&x[0] * 5.0)?.exp()),
+    case("log", ODD, |x| x[0].abs()?.log()),
+    case("tanh", IMAGES, |x| (&x[0] * 3.0)?.tanh()),
+    case("sigmoid", ODD, |x| (&x[0] * 6.0)?.sigmoid()),
+    case("softplus", ODD, |x| (&x[0] * 15.0)?.softplus()),
+    case("relu", IMAGES, |x| x[0].relu()),
+    case("leaky_relu", IMAGES, |x| x[0].leaky_relu(0.2)),
+    case("leaky_relu_negative_slope", ODD, |x| x[0].leaky_relu(-0.5)),
+    case("numbers", ODD, |x| (2.0 - (-&x[0])?)? / 4.0 + (3.0 / &x[0])?),
+    case("add", BROADCAST, |x| &x[0] + &x[1]),
+    case("sub", BROADCAST, |x| &x[0] - &x[1]),
+    case("mul", BROADCAST, |x| &x[0] * &x[1]),
+    case("div", BROADCAST, |x| &x[0] / &x[1]),
+    case("mul_by_scalar_tensor", &[&[3, 5], &[]], |x| &x[0] * &x[1]),
+    case("input_twice", IMAGES, |x| &x[0] * &x[0] + &x[0]),
+    case("result_twice", ODD, |x| x[0].tanh().and_then(|y| &y * y.exp() - &y)),
+    case("reshape", IMAGES, |x| x[0].reshape(&[10, 21])?.square()),
+    case("permute", IMAGES, |x| x[0].permute(&[2, 0, 3, 1])),
+    case("narrow", IMAGES, |x| x[0].narrow(2, 1, 5)?.narrow(1, 3, 2)),
+    case("broadcast_to", &[&[3, 1, 5]], |x| x[0].broadcast_to(&[2, 3, 7, 5])),
+    case("concat", &[&[2, 3, 5, 3], &[2, 1, 5, 3]], |x| Tensor::concat(&[x[0].clone(), x[1].clone(), x[0].clone()], 1)),
+    case("sum", IMAGES, |x| x[0].square()?.sum()),
+    case("mean", ODD, |x| x[0].square()?.mean()),
+    case("sum_over", IMAGES, |x| x[0].sum_over(&[0, 2])),
+    case("mean_over", IMAGES, |x| x[0].mean_over(&[3, 1])),
+    case("matmul", &[&[7, 37], &[37, 19]], |x| x[0].matmul(&x[1])),
+    case("matmul_with_itself", &[&[5, 9]], |x| x[0].matmul(&x[0].permute(&[1, 0])?)),
+    case("conv", &[&[2, 3, 7, 9], &[5, 3, 3, 3], &[5]], |x| conv(x, [1, 1], [1, 1], PaddingMode::Zeros)),
+    case("conv_1x1", &[&[2, 7, 5, 3], &[9, 7, 1, 1]], |x| conv(x, [1, 1], [0, 0], PaddingMode::Zeros)),
+    case("conv_uneven", &[&[1, 3, 9, 11], &[4, 3, 2, 5], &[4]], |x| conv(x, [2, 3], [0, 2], PaddingMode::Zeros)),
+    case("conv_4x4_stride_2", &[&[2, 5, 9, 7], &[1, 5, 4, 4], &[1]], |x| conv(x, [2, 2], [1, 1], PaddingMode::Zeros)),
+    case("conv_7x7_reflect", &[&[1, 3, 5, 9], &[7, 3, 7, 7], &[7]], |x| conv(x, [1, 1], [3, 3], PaddingMode::Reflect)),
+    case("conv_reflect_stride_2", &[&[2, 3, 7, 6], &[5, 3, 3, 3]], |x| conv(x, [2, 2], [2, 1], PaddingMode::Reflect)),
+    case("conv_wide_reflect", &[&[1, 33, 17, 15], &[35, 33, 3, 3], &[35]], |x| conv(x, [1, 1], [1, 1], PaddingMode::Reflect)),
+    case("conv_with_itself", &[&[3, 2, 3, 3]], |x| conv(&[x[0].clone(), x[0].clone()], [1, 1], [1, 1], PaddingMode::Zeros)),
+    case("conv_transpose", &[&[2, 5, 3, 7], &[5, 3, 3, 3], &[3]], |x| conv_transpose(x, [2, 2], [1, 1], [1, 1])),
+    case("conv_transpose_uneven", &[&[1, 3, 5, 3], &[3, 7, 2, 4]], |x| conv_transpose(x, [3, 1], [0, 2], [2, 0])),
+    case("instance_norm", &[&[2, 19, 5, 3]], |x| (&x[0] + 3.0)?.instance_norm(1e-5)),
+    case("instance_norm_relu", IMAGES, |x| nn::InstanceNorm2d::new().relu().forward(&x[0])),
+    case("instance_norm_leaky_relu", IMAGES, |x| nn::InstanceNorm2d::new().leaky_relu(0.2).forward(&x[0])),
+    case("dropout", IMAGES, |x| x[0].dropout(0.3)),
+    case("l1", &[&[3, 5], &[3, 5]], |x| l1(&x[0], &x[1])),
+    case("mse", &[&[3, 5], &[3, 5]], |x| mse(&x[0], &x[1])),
+    case("mse_to", ODD, |x| mse_to(&x[0], 1.0)),
+    case("bce_with_logits_to", ODD, |x| bce_with_logits_to(&(&x[0] * 8.0)?, 0.9)),
+];
+
+fn conv(x: &[Tensor], stride: [usize; 2], padding: [usize; 2], mode: PaddingMode) -> Result<Tensor> {
+    let mut options = ConvOptions::default();
+    (options.stride, options.padding, options.padding_mode) = (stride, padding, mode);
+    x[0].conv2d(&x[1], x.get(2), &options)
+}
+
+fn conv_transpose(x: &[Tensor], stride: [usize; 2], padding: [usize; 2], extra: [usize; 2]) -> Result<Tensor> {
+    let mut options = ConvOptions::default();
+    (options.stride, options.padding, options.output_padding) = (stride, padding, extra);
+    x[0].conv_transpose2d(&x[1], x.get(2), &options)
+}
+
+impl Case {
+    pub fn inputs(&self) -> Vec<Vec<f32>> {
+        (1..).zip(self.shapes).map(|(seed, shape)| numbers(seed, shape.iter().product())).collect()
+    }
+
+    pub fn run(&self, inputs: &[Vec<f32>], arrangement: Arrangement, device: &Device) -> Result<Outcome> {
+        let store = |(values, shape): (&Vec<f32>, &&[usize])| {
+            Parameter::new(&arrangement.store(Tensor::from_slice(values, shape, device)?)?)
+        };
+        let parameters = inputs.iter().zip(self.shapes).map(store).collect::<Result<Vec<_>>>()?;
+        let views = parameters.iter().map(|parameter| arrangement.view(parameter.tensor()));
+        manual_seed(0);
+        let output = (self.op)(&views.collect::<Result<Vec<_>>>()?)?;
+        let weights = Tensor::from_slice(&output_weights(output.shape().iter().product()), output.shape(), device)?;
+        let found = (&output * weights)?.sum()?.backward()?;
+        let read = |parameter| found.get(parameter).map_or(Ok(Vec::new()), |gradient| arrangement.view(gradient)?.to_vec());
+        Ok(Outcome { output: output.to_vec()?, gradients: parameters.iter().map(read).collect::<Result<_>>()? })
+    }
+}
+
+impl Arrangement {
+    fn store(self, tensor: Tensor) -> Result<Tensor> {
+        match self {
+            Self::Strided if !tensor.shape().is_empty() => reversed(&Tensor::concat(&[tensor.exp()?, tensor], 0)?),
+            _ => Ok(tensor),
+        }
+    }
+
+    fn view(self, stored: Tensor) -> Result<Tensor> {
+        match (self, stored.shape().last()) {
+            (Self::Strided, Some(doubled)) => reversed(&stored)?.narrow(0, doubled / 2, doubled / 2),
+            _ => Ok(stored),
+        }
+    }
+}
+
+fn reversed(tensor: &Tensor) -> Result<Tensor> {
+    tensor.permute(&(0..tensor.shape().len()).rev().collect::<Vec<_>>())
+}
+
+pub fn output_weights(count: usize) -> Vec<f32> {
+    numbers(0, count)
+}
+
+/// Numbers of either sign from 1/8 to 9/8, clear of the kinks and poles at zero.
+pub fn numbers(seed: u32, count: usize) -> Vec<f32> {
+    let states = std::iter::successors(Some(seed.wrapping_mul(0x9E37_79B9)), |state| {
+        Some(state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223))
+    });
+    let number = |state: u32| (0.125 + (state >> 15 & 0xFFFF) as f32 / 65_536.0) * if state >> 31 == 0 { 1.0 } else { -1.0 };
+    states.skip(1).take(count).map(number).collect()
+}
+
+/// The norm of the difference over the norm of what was expected. Infinite for unequal lengths.
+pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
+    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+    if actual.len() != expected.len() {
+        return f64::INFINITY;
+    }
+    let difference = norm(&mut actual.iter().zip(expected).map(|(actual, expected)| actual - expected));
+    difference / norm(&mut expected.iter().copied()).max(f64::MIN_POSITIVE)
+}

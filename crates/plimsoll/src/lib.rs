@@ -1,0 +1,62 @@
+//! A deep-learning training framework whose runs do not die of running out of memory.
+//!
+//! A [`Trainer`] runs each step as a transaction. When memory runs out it frees cached blocks,
+//! halves the micro-batch, tries again, and accumulates gradients to keep the effective batch.
+//!
+//! ```
+//! use plimsoll::nn::{Linear, Sequential, Tanh};
+//! use plimsoll::{Adam, Device, DeviceOptions, Layer, Tensor, Trainer, TrainerOptions, loss};
+//!
+//! # fn main() -> plimsoll::Result<()> {
+//! let device = Device::open(&DeviceOptions::default().memory_limit("4MiB".parse()?).threads(2))?;
+//! let model = Sequential::new()
+//!     .then(Linear::new(1, 128, &device)?)
+//!     .then(Tanh)
+//!     .then(Linear::new(128, 1, &device)?);
+//! let mut trainer = Trainer::new(&device, TrainerOptions::default())?;
+//! let optimizer = trainer.optimizer(Adam::new(0.01), &model)?;
+//!
+//! // The activations of these 4,096 samples do not fit in 4 MiB.
+//! let x = Tensor::uniform(-1.0, 1.0, &[4096, 1], &device)?;
+//! let batch = (x.clone(), x.square()?);
+//! for number in 1..=200 {
+//!     let report = trainer.step(&batch, |step, (x, y)| {
+//!         step.minimize(&optimizer, [("error", loss::mse(&model.forward(x)?, y)?)])
+//!     })?;
+//!     assert!(report.micro_batch < 4096);
+//!     assert!(number < 200 || report.loss("error") < Some(0.01));
+//! }
+//! # Ok(())
+//! # }
+//! ```
+#![forbid(unsafe_code)]
+
+pub use plimsoll_autograd::{
+    ConvOptions, Gradients, PaddingMode, Parameter, Stash, Tensor, eval_mode, is_training,
+    manual_seed, no_grad, train_mode,
+};
+pub use plimsoll_nn::{Layer, LoadReport, Module, Walk, WeightFile, loss};
+pub use plimsoll_tensor::{
+    DType, Device, DeviceKind, DeviceOptions, Element, Error, MemoryLimit, Result,
+};
+pub use plimsoll_trainer::{
+    Adam, Optimizer, OptimizerId, Schedule, Step, StepReport, Trainer, TrainerOptions, program,
+};
+
+/// Layers, with PyTorch's defaults, initial values and parameter names.
+pub mod nn {
+    pub use plimsoll_nn::layers::{
+        Conv2d, ConvTranspose2d, Dropout, InstanceNorm2d, LeakyRelu, Linear, Relu, Sequential,
+        Sigmoid, Tanh,
+    };
+}
+
+/// Pictures, data sets, batches and the prefetching loader.
+pub mod data {
+    pub use plimsoll_data::{Batch, Batches, Dataset, Image, ImageFolder, Loader, Random, Sample};
+}
+
+/// The allocator behind a [`Device`](crate::Device), and its books.
+pub mod memory {
+    pub use plimsoll_alloc::{Allocator, Cause, OutOfMemory, Stats, Usage};
+}

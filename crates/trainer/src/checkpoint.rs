@@ -1,0 +1,283 @@
+//! One safetensors file with all that a run needs to go on. `docs/checkpoints.md` has the format.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use plimsoll_nn::{Module, TensorFile, Walk, WeightFile, some_of};
+use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Trainer;
+use crate::recovery::Recovery;
+
+const VERSION_KEY: &str = "plimsoll_checkpoint";
+const VERSION: &str = "1";
+const TRAINER_KEY: &str = "trainer";
+const EXTRA_KEY: &str = "extra";
+const MOMENTS: [&str; 2] = ["mean", "square"];
+
+/// The trainer's state other than tensors.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    seed: u64,
+    steps: u64,
+    optimizers: Vec<SavedOptimizer>,
+    stash_lengths: BTreeMap<String, usize>,
+    recovery: Recovery,
+    memory_limit: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedOptimizer {
+    learning_rate: f64,
+    steps: u64,
+    /// By the parameter's path in the model.
+    updates: BTreeMap<String, u64>,
+}
+
+impl Trainer {
+    /// Saves the model's parameters and [stashes](plimsoll_autograd::Stash), the optimizers, the
+    /// step count and the random state, with `extra` for your own, such as the place in the data.
+    ///
+    /// The file is replaced atomically, and saving takes no memory from the device.
+    pub fn save(
+        &self,
+        path: impl AsRef<Path>,
+        model: &impl Module,
+        extra: &impl Serialize,
+    ) -> Result<()> {
+        self.check_whole()?;
+        let model = Walk::over(model);
+        let slot_paths = self.slot_paths(&model)?;
+        let mut tensors = self.fixed_tensors(&model, &slot_paths);
+        let mut stash_lengths = BTreeMap::new();
+        for (path, stash) in &model.stashes {
+            let kept = stash.get();
+            stash_lengths.insert(path.clone(), kept.len());
+            tensors.extend(
+                kept.iter()
+                    .enumerate()
+                    .map(|(place, tensor)| (stash_name(path, place), tensor.raw().clone())),
+            );
+        }
+        let optimizers = self
+            .optimizers
+            .values()
+            .zip(slot_paths)
+            .map(|(optimizer, paths)| SavedOptimizer {
+                learning_rate: optimizer.adam.learning_rate,
+                steps: optimizer.steps,
+                updates: paths
+                    .into_iter()
+                    .zip(optimizer.slots.iter().map(|slot| slot.updates))
+                    .collect(),
+            });
+        let saved = Saved {
+            seed: self.seed,
+            steps: self.steps,
+            optimizers: optimizers.collect(),
+            stash_lengths,
+            recovery: self.training.clone(),
+            memory_limit: self.device.allocator().limit() as u64,
+        };
+        let metadata = [
+            (VERSION_KEY, VERSION.into()),
+            (TRAINER_KEY, to_json(&saved)?),
+            (EXTRA_KEY, to_json(extra)?),
+        ];
+        WeightFile::write_tensors(
+            path.as_ref(),
+            &tensors,
+            &metadata.map(|(key, text)| (key.into(), text)).into(),
+        )
+    }
+
+    /// Restores what [`save`](Self::save) wrote, and returns its `extra`. Build the model and add
+    /// the optimizers first, as for a fresh run; later steps then have the same bits as if the run
+    /// had never stopped.
+    ///
+    /// A damaged file, or one of another model, is refused before anything changes.
+    pub fn resume<T: DeserializeOwned>(
+        &mut self,
+        path: impl AsRef<Path>,
+        model: &impl Module,
+    ) -> Result<T> {
+        let file = WeightFile::open(path)?;
+        file.verify()?;
+        check_version(&file)?;
+        let (saved, extra): (Saved, T) =
+            (from_json(&file, TRAINER_KEY)?, from_json(&file, EXTRA_KEY)?);
+        let model = Walk::over(model);
+        let slot_paths = self.slot_paths(&model)?;
+        self.check_fits(&file, &saved, &model, &slot_paths)?;
+
+        self.is_poisoned = true;
+        self.restore(&file, saved, &model, &slot_paths)
+            .map_err(|error| {
+                error.context(format_args!("resuming from {}", file.path().display()))
+            })?;
+        self.is_poisoned = false;
+        Ok(extra)
+    }
+
+    fn check_fits(
+        &self,
+        file: &WeightFile,
+        saved: &Saved,
+        model: &Walk,
+        slot_paths: &[Vec<String>],
+    ) -> Result<()> {
+        let tensors = self.fixed_tensors(model, slot_paths);
+        let wanted: Vec<_> = tensors
+            .into_iter()
+            .map(|(name, tensor)| (name, tensor.shape().to_vec()))
+            .collect();
+        file.check_holds(&wanted)?;
+        let is_wanted = |name: &str| {
+            let stash = name
+                .strip_prefix("stash.")
+                .and_then(|name| name.rsplit_once('.'));
+            model
+                .stashes
+                .iter()
+                .any(|(path, _)| stash.is_some_and(|(stash, _)| stash == path))
+                || wanted.iter().any(|(wanted, _)| wanted == name)
+        };
+        let surplus: Vec<_> = file
+            .names()
+            .filter(|name| !is_wanted(name))
+            .map(String::from)
+            .collect();
+        if !surplus.is_empty() || saved.optimizers.len() != slot_paths.len() {
+            let cause = format_args!(
+                "does not fit this model, which has no place for {}",
+                some_of(&surplus)
+            );
+            return Err(Error::bad_file(file.path(), cause));
+        }
+        Ok(())
+    }
+
+    /// Replaces one tensor at a time, so it fits wherever a step does.
+    fn restore(
+        &mut self,
+        file: &WeightFile,
+        saved: Saved,
+        model: &Walk,
+        slot_paths: &[Vec<String>],
+    ) -> Result<()> {
+        model
+            .stashes
+            .iter()
+            .try_for_each(|(_, stash)| stash.set(&[]))?;
+        for (path, parameter) in &model.parameters {
+            parameter.set(&file.tensor(&parameter_name(path), &self.device)?)?;
+        }
+        for (number, (optimizer, saved)) in self
+            .optimizers
+            .values_mut()
+            .zip(&saved.optimizers)
+            .enumerate()
+        {
+            optimizer.set_learning_rate(saved.learning_rate)?;
+            optimizer.steps = saved.steps;
+            for (slot, path) in optimizer.slots.iter_mut().zip(&slot_paths[number]) {
+                slot.updates = saved.updates.get(path).copied().unwrap_or_default();
+                for (moment, kind) in slot.moments.iter_mut().zip(MOMENTS) {
+                    let stored = file.tensor(&moment_name(number, path, kind), &self.device)?;
+                    *moment = stored
+                        .raw()
+                        .kept_as(Usage::Optimizer, &Order::standard(moment.shape().len()))?;
+                }
+            }
+        }
+        for (path, stash) in &model.stashes {
+            for place in 0..saved.stash_lengths.get(path).copied().unwrap_or_default() {
+                let stored = file.tensor(&stash_name(path, place), &self.device)?;
+                stash.set(&[stash.get(), vec![stored]].concat())?;
+            }
+        }
+        (self.seed, self.steps) = (saved.seed, saved.steps);
+        // Under a clearly larger limit, the micro-batch that fitted before says nothing.
+        if self.device.allocator().limit() as u64
+            <= saved.memory_limit.saturating_add(saved.memory_limit / 4)
+        {
+            self.training.resume(saved.recovery);
+        }
+        Ok(())
+    }
+
+    /// For each optimizer, its parameters' paths in the model.
+    fn slot_paths(&self, model: &Walk) -> Result<Vec<Vec<String>>> {
+        let paths: HashMap<_, _> = model
+            .parameters
+            .iter()
+            .map(|(path, parameter)| (parameter.id(), path))
+            .collect();
+        let path_of = |parameter: &plimsoll_autograd::Parameter| match paths.get(&parameter.id()) {
+            Some(&path) => Ok(path.clone()),
+            None => Err(Error::Input(format!(
+                "parameter {} is being trained, but is not part of the model given for the checkpoint",
+                parameter.label().path()
+            ))),
+        };
+        self.optimizers
+            .values()
+            .map(|optimizer| optimizer.parameters().map(path_of).collect())
+            .collect()
+    }
+
+    /// The tensors whose names and shapes follow from the model: parameters and moments.
+    fn fixed_tensors(&self, model: &Walk, slot_paths: &[Vec<String>]) -> Vec<(String, RawTensor)> {
+        let mut tensors: Vec<_> = model
+            .parameters
+            .iter()
+            .map(|(path, parameter)| (parameter_name(path), parameter.value()))
+            .collect();
+        for (number, (optimizer, paths)) in self.optimizers.values().zip(slot_paths).enumerate() {
+            for (slot, path) in optimizer.slots.iter().zip(paths) {
+                let names = MOMENTS.map(|kind| moment_name(number, path, kind));
+                tensors.extend(names.into_iter().zip(slot.moments.clone()));
+            }
+        }
+        tensors
+    }
+}
+
+fn parameter_name(path: &str) -> String {
+    format!("model.{path}")
+}
+
+fn moment_name(optimizer: usize, path: &str, kind: &str) -> String {
+    format!("optimizer.{optimizer}.{path}.{kind}")
+}
+
+fn stash_name(path: &str, place: usize) -> String {
+    format!("stash.{path}.{place}")
+}
+
+fn check_version(file: &WeightFile) -> Result<()> {
+    let cause = match file.metadata(VERSION_KEY) {
+        Some(VERSION) => return Ok(()),
+        Some(version) => {
+            format!("is a checkpoint of format {version}, which needs a newer Plimsoll")
+        }
+        None => "holds weights, but is not a Plimsoll checkpoint".into(),
+    };
+    Err(Error::bad_file(file.path(), cause))
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value)
+        .map_err(|cause| Error::Input(format!("cannot put this in a checkpoint: {cause}")))
+}
+
+fn from_json<T: DeserializeOwned>(file: &WeightFile, key: &str) -> Result<T> {
+    serde_json::from_str(file.metadata(key).unwrap_or_default()).map_err(|cause| {
+        Error::bad_file(
+            file.path(),
+            format_args!("cannot read the checkpoint's {key} state: {cause}"),
+        )
+    })
+}

@@ -1,0 +1,73 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use plimsoll_tensor::{DeviceKind, DeviceOptions, MemoryLimit};
+
+use crate::TrainerOptions;
+
+/// The flags of every training program. Add them to yours with `#[command(flatten)]`.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Device and memory", about = None, long_about = None)]
+#[non_exhaustive]
+pub struct RunArgs {
+    /// auto, cpu, cuda or cuda:N
+    #[arg(long, default_value = "auto")]
+    pub device: DeviceKind,
+    /// The most memory to reserve: 512MiB, 2GB or 50%. By default PLIMSOLL_MEMORY_LIMIT, or else
+    /// what is free
+    #[arg(long, value_name = "SIZE")]
+    pub memory_limit: Option<MemoryLimit>,
+    /// The most samples to run together. By default the whole batch
+    #[arg(long, value_name = "N")]
+    pub micro_batch: Option<NonZeroUsize>,
+    /// Never split a step whose samples are coupled. No present layer couples them
+    #[arg(long)]
+    pub exact: bool,
+    /// The arithmetic. Only f32 is available in this version
+    #[arg(long, value_parser = ["f32", "tf32", "bf16", "f16"])]
+    pub(crate) precision: Option<String>,
+    /// Where to offload tensors. This version offloads nothing
+    #[arg(long, value_name = "DIR")]
+    pub offload_dir: Option<PathBuf>,
+    /// Threads for CPU kernels. By default one for each core
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+    /// Decides the initial weights, the order of the data and every other random choice
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    pub seed: u64,
+    /// Stop after N steps of this run, saving as at any end
+    #[arg(long, value_name = "N")]
+    pub steps: Option<u64>,
+    /// Compute nothing; print the memory needed and the recovery that the limit will take
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Write the allocation trace as id,lower,upper,size
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// Write peak memory, and each step's time and losses, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub summary: Option<PathBuf>,
+}
+
+impl RunArgs {
+    /// What these flags ask of the device.
+    pub fn device_options(&self) -> DeviceOptions {
+        let options = DeviceOptions::new(self.device).dry_run(self.dry_run);
+        let options = self
+            .memory_limit
+            .into_iter()
+            .fold(options, DeviceOptions::memory_limit);
+        self.threads
+            .into_iter()
+            .fold(options, DeviceOptions::threads)
+    }
+
+    /// What these flags ask of the trainer.
+    pub fn trainer_options(&self) -> TrainerOptions {
+        let options = TrainerOptions::default().seed(self.seed);
+        self.micro_batch
+            .map(usize::from)
+            .into_iter()
+            .fold(options, TrainerOptions::micro_batch)
+    }
+}

@@ -1,0 +1,122 @@
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use html_escape::encode_text;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use plimsoll_data::Image;
+use plimsoll_nn::write_atomically;
+use plimsoll_tensor::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+const PAGE: &str = "index.html";
+/// The page's rows as data, so that a resumed run keeps them.
+const ROWS: &str = "index.json";
+const STYLE: &str = "body{font:15px system-ui,sans-serif;margin:2em}h2{font-size:1.1em;margin:1.5em 0 .4em}\
+    figure{display:inline-block;margin:0 6px 6px 0;text-align:center}\
+    img{display:block;width:auto;height:160px}";
+
+/// A folder with `index.html`, which shows rows of the pictures in its `images` folder.
+#[derive(Debug)]
+pub struct Gallery {
+    folder: PathBuf,
+    title: String,
+    rows: Vec<Row>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Row {
+    name: String,
+    heading: String,
+    captions: Vec<String>,
+}
+
+impl Gallery {
+    /// An empty gallery. Nothing is written yet.
+    pub fn new(folder: impl Into<PathBuf>, title: impl Into<String>) -> Self {
+        Self {
+            folder: folder.into(),
+            title: title.into(),
+            rows: Vec::new(),
+        }
+    }
+
+    /// A gallery that goes on from the rows saved in this folder, if there are any.
+    pub fn reopen(folder: impl Into<PathBuf>, title: impl Into<String>) -> Self {
+        let gallery = Self::new(folder, title);
+        // The pictures stay on disk either way, so a lost list is no reason to stop a run.
+        let saved = fs::read(gallery.folder.join(ROWS))
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok());
+        Self {
+            rows: saved.unwrap_or_default(),
+            ..gallery
+        }
+    }
+
+    /// Writes each picture as `images/<name>_<caption>.png`, and adds them as a row. It replaces
+    /// an earlier row of that name.
+    pub fn add(&mut self, name: &str, heading: &str, pictures: &[(&str, Image)]) -> Result<()> {
+        let images = self.folder.join("images");
+        fs::create_dir_all(&images).map_err(|cause| Error::cannot_write(&images, cause))?;
+        for (caption, picture) in pictures {
+            let file = file_name(name, caption);
+            if Path::new(&file).file_name() != Some(file.as_ref()) {
+                return Err(Error::Input(format!("'{file}' is not a plain file name")));
+            }
+            picture.save(images.join(file))?;
+        }
+        self.rows.retain(|row| row.name != name);
+        let captions = pictures
+            .iter()
+            .map(|&(caption, _)| caption.into())
+            .collect();
+        self.rows.push(Row {
+            name: name.into(),
+            heading: heading.into(),
+            captions,
+        });
+        Ok(())
+    }
+
+    /// Writes the page, with the rows in the order added, and returns its path.
+    pub fn save(&self) -> Result<PathBuf> {
+        write_atomically(&self.folder.join(ROWS), |out| {
+            Ok(serde_json::to_writer(out, &self.rows)?)
+        })?;
+        let page = self.folder.join(PAGE);
+        write_atomically(&page, |out| self.write_page(out))?;
+        Ok(page)
+    }
+
+    fn write_page(&self, out: &mut dyn Write) -> io::Result<()> {
+        let title = encode_text(&self.title);
+        writeln!(out, "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>")?;
+        writeln!(
+            out,
+            "<title>{title}</title>\n<style>{STYLE}</style>\n<h1>{title}</h1>"
+        )?;
+        for row in &self.rows {
+            writeln!(out, "<h2>{}</h2>", encode_text(&row.heading))?;
+            for caption in &row.captions {
+                let file = file_name(&row.name, caption);
+                let link = format!("images/{}", utf8_percent_encode(&file, UNSAFE_IN_LINKS));
+                let picture =
+                    format!(r#"<a href="{link}"><img src="{link}" alt="" loading=lazy></a>"#);
+                writeln!(
+                    out,
+                    "<figure>{picture}<figcaption>{}</figcaption></figure>",
+                    encode_text(caption)
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+const UNSAFE_IN_LINKS: &percent_encoding::AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
+
+fn file_name(row: &str, caption: &str) -> String {
+    format!("{row}_{caption}.png")
+}

@@ -1,0 +1,198 @@
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use plimsoll_alloc::Usage;
+use plimsoll_autograd::manual_seed;
+use plimsoll_nn::write_atomically;
+use plimsoll_tensor::{Device, DeviceKind, Error, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tracing::info;
+
+use super::RunArgs;
+use super::console::{BARS, print_events};
+use super::summary::Summary;
+use crate::{StepReport, Trainer, size};
+
+/// A program's run on one device: it shows progress, times the steps and knows when to stop.
+pub struct Run {
+    args: RunArgs,
+    device: Device,
+    bar: ProgressBar,
+    summary: Option<Summary>,
+    steps: u64,
+    stepping_time: Duration,
+    is_interrupted: Arc<AtomicBool>,
+}
+
+impl RunArgs {
+    /// Opens the device, seeds this thread, and calls `body`. However that ends, it then writes the
+    /// summary and the trace.
+    ///
+    /// From here on, the first Ctrl-C or termination request only makes [`Run::should_stop`] true,
+    /// and the run ends with an error after `body`. A second Ctrl-C ends the process at once.
+    pub fn run(&self, body: impl FnOnce(&mut Run) -> Result<()>) -> Result<()> {
+        print_events();
+        let mut run = Run::start(self)?;
+        let outcome = body(&mut run);
+        run.bar.finish_and_clear();
+        if outcome.is_ok() {
+            run.describe_memory();
+        }
+        let is_interrupted = run.is_interrupted.load(Ordering::Relaxed);
+        outcome.and(run.write_files())?;
+        if is_interrupted {
+            return Err(
+                io::Error::new(io::ErrorKind::Interrupted, "interrupted before the end").into(),
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Run {
+    fn start(args: &RunArgs) -> Result<Self> {
+        if let Some(precision) = args
+            .precision
+            .as_deref()
+            .filter(|&precision| precision != "f32")
+        {
+            return Err(Error::Input(format!(
+                "--precision {precision} is not available in this version; use f32"
+            )));
+        }
+        let device = Device::open(&args.device_options())?;
+        let reason = if args.device == DeviceKind::Auto {
+            ", as this version has no GPU back end"
+        } else {
+            ""
+        };
+        info!(
+            "device {device} ({}){reason}; memory limit {}",
+            device.description(),
+            size(device.allocator().limit())
+        );
+        if args.trace.is_some() {
+            device.allocator().start_trace();
+        }
+        manual_seed(args.seed);
+        Ok(Self {
+            args: args.clone(),
+            device,
+            bar: ProgressBar::hidden(),
+            summary: args.summary.as_deref().map(Summary::new).transpose()?,
+            steps: 0,
+            stepping_time: Duration::ZERO,
+            is_interrupted: watch_for_interrupts()?,
+        })
+    }
+
+    /// The device that the flags chose.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// A trainer on that device, with the flags' options.
+    pub fn trainer(&self) -> Result<Trainer> {
+        Trainer::new(&self.device, self.args.trainer_options())
+    }
+
+    /// Starts the progress bar for this many steps, or those of `--steps` if they are fewer. It is
+    /// drawn only on a terminal.
+    pub fn expect_steps(&mut self, steps: u64) {
+        let style = ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len}  {msg}")
+            .expect("the template is valid");
+        let steps = steps.min(self.args.steps.unwrap_or(u64::MAX));
+        self.bar = BARS.add(ProgressBar::new(steps).with_style(style));
+        self.bar.tick();
+    }
+
+    /// Puts a few words, such as the epoch, before the progress bar.
+    pub fn set_stage(&self, stage: impl Into<String>) {
+        self.bar.set_prefix(stage.into());
+    }
+
+    /// Times one step, and adds it to the progress bar and the summary. Fetch the batch inside
+    /// `step`, so that the wait for data counts.
+    pub fn step(&mut self, step: impl FnOnce() -> Result<StepReport>) -> Result<StepReport> {
+        let start = Instant::now();
+        let report = step()?;
+        let time = start.elapsed();
+        self.steps += 1;
+        self.stepping_time += time;
+        if let Some(summary) = self.summary.as_mut().filter(|_| !self.device.is_dry_run()) {
+            summary.add(&report, time.as_secs_f64())?;
+        }
+        self.bar.inc(1);
+        self.bar.set_message(format!(
+            "{}  micro-batch {}",
+            self.status(),
+            report.micro_batch
+        ));
+        Ok(report)
+    }
+
+    /// The time left and the memory reserved, as the progress bar shows them.
+    pub fn status(&self) -> String {
+        let stats = self.device.allocator().stats();
+        let steps_left = self.bar.length().unwrap_or(0).saturating_sub(self.steps);
+        let seconds_left =
+            self.stepping_time.as_secs_f64() * steps_left as f64 / self.steps.max(1) as f64;
+        let left = indicatif::FormattedDuration(
+            Duration::try_from_secs_f64(seconds_left).unwrap_or(Duration::MAX),
+        );
+        format!(
+            "{left} left  memory {} of {}",
+            size(stats.reserved),
+            size(stats.limit)
+        )
+    }
+
+    /// Whether to save and stop now, for `--steps` or Ctrl-C.
+    pub fn should_stop(&self) -> bool {
+        self.args.steps.is_some_and(|steps| self.steps >= steps)
+            || self.is_interrupted.load(Ordering::Relaxed)
+    }
+
+    fn describe_memory(&self) {
+        let stats = self.device.allocator().stats();
+        let kinds = Usage::ALL
+            .into_iter()
+            .filter(|&usage| stats.at_peak_by(usage) > 0);
+        let kinds: Vec<_> = kinds
+            .map(|usage| format!("{usage} {}", size(stats.at_peak_by(usage))))
+            .collect();
+        info!(
+            "peak memory{}: {} reserved, {} live ({})",
+            if self.device.is_dry_run() {
+                " of a real run"
+            } else {
+                ""
+            },
+            size(stats.peak_reserved),
+            size(stats.peak_live),
+            kinds.join(", ")
+        );
+    }
+
+    fn write_files(self) -> Result<()> {
+        let summary = self
+            .summary
+            .map_or(Ok(()), |summary| summary.write(&self.device));
+        let write_trace =
+            |path| write_atomically(path, |out| self.device.allocator().write_trace(out));
+        summary.and(self.args.trace.as_deref().map_or(Ok(()), write_trace))
+    }
+}
+
+fn watch_for_interrupts() -> Result<Arc<AtomicBool>> {
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    // Handlers run in this order, so the first Ctrl-C still finds the flag unset.
+    signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(&is_interrupted))?;
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
+    }
+    Ok(is_interrupted)
+}

@@ -1,0 +1,63 @@
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use plimsoll_nn::write_atomically;
+use plimsoll_tensor::{Device, Error, Result};
+use serde_json::{Map, Value, json};
+
+use crate::StepReport;
+
+/// The JSON that `--summary` asks for. Steps wait in a nameless file, since a long run has many.
+pub(super) struct Summary {
+    path: PathBuf,
+    steps: File,
+    separator: &'static str,
+}
+
+impl Summary {
+    pub(super) fn new(path: &Path) -> Result<Self> {
+        let steps = tempfile::tempfile()
+            .map_err(|cause| Error::cannot_write(&std::env::temp_dir(), cause))?;
+        Ok(Self {
+            path: path.into(),
+            steps,
+            separator: "",
+        })
+    }
+
+    pub(super) fn add(&mut self, report: &StepReport, seconds: f64) -> Result<()> {
+        let losses: Map<_, _> = report
+            .losses
+            .iter()
+            .map(|(name, value)| (name.clone(), Value::from(*value)))
+            .collect();
+        let step = json!({
+            "seconds": seconds,
+            "losses": losses,
+            "micro_batch": report.micro_batch,
+            "retries": report.retries,
+            // Recovery neither recomputes nor offloads in this version.
+            "recomputed_bytes": 0,
+            "offloaded_bytes": 0,
+        });
+        let entry = format!("{}\n  {step}", std::mem::replace(&mut self.separator, ","));
+        self.steps
+            .write_all(entry.as_bytes())
+            .map_err(|cause| Error::cannot_write(&self.path, cause))
+    }
+
+    pub(super) fn write(mut self, device: &Device) -> Result<()> {
+        let stats = device.allocator().stats();
+        write_atomically(&self.path, |out| {
+            write!(
+                out,
+                r#"{{"device": "{device}", "limit_bytes": {}, "peak_live_bytes": {}, "peak_reserved_bytes": {}, "steps": ["#,
+                stats.limit, stats.peak_live, stats.peak_reserved
+            )?;
+            self.steps.rewind()?;
+            io::copy(&mut self.steps, out)?;
+            writeln!(out, "]}}")
+        })
+    }
+}

@@ -1,0 +1,40 @@
+use std::fmt;
+
+/// What one step or evaluation did. It holds plain numbers, so keeping it keeps no tensor alive.
+///
+/// It prints as its losses.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// Each logged term over the whole batch, in the order first logged.
+    pub losses: Vec<(String, f64)>,
+    /// The samples in the batch.
+    pub samples: usize,
+    /// The most samples that ran together in the attempt that succeeded.
+    pub micro_batch: usize,
+    /// Attempts that ran out of memory before it.
+    pub retries: u32,
+    /// How far the tensors kept between steps have grown, once the growth is steady; otherwise 0.
+    pub leaked_bytes: usize,
+}
+
+impl StepReport {
+    /// The logged term of this name.
+    pub fn loss(&self, name: &str) -> Option<f64> {
+        self.losses
+            .iter()
+            .find(|(logged, _)| logged == name)
+            .map(|&(_, value)| value)
+    }
+}
+
+impl fmt::Display for StepReport {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms: Vec<_> = self
+            .losses
+            .iter()
+            .map(|(name, value)| format!("{name} {value:.3}"))
+            .collect();
+        out.write_str(&terms.join("  "))
+    }
+}

@@ -1,0 +1,296 @@
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use plimsoll_autograd::{eval_mode, no_grad};
+use plimsoll_data::Batch;
+use plimsoll_nn::Module;
+use plimsoll_tensor::{Device, Error, Result, random_bits};
+
+use crate::leak::LeakWatch;
+use crate::optimizer::Prepared;
+use crate::recovery::{Fitted, Recovery};
+use crate::step::{Attempt, Staged};
+use crate::{Adam, Optimizer, Step, StepReport, size};
+
+/// How a [`Trainer`] starts.
+#[derive(Clone, Debug, Default)]
+pub struct TrainerOptions {
+    seed: u64,
+    micro_batch: Option<usize>,
+}
+
+impl TrainerOptions {
+    /// Keys the random numbers inside steps. The default is 0.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// The most samples to run together. The default is the whole batch.
+    #[must_use]
+    pub fn micro_batch(self, samples: usize) -> Self {
+        Self {
+            micro_batch: Some(samples),
+            ..self
+        }
+    }
+}
+
+/// Names one of a [`Trainer`]'s optimizers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OptimizerId(u64);
+
+impl OptimizerId {
+    pub(crate) fn foreign() -> Error {
+        Error::Input("that optimizer belongs to another trainer".into())
+    }
+}
+
+/// Runs training steps as transactions, and splits a batch when memory runs out.
+#[derive(Debug)]
+pub struct Trainer {
+    pub(crate) device: Device,
+    pub(crate) seed: u64,
+    pub(crate) steps: u64,
+    pub(crate) optimizers: BTreeMap<OptimizerId, Optimizer>,
+    pub(crate) training: Recovery,
+    /// Evaluation needs less memory, so it finds a size of its own.
+    evaluation: Recovery,
+    evaluations_since_step: u64,
+    leaks: LeakWatch,
+    /// Set while state is part old and part new.
+    pub(crate) is_poisoned: bool,
+}
+
+impl Trainer {
+    /// A trainer with no optimizers yet.
+    pub fn new(device: &Device, options: TrainerOptions) -> Result<Self> {
+        if options.micro_batch == Some(0) {
+            return Err(Error::Input("the micro-batch must be at least 1".into()));
+        }
+        Ok(Self {
+            device: device.clone(),
+            seed: options.seed,
+            steps: 0,
+            optimizers: BTreeMap::new(),
+            training: Recovery::new(options.micro_batch),
+            evaluation: Recovery::new(options.micro_batch),
+            evaluations_since_step: 0,
+            leaks: LeakWatch::default(),
+            is_poisoned: false,
+        })
+    }
+
+    /// Adds an optimizer for a module, or a tuple of modules.
+    pub fn optimizer(&mut self, adam: Adam, module: impl Module) -> Result<OptimizerId> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = OptimizerId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        self.optimizers.insert(id, Optimizer::new(adam, module)?);
+        Ok(id)
+    }
+
+    /// Trains on one batch. `body` runs once for each micro-batch, and again on a retry.
+    ///
+    /// Every optimizer that `body` [minimized](Step::minimize) for moves once, after the last
+    /// micro-batch. On an error, such as a loss that is not finite, nothing has changed.
+    pub fn step<B: Batch>(
+        &mut self,
+        batch: &B,
+        body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
+    ) -> Result<StepReport> {
+        self.check_whole()?;
+        let (samples, random_key) = (count_samples(batch)?, self.random_key(0));
+        let (device, optimizers) = (&self.device, &mut self.optimizers);
+        let work = format!("step {}", self.steps + 1);
+        let fitted = self.training.fit(device, &work, samples, |micro_batch| {
+            optimizers
+                .values_mut()
+                .for_each(|optimizer| optimizer.reach.restart());
+            let attempt = Attempt {
+                batch,
+                device,
+                samples,
+                micro_batch,
+                random_key,
+                optimizers: Some(optimizers),
+            };
+            let Staged {
+                losses,
+                gradients,
+                stashes,
+                ..
+            } = attempt.run(&body)?;
+            check_finite(&work, &losses)?;
+            let mut updates = Vec::new();
+            for (id, optimizer) in optimizers.iter_mut() {
+                updates.push(
+                    gradients
+                        .get(id)
+                        .map(|gradients| optimizer.prepare(gradients))
+                        .transpose()?,
+                );
+            }
+            Ok((losses, updates, stashes))
+        });
+        let Fitted {
+            outcome: (losses, updates, stashes),
+            micro_batch,
+            retries,
+        } = fitted.map_err(|error| self.blame_leak(error))?;
+
+        self.commit(updates)?;
+        stashes.commit();
+        self.leaks.after_step(&self.device.allocator().stats());
+        Ok(StepReport {
+            losses,
+            samples,
+            micro_batch,
+            retries,
+            leaked_bytes: self.leaks.leaked_bytes(),
+        })
+    }
+
+    /// Runs `body` on a batch in evaluation mode, without gradients, and changes no state. It
+    /// recovers as a step does, and reports the terms that `body` [logs](Step::log).
+    pub fn evaluate<B: Batch>(
+        &mut self,
+        batch: &B,
+        body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
+    ) -> Result<StepReport> {
+        Ok(self.run_unchanging("evaluation", batch, body)?.1)
+    }
+
+    /// As [`evaluate`](Self::evaluate), but returns what `body` gives for each micro-batch, in
+    /// order. Return values on the host, so that they take no memory from later micro-batches.
+    pub fn infer<B: Batch, T>(
+        &mut self,
+        batch: &B,
+        body: impl Fn(&B::Piece) -> Result<T>,
+    ) -> Result<(Vec<T>, StepReport)> {
+        self.run_unchanging("inference", batch, |_, piece| body(piece))
+    }
+
+    /// The number of committed steps, including those before a checkpoint.
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// The seed, which after [`resume`](Self::resume) is the checkpoint's.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The rate that an optimizer's next step will use, with its schedule applied.
+    pub fn learning_rate(&self, optimizer: &OptimizerId) -> Result<f64> {
+        Ok(self
+            .optimizers
+            .get(optimizer)
+            .ok_or_else(OptimizerId::foreign)?
+            .learning_rate())
+    }
+
+    /// Sets the rate that an optimizer's schedule scales.
+    pub fn set_learning_rate(&mut self, optimizer: &OptimizerId, learning_rate: f64) -> Result<()> {
+        self.optimizers
+            .get_mut(optimizer)
+            .ok_or_else(OptimizerId::foreign)?
+            .set_learning_rate(learning_rate)
+    }
+
+    fn commit(&mut self, updates: Vec<Option<Prepared>>) -> Result<()> {
+        self.is_poisoned = true;
+        for (optimizer, update) in self.optimizers.values_mut().zip(updates) {
+            update.map_or(Ok(()), |update| optimizer.commit(update))?;
+        }
+        self.steps += 1;
+        self.evaluations_since_step = 0;
+        self.is_poisoned = false;
+        Ok(())
+    }
+
+    fn run_unchanging<B: Batch, T>(
+        &mut self,
+        work: &str,
+        batch: &B,
+        body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<T>,
+    ) -> Result<(Vec<T>, StepReport)> {
+        self.check_whole()?;
+        self.evaluations_since_step += 1;
+        let (samples, random_key) = (
+            count_samples(batch)?,
+            self.random_key(self.evaluations_since_step),
+        );
+        let device = &self.device;
+        let Fitted {
+            outcome,
+            micro_batch,
+            retries,
+        } = self.evaluation.fit(device, work, samples, |micro_batch| {
+            let attempt = Attempt {
+                batch,
+                device,
+                samples,
+                micro_batch,
+                random_key,
+                optimizers: None,
+            };
+            no_grad(|| eval_mode(|| attempt.run(&body)))
+        })?;
+        let leaked_bytes = self.leaks.leaked_bytes();
+        Ok((
+            outcome.outputs,
+            StepReport {
+                losses: outcome.losses,
+                samples,
+                micro_batch,
+                retries,
+                leaked_bytes,
+            },
+        ))
+    }
+
+    /// Pass 0 is the coming step; the others are the evaluations before it.
+    fn random_key(&self, pass: u64) -> u64 {
+        // Kept apart from what the same seed gives new layers and the loader.
+        const STEPS: u64 = u64::from_le_bytes(*b"steps\0\0\0");
+        [STEPS, self.steps, pass]
+            .into_iter()
+            .fold(self.seed, random_bits)
+    }
+
+    fn blame_leak(&self, error: Error) -> Error {
+        match self.leaks.leaked_bytes() {
+            leaked if leaked > 0 && error.out_of_memory().is_some() => error.context(format_args!(
+                "tensors kept between steps have leaked {}",
+                size(leaked)
+            )),
+            _ => error,
+        }
+    }
+
+    pub(crate) fn check_whole(&self) -> Result<()> {
+        if self.is_poisoned {
+            return Err(Error::Device(
+                "a fault left this trainer's state half changed; resume from the last checkpoint"
+                    .into(),
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn count_samples(batch: &impl Batch) -> Result<usize> {
+    match batch.samples()? {
+        0 => Err(Error::Input("the batch has no samples".into())),
+        samples => Ok(samples),
+    }
+}
+
+fn check_finite(work: &str, losses: &[(String, f64)]) -> Result<()> {
+    match losses.iter().find(|(_, value)| !value.is_finite()) {
+        Some((name, value)) => Err(Error::NonFinite(format!(
+            "{work}: the loss {name} is {value}, so the step was not applied; a lower learning rate may help"
+        ))),
+        None => Ok(()),
+    }
+}
