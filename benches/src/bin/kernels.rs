@@ -60,17 +60,15 @@ impl Buffer {
     }
 }
 
-/// The median seconds of at least five runs, after one to warm up.
+/// The seconds of the fastest of at least five runs, since neighbours only ever slow a run down.
 fn time(mut kernel: impl FnMut()) -> f64 {
-    kernel();
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 5 || start.elapsed().as_millis() < 100 {
+    let (start, mut runs, mut best) = (Instant::now(), 0, f64::INFINITY);
+    while runs < 5 || start.elapsed().as_millis() < 150 {
         let start = Instant::now();
         kernel();
-        times.push(start.elapsed().as_secs_f64());
+        (runs, best) = (runs + 1, best.min(start.elapsed().as_secs_f64()));
     }
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
+    best
 }
 
 /// Each convolution of CycleGAN, and how often one training step makes each of its three passes.

@@ -3,7 +3,7 @@
 use crate::{
     Cpu, Strided, check,
     pool::{Shared, Work, block, blocks, even_step},
-    product::{MAX_ROWS, Matrix, Product, Rows, Steps, TILE_ROWS},
+    product::{Base, MAX_ROWS, Matrix, Product, Rows, Steps, TILE_ROWS},
     simd::{Vector, dispatch},
 };
 
@@ -101,9 +101,13 @@ fn multiply<V: Vector>(
             let (packed_b, packed_a) = scratch.split_at_mut(plan.packed_b);
             let rows = block(task / across, row_step, m);
             for depth in blocks(0..k, depth_step) {
-                window(a, [rows.start, depth.start], [rows.len(), depth.len()])
-                    .pack::<V>(packed_a, depth.len());
-                let table = Rows::new(rows.len(), |row| [row * depth.len(), row * n]);
+                let mut a = window(a, [rows.start, depth.start], [rows.len(), depth.len()]);
+                // A block that few panels read is not worth packing, if its rows are dense already.
+                if a.strides[1] != 1 || column_step > 4 * V::PANEL {
+                    a.pack::<V>(packed_a, depth.len());
+                    (a.data, a.strides) = (&*packed_a, [depth.len(), 1]);
+                }
+                let table = Rows::new(rows.len(), |row| [row * a.strides[0], row * n]);
                 for columns in blocks(block(task % across, column_step, n), V::PANEL) {
                     let pitch = columns.len().next_multiple_of(V::LANES);
                     window(
@@ -113,7 +117,7 @@ fn multiply<V: Vector>(
                     )
                     .pack::<V>(packed_b, pitch);
                     let product = Product {
-                        a: packed_a.as_ptr(),
+                        a: a.data.as_ptr(),
                         b: packed_b.as_ptr(),
                         c: out.at(rows.start * n + columns.start),
                         columns: columns.len(),
@@ -123,9 +127,9 @@ fn multiply<V: Vector>(
                             a: 1,
                             b: pitch,
                         },
-                        accumulate: depth.start > 0,
+                        base: Base::existing_if(depth.start > 0),
                     };
-                    // SAFETY: A and B were just packed to these sizes, and this block of C is the task's.
+                    // SAFETY: A was checked, B was just packed, and this block of C is the task's.
                     unsafe { product.run::<V>(&table) };
                 }
             }

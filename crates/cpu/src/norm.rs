@@ -1,5 +1,7 @@
 //! Instance normalisation of channels-last images, with an optional leaky ReLU.
 
+use std::ops::Range;
+
 use crate::{
     Cpu, check, math,
     pool::{Shared, blocks},
@@ -171,7 +173,7 @@ impl Cpu {
                 vectorised!(self, {
                     for span in strip.spans() {
                         // SAFETY: spans are disjoint.
-                        backward.project(span.start, &means, unsafe { dx.slice(span) });
+                        backward.project(span.clone(), &means, unsafe { dx.slice(span) });
                     }
                 });
             });
@@ -219,11 +221,17 @@ struct Backward<'a> {
 }
 
 impl Backward<'_> {
-    /// The normalised value at a position in a span, and the gradient that reaches it.
+    /// For each element of a span, its normalised value and the gradient that reaches that.
     #[inline(always)]
-    fn at(&self, position: usize, x: f32, dy: f32) -> (f32, f32) {
-        let normal = (x - self.stats[0][position]) * self.stats[1][position];
-        (normal, math::leaky_relu_gradient(dy, normal, self.slope))
+    fn terms(&self, span: Range<usize>) -> impl Iterator<Item = (f32, f32)> {
+        let ([means, scales], slope) = (&self.stats, self.slope);
+        let inputs = self.x[span.clone()].iter().zip(&self.dy[span]);
+        inputs
+            .zip(means.iter().zip(scales))
+            .map(move |((x, &dy), (mean, scale))| {
+                let normal = (x - mean) * scale;
+                (normal, math::leaky_relu_gradient(dy, normal, slope))
+            })
     }
 
     #[inline(always)]
@@ -232,11 +240,11 @@ impl Backward<'_> {
             strip,
             #[inline(always)]
             |span, [sums, products]| {
-                let inputs = self.x[span.clone()].iter().zip(&self.dy[span]);
-                for (position, (&x, &dy)) in (0..WIDTH).zip(inputs) {
-                    let (normal, gradient) = self.at(position, x, dy);
-                    sums[position] += gradient;
-                    products[position] += gradient * normal;
+                for ((normal, gradient), (sum, product)) in
+                    self.terms(span).zip(sums.iter_mut().zip(products))
+                {
+                    *sum += gradient;
+                    *product += gradient * normal;
                 }
             },
         );
@@ -244,11 +252,12 @@ impl Backward<'_> {
 
     /// Takes out of the gradient its mean and its component along the normalised value.
     #[inline(always)]
-    fn project(&self, start: usize, [mean, along]: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
-        let inputs = self.x[start..].iter().zip(&self.dy[start..]);
-        for ((position, dx), (&x, &dy)) in (0..WIDTH).zip(dx).zip(inputs) {
-            let (normal, gradient) = self.at(position, x, dy);
-            *dx = (gradient - mean[position] - normal * along[position]) * self.stats[1][position];
+    fn project(&self, span: Range<usize>, [means, alongs]: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
+        let columns = means.iter().zip(alongs).zip(&self.stats[1]);
+        for ((dx, (normal, gradient)), ((mean, along), scale)) in
+            dx.iter_mut().zip(self.terms(span)).zip(columns)
+        {
+            *dx = (gradient - mean - normal * along) * scale;
         }
     }
 }

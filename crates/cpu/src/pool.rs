@@ -12,6 +12,9 @@ use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 /// Tests lower it so that their small shapes are shared too.
 const COST_PER_WORKER: usize = if cfg!(test) { 1 << 6 } else { 1 << 17 };
 
+/// How often the caller yields, for about a microsecond, before it sleeps until helpers finish.
+const PATIENCE: usize = 2000;
+
 /// Elements in one task of a streaming kernel.
 const CHUNK: usize = 1 << 14;
 
@@ -92,14 +95,23 @@ impl Pool {
                 job(task, &mut own[..each]);
             }
         };
+        let busy = AtomicUsize::new(workers - 1);
         helpers.in_place_scope(|scope| {
             let mut rest = scratch;
             for _ in 1..workers {
                 let own;
                 (own, rest) = rest.split_at_mut(each.next_multiple_of(LINE));
-                scope.spawn(|_| drain(own));
+                scope.spawn(|_| {
+                    drain(own);
+                    busy.fetch_sub(1, Relaxed);
+                });
             }
             drain(rest);
+            // The scope would sleep until the helpers finish. Waking from that takes so long that
+            // they would be asleep themselves by the next kernel.
+            for _ in (0..PATIENCE).take_while(|_| busy.load(Relaxed) > 0) {
+                std::thread::yield_now();
+            }
         });
     }
 

@@ -74,6 +74,18 @@ impl Distribution {
     }
 }
 
+#[inline(always)]
+fn drop_some(probability: f32, key: u64, offset: u64, x: &[f32], out: &mut [f32]) {
+    let scale = 1.0 / (1.0 - probability);
+    for (index, (out, x)) in out.iter_mut().zip(x).enumerate() {
+        *out = x * if uniforms(key, offset, index).0 < probability {
+            0.0
+        } else {
+            scale
+        };
+    }
+}
+
 impl Cpu {
     /// Makes `out[i]` from `random_bits(key, offset + i)`.
     pub fn random(&self, distribution: Distribution, key: u64, offset: u64, out: &mut [f32]) {
@@ -87,14 +99,9 @@ impl Cpu {
     /// `probability` (see [`Distribution`]), and elsewhere by `1 / (1 - probability)`.
     pub fn dropout(&self, probability: f32, key: u64, offset: u64, x: &[f32], out: &mut [f32]) {
         check::dense("the output", out, &[x.len()]);
-        let scale = 1.0 / (1.0 - probability);
         self.pool.chunks(out, WEIGHT, &|start, out| {
-            vectorised!(self, {
-                for (index, (out, x)) in out.iter_mut().zip(&x[start..]).enumerate() {
-                    let dropped = uniforms(key, offset, start + index).0 < probability;
-                    *out = x * if dropped { 0.0 } else { scale };
-                }
-            })
+            let offset = offset.wrapping_add(start as u64);
+            vectorised!(self, drop_some(probability, key, offset, &x[start..], out));
         });
     }
 }

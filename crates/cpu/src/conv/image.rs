@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use super::PaddingMode;
-use crate::{product::copy, simd::Vector};
+use crate::{pool::LINE, product::copy, simd::Vector};
 
 /// The most elements in a [`Patch`], unless one window is larger. It must share the second-level
 /// cache with a panel of weights.
 const MAX_PATCH: usize = 1 << 16;
 /// The usual tile. It has enough pixels to pay for fetching the weights once.
 const TILE: [usize; 2] = [12, 16];
+
+const PREFETCH_ROWS: usize = 3;
 
 /// Dense channels-last images.
 #[derive(Clone, Copy)]
@@ -51,6 +53,7 @@ impl Image<'_> {
     /// Copies `patch` to the start of `out`, densely and with its padding filled in.
     pub fn copy_patch<V: Vector>(&self, patch: &Patch, out: &mut [f32]) {
         let ([height, width], depth) = (patch.size, patch.channels.len());
+        assert!(patch.channels.end <= self.channels);
         let rows = out[..height * width * depth].chunks_exact_mut(width * depth);
         V::enter(
             #[inline(always)]
@@ -68,21 +71,37 @@ impl Image<'_> {
     #[inline(always)]
     fn copy_row<V: Vector>(&self, patch: &Patch, row: usize, out: &mut [f32]) {
         let (width, depth) = (patch.size[1], patch.channels.len());
+        let source =
+            &self.data[self.offset(patch.sample, row, 0)..][..self.size[1] * self.channels];
+        // The next rows are too far apart for the processor to foresee.
+        let ahead = PREFETCH_ROWS * source.len();
         let mut done = 0;
         while done < width {
             let position = patch.origin[1] + done as isize;
-            let mut pixels = 1;
-            if let Some(column) = self.mode.resolve(position, self.size[1]) {
-                if depth == self.channels && column as isize == position {
-                    pixels = (width - done).min(self.size[1] - column);
-                }
-                let start = self.offset(patch.sample, row, column) + patch.channels.start;
-                let from = &self.data[start..][..pixels * depth];
-                let to = &mut out[done * depth..][..pixels * depth];
-                // SAFETY: both slices have this length.
-                unsafe { copy::<V>(from.as_ptr(), to.as_mut_ptr(), from.len()) };
-            } else {
+            let Some(column) = self.mode.resolve(position, self.size[1]) else {
                 out[done * depth..][..depth].fill(0.0);
+                done += 1;
+                continue;
+            };
+            let pixels = if column as isize == position {
+                (width - done).min(self.size[1] - column)
+            } else {
+                1
+            };
+            let (runs, len) = if depth == self.channels {
+                (1, pixels * depth)
+            } else {
+                (pixels, depth)
+            };
+            let from = source[column * self.channels..][..pixels * self.channels].as_ptr();
+            let to = out[done * depth..][..pixels * depth].as_mut_ptr();
+            for run in 0..runs {
+                let from = from.wrapping_add(run * self.channels + patch.channels.start);
+                for line in 0..len.div_ceil(LINE) {
+                    V::prefetch(from.wrapping_add(ahead + line * LINE));
+                }
+                // SAFETY: the run lies within the pixels that were sliced on both sides.
+                unsafe { copy::<V>(from, to.add(run * len), len) };
             }
             done += pixels;
         }

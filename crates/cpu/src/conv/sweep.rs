@@ -110,6 +110,12 @@ impl Sweep {
         wanted.min(self.size / (self.mirrored + 1))
     }
 
+    /// Whether exactly one window with any taps lands on each of a region's `pixels`.
+    pub fn covers_once(&self, pixels: &Range<usize>) -> bool {
+        let outer = pixels.start == 0 || pixels.end == self.size;
+        self.kernel >= self.phases && !(outer && self.mirrored > 0)
+    }
+
     /// The windows of a phase that land on a region of `pixels`.
     pub fn windows(&self, phase: Phase, pixels: &Range<usize>) -> Range<usize> {
         let start =

@@ -1,24 +1,28 @@
 //! The micro-kernel for a few columns, which would leave most lanes of the main one idle. Its
 //! vectors run along `k`, and each element of C costs one horizontal sum.
 
-use super::{Product, Rows};
+use super::{Base, Product, Rows};
 use crate::{pool::blocks, simd::Vector};
 
 /// With three columns this makes twelve sums, which with their operands fill sixteen registers.
 const DOT_ROWS: usize = 4;
 
 impl Product {
-    /// Adds the product to C, where the inner loop is dense in A and in B, and B's columns are
+    /// Runs the product where the inner loop is dense in A and in B, and B's columns are
     /// `column_pitch` apart.
     ///
     /// # Safety
     /// Every element that the product names must be valid, and no other task may use those of C.
     pub unsafe fn run_dots<V: Vector>(&self, rows: &Rows, column_pitch: usize) {
-        debug_assert!(self.accumulate && self.inner.a == 1 && self.inner.b == 1);
+        debug_assert!(self.inner.a == 1 && self.inner.b == 1);
         for columns in blocks(0..self.columns, 3) {
             let product = Product {
                 b: self.b.wrapping_add(columns.start * column_pitch),
                 c: self.c.wrapping_add(columns.start),
+                base: match self.base {
+                    Base::Existing => Base::Existing,
+                    Base::Row(row) => Base::Row(row.wrapping_add(columns.start)),
+                },
                 ..*self
             };
             // SAFETY: these columns are among the caller's.
@@ -71,8 +75,9 @@ impl Product {
                 }
             }
             for row in 0..R {
+                let c = self.c.add(rows[row][1]);
                 for (column, sum) in sums[row].iter().enumerate() {
-                    *self.c.add(rows[row][1] + column) += sum.sum();
+                    *c.add(column) = sum.sum() + *self.base.row(c).add(column);
                 }
             }
         }

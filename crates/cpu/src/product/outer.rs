@@ -7,10 +7,10 @@ use crate::{pool::LINE, simd::Vector};
 impl Product {
     /// Runs the product for at most `V::PANEL` columns, which are adjacent in B and in C.
     ///
-    /// Meanwhile it prefetches what follows B, which is where the next panel of packed weights is.
+    /// Meanwhile it prefetches C, and what follows B: the next panel of packed weights.
     ///
     /// # Safety
-    /// Every element of A and C that the product names must be valid, and so must B's, with its
+    /// Every element of A, C and the base that the product names must be valid, and so must B's, with its
     /// rows rounded up to whole vectors. No other task may use those elements of C.
     pub unsafe fn run<V: Vector>(&self, rows: &Rows) {
         let rows = rows.as_slice();
@@ -61,6 +61,11 @@ impl Product {
                 for (index, rows) in tiles.iter().enumerate() {
                     // A tile fetches one line a step, so a wide panel takes several tiles.
                     let share = index.min((W * V::LANES - 1) / LINE) * depth * LINE;
+                    for row in rows {
+                        for line in 0..(W * V::LANES).div_ceil(LINE) {
+                            V::prefetch(self.c.wrapping_add(row[1] + line * LINE));
+                        }
+                    }
                     // SAFETY: as for `run`.
                     unsafe {
                         let sums = self.multiply::<V, R, W>(rows, next.wrapping_add(share));
@@ -109,18 +114,19 @@ impl Product {
         rows: &[[usize; 2]; R],
         sums: [[V; W]; R],
     ) {
-        let Product { c, accumulate, .. } = *self;
+        let Product { c, base, .. } = *self;
         let last = self.columns - (W - 1) * V::LANES;
         for row in 0..R {
+            let c = c.wrapping_add(rows[row][1]);
+            let base = base.row(c);
             for (index, &sum) in sums[row].iter().enumerate() {
-                // SAFETY: only the product's own columns of C are touched.
+                // SAFETY: only the product's own columns are touched.
                 unsafe {
-                    let c = c.add(rows[row][1] + index * V::LANES);
-                    match (index + 1 < W || last == V::LANES, accumulate) {
-                        (true, true) => sum.add(V::load(c)).store(c),
-                        (true, false) => sum.store(c),
-                        (false, true) => sum.add(V::load_first(c, last)).store_first(c, last),
-                        (false, false) => sum.store_first(c, last),
+                    let (c, base) = (c.add(index * V::LANES), base.add(index * V::LANES));
+                    if index + 1 < W || last == V::LANES {
+                        sum.add(V::load(base)).store(c);
+                    } else {
+                        sum.add(V::load_first(base, last)).store_first(c, last);
                     }
                 }
             }

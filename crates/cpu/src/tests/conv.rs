@@ -35,9 +35,14 @@ struct Case {
 impl Case {
     fn new(conv: Conv, dice: &mut Dice) -> Case {
         let count = |size: [usize; 2]| size[0] * size[1];
+        let mut x = dice.values(conv.batch * count(conv.in_size) * conv.in_channels);
+        // Inputs of one sign, as after a ReLU, are the harder case for Winograd's rounding.
+        if dice.pick(&[true, false]) {
+            x.iter_mut().for_each(|x| *x = x.abs());
+        }
         Case {
             conv,
-            x: dice.values(conv.batch * count(conv.in_size) * conv.in_channels),
+            x,
             weight: dice.values(conv.out_channels * count(conv.kernel) * conv.in_channels),
             dy: dice.values(conv.batch * count(conv.out_size()) * conv.out_channels),
             biases: dice

@@ -17,7 +17,7 @@ use crate::{Cpu, Isa, random_bits};
 /// For each instruction set, one thread and then more.
 static CPUS: LazyLock<Vec<[Cpu; 3]>> = LazyLock::new(|| {
     let isas = Isa::available().into_iter().chain([Isa::Wide]);
-    isas.map(|isa| [1, 2, 5].map(|threads| Cpu::with_isa(threads, isa).unwrap()))
+    isas.map(|isa| [1, 2, 13].map(|threads| Cpu::with_isa(threads, isa).unwrap()))
         .collect()
 });
 

@@ -14,7 +14,7 @@ use crate::{
         weights::Weights,
     },
     pool::{LINE, Shared, Work, block, blocks, even_step, part},
-    product::{MAX_ROWS, Product, Rows, Steps, copy},
+    product::{Base, MAX_ROWS, Product, Rows, Steps, ZEROS, copy},
     simd::Vector,
 };
 
@@ -44,6 +44,15 @@ struct Region {
     sample: usize,
     pixels: [Range<usize>; 2],
     channels: Range<usize>,
+}
+
+impl Region {
+    fn bias<'a>(&self, operands: Operands<'a>) -> &'a [f32] {
+        let channels = self.channels.clone();
+        operands
+            .bias
+            .map_or(&ZEROS[..channels.len()], |bias| &bias[channels])
+    }
 }
 
 impl<'a, V: Vector> Plan<'a, V> {
@@ -116,7 +125,9 @@ impl<'a, V: Vector> Plan<'a, V> {
                     ],
                     channels: block(task % shares, self.steps[1], targets),
                 };
-                self.start_from_bias(operands, &region);
+                if !self.covers_once(&region) {
+                    self.start_from_bias(operands, &region);
+                }
                 for phases in self.phases() {
                     let [rows, columns] = [0, 1].map(|axis| {
                         let windows = self.sweeps[axis].windows(phases[axis], &region.pixels[axis]);
@@ -213,12 +224,16 @@ impl<'a, V: Vector> Plan<'a, V> {
         ((sample * self.sweeps[0].size + row) * self.sweeps[1].size + column) * self.weights.targets
     }
 
+    /// Whether exactly one window lands on each pixel, so that none needs a value beforehand.
+    fn covers_once(&self, region: &Region) -> bool {
+        self.sweeps
+            .iter()
+            .zip(&region.pixels)
+            .all(|(sweep, pixels)| sweep.covers_once(pixels))
+    }
+
     fn start_from_bias(&self, operands: Operands, region: &Region) {
-        static ZEROS: [f32; MAX_CHANNELS] = [0.0; MAX_CHANNELS];
-        let channels = region.channels.clone();
-        let bias = operands
-            .bias
-            .map_or(&ZEROS[..channels.len()], |bias| &bias[channels]);
+        let bias = region.bias(operands);
         V::enter(
             #[inline(always)]
             || {
@@ -261,16 +276,20 @@ impl<'a, V: Vector> Plan<'a, V> {
                 channels: sources.clone(),
             };
             operands.source.copy_patch::<V>(&patch, buffer);
-            let mut rows = Rows::new(0, |_| [0; 2]);
-            for (y, window) in windows[0].clone().enumerate() {
-                let row = down.target(phases[0], window);
-                for (x, window) in windows[1].clone().enumerate() {
-                    rows.push([
-                        (y * down.stride * size[1] + x * across.stride) * depth,
-                        self.offset(region.sample, row, across.target(phases[1], window)),
-                    ]);
-                }
-            }
+            let rows = Rows::grid(
+                [windows[0].len(), windows[1].len()],
+                |y| {
+                    let row = down.target(phases[0], windows[0].start + y);
+                    [
+                        y * down.stride * size[1] * depth,
+                        self.offset(region.sample, row, 0),
+                    ]
+                },
+                |x| {
+                    let column = across.target(phases[1], windows[1].start + x);
+                    [x * across.stride * depth, self.offset(0, 0, column)]
+                },
+            );
             for targets in blocks(region.channels.clone(), V::PANEL) {
                 let pitch = if self.dots {
                     1
@@ -292,7 +311,12 @@ impl<'a, V: Vector> Plan<'a, V> {
                         a: 1,
                         b: pitch,
                     },
-                    accumulate: true,
+                    base: match sources.start == 0 && self.covers_once(region) {
+                        true => Base::Row(
+                            region.bias(operands)[targets.start - region.channels.start..].as_ptr(),
+                        ),
+                        false => Base::Existing,
+                    },
                 };
                 // SAFETY: the patch spans every window, the panel was packed to this shape, and
                 // the windows land only on the task's own region.

@@ -13,7 +13,7 @@ use crate::{
         image::{Image, Patch, span, tile_size},
     },
     pool::{LINE, Shared, Work, block, blocks, even_step, part},
-    product::{Product, Rows, Steps, TILE_ROWS},
+    product::{Base, Product, Rows, Steps, TILE_ROWS},
     simd::Vector,
 };
 
@@ -42,27 +42,32 @@ pub struct Plan<'a, V> {
 
 impl<'a, V: Vector> Plan<'a, V> {
     pub fn new(cpu: &'a Cpu, conv: &'a Conv) -> Self {
-        let steps = [
+        let mut steps = [
             even_step(conv.out_channels, MAX_CHANNELS[0], TILE_ROWS),
             even_step(conv.in_channels, MAX_CHANNELS[1], V::PANEL),
         ];
         let (size, depth) = (conv.out_size(), conv.in_channels.min(V::PANEL));
         let tile = tile_size(size, conv.stride, conv.kernel, depth);
         let tiles = [0, 1].map(|axis| size[axis].div_ceil(tile[axis]));
-        let blocks = conv.out_channels.div_ceil(steps[0]) * conv.in_channels.div_ceil(steps[1]);
-        let mut work = Work::multiplying(blocks, &conv.products());
-        work.cost = work
-            .cost
-            .saturating_mul(if conv.out_channels < TILE_ROWS { 2 } else { 1 });
+        let blocks = |steps: [usize; 2]| {
+            conv.out_channels.div_ceil(steps[0]) * conv.in_channels.div_ceil(steps[1])
+        };
         // A share must do enough to pay for clearing and adding its copy.
         let by_pixels = conv.batch * size[0] * size[1] / 256;
-        let shares = (WANTED_TASKS / blocks)
+        let shares = (WANTED_TASKS / blocks(steps))
             .min(MAX_COPIES / conv.weights())
             .min(by_pixels)
             .max(1);
         // A power of two divides evenly among the usual numbers of threads.
         let shares = 1 << shares.ilog2();
-        work.tasks *= shares;
+        // Sharing out channels changes no sum, so it may follow the threads.
+        while shares * blocks(steps) < 4 * (cpu.threads() - 1) && steps[0] > 6 * TILE_ROWS {
+            steps[0] = (steps[0] / 2).next_multiple_of(TILE_ROWS);
+        }
+        let mut work = Work::multiplying(shares * blocks(steps), &conv.products());
+        if conv.out_channels < TILE_ROWS {
+            work.cost = work.cost.saturating_mul(2);
+        }
         Plan {
             cpu,
             conv,
@@ -205,7 +210,7 @@ impl<'a, V: Vector> Plan<'a, V> {
                             a: TILE_ROWS,
                             b: stride[1] * depth,
                         },
-                        accumulate: tile.accumulate,
+                        base: Base::existing_if(tile.accumulate),
                     };
                     // SAFETY: A was just packed, the patch spans every window with a vector to
                     // spare, and the caller vouches for C.

@@ -5,17 +5,18 @@
 //! matrix product over channels, and the results are transformed back.
 
 pub mod slide;
+mod tiling;
 mod transform;
 pub mod weight_gradient;
 
 use super::{Conv, PaddingMode, image::Image};
-use crate::{pool::LINE, simd::Vector};
+use crate::{pool::LINE, product::ZEROS, simd::Vector};
 use transform::{Transform, apply};
 
 /// Pixels along the side of an output tile.
 const SIDE: usize = 4;
 const POINTS: usize = 36;
-const MAX_CHANNELS: usize = 1024;
+const MAX_CHANNELS: usize = ZEROS.len();
 
 /// Whether this method applies and is faster than the direct one. The batch has no say, because
 /// the two round differently.
@@ -80,7 +81,6 @@ impl Planes {
         image: Image,
         (sample, origin): (usize, [isize; 2]),
     ) {
-        static ZEROS: [f32; MAX_CHANNELS] = [0.0; MAX_CHANNELS];
         let [rows, columns] = [0, 1].map(|axis| -> [_; N] {
             std::array::from_fn(|i| {
                 image

@@ -7,13 +7,14 @@ use std::{marker::PhantomData, ops::Range};
 
 use super::{
     POINTS, Planes, SIDE,
+    tiling::Tiling,
     transform::{Input, Output, Weight, apply},
 };
 use crate::{
     Cpu,
     conv::{Conv, ConvPass, Operands, sweep::Sweep, weights::Weights},
     pool::{LINE, Shared, Work, block, blocks, even_step, part},
-    product::{Product, Rows, Steps, TILE_ROWS},
+    product::{Base, Product, Rows, Steps, TILE_ROWS},
     simd::Vector,
 };
 
@@ -23,55 +24,6 @@ const BAND: usize = 64;
 /// transformed weights, so fewer tiles mean more traffic, and more mean more scratch.
 const MAX_TILES: usize = 48;
 const MAX_TILE_CHANNELS: usize = 36 * 256;
-
-/// The tiles along one axis.
-struct Tiling {
-    sweep: Sweep,
-    windows: Range<usize>,
-    count: usize,
-}
-
-/// Where one output of a tile goes along one axis.
-#[derive(Clone, Copy)]
-struct Landing {
-    pixel: usize,
-    mirrored: bool,
-}
-
-impl Tiling {
-    fn new(sweep: Sweep) -> Tiling {
-        let windows = sweep.windows(sweep.phase(0), &(0..sweep.size));
-        Tiling {
-            sweep,
-            count: windows.len().div_ceil(SIDE),
-            windows,
-        }
-    }
-
-    /// A tile's first window. The last tile starts early if that is what it takes to hold both a
-    /// mirrored position and the pixel that it lands on.
-    fn start(&self, tile: usize) -> usize {
-        let latest = self.windows.end - 2 * self.sweep.mirrored - 1;
-        if tile < self.count {
-            latest.min(self.windows.start + SIDE * tile)
-        } else {
-            self.windows.end
-        }
-    }
-
-    fn source(&self, tile: usize) -> isize {
-        self.sweep.source(self.sweep.phase(0), self.start(tile))
-    }
-
-    fn landings(&self, tile: usize) -> impl Iterator<Item = Landing> + Clone {
-        let (phase, margin) = (self.sweep.phase(0), self.sweep.mirrored);
-        let inside = self.windows.start + margin..self.windows.end - margin;
-        (self.start(tile)..self.start(tile + 1)).map(move |window| Landing {
-            pixel: self.sweep.target(phase, window),
-            mirrored: !inside.contains(&window),
-        })
-    }
-}
 
 pub struct Plan<'a, V> {
     cpu: &'a Cpu,
@@ -91,6 +43,9 @@ pub struct Plan<'a, V> {
 }
 
 impl<'a, V: Vector> Plan<'a, V> {
+    /// The packed weights that are transformed at a time.
+    const TAPS_LEN: usize = 9 * LINE * V::PANEL;
+
     pub fn new(cpu: &'a Cpu, conv: &Conv, pass: ConvPass) -> Self {
         let tilings = Sweep::both(conv, pass).map(Tiling::new);
         let weights = Weights::new(conv, pass);
@@ -123,7 +78,9 @@ impl<'a, V: Vector> Plan<'a, V> {
     }
 
     pub fn scratch(&self) -> usize {
-        self.transformed_len() + self.cpu.pool.scratch(self.work, self.per_worker())
+        let pool = &self.cpu.pool;
+        let packing = pool.scratch(self.weight_work(), Self::TAPS_LEN);
+        self.transformed_len() + pool.scratch(self.work, self.per_worker()).max(packing)
     }
 
     fn transformed_len(&self) -> usize {
@@ -142,7 +99,7 @@ impl<'a, V: Vector> Plan<'a, V> {
 
     pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
         let (transformed, scratch) = scratch.split_at_mut(self.transformed_len());
-        self.transform_weights(operands.weight, Shared::new(transformed));
+        self.transform_weights(operands.weight, Shared::new(transformed), scratch);
         self.cpu
             .pool
             .run_with(self.work, scratch, self.per_worker(), &|task, scratch| {
@@ -188,7 +145,7 @@ impl<'a, V: Vector> Plan<'a, V> {
                                     a: 1,
                                     b: self.band.width,
                                 },
-                                accumulate: false,
+                                base: Base::existing_if(false),
                             };
                             // SAFETY: each operand is one plane of its layout, and C is the task's own.
                             unsafe { product.run::<V>(&rows) };
@@ -201,49 +158,60 @@ impl<'a, V: Vector> Plan<'a, V> {
             });
     }
 
-    fn transform_weights(&self, weight: &[f32], out: Shared) {
+    fn weight_work(&self) -> Work {
+        let Weights {
+            sources, targets, ..
+        } = self.weights;
+        Work {
+            tasks: sources.div_ceil(LINE) * targets.div_ceil(V::PANEL),
+            cost: 2 * POINTS * sources * targets,
+        }
+    }
+
+    fn transform_weights(&self, weight: &[f32], out: Shared, scratch: &mut [f32]) {
         let Weights {
             sources, targets, ..
         } = self.weights;
         let depths = sources.div_ceil(LINE);
-        let work = Work {
-            tasks: depths * targets.div_ceil(V::PANEL),
-            cost: 4 * weight.len(),
-        };
         let sweeps = [0, 1].map(|axis| self.tilings[axis].sweep);
-        self.cpu.pool.run(work, &|task| {
-            let (sources, targets) = (
-                block(task % depths, LINE, sources),
-                block(task / depths, V::PANEL, targets),
-            );
-            let (mut taps, width) = ([0.0; 9 * LINE * BAND], self.band.width);
-            let len = sources.len() * width;
-            let phases = sweeps.map(|sweep| sweep.phase(0));
-            self.weights.pack::<V>(
-                weight,
-                (&sweeps, phases),
-                [&sources, &targets],
-                &mut taps,
-                width,
-            );
-            let start = targets.start / BAND * self.band.len()
-                + self.band.at(sources.start, targets.start % BAND);
-            let (taps, out, pitch) = (taps.as_ptr(), out.at(start), self.band.pitch);
-            V::enter(
-                // SAFETY: nine taps of `len` were just packed, and these rows of the panel are the task's.
-                #[inline(always)]
-                || unsafe {
-                    for at in (0..len).step_by(V::LANES) {
-                        apply::<V, Weight, 3, 6>(
-                            #[inline(always)]
-                            |y, x| V::load(taps.add((3 * y + x) * len + at)),
-                            #[inline(always)]
-                            |y, x, value| value.store(out.add((6 * y + x) * pitch + at)),
-                        );
-                    }
-                },
-            );
-        });
+        self.cpu.pool.run_with(
+            self.weight_work(),
+            scratch,
+            Self::TAPS_LEN,
+            &|task, taps| {
+                let (sources, targets) = (
+                    block(task % depths, LINE, sources),
+                    block(task / depths, V::PANEL, targets),
+                );
+                let width = self.band.width;
+                let len = sources.len() * width;
+                let phases = sweeps.map(|sweep| sweep.phase(0));
+                self.weights.pack::<V>(
+                    weight,
+                    (&sweeps, phases),
+                    [&sources, &targets],
+                    taps,
+                    width,
+                );
+                let start = targets.start / BAND * self.band.len()
+                    + self.band.at(sources.start, targets.start % BAND);
+                let (taps, out, pitch) = (taps.as_ptr(), out.at(start), self.band.pitch);
+                V::enter(
+                    // SAFETY: nine taps of `len` were just packed, and these rows of the panel are the task's.
+                    #[inline(always)]
+                    || unsafe {
+                        for at in (0..len).step_by(V::LANES) {
+                            apply::<V, Weight, 3, 6>(
+                                #[inline(always)]
+                                |y, x| V::load(taps.add((3 * y + x) * len + at)),
+                                #[inline(always)]
+                                |y, x, value| value.store(out.add((6 * y + x) * pitch + at)),
+                            );
+                        }
+                    },
+                );
+            },
+        );
     }
 
     /// Transforms a band of one tile's `results` back, and writes it to the target.

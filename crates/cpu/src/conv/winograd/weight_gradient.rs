@@ -12,15 +12,21 @@ use super::{
 use crate::{
     Cpu,
     conv::{Conv, image::Image},
-    pool::{LINE, Shared, Work, block, blocks, even_step},
-    product::{Product, Rows, Steps, TILE_ROWS},
+    pool::{Shared, Work, block, blocks, even_step},
+    product::{Base, Product, Rows, Steps, TILE_ROWS},
     simd::Vector,
 };
 
 /// The most tiles in a round, and the most tiles times channels, which comes to 6 MiB.
 const MAX_TILES: usize = 256;
 const MAX_TILE_CHANNELS: usize = 86 * 512;
+/// Channels that lie together in a transformed tile: enough that writing them is not one cache miss
+/// after another, and few enough that reading down a column stays in the first-level cache.
+const GROUP: usize = 64;
+/// The most output channels in one product.
 const MAX_OUTPUTS: usize = 44 * TILE_ROWS;
+/// Tiles, or output channels, that one task transforms.
+const ROWS_PER_TASK: usize = 4;
 
 pub struct Plan<'a, V> {
     cpu: &'a Cpu,
@@ -43,8 +49,8 @@ impl<'a, V: Vector> Plan<'a, V> {
         Plan {
             cpu,
             conv,
-            inputs: Planes::new(round, conv.in_channels, V::PANEL),
-            outputs: Planes::new(round, conv.out_channels, LINE),
+            inputs: Planes::new(round, conv.in_channels, GROUP),
+            outputs: Planes::new(round, conv.out_channels, GROUP),
             gradient: Planes::new(conv.out_channels, conv.in_channels, V::PANEL),
             tiles,
             vector: PhantomData,
@@ -77,11 +83,11 @@ impl<'a, V: Vector> Plan<'a, V> {
     ) {
         let [down, across] = self.tiles;
         let work = Work {
-            tasks: round.len().div_ceil(8),
+            tasks: round.len().div_ceil(ROWS_PER_TASK),
             cost: round.len() * POINTS * (x.channels + dy.channels),
         };
         self.cpu.pool.run(work, &|task| {
-            for row in block(task, 8, round.len()) {
+            for row in block(task, ROWS_PER_TASK, round.len()) {
                 let tile = round.start + row;
                 let sample = tile / across / down;
                 let corner =
@@ -108,7 +114,12 @@ impl<'a, V: Vector> Plan<'a, V> {
             out_channels,
             ..
         } = *self.conv;
-        let step = even_step(out_channels, MAX_OUTPUTS, TILE_ROWS);
+        let fair = POINTS * out_channels / (4 * self.cpu.threads());
+        let step = even_step(
+            out_channels,
+            fair.clamp(4 * TILE_ROWS, MAX_OUTPUTS),
+            TILE_ROWS,
+        );
         let shares = out_channels.div_ceil(step);
         let work = Work::multiplying(
             POINTS * shares,
@@ -136,7 +147,7 @@ impl<'a, V: Vector> Plan<'a, V> {
                         a: self.outputs.width,
                         b: self.inputs.width,
                     },
-                    accumulate: round.start > 0,
+                    base: Base::existing_if(round.start > 0),
                 };
                 // SAFETY: each operand is one plane of its layout, and these rows of C are the task's.
                 unsafe { product.run::<V>(&rows) };
@@ -152,7 +163,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         } = *self.conv;
         let Planes { pitch, width, .. } = self.gradient;
         let work = Work {
-            tasks: out_channels.div_ceil(LINE),
+            tasks: out_channels.div_ceil(ROWS_PER_TASK),
             cost: gradient.len(),
         };
         self.cpu.pool.run(work, &|task| {
@@ -160,7 +171,7 @@ impl<'a, V: Vector> Plan<'a, V> {
                 #[inline(always)]
                 || {
                     for inputs in blocks(0..in_channels, width) {
-                        for output in block(task, LINE, out_channels) {
+                        for output in block(task, ROWS_PER_TASK, out_channels) {
                             let from = gradient[self.gradient.at(output, inputs.start)..].as_ptr();
                             let to = dweight.at(9 * output * in_channels + inputs.start);
                             for at in (0..inputs.len()).step_by(V::LANES) {
