@@ -46,10 +46,14 @@ impl HostPages {
     /// stops glibc from making an arena of 64 MiB for each new thread. Finding out what is left
     /// takes all of it for a moment, so call this before starting threads.
     ///
+    /// It also tells glibc to return freed buffers of 1 MiB or more, so that resident memory stays
+    /// close to the limit.
+    ///
     /// # Errors
     ///
     /// If not even one page can be had.
     pub fn new(limit: usize) -> Result<Self, OutOfMemory> {
+        os::return_large_buffers();
         let page = page_size_under(limit);
         let reservation = Reservation::new(addresses_to_take(limit, page) + page);
         let reservation = reservation.ok_or_else(|| exhausted(limit))?;

@@ -68,6 +68,16 @@ pub fn spare_address_space() {
     };
 }
 
+/// Makes the ordinary heap give large buffers back when they are freed. Left alone, glibc keeps a
+/// decoded photo's worth of memory for each thread that has decoded one.
+pub fn return_large_buffers() {
+    // SAFETY: `mallopt` takes the heap's own lock, and this setting affects only future requests.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20)
+    };
+}
+
 /// Prints to standard error and ends the process, taking no lock and running no handler.
 pub fn exit_now(line: &str, status: u8) -> ! {
     // SAFETY: the pointer and the length are those of a live string.

@@ -53,6 +53,8 @@ pub unsafe fn decommit(range: Range<usize>) {
 /// The heap here reserves nothing for each thread, so there is nothing to turn off.
 pub fn spare_address_space() {}
 
+pub fn return_large_buffers() {}
+
 /// Prints to standard error and ends the process, running no handler.
 pub fn exit_now(line: &str, status: u8) -> ! {
     // Standard error is unbuffered, so this does not use the heap.

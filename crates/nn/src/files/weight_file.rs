@@ -87,7 +87,12 @@ impl WeightFile {
                 "tensor {name:?} is of type {dtype}, which is not supported"
             )));
         };
-        let mut values = Vec::with_capacity(shape.iter().product());
+        let mut values = Vec::new();
+        values
+            .try_reserve_exact(shape.iter().product())
+            .map_err(|_| {
+                plimsoll_alloc::OutOfMemory::system("the host has no room to read a tensor")
+            })?;
         let mut take = |bytes: &[u8]| decode(bytes, &mut values);
         let read: io::Result<()> = match &self.index {
             Index::Safetensors(file) => file.stream(&file.tensors[name], take),
