@@ -2,7 +2,9 @@
 //! and the tests compare it with PyTorch, for which `tools/make_op_fixtures.py` has the same table.
 
 use plimsoll::loss::{bce_with_logits_to, l1, mse, mse_to};
-use plimsoll::{ConvOptions, Device, Layer, PaddingMode, Parameter, Result, Tensor, manual_seed, nn};
+use plimsoll::{
+    ConvOptions, Device, Layer, PaddingMode, Parameter, Result, Tensor, manual_seed, nn,
+};
 
 pub struct Case {
     pub name: &'static str,
@@ -30,7 +32,11 @@ const ODD: &[&[usize]] = &[&[3, 5, 7]];
 const IMAGES: &[&[usize]] = &[&[2, 5, 7, 3]];
 const BROADCAST: &[&[usize]] = &[&[2, 3, 1, 5], &[3, 7, 1]];
 
-const fn case(name: &'static str, shapes: &'static [&'static [usize]], op: fn(&[Tensor]) -> Result<Tensor>) -> Case {
+const fn case(
+    name: &'static str,
+    shapes: &'static [&'static [usize]],
+    op: fn(&[Tensor]) -> Result<Tensor>,
+) -> Case {
     Case { name, shapes, op }
 }
 
@@ -87,13 +93,23 @@ pub const CASES: &[Case] = &[
     case("bce_with_logits_to", ODD, |x| bce_with_logits_to(&(&x[0] * 8.0)?, 0.9)),
 ];
 
-fn conv(x: &[Tensor], stride: [usize; 2], padding: [usize; 2], mode: PaddingMode) -> Result<Tensor> {
+fn conv(
+    x: &[Tensor],
+    stride: [usize; 2],
+    padding: [usize; 2],
+    mode: PaddingMode,
+) -> Result<Tensor> {
     let mut options = ConvOptions::default();
     (options.stride, options.padding, options.padding_mode) = (stride, padding, mode);
     x[0].conv2d(&x[1], x.get(2), &options)
 }
 
-fn conv_transpose(x: &[Tensor], stride: [usize; 2], padding: [usize; 2], extra: [usize; 2]) -> Result<Tensor> {
+fn conv_transpose(
+    x: &[Tensor],
+    stride: [usize; 2],
+    padding: [usize; 2],
+    extra: [usize; 2],
+) -> Result<Tensor> {
     let mut options = ConvOptions::default();
     (options.stride, options.padding, options.output_padding) = (stride, padding, extra);
     x[0].conv_transpose2d(&x[1], x.get(2), &options)
@@ -101,35 +117,64 @@ fn conv_transpose(x: &[Tensor], stride: [usize; 2], padding: [usize; 2], extra: 
 
 impl Case {
     pub fn inputs(&self) -> Vec<Vec<f32>> {
-        (1..).zip(self.shapes).map(|(seed, shape)| numbers(seed, shape.iter().product())).collect()
+        (1..)
+            .zip(self.shapes)
+            .map(|(seed, shape)| numbers(seed, shape.iter().product()))
+            .collect()
     }
 
-    pub fn run(&self, inputs: &[Vec<f32>], arrangement: Arrangement, device: &Device) -> Result<Outcome> {
+    pub fn run(
+        &self,
+        inputs: &[Vec<f32>],
+        arrangement: Arrangement,
+        device: &Device,
+    ) -> Result<Outcome> {
         let store = |(values, shape): (&Vec<f32>, &&[usize])| {
             Parameter::new(&arrangement.store(Tensor::from_slice(values, shape, device)?)?)
         };
-        let parameters = inputs.iter().zip(self.shapes).map(store).collect::<Result<Vec<_>>>()?;
-        let views = parameters.iter().map(|parameter| arrangement.view(parameter.tensor()));
+        let parameters = inputs
+            .iter()
+            .zip(self.shapes)
+            .map(store)
+            .collect::<Result<Vec<_>>>()?;
+        let views = parameters
+            .iter()
+            .map(|parameter| arrangement.view(parameter.tensor()));
         manual_seed(0);
         let output = (self.op)(&views.collect::<Result<Vec<_>>>()?)?;
-        let weights = Tensor::from_slice(&output_weights(output.shape().iter().product()), output.shape(), device)?;
+        let weights = Tensor::from_slice(
+            &output_weights(output.shape().iter().product()),
+            output.shape(),
+            device,
+        )?;
         let found = (&output * weights)?.sum()?.backward()?;
-        let read = |parameter| found.get(parameter).map_or(Ok(Vec::new()), |gradient| arrangement.view(gradient)?.to_vec());
-        Ok(Outcome { output: output.to_vec()?, gradients: parameters.iter().map(read).collect::<Result<_>>()? })
+        let read = |parameter| {
+            found.get(parameter).map_or(Ok(Vec::new()), |gradient| {
+                arrangement.view(gradient)?.to_vec()
+            })
+        };
+        Ok(Outcome {
+            output: output.to_vec()?,
+            gradients: parameters.iter().map(read).collect::<Result<_>>()?,
+        })
     }
 }
 
 impl Arrangement {
     fn store(self, tensor: Tensor) -> Result<Tensor> {
         match self {
-            Self::Strided if !tensor.shape().is_empty() => reversed(&Tensor::concat(&[tensor.exp()?, tensor], 0)?),
+            Self::Strided if !tensor.shape().is_empty() => {
+                reversed(&Tensor::concat(&[tensor.exp()?, tensor], 0)?)
+            }
             _ => Ok(tensor),
         }
     }
 
     fn view(self, stored: Tensor) -> Result<Tensor> {
         match (self, stored.shape().last()) {
-            (Self::Strided, Some(doubled)) => reversed(&stored)?.narrow(0, doubled / 2, doubled / 2),
+            (Self::Strided, Some(doubled)) => {
+                reversed(&stored)?.narrow(0, doubled / 2, doubled / 2)
+            }
             _ => Ok(stored),
         }
     }
@@ -148,16 +193,29 @@ pub fn numbers(seed: u32, count: usize) -> Vec<f32> {
     let states = std::iter::successors(Some(seed.wrapping_mul(0x9E37_79B9)), |state| {
         Some(state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223))
     });
-    let number = |state: u32| (0.125 + (state >> 15 & 0xFFFF) as f32 / 65_536.0) * if state >> 31 == 0 { 1.0 } else { -1.0 };
+    let number = |state: u32| {
+        (0.125 + (state >> 15 & 0xFFFF) as f32 / 65_536.0)
+            * if state >> 31 == 0 { 1.0 } else { -1.0 }
+    };
     states.skip(1).take(count).map(number).collect()
 }
 
 /// The norm of the difference over the norm of what was expected. Infinite for unequal lengths.
 pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
-    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+    let norm = |values: &mut dyn Iterator<Item = f32>| {
+        values
+            .map(|value| f64::from(value).powi(2))
+            .sum::<f64>()
+            .sqrt()
+    };
     if actual.len() != expected.len() {
         return f64::INFINITY;
     }
-    let difference = norm(&mut actual.iter().zip(expected).map(|(actual, expected)| actual - expected));
+    let difference = norm(
+        &mut actual
+            .iter()
+            .zip(expected)
+            .map(|(actual, expected)| actual - expected),
+    );
     difference / norm(&mut expected.iter().copied()).max(f64::MIN_POSITIVE)
 }

@@ -1,0 +1,192 @@
+use std::collections::BTreeMap;
+use std::fs;
+
+use plimsoll::{Error, Module, Tensor, TrainerOptions, WeightFile};
+
+use crate::support::{Learner, POOL, device, device_with, fixture, limit_for, message};
+
+fn train(learner: &mut Learner, steps: usize, side: usize) -> plimsoll::Result<()> {
+    (0..steps).try_for_each(|_| learner.step(&learner.batch(4, side)).map(drop))
+}
+
+#[test]
+fn five_and_five_steps_equal_ten_bit_for_bit() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("checkpoint");
+    for (limit, side) in [(64 << 20, 8), (limit_for(2, 4, 64), 64)] {
+        let start = |seed| Learner::new(&device_with(limit), TrainerOptions::default().seed(seed));
+        let mut straight = start(5);
+        straight
+            .trainer
+            .set_learning_rate(&straight.optimizers[0], 0.003)
+            .unwrap();
+        train(&mut straight, 5, side).unwrap();
+        straight
+            .trainer
+            .save(&path, &straight.model, &"my place")
+            .unwrap();
+        train(&mut straight, 5, side).unwrap();
+
+        let mut resumed = start(6);
+        assert_eq!(
+            resumed
+                .trainer
+                .resume::<String>(&path, &resumed.model)
+                .unwrap(),
+            "my place"
+        );
+        train(&mut resumed, 5, side).unwrap();
+        assert_eq!(resumed.state(), straight.state());
+    }
+}
+
+#[test]
+fn saving_and_resuming_work_under_the_tightest_limit_that_trains() {
+    const PAGE: usize = 4096;
+    let trained_under = |limit| {
+        let mut learner = Learner::try_new(&device_with(limit), TrainerOptions::default()).ok()?;
+        let batch = Tensor::ones(&[4, 2, 4, 4], &learner.device).ok()?;
+        (0..2)
+            .try_for_each(|_| learner.step(&batch).map(drop))
+            .ok()
+            .map(|()| learner)
+    };
+    let pages: Vec<_> = (1..4096).collect();
+    let limit = PAGE * pages[pages.partition_point(|pages| trained_under(pages * PAGE).is_none())];
+    let (trained, folder) = (trained_under(limit).unwrap(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("checkpoint");
+    trained.trainer.save(&path, &trained.model, &()).unwrap();
+
+    let mut resumed = trained_under(limit).unwrap();
+    resumed.step(&resumed.batch(1, 4)).unwrap();
+    resumed.trainer.resume::<()>(&path, &resumed.model).unwrap();
+    assert_eq!(resumed.state(), trained.state());
+}
+
+#[test]
+fn a_damaged_checkpoint_is_refused_before_anything_changes() {
+    let (mut learner, folder) = (
+        Learner::new(&device(), TrainerOptions::default()),
+        tempfile::tempdir().unwrap(),
+    );
+    let path = folder.path().join("checkpoint");
+    train(&mut learner, 1, 8).unwrap();
+    learner.trainer.save(&path, &learner.model, &()).unwrap();
+    train(&mut learner, 1, 8).unwrap();
+    let (good, before) = (fs::read(&path).unwrap(), learner.state());
+
+    let flipped = (0..good.len()).step_by(61).map(|place| {
+        let mut bytes = good.clone();
+        bytes[place] ^= 4;
+        bytes
+    });
+    for damaged in flipped.chain([0, 7, 500, good.len() - 1].map(|len| good[..len].to_vec())) {
+        fs::write(&path, damaged).unwrap();
+        let error = learner
+            .trainer
+            .resume::<()>(&path, &learner.model)
+            .unwrap_err();
+        assert!(
+            matches!(&error, Error::Input(text) if text.contains("checkpoint: ")),
+            "{error}"
+        );
+    }
+    assert_eq!(learner.state(), before);
+}
+
+#[test]
+fn files_of_another_kind_model_or_version_are_named() {
+    let (mut learner, folder) = (
+        Learner::new(&device(), TrainerOptions::default()),
+        tempfile::tempdir().unwrap(),
+    );
+    let path = folder.path().join("file");
+    learner.model.save_weights(&path).unwrap();
+    assert!(
+        message(learner.trainer.resume::<()>(&path, &learner.model))
+            .contains("not a Plimsoll checkpoint")
+    );
+
+    WeightFile::write(
+        &path,
+        &[],
+        &BTreeMap::from([("plimsoll_checkpoint".into(), "2".into())]),
+        |_| Ok(Vec::new()),
+    )
+    .unwrap();
+    assert!(
+        message(learner.trainer.resume::<()>(&path, &learner.model))
+            .contains("needs a newer Plimsoll")
+    );
+
+    learner
+        .trainer
+        .save(&path, &(&learner.model,), &())
+        .unwrap();
+    assert!(
+        message(learner.trainer.resume::<()>(&path, &learner.model))
+            .contains("does not fit this model")
+    );
+    assert!(
+        message(learner.trainer.save(&path, &learner.model.generator, &()))
+            .contains("critic.0.weight is being trained")
+    );
+}
+
+#[test]
+fn weights_that_are_not_finite_never_replace_a_good_checkpoint() {
+    let (learner, folder) = (
+        Learner::new(&device(), TrainerOptions::default()),
+        tempfile::tempdir().unwrap(),
+    );
+    let path = folder.path().join("checkpoint");
+    learner.trainer.save(&path, &learner.model, &()).unwrap();
+    let good = fs::read(&path).unwrap();
+    let (_, weight) = &learner.model.parameters()[0];
+    weight
+        .set(&Tensor::full(f64::INFINITY, &weight.shape(), &learner.device).unwrap())
+        .unwrap();
+    assert!(
+        message(learner.trainer.save(&path, &learner.model, &()))
+            .starts_with("model.generator.0.weight holds")
+    );
+    assert_eq!(fs::read(&path).unwrap(), good);
+}
+
+/// The file was saved after three steps with seed 5, and must never be made again.
+#[test]
+fn a_checkpoint_of_format_1_opens_whole() {
+    let path = fixture("checkpoint-1.safetensors");
+    let mut learner = Learner::new(&device(), TrainerOptions::default());
+    assert_eq!(
+        learner
+            .trainer
+            .resume::<String>(&path, &learner.model)
+            .unwrap(),
+        "format 1"
+    );
+    assert_eq!(
+        (
+            learner.trainer.steps(),
+            learner.trainer.seed(),
+            learner.model.pool.get().len()
+        ),
+        (3, 5, POOL)
+    );
+    assert_eq!(
+        learner
+            .trainer
+            .learning_rate(&learner.optimizers[0])
+            .unwrap(),
+        0.01 * (1.0 - 2.0 / 21.0)
+    );
+    let (file, state) = (WeightFile::open(&path).unwrap(), learner.state());
+    assert_eq!(state.tensors.len(), file.names().count());
+    assert!(
+        state
+            .tensors
+            .iter()
+            .all(|(name, values)| file.read(name).unwrap() == *values)
+    );
+    train(&mut learner, 1, 8).unwrap();
+}

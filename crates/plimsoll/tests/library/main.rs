@@ -1,0 +1,13 @@
+//! The library as a user sees it. `PLIMSOLL_TEST_DEVICE` chooses the device; the default is the CPU.
+
+mod checkpoints;
+mod evaluation;
+mod gradients;
+mod modules;
+#[path = "../../src/bin/plimsoll/op_table.rs"]
+mod op_table;
+mod ops;
+mod optimizers;
+mod recovery;
+mod support;
+mod tensors;
