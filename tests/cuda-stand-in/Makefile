@@ -1,0 +1,56 @@
+# make OUT=folder HEADERS=prefix, where the prefix holds NVIDIA's headers as conda lays them out.
+# Building against those has the compiler check every signature and constant.
+KERNELS := ../../crates/cuda/src/kernels
+
+CXXFLAGS := -std=c++20 -fPIC -Wall -Wextra -Werror -Wno-deprecated-declarations \
+	-DKERNEL_FOLDER='"$(abspath $(OUT))/driver"' \
+	-isystem $(HEADERS)/include -isystem $(HEADERS)/targets/x86_64-linux/include
+# NVRTC is told not to fuse multiplications with additions either.
+KERNEL_FLAGS := -std=c++20 -fPIC -shared -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing \
+	-fno-math-errno -mfma -I. -include shim/cuda_on_host.h
+CHECKED := -O2 -nostartfiles -fsanitize=alignment -fsanitize-undefined-trap-on-error
+SANITIZED := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+
+DRIVER := $(OUT)/driver/libcuda.so.1
+WITH_DRIVER = $(DRIVER) -Wl,-rpath,$(abspath $(OUT))/driver
+LINK = $(CXX) -shared -Wl,-soname,$(@F),-z,nodelete,-z,defs -o $@ $(filter %.o,$^)
+objects = $(patsubst %.cpp,$(OUT)/objects/%.o,$(wildcard $1))
+
+# Each library has a folder of its own, so that a test can leave it out.
+all: $(DRIVER) $(OUT)/cublas/libcublas.so.12 $(OUT)/cudnn/libcudnn.so.9 $(OUT)/planted \
+	$(foreach name,kernels planted,$(OUT)/driver/lib$(name).so $(OUT)/driver/lib$(name)-sanitized.so)
+
+# Optimising the rest would cost more time than it saved.
+$(call objects,driver/grid.cpp libraries/cublas.cpp): CXXFLAGS += -O2
+$(call objects,libraries/cudnn_convolution.cpp): CXXFLAGS += -O3 -fassociative-math -fno-signed-zeros -fno-trapping-math
+$(OUT)/objects/%.o: %.cpp $(wildcard */*.h) Makefile
+	@mkdir -p $(@D) $(OUT)/driver $(OUT)/cublas $(OUT)/cudnn
+	$(CXX) $(CXXFLAGS) -fno-semantic-interposition -c -o $@ $<
+
+$(DRIVER): $(call objects,driver/*.cpp)
+	$(LINK)
+
+$(OUT)/cublas/libcublas.so.12: $(call objects,libraries/cublas.cpp) $(DRIVER)
+	$(LINK) $(WITH_DRIVER)
+
+$(OUT)/cudnn/libcudnn.so.9: $(call objects,libraries/cudnn_*.cpp) $(DRIVER)
+	$(LINK) $(WITH_DRIVER)
+
+$(OUT)/planted: $(call objects,planted/main.cpp) $(DRIVER)
+	$(CXX) -o $@ $< $(WITH_DRIVER)
+
+# The unchanged sources, in the order that NVRTC gets them, and then a line that exports each kernel.
+$(OUT)/kernels.cpp: $(KERNELS)/common.cu $(sort $(wildcard $(KERNELS)/*.cu))
+$(OUT)/planted.cpp: planted/kernels.cu
+$(OUT)/kernels.cpp $(OUT)/planted.cpp:
+	@mkdir -p $(@D)
+	printf '#include "%s"\n' $^ >$@
+	grep -Pzoh '__global__\s+void\s+(__launch_bounds__\(.*?\)\s+)?\K\w+' $^ | xargs -0 printf 'EXPORT_KERNEL(%s)\n' >>$@
+
+$(OUT)/driver/lib%-sanitized.so: $(OUT)/%.cpp $(wildcard shim/*.h) Makefile | $(DRIVER)
+	$(CXX) $(KERNEL_FLAGS) $(SANITIZED) -o $@ $< $(WITH_DRIVER)
+
+$(OUT)/driver/lib%.so: $(OUT)/%.cpp $(wildcard shim/*.h) Makefile | $(DRIVER)
+	$(CXX) $(KERNEL_FLAGS) $(CHECKED) -o $@ $< $(WITH_DRIVER)
+
+.DELETE_ON_ERROR:
