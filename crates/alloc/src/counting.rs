@@ -17,6 +17,7 @@ const ADDRESSES: Range<usize> = {
 pub struct Counting {
     left: usize,
     segmented: bool,
+    page_size: Option<usize>,
     next_segment: usize,
 }
 
@@ -31,6 +32,7 @@ impl Counting {
         Self {
             left: bytes.min(ADDRESSES.len()),
             segmented: false,
+            page_size: None,
             next_segment: ADDRESSES.start,
         }
     }
@@ -39,6 +41,13 @@ impl Counting {
     #[must_use]
     pub fn segmented(mut self) -> Self {
         self.segmented = true;
+        self
+    }
+
+    /// Has pages of this size under any limit, as a GPU does.
+    #[must_use]
+    pub fn with_page_size(mut self, bytes: usize) -> Self {
+        self.page_size = Some(bytes);
         self
     }
 }
@@ -51,7 +60,8 @@ impl Default for Counting {
 
 impl Source for Counting {
     fn page_size(&self, limit: usize) -> usize {
-        host::page_size_under(limit)
+        self.page_size
+            .unwrap_or_else(|| host::page_size_under(limit))
     }
 
     fn address_range(&self) -> Option<Range<usize>> {

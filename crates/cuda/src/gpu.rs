@@ -1,0 +1,141 @@
+//! Opening a card: its kernels, its libraries, and their first use.
+
+use std::sync::Arc;
+
+use plimsoll_alloc::{Allocator, Usage};
+
+use crate::context::Context;
+use crate::memory::{Memory, Supply};
+use crate::module::Module;
+use crate::ops::{Cublas, Cudnn};
+use crate::transfer::Transfers;
+use crate::{Card, Compiler, Error, Fault, Installed, Library, Result, Span};
+
+/// The elements on which each library is first tried.
+const TRIAL_ELEMENTS: usize = 1 << 19;
+/// The most arithmetic in one launch under a watchdog, which allows about two seconds. The slowest
+/// cards that we run on should need a quarter of that.
+const WATCHDOG_FLOPS: usize = 1 << 35;
+
+/// An open card, with our kernels and whichever of NVIDIA's libraries work on it.
+pub struct Gpu {
+    pub(crate) cublas: Result<Cublas>,
+    pub(crate) cudnn: Result<Cudnn>,
+    pub(crate) transfers: Transfers,
+    pub(crate) module: Arc<Module>,
+    pub(crate) supply: Supply,
+    compiler: Installed,
+    tf32: bool,
+}
+
+impl Gpu {
+    /// Opens a card. With `tf32`, the libraries may round the factors of products to TF32.
+    ///
+    /// Each library is used once here. That takes the memory that it keeps for itself, so
+    /// [`free_memory`](Self::free_memory) then says what is left for tensors.
+    pub fn open(card: &Card, tf32: bool) -> Result<Self> {
+        card.check_age()?;
+        let supply = Supply::chosen()?;
+        let compiler = Compiler::find_for(card.target)?;
+        let context = Arc::new(Context::new(card.clone())?);
+        let module = Arc::new(Module::load(context, &compiler.compile_cached()?)?);
+        let (context, tf32) = (&module.context, tf32 && card.has_tf32());
+
+        let mut gpu = Self {
+            // cuDNN asks for cuBLAS by name, so that is loaded first.
+            cublas: Cublas::start(context, tf32),
+            cudnn: Cudnn::start(context, tf32),
+            transfers: Transfers::default(),
+            module,
+            supply,
+            compiler: compiler.installed().clone(),
+            tf32,
+        };
+        gpu.try_libraries()?;
+        Ok(gpu)
+    }
+
+    /// Drops a library that fails. Our own kernels then serve.
+    fn try_libraries(&mut self) -> Result<()> {
+        let allocator = Allocator::new(Memory::new(&self.module, Supply::Segments), usize::MAX);
+        let block = allocator.allocate(TRIAL_ELEMENTS * size_of::<f32>(), Usage::Scratch);
+        self.synchronize()?;
+        let block = block.map_err(|_| Error::OutOfMemory("the GPU is full"))?;
+        let pin = block.pin();
+        let room = Span::new(pin.address() as u64, TRIAL_ELEMENTS);
+        self.fill(0.0, room)?;
+
+        let (arch, target) = (self.card().arch, self.card().target);
+        let explain = |library: Library, error| match error {
+            Error::Unavailable(_) => error,
+            Error::OutOfMemory(why) => {
+                Error::Unavailable(format!("{library} did not start: {why}"))
+            }
+            _ => library.unavailable(target, format!("does not run on this sm_{arch} ({error})")),
+        };
+        if let Err(error) = self
+            .cublas
+            .as_ref()
+            .map_err(Error::clone)
+            .and_then(|cublas| cublas.try_on(room))
+        {
+            self.cublas = Err(explain(Library::Cublas, error));
+        }
+        if let Err(error) = self
+            .cudnn
+            .as_ref()
+            .map_err(Error::clone)
+            .and_then(|cudnn| cudnn.try_on(room))
+        {
+            self.cudnn = Err(explain(Library::Cudnn, error));
+        }
+        self.synchronize()
+    }
+
+    /// Which card this is.
+    pub fn card(&self) -> &Card {
+        &self.context().card
+    }
+
+    /// Whether products may be rounded to TF32.
+    pub fn uses_tf32(&self) -> bool {
+        self.tf32 && (self.cublas.is_ok() || self.cudnn.is_ok())
+    }
+
+    /// The copy of a library that is in use, or why none is and how to install one.
+    pub fn library(&self, library: Library) -> Result<&Installed, &Error> {
+        match library {
+            Library::Nvrtc => Ok(&self.compiler),
+            Library::Cublas => self.cublas.as_ref().map(|cublas| &cublas.installed),
+            Library::Cudnn => self.cudnn.as_ref().map(|cudnn| &cudnn.installed),
+        }
+    }
+
+    /// The bytes on the card that no process holds.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.context().free_memory()
+    }
+
+    /// Waits for all queued work.
+    pub fn synchronize(&self) -> Result<()> {
+        self.context().synchronize()
+    }
+
+    /// The failure that has ended this GPU's use, if one has been seen.
+    pub fn fault(&self) -> Option<Fault> {
+        self.context().fault()
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.module.context
+    }
+
+    /// How many items of `flops` each one launch may take. It is at least one.
+    pub(crate) fn items_in_a_launch(&self, flops: usize) -> usize {
+        if self.card().has_watchdog {
+            (WATCHDOG_FLOPS / flops.max(1)).max(1)
+        } else {
+            usize::MAX
+        }
+    }
+}

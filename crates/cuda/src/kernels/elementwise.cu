@@ -1,0 +1,104 @@
+// Every function of one or two strided inputs. The choice of function is the same in all threads
+// and the kernel waits on memory, so one kernel serves them all.
+
+constexpr int MAX_RANK = 8;
+
+// Keep in step with `Kind` in elementwise.rs.
+enum Kind : unsigned {
+    FILL, IDENTITY, AFFINE, ABS, SIGN, SQUARE, SQRT, EXP, LOG, TANH, SIGMOID, SOFTPLUS, LEAKY_RELU,
+    ADD, SUB, MUL, DIV, LEAKY_RELU_GRADIENT, TANH_GRADIENT, SIGMOID_GRADIENT,
+};
+
+struct Function {
+    Kind kind;
+    float factor, term;
+};
+
+// Innermost first. Strides are those of a, b and the output.
+struct Axes {
+    u64 strides[MAX_RANK][3];
+    Divisor sizes[MAX_RANK];
+    unsigned rank, count;
+};
+
+template <int N> DEVICE Pack<N> evaluate(Function f, Pack<N> as, Pack<N> bs) {
+#define EACH(value) \
+    pack_of<N>([&](int i) { [[maybe_unused]] float a = as.at[i], b = bs.at[i]; return (value); })
+    switch (f.kind) {
+        case FILL: return EACH(f.term);
+        case IDENTITY: break;
+        case AFFINE: return EACH(a * f.factor + f.term);
+        case ABS: return EACH(fabsf(a));
+        case SIGN: return EACH((float)(a > 0.0f) - (float)(a < 0.0f));
+        case SQUARE: return EACH(a * a);
+        case SQRT: return EACH(sqrtf(a));
+        case EXP: return EACH(expf(a));
+        case LOG: return EACH(logf(a));
+        case TANH: return EACH(tanhf(a));
+        case SIGMOID: return EACH(1.0f / (1.0f + expf(-a)));
+        case SOFTPLUS: return EACH(fmaxf(a, 0.0f) + log1pf(expf(-fabsf(a))));
+        case LEAKY_RELU: return EACH(leaky_relu(a, f.factor));
+        case ADD: return EACH(a + b);
+        case SUB: return EACH(a - b);
+        case MUL: return EACH(a * b);
+        case DIV: return EACH(a / b);
+        case LEAKY_RELU_GRADIENT: return EACH(leaky_relu_gradient(a, b, f.factor));
+        case TANH_GRADIENT: return EACH(a * (1.0f - b * b));
+        case SIGMOID_GRADIENT: return EACH(a * (1.0f - b) * b);
+    }
+#undef EACH
+    return as;
+}
+
+// An absent input is null, and one whose innermost stride is zero repeats.
+template <int N> DEVICE Pack<N> fetch(const float* input, u64 offset, u64 stride) {
+    if (input == nullptr) return Pack<N>{};
+    if (stride != 0) return load<N>(input + offset);
+    float value = input[offset];
+    return pack_of<N>([&](int) { return value; });
+}
+
+template <int N>
+DEVICE void combine(Function f, const Axes& axes, const float* a, const float* b, float* out) {
+    unsigned rest = (unsigned)thread_number() * N;
+    if (rest >= axes.count) return;
+    u64 offsets[3] = {};
+#pragma unroll
+    for (unsigned axis = 0; axis < MAX_RANK; axis++) {
+        if (axis == axes.rank) break;
+        unsigned index = axes.sizes[axis].split(rest);
+#pragma unroll
+        for (int i = 0; i < 3; i++) offsets[i] += index * axes.strides[axis][i];
+    }
+    Pack<N> as = fetch<N>(a, offsets[0], axes.strides[0][0]);
+    Pack<N> bs = fetch<N>(b, offsets[1], axes.strides[0][1]);
+    store(out + offsets[2], evaluate(f, as, bs));
+}
+
+// The output may be one of the inputs.
+extern "C" __global__ void __launch_bounds__(THREADS)
+elementwise(Function f, Axes axes, unsigned wide, const float* a, const float* b, float* out) {
+    if (wide) combine<4>(f, axes, a, b, out);
+    else combine<1>(f, axes, a, b, out);
+}
+
+// Moves `packs` packs of four to a lower address that overlaps them, which the driver's copy
+// cannot. It runs as one block, whose barrier keeps each stretch's reads ahead of its writes.
+extern "C" __global__ void __launch_bounds__(THREADS)
+slide_down(const float* from, float* to, unsigned packs) {
+    constexpr int HELD = 8;
+    for (unsigned start = 0; start < packs; start += HELD * THREADS) {
+        Pack<4> held[HELD];
+#pragma unroll
+        for (int i = 0; i < HELD; i++) {
+            unsigned pack = start + i * THREADS + threadIdx.x;
+            held[i] = pack < packs ? load<4>(from + 4 * pack) : Pack<4>{};
+        }
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < HELD; i++) {
+            unsigned pack = start + i * THREADS + threadIdx.x;
+            if (pack < packs) store(to + 4 * pack, held[i]);
+        }
+    }
+}

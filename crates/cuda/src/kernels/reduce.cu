@@ -1,0 +1,222 @@
+// Sums down the middle axis of a dense [outer, len, inner] array, and instance norm, which is
+// built on them. There are no atomics, so the order of the additions is fixed.
+
+// The most packs of a row that one block takes. Eight packs of four fill a cache line.
+constexpr int MAX_LANES = 8;
+
+// blockIdx.x names a matrix and a tile of `lanes` packs of its columns. blockIdx.y names one of
+// the `parts` among which the rows are dealt.
+struct Columns {
+    u64 len, inner;
+    unsigned lanes, tiles, parts, wide;
+};
+
+// One thread's share: a pack of columns in some rows.
+template <int N> struct Share {
+    Columns all;
+    u64 matrix, column;
+    unsigned row, rows;
+
+    DEVICE Share(Columns columns) : all(columns) {
+        matrix = blockIdx.x / all.tiles;
+        column = ((u64)(blockIdx.x % all.tiles) * all.lanes + threadIdx.x % all.lanes) * N;
+        row = threadIdx.x / all.lanes;
+        rows = THREADS / all.lanes;
+    }
+
+    DEVICE bool exists() const { return column < all.inner; }
+
+    // Whether this is the thread that writes its columns' result for the block.
+    DEVICE bool leads() const { return row == 0 && exists(); }
+
+    // Where the pack lies in one row of an [outer, len, inner] array.
+    DEVICE u64 place(u64 len, u64 at) const { return (matrix * len + at) * all.inner + column; }
+
+    template <typename Visit> DEVICE void for_each_place(Visit visit) const {
+        if (!exists()) return;
+        u64 leap = (u64)all.parts * rows;
+#pragma unroll 4
+        for (u64 at = blockIdx.y * rows + row; at < all.len; at += leap) visit(place(all.len, at));
+    }
+
+    // The sum over the block's rows, in every thread. All threads must call it.
+    DEVICE Pack<N> total(Pack<N> own) const {
+        __shared__ Pack<N> warps[THREADS / WARP][MAX_LANES];
+        for (unsigned away = WARP / 2; away >= all.lanes; away /= 2) {
+            own = own + pack_of<N>([&](int i) { return __shfl_xor_sync(~0u, own.at[i], away); });
+        }
+        if (threadIdx.x % WARP < all.lanes) warps[threadIdx.x / WARP][threadIdx.x % WARP] = own;
+        __syncthreads();
+        Pack<N> sum = {};
+#pragma unroll
+        for (int warp = 0; warp < THREADS / WARP; warp++) {
+            sum = sum + warps[warp][threadIdx.x % all.lanes];
+        }
+        __syncthreads();
+        return sum;
+    }
+
+    // Writes the block's total as quantity `which` of an [outer, parts, 2, inner] array.
+    DEVICE void write_partial(float* partials, int which, Pack<N> own) const {
+        Pack<N> sum = total(own);
+        if (leads()) store(partials + place(2 * all.parts, 2 * blockIdx.y + which), sum);
+    }
+
+    // That quantity's mean over all rows, once every block has written it.
+    DEVICE Pack<N> mean_of(const float* partials, int which) const {
+        Pack<N> own = {};
+        for (unsigned part = row; exists() && part < all.parts; part += rows) {
+            own = own + load<N>(partials + place(2 * all.parts, 2 * part + which));
+        }
+        Pack<N> sum = total(own);
+        return pack_of<N>([&](int i) { return sum.at[i] / (float)all.len; });
+    }
+
+    // Row `at` of an [outer, len, inner] array, or zeros past the last column.
+    DEVICE Pack<N> read(const float* array, u64 len, u64 at) const {
+        return exists() ? load<N>(array + place(len, at)) : Pack<N>{};
+    }
+
+    // A value near the columns' means. Squares taken about it do not cancel.
+    DEVICE Pack<N> pivot(const float* x) const {
+        Pack<N> sum = {};
+#pragma unroll
+        for (int ninths = 1; ninths < 9; ninths += 2) {
+            Pack<N> values = read(x, all.len, ninths * all.len / 9);
+            sum = sum + pack_of<N>([&](int i) { return values.at[i] / 4.0f; });
+        }
+        return sum;
+    }
+};
+
+template <int N>
+DEVICE void sum_share(Share<N> share, float scale, const float* __restrict__ x, float* out) {
+    Pack<N> own = {};
+    share.for_each_place([&](u64 at) { own = own + load<N>(x + at); });
+    Pack<N> sum = share.total(own);
+    if (!share.leads()) return;
+    sum = pack_of<N>([&](int i) { return sum.at[i] * scale; });
+    store(out + share.place(share.all.parts, blockIdx.y), sum);
+}
+
+// Makes an [outer, parts, inner] array.
+extern "C" __global__ void __launch_bounds__(THREADS)
+sum_parts(Columns columns, float scale, const float* x, float* out) {
+    if (columns.wide) sum_share(Share<4>(columns), scale, x, out);
+    else sum_share(Share<1>(columns), scale, x, out);
+}
+
+// For few rows: each thread makes one of the `count` results, and may add it to what is there.
+extern "C" __global__ void __launch_bounds__(THREADS) sum_short(
+    u64 count, u64 len, u64 inner, float scale, unsigned adds, const float* x, float* out) {
+    u64 at = thread_number();
+    if (at >= count) return;
+    u64 first = at / inner * len * inner + at % inner;
+    float sum = 0.0f;
+    for (u64 row = 0; row < len; row++) sum += x[first + row * inner];
+    out[at] = adds ? out[at] + sum * scale : sum * scale;
+}
+
+template <int N>
+DEVICE void moments_share(Share<N> share, const float* __restrict__ x, float* partials) {
+    Pack<N> pivot = share.pivot(x), sum = {}, squares = {};
+    share.for_each_place([&](u64 at) {
+        Pack<N> values = load<N>(x + at);
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            float deviation = values.at[i] - pivot.at[i];
+            sum.at[i] += deviation;
+            squares.at[i] = fmaf(deviation, deviation, squares.at[i]);
+        }
+    });
+    share.write_partial(partials, 0, sum);
+    share.write_partial(partials, 1, squares);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+norm_moments(Columns columns, const float* x, float* partials) {
+    if (columns.wide) moments_share(Share<4>(columns), x, partials);
+    else moments_share(Share<1>(columns), x, partials);
+}
+
+// Every block finishes the moments for itself, which is cheaper than a launch between the two.
+template <int N>
+DEVICE void normalise_share(Share<N> share, float epsilon, float slope, const float* __restrict__ x,
+                            const float* partials, float* __restrict__ y, float* stats) {
+    Pack<N> shift = share.mean_of(partials, 0), square = share.mean_of(partials, 1);
+    Pack<N> mean = share.pivot(x) + shift;
+    Pack<N> scale = pack_of<N>([&](int i) {
+        float variance = fmaf(-shift.at[i], shift.at[i], square.at[i]);
+        return 1.0f / sqrtf((variance < 0.0f ? 0.0f : variance) + epsilon);
+    });
+    if (share.leads() && blockIdx.y == 0) {
+        store(stats + share.place(2, 0), mean);
+        store(stats + share.place(2, 1), scale);
+    }
+    share.for_each_place([&](u64 at) {
+        Pack<N> values = load<N>(x + at);
+        store(y + at, pack_of<N>([&](int i) {
+            return leaky_relu((values.at[i] - mean.at[i]) * scale.at[i], slope);
+        }));
+    });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+norm_apply(Columns columns, float epsilon, float slope, const float* x, const float* partials,
+           float* y, float* stats) {
+    if (columns.wide) normalise_share(Share<4>(columns), epsilon, slope, x, partials, y, stats);
+    else normalise_share(Share<1>(columns), epsilon, slope, x, partials, y, stats);
+}
+
+struct NormInputs {
+    const float *x, *stats, *dy;
+    float slope;
+};
+
+// Visits each place with its normalised values, and the gradient that reaches them.
+template <int N, typename Visit>
+DEVICE void for_each_gradient(Share<N> share, NormInputs inputs, Visit visit) {
+    Pack<N> mean = share.read(inputs.stats, 2, 0), scale = share.read(inputs.stats, 2, 1);
+    share.for_each_place([&](u64 at) {
+        Pack<N> x = load<N>(inputs.x + at), dy = load<N>(inputs.dy + at);
+        Pack<N> normal = pack_of<N>([&](int i) { return (x.at[i] - mean.at[i]) * scale.at[i]; });
+        visit(at, normal, pack_of<N>([&](int i) {
+            return leaky_relu_gradient(dy.at[i], normal.at[i], inputs.slope);
+        }));
+    });
+}
+
+template <int N> DEVICE void terms_share(Share<N> share, NormInputs inputs, float* partials) {
+    Pack<N> sum = {}, along = {};
+    for_each_gradient(share, inputs, [&](u64, Pack<N> normal, Pack<N> gradient) {
+        sum = sum + gradient;
+        along = pack_of<N>([&](int i) { return fmaf(gradient.at[i], normal.at[i], along.at[i]); });
+    });
+    share.write_partial(partials, 0, sum);
+    share.write_partial(partials, 1, along);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+norm_gradient_terms(Columns columns, NormInputs inputs, float* partials) {
+    if (columns.wide) terms_share(Share<4>(columns), inputs, partials);
+    else terms_share(Share<1>(columns), inputs, partials);
+}
+
+// Takes out of the gradient its mean and its component along the normalised value.
+template <int N>
+DEVICE void project_share(Share<N> share, NormInputs inputs, const float* partials,
+                          float* __restrict__ dx) {
+    Pack<N> mean = share.mean_of(partials, 0), along = share.mean_of(partials, 1);
+    Pack<N> scale = share.read(inputs.stats, 2, 1);
+    for_each_gradient(share, inputs, [&](u64 at, Pack<N> normal, Pack<N> gradient) {
+        store(dx + at, pack_of<N>([&](int i) {
+            return (gradient.at[i] - mean.at[i] - normal.at[i] * along.at[i]) * scale.at[i];
+        }));
+    });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+norm_gradient_apply(Columns columns, NormInputs inputs, const float* partials, float* dx) {
+    if (columns.wide) project_share(Share<4>(columns), inputs, partials, dx);
+    else project_share(Share<1>(columns), inputs, partials, dx);
+}

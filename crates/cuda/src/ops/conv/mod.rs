@@ -1,0 +1,203 @@
+//! Convolution and its gradients, by cuDNN where it can and otherwise by our own kernels.
+//!
+//! A batch is taken in groups of samples: few enough for 32-bit indices, and for a watchdog.
+
+mod cudnn;
+mod descriptors;
+mod own;
+
+pub(crate) use cudnn::Cudnn;
+
+use plimsoll_cpu::{Conv, ConvPass, PaddingMode};
+
+use super::{MAX_INDEX, pieces};
+use crate::{Error, Gpu, Result, Span, Strided};
+
+/// One pass over one group of samples. Of the three arrays, the pass reads two and writes one.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    conv: Conv,
+    pass: ConvPass,
+    x: Span<'a>,
+    weight: Span<'a>,
+    y: Span<'a>,
+    /// Whether the result is added to what is there, as a later group's weight gradient is.
+    adds: bool,
+}
+
+impl<'a> Job<'a> {
+    fn output(&self) -> Span<'a> {
+        match self.pass {
+            ConvPass::Forward => self.y,
+            ConvPass::InputGradient => self.x,
+            ConvPass::WeightGradient => self.weight,
+        }
+    }
+}
+
+/// The elements of one sample's input, of the weight, and of one sample's output.
+fn sizes(conv: &Conv) -> [usize; 3] {
+    let count = |[height, width]: [usize; 2], channels: usize| {
+        height.saturating_mul(width).saturating_mul(channels)
+    };
+    [
+        count(conv.in_size, conv.in_channels),
+        count(
+            conv.kernel,
+            conv.in_channels.saturating_mul(conv.out_channels),
+        ),
+        count(conv.out_size(), conv.out_channels),
+    ]
+}
+
+/// The same convolution of an input whose reflection has been written out, if it has one.
+fn written_out(conv: &Conv) -> Option<Conv> {
+    (conv.padding_mode == PaddingMode::Reflect && conv.padding != [0, 0]).then(|| Conv {
+        in_size: [0, 1].map(|axis| conv.in_size[axis] + 2 * conv.padding[axis]),
+        padding: [0, 0],
+        padding_mode: PaddingMode::Zeros,
+        ..*conv
+    })
+}
+
+/// The scratch for that input. What follows it stays aligned for cuDNN.
+fn padding_scratch(conv: &Conv) -> usize {
+    written_out(conv).map_or(0, |padded| {
+        (conv.batch * sizes(&padded)[0]).next_multiple_of(64)
+    })
+}
+
+impl Gpu {
+    /// The scratch, within `most`, with which `pass` is expected to be fastest.
+    pub fn conv_scratch(&self, conv: &Conv, pass: ConvPass, most: usize) -> Result<usize> {
+        if conv.batch == 0 {
+            return Ok(0);
+        }
+        let group = Conv {
+            batch: self.group_size(conv)?,
+            ..*conv
+        };
+        Ok(match self.cudnn_choice(&group, pass, most)? {
+            Some((_, choice)) => padding_scratch(&group) + choice.workspace,
+            None => own::scratch(&group, pass, most),
+        })
+    }
+
+    /// Runs one pass. The inputs are `[x, weight]` forward, `[dy, weight]` for the input's
+    /// gradient and `[x, dy]` for the weight's. The first two may add a `bias` to each channel.
+    pub fn conv(
+        &self,
+        conv: &Conv,
+        pass: ConvPass,
+        [first, second]: [Span; 2],
+        bias: Option<Span>,
+        out: Span,
+        scratch: Span,
+    ) -> Result<()> {
+        let ([x, weight, y], channels) = match pass {
+            ConvPass::Forward => ([first, second, out], conv.out_channels),
+            ConvPass::InputGradient => ([out, second, first], conv.in_channels),
+            ConvPass::WeightGradient => ([first, out, second], 0),
+        };
+        let [x_size, weight_size, y_size] = sizes(conv);
+        x.expect(&[conv.batch, x_size]);
+        weight.expect(&[weight_size]);
+        y.expect(&[conv.batch, y_size]);
+        bias.inspect(|bias| bias.expect(&[channels]));
+        if conv.batch == 0 {
+            return self.fill(0.0, out);
+        }
+        for samples in pieces(conv.batch, self.group_size(conv)?) {
+            let job = Job {
+                conv: Conv {
+                    batch: samples.len(),
+                    ..*conv
+                },
+                pass,
+                x: x.slice(samples.start * x_size..samples.end * x_size),
+                weight,
+                y: y.slice(samples.start * y_size..samples.end * y_size),
+                adds: pass == ConvPass::WeightGradient && samples.start > 0,
+            };
+            let bias = bias.filter(|bias| !bias.is_empty());
+            if !self.convolve_with_cudnn(job, scratch)? {
+                self.convolve_ourselves(job, bias, scratch)?;
+            } else if let Some(data) = bias {
+                let shape = [job.output().len() / channels, channels];
+                self.accumulate(
+                    &shape,
+                    Strided {
+                        data,
+                        strides: &[0, 1],
+                    },
+                    job.output(),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn group_size(&self, conv: &Conv) -> Result<usize> {
+        let [x, weight, y] = sizes(&written_out(conv).unwrap_or(*conv));
+        if x.max(weight).max(y) > MAX_INDEX {
+            return Err(Error::TooLarge(format!(
+                "a sample or weight of over {MAX_INDEX} elements"
+            )));
+        }
+        let flops = (2 * weight).saturating_mul(y / conv.out_channels);
+        let most = self
+            .items_in_a_launch(flops)
+            .min(MAX_INDEX / x.max(y).max(1));
+        // Multiples of four samples keep every group aligned.
+        Ok(conv.batch.min(if most >= 4 { most / 4 * 4 } else { most }))
+    }
+
+    /// cuDNN's best algorithm that fits in `scratch` elements, beside any written-out input.
+    fn cudnn_choice(
+        &self,
+        conv: &Conv,
+        pass: ConvPass,
+        scratch: usize,
+    ) -> Result<Option<(&Cudnn, cudnn::Choice)>> {
+        let (Ok(cudnn), Some(most)) = (&self.cudnn, scratch.checked_sub(padding_scratch(conv)))
+        else {
+            return Ok(None);
+        };
+        let choice = cudnn.choose(&written_out(conv).unwrap_or(*conv), pass, most)?;
+        Ok(choice.map(|choice| (cudnn, choice)))
+    }
+
+    /// Returns whether cuDNN did the job. Its fast kernels assume aligned arrays.
+    fn convolve_with_cudnn(&self, job: Job, scratch: Span) -> Result<bool> {
+        if ![job.x, job.weight, job.y, scratch]
+            .iter()
+            .all(|span| span.is_aligned())
+        {
+            return Ok(false);
+        }
+        let Some((cudnn, choice)) = self.cudnn_choice(&job.conv, job.pass, scratch.len())? else {
+            return Ok(false);
+        };
+        let (padded, workspace) = scratch.split_at(padding_scratch(&job.conv));
+        let Some(conv) = written_out(&job.conv) else {
+            return cudnn.run(&choice, job, workspace);
+        };
+        let padded = padded.slice(0..conv.batch * sizes(&conv)[0]);
+        if job.pass != ConvPass::InputGradient {
+            self.reflect(job, padded)?;
+        }
+        let done = cudnn.run(
+            &choice,
+            Job {
+                conv,
+                x: padded,
+                ..job
+            },
+            workspace,
+        )?;
+        if done && job.pass == ConvPass::InputGradient {
+            self.fold_reflection(job, padded)?;
+        }
+        Ok(done)
+    }
+}

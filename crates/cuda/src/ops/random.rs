@@ -1,0 +1,59 @@
+use plimsoll_cpu::Distribution;
+
+use super::{pack, wide};
+use crate::module::{launch, threads_for};
+use crate::{Gpu, Result, Span};
+
+impl Gpu {
+    /// Draws the numbers that the CPU does for this key and offset, bit for bit.
+    pub fn random(
+        &self,
+        distribution: Distribution,
+        key: u64,
+        offset: u64,
+        out: Span,
+    ) -> Result<()> {
+        let (grid, count, out) = (threads_for(out.len()), out.len() as u64, out.address);
+        // SAFETY: the output holds `count` elements.
+        unsafe {
+            match distribution {
+                Distribution::Uniform { low, high } => {
+                    launch!(
+                        self.module,
+                        grid,
+                        random_uniform(low, high, key, offset, count, out)
+                    )
+                }
+                Distribution::Normal { mean, std } => {
+                    launch!(
+                        self.module,
+                        grid,
+                        random_normal(mean, std, key, offset, count, out)
+                    )
+                }
+            }
+        }
+    }
+
+    /// Drops the elements that the CPU does for this key and offset, and scales the others.
+    pub fn dropout(
+        &self,
+        probability: f32,
+        key: u64,
+        offset: u64,
+        x: Span,
+        out: Span,
+    ) -> Result<()> {
+        out.expect(&[x.len()]);
+        let (count, wide) = (x.len() as u64, wide(x.len(), &[x, out]));
+        let (grid, x, out) = (threads_for(x.len() / pack(wide)), x.address, out.address);
+        // SAFETY: both arrays hold `count` elements.
+        unsafe {
+            launch!(
+                self.module,
+                grid,
+                dropout(probability, key, offset, count, wide, x, out)
+            )
+        }
+    }
+}
