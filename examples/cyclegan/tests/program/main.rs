@@ -1,0 +1,8 @@
+//! The `cyclegan` program, run as a user runs it.
+
+mod bad_input;
+mod memory;
+mod pytorch;
+mod resuming;
+mod support;
+mod translating;

@@ -1,0 +1,185 @@
+use crate::support::{Workplace, relative_error};
+
+const MIB: u64 = 1 << 20;
+
+fn peak(place: &Workplace, kind: &str) -> u64 {
+    place.summary()[format!("peak_{kind}_bytes")]
+        .as_u64()
+        .unwrap()
+}
+
+#[test]
+fn a_limit_that_holds_two_samples_gives_the_unlimited_runs_gradients() {
+    for samples in [8, 7] {
+        let place = Workplace::with_pictures(samples);
+        // A pool of 3 is trading pictures within the first batch.
+        let flags = format!(
+            "--batch_size {samples} --load_size 72 --crop_size 64 --dropout --pool_size 3 --steps 1"
+        );
+        let [two, four] = [2, 4].map(|micro_batch| {
+            place
+                .train(&format!("{flags} --dry-run --micro-batch {micro_batch}"))
+                .succeeds();
+            peak(&place, "live")
+        });
+        let state = |flags: &str| {
+            let text = place.train(flags).succeeds();
+            (
+                text,
+                place.saved(|name| name.ends_with(".mean")),
+                place.saved(|name| name.starts_with("stash.")),
+            )
+        };
+        let (_, whole, whole_pools) = state(&flags);
+        let (text, split, split_pools) =
+            state(&format!("{flags} --memory-limit {}", two.midpoint(four)));
+
+        let step = &place.summary()["steps"][0];
+        assert_eq!(
+            (step["micro_batch"].as_u64(), step["retries"].as_u64()),
+            (Some(2), Some(2))
+        );
+        assert_eq!(text.matches("out of memory; halving").count(), 2, "{text}");
+        assert!(peak(&place, "reserved") <= two.midpoint(four));
+        assert!(
+            relative_error(&split, &whole) < 1e-4,
+            "{samples} samples: {}",
+            relative_error(&split, &whole)
+        );
+        assert_eq!(split_pools, whole_pools);
+    }
+}
+
+#[test]
+fn the_demonstration_runs_out_of_memory_and_recovers() {
+    let place = Workplace::empty();
+    let text = place.run("train --steps 2").succeeds();
+    assert!(
+        text.contains("step 1: out of memory; halving the micro-batch from 4 to 2"),
+        "{text}"
+    );
+    assert!(
+        place
+            .path("checkpoints/demo/web/images/epoch001_fake_B.png")
+            .exists()
+    );
+    place.run("test --num_test 1").succeeds();
+    assert!(
+        place
+            .path("results/demo/test_latest/images/drawn000_rec_B.png")
+            .exists()
+    );
+}
+
+#[test]
+fn a_dry_run_books_what_a_real_run_takes_and_saves_nothing() {
+    let place = Workplace::with_pictures(2);
+    assert!(
+        place
+            .train("--dry-run --pool_size 0")
+            .succeeds()
+            .contains("peak memory of a real run")
+    );
+    assert!(
+        !place.path("checkpoints").exists()
+            && place.summary()["steps"].as_array().unwrap().is_empty()
+    );
+    let booked = peak(&place, "live");
+    place
+        .train("--steps 2 --pool_size 0 --trace trace.csv")
+        .succeeds();
+    assert_eq!(peak(&place, "live"), booked);
+    let trace = std::fs::read_to_string(place.path("trace.csv")).unwrap();
+    assert!(trace.starts_with("id,lower,upper,size\n") && trace.lines().count() > 1000);
+}
+
+#[test]
+fn a_hopeless_limit_ends_with_status_3() {
+    let place = Workplace::with_pictures(1);
+    place
+        .train("--memory-limit 64KiB")
+        .fails(3, "out of memory");
+    let mut command = place.command(&crate::support::training(
+        "--load_size 2000 --crop_size 2000",
+    ));
+    crate::support::Ending::from(
+        command
+            .env("PLIMSOLL_MEMORY_LIMIT", "8MiB")
+            .output()
+            .unwrap(),
+    )
+    .fails(3, "out of memory");
+    assert_eq!(place.summary()["limit_bytes"], 8 * MIB);
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::process::Stdio;
+
+    use super::{MIB, Workplace, peak};
+    use crate::support::{Ending, training};
+
+    #[test]
+    fn resident_memory_stays_within_the_limit_plus_96_mib() {
+        const LIMIT: u64 = 128 * MIB;
+        let place = Workplace::with_pictures(16);
+        let flags = format!(
+            "--batch_size 16 --ngf 8 --load_size 256 --crop_size 256 --pool_size 4 --steps 1 --memory-limit {LIMIT}"
+        );
+        let mut child = place
+            .command(&training(&flags))
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut most_resident = 0;
+        // The kernel keeps the peak, so the last reading covers all that came before it.
+        while child.try_wait().unwrap().is_none() {
+            let status =
+                std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+            let kib = status.lines().find_map(|line| {
+                line.strip_prefix("VmHWM:")?
+                    .strip_suffix("kB")?
+                    .trim()
+                    .parse()
+                    .ok()
+            });
+            most_resident = most_resident.max(kib.unwrap_or(0) * 1024);
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        assert!(
+            child.wait().unwrap().success()
+                && place.summary()["steps"][0]["retries"].as_u64() > Some(0)
+        );
+        assert!(peak(&place, "reserved") <= LIMIT);
+        assert!(
+            (LIMIT / 2..=LIMIT + 96 * MIB).contains(&most_resident),
+            "{most_resident}"
+        );
+    }
+
+    #[test]
+    fn under_ulimit_a_run_recovers_or_ends_with_status_3() {
+        let place = Workplace::with_pictures(8);
+        let words = training("--batch_size 8 --load_size 128 --crop_size 128 --steps 1 --no_html");
+        let endings = (24..=160).step_by(8).map(|mib| {
+            let ending = Ending::from(
+                place
+                    .command_after(&format!("ulimit -v {}", mib * 1024), &words)
+                    .output()
+                    .unwrap(),
+            );
+            assert!(
+                matches!(ending.status, Some(0 | 3)),
+                "{mib} MiB, {:?}: {}",
+                ending.status,
+                ending.text
+            );
+            (ending.status == Some(0), ending.text.contains("halving"))
+        });
+        let endings: Vec<_> = endings.collect();
+        assert!(
+            endings.contains(&(true, true)) && endings.iter().any(|(is_done, _)| !is_done),
+            "{endings:?}"
+        );
+    }
+}
