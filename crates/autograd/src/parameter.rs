@@ -1,6 +1,6 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage};
 
@@ -36,7 +36,8 @@ impl Parameter {
     /// returned tensor as it is.
     pub fn tensor(&self) -> Tensor {
         self.0.uses.fetch_add(1, Ordering::Relaxed);
-        Tensor::of_parameter(self.value(), &self.0.node)
+        let name = format!("parameter {}", self.0.label.path());
+        Tensor::of_parameter(self.value().named(name.trim_end()), &self.0.node)
     }
 
     /// The length of each axis.
@@ -84,8 +85,8 @@ impl Parameter {
 
     /// The cell's own handle, which is dense in the standard order, for optimizers to update.
     #[doc(hidden)]
-    pub fn with_value<T>(&self, visit: impl FnOnce(&mut RawTensor) -> T) -> T {
-        visit(&mut lock(&self.0.value))
+    pub fn lock_value(&self) -> MutexGuard<'_, RawTensor> {
+        lock(&self.0.value)
     }
 }
 

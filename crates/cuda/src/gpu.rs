@@ -17,6 +17,17 @@ const TRIAL_ELEMENTS: usize = 1 << 19;
 /// cards that we run on should need a quarter of that.
 const WATCHDOG_FLOPS: usize = 1 << 35;
 
+/// What does convolutions and matrix products.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Products {
+    /// Our own kernels, in `f32`.
+    OwnKernels,
+    /// cuDNN and cuBLAS where they work, in `f32`.
+    Libraries,
+    /// The same, rounding factors to TF32 on a card that has it.
+    LibrariesInTf32,
+}
+
 /// An open card, with our kernels and whichever of NVIDIA's libraries work on it.
 pub struct Gpu {
     pub(crate) cublas: Result<Cublas>,
@@ -29,22 +40,29 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Opens a card. With `tf32`, the libraries may round the factors of products to TF32.
+    /// Opens a card.
     ///
     /// Each library is used once here. That takes the memory that it keeps for itself, so
     /// [`free_memory`](Self::free_memory) then says what is left for tensors.
-    pub fn open(card: &Card, tf32: bool) -> Result<Self> {
+    pub fn open(card: &Card, products: Products) -> Result<Self> {
         card.check_age()?;
         let supply = Supply::chosen()?;
         let compiler = Compiler::find_for(card.target)?;
         let context = Arc::new(Context::new(card.clone())?);
         let module = Arc::new(Module::load(context, &compiler.compile_cached()?)?);
-        let (context, tf32) = (&module.context, tf32 && card.has_tf32());
+        let (context, tf32) = (
+            &module.context,
+            products == Products::LibrariesInTf32 && card.has_tf32(),
+        );
+        let wanted = |library: Library| match products {
+            Products::OwnKernels => Err(Error::Unavailable(format!("{library} is turned off"))),
+            _ => Ok(()),
+        };
 
         let mut gpu = Self {
             // cuDNN asks for cuBLAS by name, so that is loaded first.
-            cublas: Cublas::start(context, tf32),
-            cudnn: Cudnn::start(context, tf32),
+            cublas: wanted(Library::Cublas).and_then(|()| Cublas::start(context, tf32)),
+            cudnn: wanted(Library::Cudnn).and_then(|()| Cudnn::start(context, tf32)),
             transfers: Transfers::default(),
             module,
             supply,

@@ -30,7 +30,7 @@ mod transfer;
 pub use card::{Card, driver_version};
 pub use compile::{Compiler, kernel_source};
 pub use error::{Error, Fault, Result};
-pub use gpu::Gpu;
+pub use gpu::{Gpu, Products};
 pub use ops::{AdamState, Strided};
 pub use search::{Installed, Library};
 pub use span::Span;

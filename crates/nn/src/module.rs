@@ -3,8 +3,8 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
-use plimsoll_autograd::{Label, Parameter, Stash};
-use plimsoll_tensor::{Device, Result};
+use plimsoll_autograd::{Label, Parameter, Stash, Transaction};
+use plimsoll_tensor::{Device, Order, Result, Usage};
 
 use crate::{LoadReport, WeightFile, weights};
 
@@ -28,6 +28,32 @@ pub trait Module {
     /// loading do so too, and the path from the outermost module wins.
     fn name_layers(&self) {
         Walk::over(self);
+    }
+
+    /// Moves every parameter and stash to `device`. An optimizer's moments follow at its next step.
+    /// If they do not fit, nothing has moved.
+    fn to_device(&self, device: &Device) -> Result<()> {
+        let parameters = self.parameters();
+        let values = parameters.iter().map(|(_, parameter)| {
+            let value = parameter.value().to_device(device)?;
+            value.kept_as(Usage::Weights, &Order::standard(value.shape().len()))
+        });
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let stashes = Transaction::default();
+        stashes.run(|| {
+            Walk::over(self).stashes.iter().try_for_each(|(_, stash)| {
+                let moved = stash
+                    .get()
+                    .into_iter()
+                    .map(|tensor| tensor.to_device(device));
+                stash.set(&moved.collect::<Result<Vec<_>>>()?)
+            })
+        })?;
+        stashes.commit();
+        for ((_, parameter), value) in parameters.iter().zip(values) {
+            *parameter.lock_value() = value;
+        }
+        Ok(())
     }
 
     /// Writes the parameters to a safetensors file, atomically.

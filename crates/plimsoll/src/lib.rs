@@ -37,7 +37,7 @@ pub use plimsoll_autograd::{
 };
 pub use plimsoll_nn::{Layer, LoadReport, Module, Walk, WeightFile, loss};
 pub use plimsoll_tensor::{
-    DType, Device, DeviceKind, DeviceOptions, Element, Error, MemoryLimit, Result,
+    DType, Device, DeviceKind, DeviceOptions, Element, Error, Fault, MemoryLimit, Precision, Result,
 };
 pub use plimsoll_trainer::{
     Adam, Optimizer, OptimizerId, Schedule, Step, StepReport, Trainer, TrainerOptions, program,

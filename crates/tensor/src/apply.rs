@@ -1,10 +1,12 @@
 //! The one path by which every op runs: plan, reserve, pin, launch.
 
-use plimsoll_cpu::Cpu;
-
 use crate::device::Backend;
+use crate::launch::{launch_on_cpu, launch_on_gpu};
 use crate::storage::Storage;
-use crate::{CpuLaunch, DType, Device, Error, Layout, Op, RawTensor, Result, Usage};
+use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage};
+
+/// On a GPU, an op that can choose takes at most one part in this many of the limit as scratch.
+const SCRATCH_SHARE: usize = 4;
 
 impl Device {
     /// Runs an op that makes `N` new tensors.
@@ -45,29 +47,22 @@ impl Device {
         for target in targets.iter_mut() {
             target.make_exclusive()?;
         }
-        let mut layouts = Vec::new();
-        for tensor in inputs
+        let tensors = inputs
             .iter()
             .copied()
-            .chain(targets.iter().map(|target| &**target))
-        {
-            self.check_holds(tensor)?;
-            layouts.push(tensor.layout().clone());
-        }
+            .chain(targets.iter().map(|target| &**target));
+        self.check_holds(tensors.clone())?;
+        let mut layouts: Vec<_> = tensors.map(|tensor| tensor.layout().clone()).collect();
         let plan = op.plan(&layouts)?;
 
         // Nothing is pinned yet, so the allocator may still move the inputs to make room.
-        let Backend::Cpu(cpu) = self.backend();
         let reserve = |layout: &Layout| RawTensor::reserve(self, layout.clone());
         let mut outputs = plan
             .outputs
             .iter()
             .map(reserve)
             .collect::<Result<Vec<_>>>()?;
-        let scratch = match op.cpu_scratch(cpu, &layouts) {
-            0 => None,
-            count => Some(Storage::reserve(self, DType::F32, count, Usage::Scratch)?),
-        };
+        let scratch = self.reserve_scratch(op, &layouts)?;
 
         self.count_flops(plan.flops);
         if !self.is_dry_run() {
@@ -76,52 +71,64 @@ impl Device {
                 .iter_mut()
                 .map(|target| &mut **target)
                 .chain(&mut outputs);
-            launch_on_cpu(op, cpu, &layouts, inputs, written, scratch);
+            match self.backend() {
+                Backend::Cpu(cpu) => launch_on_cpu(op, cpu, &layouts, inputs, written, scratch),
+                Backend::Cuda(gpu) => {
+                    launch_on_gpu(
+                        op,
+                        gpu,
+                        self.allocator(),
+                        &layouts,
+                        inputs,
+                        written,
+                        scratch,
+                    )?;
+                }
+            }
         }
         Ok(outputs)
     }
 
-    fn check_holds(&self, tensor: &RawTensor) -> Result<()> {
-        if tensor.device() == self {
-            return Ok(());
+    /// Where scratch is refused, an op on a GPU may get by on less.
+    fn reserve_scratch(&self, op: &dyn Op, layouts: &[Layout]) -> Result<Option<Storage>> {
+        let reserve = |count| match count {
+            0 => Ok(None),
+            _ => Storage::reserve(self, DType::F32, count, Usage::Scratch).map(Some),
+        };
+        let gpu = match self.backend() {
+            Backend::Cpu(cpu) => return reserve(op.cpu_scratch(cpu, layouts)),
+            Backend::Cuda(gpu) => gpu,
+        };
+        let mut most = self.allocator().limit() / SCRATCH_SHARE / DType::F32.size();
+        loop {
+            let count = op.cuda_scratch(gpu, layouts, most)?;
+            match reserve(count) {
+                Err(Error::OutOfMemory(_)) if count <= most => most = count - 1,
+                outcome => return outcome,
+            }
         }
-        let (ours, theirs) = (self.to_string(), tensor.device().to_string());
+    }
+
+    /// Names a tensor that is elsewhere, beside one that is here.
+    fn check_holds<'a>(&self, tensors: impl Iterator<Item = &'a RawTensor> + Clone) -> Result<()> {
+        let find = |is_here: bool| {
+            tensors
+                .clone()
+                .find(|tensor| (tensor.device() == self) == is_here)
+        };
+        let Some(stray) = find(false) else {
+            return Ok(());
+        };
+        let (ours, theirs) = (self.to_string(), stray.device().to_string());
         let hint = if ours == theirs {
             ", opened separately"
         } else {
             ""
         };
         Err(Error::Device(format!(
-            "the tensors are on two devices, {ours} and {theirs}{hint}"
+            "the tensors are on two devices: {} is on {ours}, and {} is on {theirs}{hint}; move one with to_device",
+            find(true).map_or("the op".into(), RawTensor::describe),
+            stray.describe(),
         )))
     }
-}
-
-fn launch_on_cpu<'a>(
-    op: &dyn Op,
-    cpu: &Cpu,
-    layouts: &[Layout],
-    inputs: &[&RawTensor],
-    written: impl Iterator<Item = &'a mut RawTensor>,
-    mut scratch: Option<Storage>,
-) {
-    let input_pins: Vec<_> = inputs
-        .iter()
-        .map(|input| input.storage().pin_on_host())
-        .collect();
-    let mut output_pins: Vec<_> = written
-        .map(|output| output.storage_mut().pin_on_host_mut())
-        .collect();
-    let mut scratch_pin = scratch.as_mut().map(Storage::pin_on_host_mut);
-    op.launch_cpu(CpuLaunch {
-        cpu,
-        layouts,
-        inputs: input_pins
-            .iter()
-            .zip(layouts)
-            .map(|(pin, layout)| &pin[layout.span()])
-            .collect(),
-        outputs: output_pins.iter_mut().map(|pin| &mut **pin).collect(),
-        scratch: scratch_pin.as_deref_mut().unwrap_or_default(),
-    });
 }

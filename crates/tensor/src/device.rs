@@ -1,19 +1,13 @@
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{env, fmt, thread};
 
-use bytesize::ByteSize;
-use plimsoll_alloc::{
-    Allocator, Counting, HostPages, OutOfMemory, check_address_space, host_memory,
-};
-use plimsoll_cpu::{Cpu, StartError};
+use plimsoll_alloc::Allocator;
+use plimsoll_cpu::Cpu;
+use plimsoll_cuda::Gpu;
 
-use crate::{DeviceKind, DeviceOptions, Error, MemoryLimit, Result, notice};
-
-const MIB: usize = 1 << 20;
-const MAX_THREADS: usize = 1024;
-/// Address space for one thread's stack, with room to spare.
-const SPACE_PER_THREAD: usize = 4 * MIB;
+use crate::open::{Opened, open};
+use crate::{DeviceKind, DeviceOptions, Error, Result};
 
 /// Where tensors live and ops run, with an allocator and a memory limit of its own.
 ///
@@ -24,12 +18,14 @@ pub struct Device(Arc<Inner>);
 struct Inner {
     backend: Backend,
     allocator: Allocator,
+    reason: Option<String>,
     dry_run: bool,
     flops: AtomicU64,
 }
 
 pub(crate) enum Backend {
     Cpu(Cpu),
+    Cuda(Box<Gpu>),
 }
 
 impl Device {
@@ -40,24 +36,15 @@ impl Device {
 
     /// Opens a device. It reserves memory only as tensors need it.
     pub fn open(options: &DeviceOptions) -> Result<Self> {
-        if let DeviceKind::Cuda(number) = options.kind {
-            return Err(Error::Input(format!(
-                "cannot use cuda:{number}: this version of Plimsoll runs on the CPU only"
-            )));
-        }
-        let limit = host_limit(options)?;
-        let allocator = if options.dry_run {
-            Allocator::new(Counting::new(), limit)
-        } else {
-            let pages = HostPages::new(limit)?;
-            let limit = limit.min(pages.capacity());
-            Allocator::new(pages, limit)
-        };
-        // Threads start last: where address space is short, the pages take all of it for a moment.
-        let cpu = start_cpu(options.threads)?;
-        Ok(Self(Arc::new(Inner {
-            backend: Backend::Cpu(cpu),
+        let Opened {
+            backend,
             allocator,
+            reason,
+        } = open(options)?;
+        Ok(Self(Arc::new(Inner {
+            backend,
+            allocator,
+            reason,
             dry_run: options.dry_run,
             flops: AtomicU64::new(0),
         })))
@@ -78,70 +65,51 @@ impl Device {
         self.0.flops.load(Ordering::Relaxed)
     }
 
-    /// What does the arithmetic, such as "2 threads, avx2".
+    /// What does the arithmetic, such as "2 threads, avx2" or "NVIDIA T4, sm_75, f32".
     pub fn description(&self) -> String {
-        let Backend::Cpu(cpu) = self.backend();
-        let plural = if cpu.threads() == 1 { "" } else { "s" };
-        format!("{} thread{plural}, {}", cpu.threads(), cpu.isa())
+        match self.backend() {
+            Backend::Cpu(cpu) => {
+                let plural = if cpu.threads() == 1 { "" } else { "s" };
+                format!("{} thread{plural}, {}", cpu.threads(), cpu.isa())
+            }
+            Backend::Cuda(gpu) => {
+                let precision = if gpu.uses_tf32() { "tf32" } else { "f32" };
+                format!("{}, sm_{}, {precision}", gpu.card().name, gpu.card().arch)
+            }
+        }
+    }
+
+    /// Why [`DeviceKind::Auto`] chose this device, as a clause such as "it is the only GPU".
+    pub fn reason(&self) -> Option<&str> {
+        self.0.reason.as_deref()
+    }
+
+    /// Waits until every op so far has finished. Reading values waits by itself, so this is for
+    /// timing.
+    pub fn synchronize(&self) -> Result<()> {
+        Ok(self.gpu().map_or(Ok(()), Gpu::synchronize)?)
     }
 
     pub(crate) fn backend(&self) -> &Backend {
         &self.0.backend
     }
 
-    pub(crate) fn has_host_memory(&self) -> bool {
-        !self.is_dry_run()
+    pub(crate) fn gpu(&self) -> Option<&Gpu> {
+        match self.backend() {
+            Backend::Cpu(_) => None,
+            Backend::Cuda(gpu) => Some(gpu),
+        }
+    }
+
+    /// A failed GPU refuses memory too, and that must not be taken for a shortage.
+    pub(crate) fn fault_or(&self, error: impl Into<Error>) -> Error {
+        self.gpu()
+            .and_then(Gpu::fault)
+            .map_or_else(|| error.into(), Error::Fault)
     }
 
     pub(crate) fn count_flops(&self, flops: u64) {
         self.0.flops.fetch_add(flops, Ordering::Relaxed);
-    }
-}
-
-fn start_cpu(threads: Option<usize>) -> Result<Cpu> {
-    let threads = threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
-    if !(1..=MAX_THREADS).contains(&threads) {
-        return Err(Error::Input(format!(
-            "threads must be from 1 to {MAX_THREADS}, not {threads}"
-        )));
-    }
-    check_address_space((threads + 1) * SPACE_PER_THREAD)?;
-    Cpu::new(threads).map_err(|error| match error {
-        StartError::Threads(_) => OutOfMemory::system("the system refused to start threads").into(),
-        StartError::Isa(_) => Error::Input(error.to_string()),
-    })
-}
-
-/// The system overcommits and then kills, so the limit never passes what the machine has.
-fn host_limit(options: &DeviceOptions) -> Result<usize> {
-    let memory = host_memory();
-    let margin = (memory.available / 16)
-        .max(128 * MIB)
-        .min(memory.available / 2);
-    let free = memory.available - margin;
-    let Some(asked) = asked_limit(options)?.map(|limit| limit.in_bytes(memory.total)) else {
-        return Ok(free);
-    };
-    if asked > memory.total && !options.dry_run {
-        let [asked, total, lowered] =
-            [asked, memory.total, free].map(|bytes| ByteSize(bytes as u64));
-        notice!(
-            warn,
-            "a limit of {asked} is more than this machine's {total}; using {lowered}"
-        );
-        return Ok(free);
-    }
-    Ok(asked)
-}
-
-fn asked_limit(options: &DeviceOptions) -> Result<Option<MemoryLimit>> {
-    const VARIABLE: &str = "PLIMSOLL_MEMORY_LIMIT";
-    match (options.memory_limit, env::var(VARIABLE)) {
-        (None, Ok(text)) if !text.is_empty() => text
-            .parse()
-            .map(Some)
-            .map_err(|error: Error| error.context(VARIABLE)),
-        (limit, _) => Ok(limit),
     }
 }
 
@@ -157,6 +125,7 @@ impl fmt::Display for Device {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.backend() {
             Backend::Cpu(_) => out.write_str("cpu"),
+            Backend::Cuda(gpu) => write!(out, "cuda:{}", gpu.card().number),
         }
     }
 }

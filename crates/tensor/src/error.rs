@@ -3,6 +3,7 @@ use std::io;
 use std::path::Path;
 
 use plimsoll_alloc::OutOfMemory;
+use plimsoll_cuda::Fault;
 
 /// The result of anything in Plimsoll that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -20,9 +21,12 @@ pub enum Error {
     /// A bad argument, or a missing or damaged file.
     #[error("{0}")]
     Input(String),
-    /// A device that failed, or tensors on different devices.
+    /// A device that refused some work, or tensors on different devices.
     #[error("{0}")]
     Device(String),
+    /// A GPU has failed, and is of no use until the process starts again. It is never retried.
+    #[error(transparent)]
+    Fault(Fault),
     /// The system refused an operation, as on a full disk.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -51,6 +55,19 @@ pub enum Error {
     /// An error from a user's own code.
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl From<plimsoll_cuda::Error> for Error {
+    fn from(error: plimsoll_cuda::Error) -> Self {
+        use plimsoll_cuda::Error as Cuda;
+        match error {
+            Cuda::OutOfMemory(what) => OutOfMemory::system(what).into(),
+            Cuda::Fault(fault) => Self::Fault(fault),
+            Cuda::Unavailable(why) => Self::Input(why),
+            Cuda::TooLarge(_) => Self::Shape(error.to_string()),
+            Cuda::Call { .. } => Self::Device(error.to_string()),
+        }
+    }
 }
 
 impl Error {

@@ -7,24 +7,28 @@ mod apply;
 mod device;
 mod dtype;
 mod error;
+mod launch;
 mod layout;
 mod notice;
 mod op;
+mod open;
 mod ops;
 mod options;
 mod pin;
 mod raw;
 mod storage;
+mod transfer;
 
 pub use device::Device;
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use layout::{Layout, Order};
-pub use op::{CpuLaunch, Op, Plan};
+pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
 pub use ops::{ConvWindow, Draw};
-pub use options::{DeviceKind, DeviceOptions, MemoryLimit};
+pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use plimsoll_alloc::Usage;
 pub use plimsoll_cpu::{AdamStep, Binary, Distribution, PaddingMode, Unary, random_bits};
+pub use plimsoll_cuda::Fault;
 pub use raw::RawTensor;
 
 #[doc(hidden)]

@@ -1,8 +1,9 @@
 use std::fmt::Debug;
 
 use plimsoll_cpu::Cpu;
+use plimsoll_cuda::{Gpu, Span};
 
-use crate::{Layout, Result};
+use crate::{Error, Layout, Result};
 
 /// A computation as a value: attributes, and no tensors.
 ///
@@ -22,6 +23,18 @@ pub trait Op: Debug + Send + Sync + 'static {
 
     /// Runs the kernel. It cannot fail and must not allocate anything large.
     fn launch_cpu(&self, launch: CpuLaunch<'_>);
+
+    /// The `f32` elements of scratch for [`launch_cuda`](Self::launch_cuda). An op with a choice of
+    /// algorithms asks for at most `most`, and if that is refused it is asked again with less.
+    fn cuda_scratch(&self, _gpu: &Gpu, _layouts: &[Layout], _most: usize) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Queues the kernels. After an error the updated tensors must be as they were, unless the
+    /// device has failed: a launch that runs out of memory is tried again.
+    fn launch_cuda(&self, _launch: CudaLaunch<'_>) -> Result<()> {
+        Err(Error::Device("this op has no CUDA kernel".into()))
+    }
 }
 
 /// What an op makes and costs.
@@ -74,4 +87,20 @@ impl<'a> CpuLaunch<'a> {
             .try_into()
             .unwrap_or_else(|_| panic!("the op did not plan {N} outputs"))
     }
+}
+
+/// Pinned device memory for one launch. Each span starts at its tensor's first element.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct CudaLaunch<'a> {
+    /// The kernels.
+    pub gpu: &'a Gpu,
+    /// The layouts of the inputs, then the updated tensors, then the new outputs.
+    pub layouts: &'a [Layout],
+    /// The inputs, which must only be read.
+    pub inputs: &'a [Span<'a>],
+    /// The updated tensors, then the new outputs, which hold stale values.
+    pub outputs: &'a [Span<'a>],
+    /// Scratch, holding stale values.
+    pub scratch: Span<'a>,
 }

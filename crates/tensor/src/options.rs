@@ -8,7 +8,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceKind {
-    /// The best device that there is.
+    /// The visible GPU with the most free memory, or else the CPU.
     #[default]
     Auto,
     /// The processor, with host memory.
@@ -73,12 +73,40 @@ impl FromStr for MemoryLimit {
     }
 }
 
+/// The arithmetic of convolutions and matrix products. Parses from `f32` and `tf32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// All 24 bits of each factor, on every device.
+    F32,
+    /// Factors may be rounded to 11 bits, for the tensor cores of cards from sm_80 on. Other
+    /// devices compute as for `F32`.
+    #[default]
+    Tf32,
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "f32" => Ok(Self::F32),
+            "tf32" => Ok(Self::Tf32),
+            _ => Err(Error::Input(format!(
+                "precision '{text}' is not available in this version; use f32 or tf32"
+            ))),
+        }
+    }
+}
+
 /// How to open a [`Device`](crate::Device).
 #[derive(Clone, Debug, Default)]
 pub struct DeviceOptions {
     pub(crate) kind: DeviceKind,
     pub(crate) memory_limit: Option<MemoryLimit>,
     pub(crate) threads: Option<usize>,
+    pub(crate) precision: Precision,
+    pub(crate) own_kernels: bool,
     pub(crate) dry_run: bool,
 }
 
@@ -105,6 +133,21 @@ impl DeviceOptions {
     pub fn threads(self, threads: usize) -> Self {
         Self {
             threads: Some(threads),
+            ..self
+        }
+    }
+
+    /// The arithmetic of products. The default is TF32 on cards that have it.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Does without cuDNN and cuBLAS on a GPU, as a cross-check of them. It is slower, and in `f32`.
+    #[must_use]
+    pub fn own_kernels(self, own_kernels: bool) -> Self {
+        Self {
+            own_kernels,
             ..self
         }
     }

@@ -6,9 +6,10 @@ use std::ops::{Deref, DerefMut};
 use std::{ptr, slice};
 
 use plimsoll_alloc::Pinned;
+use plimsoll_cuda::Span;
 
-use crate::Element;
 use crate::storage::Storage;
+use crate::{DType, Element, Result};
 
 /// A storage's elements in host memory, for reading.
 pub(crate) struct HostSlice<'a, T> {
@@ -20,9 +21,47 @@ pub(crate) struct HostSlice<'a, T> {
 /// A storage's elements in host memory, for writing.
 pub(crate) struct HostSliceMut<'a, T>(HostSlice<'a, T>);
 
+/// A storage's elements on a GPU. Work that is queued on them may outlive this guard, because the
+/// allocator waits for that work before it moves or releases any memory.
+pub(crate) struct DeviceSlice<'a> {
+    _pin: Pinned<'a>,
+    span: Span<'a>,
+}
+
+impl DeviceSlice<'_> {
+    pub(crate) fn span(&self) -> Span<'_> {
+        self.span
+    }
+}
+
+/// The elements in bytes that are on their way from a GPU.
+pub(crate) fn elements<T: Element>(bytes: &[u8]) -> &[T] {
+    assert!(bytes.as_ptr().cast::<T>().is_aligned());
+    // SAFETY: the bytes are aligned, and every bit pattern is an element.
+    unsafe { slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len() / size_of::<T>()) }
+}
+
+/// The elements in bytes that are on their way to a GPU.
+pub(crate) fn elements_mut<T: Element>(bytes: &mut [u8]) -> &mut [T] {
+    let count = elements::<T>(bytes).len();
+    // SAFETY: as for reading; and elements have no padding, so they are valid bytes.
+    unsafe { slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count) }
+}
+
 impl Storage {
+    pub(crate) fn pin_on_gpu(&self) -> Result<DeviceSlice<'_>> {
+        let gpu = self.device.gpu().filter(|_| !self.device.is_dry_run());
+        let gpu = gpu.expect("the storage is on a GPU");
+        assert!(self.dtype == DType::F32 && self.count <= self.block.len() / size_of::<f32>());
+        let pin = self.block.pin();
+        // SAFETY: the block is from this GPU's allocator and holds `count` elements. The span is
+        // lent only while the pin lives.
+        let span = unsafe { gpu.span(pin.address(), self.count) }?;
+        Ok(DeviceSlice { _pin: pin, span })
+    }
+
     pub(crate) fn pin_on_host<T: Element>(&self) -> HostSlice<'_, T> {
-        assert!(self.device.has_host_memory() && self.dtype == T::DTYPE);
+        assert!(self.device.gpu().is_none() && !self.device.is_dry_run() && self.dtype == T::DTYPE);
         assert!(self.count <= self.block.len() / size_of::<T>());
         HostSlice {
             pin: self.block.pin(),

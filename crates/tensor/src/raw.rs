@@ -2,65 +2,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::storage::Storage;
-use crate::{Device, Element, Error, Layout, Order, Result, Unary, Usage};
+use crate::{Device, Layout, Order, Result, Unary, Usage};
 
 /// An immutable array on a device, without a gradient. Clones and views share storage.
 #[derive(Clone)]
 pub struct RawTensor {
     storage: Arc<Storage>,
     layout: Layout,
+    /// What errors call it, and its views.
+    name: Option<Arc<str>>,
 }
 
 impl RawTensor {
-    /// A tensor whose values `fill` writes in the given order of axes, straight into place.
-    pub fn from_host<T: Element>(
-        device: &Device,
-        shape: &[usize],
-        order: &Order,
-        fill: impl FnOnce(&mut [T]),
-    ) -> Result<Self> {
-        let mut tensor = Self::reserve(device, Layout::dense(T::DTYPE, shape, order)?)?;
-        if !device.is_dry_run() {
-            fill(&mut tensor.storage_mut().pin_on_host_mut());
-        }
-        Ok(tensor)
-    }
-
-    /// A tensor of row-major values.
-    pub fn from_slice<T: Element>(device: &Device, shape: &[usize], values: &[T]) -> Result<Self> {
-        if Layout::row_major(T::DTYPE, shape)?.count() != values.len() {
-            return Err(Error::Shape(format!(
-                "{} values do not fill shape {shape:?}",
-                values.len()
-            )));
-        }
-        let order = Order::row_major(shape.len());
-        Self::from_host(device, shape, &order, |elements| {
-            elements.copy_from_slice(values)
-        })
-    }
-
-    /// The values in row-major order. This takes no memory from the device.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let count = self.layout.count();
-        let mut values = Vec::new();
-        values.try_reserve_exact(count).map_err(|_| {
-            plimsoll_alloc::OutOfMemory::system("the host has no room for a copy of the tensor")
-        })?;
-        if self.device().is_dry_run() || count == 0 {
-            values.resize(count, T::default());
-        } else {
-            let stored = self.storage.pin_on_host();
-            gather(
-                &stored[self.layout.span()],
-                self.shape(),
-                self.layout.strides(),
-                &mut values,
-            );
-        }
-        Ok(values)
-    }
-
     /// Where the elements lie.
     pub fn layout(&self) -> &Layout {
         &self.layout
@@ -74,6 +27,23 @@ impl RawTensor {
     /// The device that holds the elements.
     pub fn device(&self) -> &Device {
         &self.storage.device
+    }
+
+    /// The same tensor, under a name for errors to give, such as "parameter head.weight".
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        format!(
+            "{} {:?}",
+            self.name.as_deref().unwrap_or("a tensor"),
+            self.shape()
+        )
     }
 
     /// Books this tensor's storage under another kind of use.
@@ -156,6 +126,7 @@ impl RawTensor {
         Ok(Self {
             storage: Arc::new(storage),
             layout,
+            name: None,
         })
     }
 
@@ -171,17 +142,8 @@ impl RawTensor {
         Self {
             storage: Arc::clone(&self.storage),
             layout,
+            name: self.name.clone(),
         }
-    }
-}
-
-fn gather<T: Copy>(stored: &[T], shape: &[usize], strides: &[usize], values: &mut Vec<T>) {
-    match (shape, strides) {
-        ([len], [stride]) => values.extend((0..*len).map(|index| stored[index * stride])),
-        ([len, shape @ ..], [stride, strides @ ..]) => {
-            (0..*len).for_each(|index| gather(&stored[index * stride..], shape, strides, values));
-        }
-        _ => values.push(stored[0]),
     }
 }
 

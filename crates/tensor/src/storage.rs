@@ -20,7 +20,8 @@ impl Storage {
     ) -> Result<Self> {
         let block = device
             .allocator()
-            .allocate(count.saturating_mul(dtype.size()), usage)?;
+            .allocate(count.saturating_mul(dtype.size()), usage)
+            .map_err(|shortage| device.fault_or(shortage))?;
         Ok(Self {
             block,
             dtype,

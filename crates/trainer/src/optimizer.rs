@@ -81,11 +81,19 @@ impl Optimizer {
             let Some(gradient) = gradients.get(&slot.parameter) else {
                 return Ok(None);
             };
-            slot.parameter.with_value(RawTensor::make_exclusive)?;
-            slot.moments
-                .iter_mut()
-                .try_for_each(RawTensor::make_exclusive)?;
-            gradient.raw().standard().map(Some)
+            let mut weight = slot.parameter.lock_value();
+            weight.make_exclusive()?;
+            for moment in &mut slot.moments {
+                // The parameter may have moved since the last step.
+                *moment = moment.to_device(weight.device())?;
+                moment.book_as(Usage::Optimizer);
+                moment.make_exclusive()?;
+            }
+            gradient
+                .raw()
+                .to_device(weight.device())?
+                .standard()
+                .map(Some)
         });
         prepared.collect::<Result<_>>().map(Prepared)
     }
@@ -93,12 +101,24 @@ impl Optimizer {
     /// Updates in place, so it cannot run out of memory.
     pub(crate) fn commit(&mut self, Prepared(gradients): Prepared) -> Result<()> {
         let rate = self.learning_rate();
-        for (slot, gradient) in self.slots.iter_mut().zip(gradients) {
-            let Some(gradient) = gradient else { continue };
-            slot.updates += 1;
-            let update = self.adam.update(rate, slot.updates);
-            slot.parameter
-                .with_value(|weight| weight.adam(update, &gradient, &mut slot.moments))?;
+        let mut moving: Vec<_> = (self.slots.iter_mut().zip(gradients))
+            .filter_map(|(slot, gradient)| Some((slot, gradient?)))
+            .collect();
+        // Parameters that take the same update on the same device share a launch.
+        let groups =
+            moving.chunk_by_mut(|a, b| a.0.updates == b.0.updates && a.1.device() == b.1.device());
+        for group in groups {
+            let update = self.adam.update(rate, group[0].0.updates + 1);
+            let (mut gradients, mut held) = (Vec::new(), Vec::new());
+            for (slot, gradient) in group {
+                slot.updates += 1;
+                gradients.push(&*gradient);
+                held.push((slot.parameter.lock_value(), &mut slot.moments));
+            }
+            let states = held
+                .iter_mut()
+                .map(|(weight, [mean, square])| [&mut **weight, mean, square]);
+            RawTensor::adam(update, &gradients, &mut states.collect::<Vec<_>>())?;
         }
         self.steps += 1;
         self.reach.restart();

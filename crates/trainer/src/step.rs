@@ -8,7 +8,7 @@ use std::panic::Location;
 
 use plimsoll_autograd::{Gradients, MicroBatchScope, Tensor, Transaction, no_grad, sample_keys};
 use plimsoll_data::{Batch, Random};
-use plimsoll_tensor::{Device, Error, Result};
+use plimsoll_tensor::{Device, Error, RawTensor, Result};
 
 use crate::{Optimizer, OptimizerId};
 
@@ -85,8 +85,10 @@ impl<P> Attempt<'_, P> {
 
 fn read_terms(terms: Vec<(String, Tensor, f64)>) -> Result<Vec<(String, f64)>> {
     let mut losses: Vec<(String, f64)> = Vec::new();
-    for (name, term, share) in terms {
-        let value = term.item()? * share;
+    let tensors: Vec<_> = terms.iter().map(|(_, term, _)| term.raw()).collect();
+    let values = RawTensor::to_vecs::<f32>(&tensors)?;
+    for ((name, _, share), value) in terms.into_iter().zip(values) {
+        let value = f64::from(value[0]) * share;
         match losses.iter_mut().find(|(known, _)| *known == name) {
             Some((_, total)) => *total += value,
             None => losses.push((name, value)),

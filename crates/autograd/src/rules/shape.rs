@@ -1,10 +1,19 @@
 //! Views, joins and reductions.
 
-use plimsoll_tensor::{RawTensor, Result};
+use plimsoll_tensor::{Device, RawTensor, Result};
 
 use crate::Tensor;
 
 impl Tensor {
+    /// The same values on `device`, copied unless they are there already. Gradients come back.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        let home = self.device().clone();
+        Ok(Self::derived(
+            self.raw().to_device(device)?,
+            [self.rule(move |g| g.to_device(&home))],
+        ))
+    }
+
     /// The same row-major sequence under another shape: a view where the layout allows.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         let before = self.shape().to_vec();

@@ -1,17 +1,18 @@
-use crate::{AdamStep, CpuLaunch, Error, Layout, Op, Plan, RawTensor, Result};
+use plimsoll_cuda::AdamState;
+
+use crate::{AdamStep, CpuLaunch, CudaLaunch, Error, Layout, Op, Plan, RawTensor, Result};
 
 impl RawTensor {
-    /// One Adam update of this weight and its two moments. All four tensors must be dense in the
-    /// same order. It needs no memory where the three that change are exclusive.
-    pub fn adam(
-        &mut self,
-        step: AdamStep,
-        gradient: &Self,
-        [mean, square]: &mut [Self; 2],
-    ) -> Result<()> {
-        gradient
-            .device()
-            .update(Adam(step), &[gradient], &mut [self, mean, square])
+    /// One Adam update of several parameters on one device. For each gradient, `states` has a
+    /// weight and its two moments, and the four must be dense in the same order. It needs no memory
+    /// where those that change are exclusive.
+    pub fn adam(step: AdamStep, gradients: &[&Self], states: &mut [[&mut Self; 3]]) -> Result<()> {
+        assert_eq!(gradients.len(), states.len(), "each gradient needs a state");
+        gradients.first().map_or(Ok(()), |first| {
+            first
+                .device()
+                .update(Adam(step), gradients, states.as_flattened_mut())
+        })
     }
 }
 
@@ -24,24 +25,37 @@ impl Op for Adam {
     }
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
-        let weight = &layouts[1];
-        let order = weight.order();
-        if !layouts
-            .iter()
-            .all(|layout| layout.shape() == weight.shape() && layout.is_dense_in(&order))
-        {
-            return Err(Error::Shape(format!(
-                "the gradient and moments must lie as the weight {:?} does",
-                weight.shape()
-            )));
+        let (gradients, states) = layouts.split_at(layouts.len() / 4);
+        for (gradient, state) in gradients.iter().zip(states.chunks(3)) {
+            let (shape, order) = (state[0].shape(), state[0].order());
+            let lies_alike =
+                |layout: &Layout| layout.shape() == shape && layout.is_dense_in(&order);
+            if !(lies_alike(gradient) && state.iter().all(lies_alike)) {
+                return Err(Error::Shape(format!(
+                    "the gradient and moments must lie as the weight {shape:?} does"
+                )));
+            }
         }
-        Ok(Plan::new([]).flops([12, weight.count()]))
+        Ok(Plan::new([]).flops([12, gradients.iter().map(Layout::count).sum()]))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [weight, mean, square] = launch.outputs();
-        launch
-            .cpu
-            .adam(&self.0, launch.inputs[0], weight, mean, square);
+        for (gradient, [weight, mean, square]) in
+            launch.inputs.iter().zip(launch.outputs.as_chunks_mut().0)
+        {
+            launch.cpu.adam(&self.0, gradient, weight, mean, square);
+        }
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let parameters: Vec<_> = (launch.inputs.iter().zip(launch.outputs.as_chunks().0))
+            .map(|(&gradient, &[weight, mean, square])| AdamState {
+                gradient,
+                weight,
+                mean,
+                square,
+            })
+            .collect();
+        Ok(launch.gpu.adam(&self.0, &parameters)?)
     }
 }

@@ -1,6 +1,6 @@
 use plimsoll_cpu::Strided;
 
-use crate::{CpuLaunch, Error, Layout, Op, Order, Plan, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, Order, Plan, RawTensor, Result};
 
 impl RawTensor {
     /// Joins tensors that differ only in the length of `axis`.
@@ -85,5 +85,21 @@ impl Op for Place {
             &mut whole[window.span()],
             &order.arrange(window.strides()),
         );
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let window = self.window(launch.layouts)?;
+        let order = window.order();
+        let part = plimsoll_cuda::Strided {
+            data: launch.inputs[0],
+            strides: &order.arrange(launch.layouts[0].strides()),
+        };
+        let place = plimsoll_cuda::Strided {
+            data: launch.outputs[0].slice(window.span()),
+            strides: &order.arrange(window.strides()),
+        };
+        Ok(launch
+            .gpu
+            .place(&order.arrange(window.shape()), part, place)?)
     }
 }

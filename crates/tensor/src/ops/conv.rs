@@ -1,8 +1,9 @@
 //! Convolution and its two gradients. Transposed convolution is the same three with roles swapped.
 
 use plimsoll_cpu::{Conv, ConvPass, Cpu};
+use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, Error, Layout, Op, PaddingMode, Plan, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, PaddingMode, Plan, RawTensor, Result};
 
 /// Strides and paddings above this are refused, which keeps arithmetic on sizes from overflowing.
 const MAX_STEP: usize = 1 << 16;
@@ -221,5 +222,21 @@ impl Op for Convolve {
             }
             ConvPass::WeightGradient => cpu.conv_weight_gradient(conv, first, second, out, scratch),
         }
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], most: usize) -> Result<usize> {
+        Ok(gpu.conv_scratch(&self.conv, self.pass, most)?)
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let CudaLaunch {
+            gpu,
+            inputs,
+            outputs,
+            scratch,
+            ..
+        } = launch;
+        let (operands, bias) = ([inputs[0], inputs[1]], inputs.get(2).copied());
+        Ok(gpu.conv(&self.conv, self.pass, operands, bias, outputs[0], scratch)?)
     }
 }

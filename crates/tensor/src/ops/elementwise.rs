@@ -2,7 +2,8 @@ use plimsoll_cpu::Strided;
 
 use crate::layout::broadcast_shapes;
 use crate::{
-    Binary, CpuLaunch, DType, Device, Error, Layout, Op, Order, Plan, RawTensor, Result, Unary,
+    Binary, CpuLaunch, CudaLaunch, DType, Device, Error, Layout, Op, Order, Plan, RawTensor,
+    Result, Unary,
 };
 
 impl RawTensor {
@@ -81,6 +82,10 @@ impl Op for Fill {
         let [out] = launch.outputs();
         launch.cpu.fill(self.value, out);
     }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        Ok(launch.gpu.fill(self.value, launch.outputs[0])?)
+    }
 }
 
 #[derive(Debug)]
@@ -125,6 +130,17 @@ impl Op for Map {
         };
         launch.cpu.unary(self.function, &shape, x, out);
     }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let shape = self.order.arrange(launch.layouts[0].shape());
+        let x = plimsoll_cuda::Strided {
+            data: launch.inputs[0],
+            strides: &self.order.arrange(launch.layouts[0].strides()),
+        };
+        Ok(launch
+            .gpu
+            .unary(self.function, &shape, x, launch.outputs[0])?)
+    }
 }
 
 #[derive(Debug)]
@@ -168,6 +184,18 @@ impl Op for Zip {
         });
         launch.cpu.binary(self.function, &shape, a, b, out);
     }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let shape = self.order.arrange(launch.layouts[0].shape());
+        let strides = [0, 1].map(|input| self.order.arrange(launch.layouts[input].strides()));
+        let [a, b] = [0, 1].map(|input| plimsoll_cuda::Strided {
+            data: launch.inputs[input],
+            strides: &strides[input],
+        });
+        Ok(launch
+            .gpu
+            .binary(self.function, &shape, a, b, launch.outputs[0])?)
+    }
 }
 
 #[derive(Debug)]
@@ -199,5 +227,16 @@ impl Op for Accumulate {
         launch
             .cpu
             .accumulate(&order.arrange(launch.layouts[0].shape()), addend, total);
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (layout, order) = (&launch.layouts[0], launch.layouts[1].order());
+        let addend = plimsoll_cuda::Strided {
+            data: launch.inputs[0],
+            strides: &order.arrange(layout.strides()),
+        };
+        Ok(launch
+            .gpu
+            .accumulate(&order.arrange(layout.shape()), addend, launch.outputs[0])?)
     }
 }

@@ -1,6 +1,7 @@
 use plimsoll_cpu::{Cpu, Strided};
+use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, Error, Layout, Op, Plan, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, Plan, RawTensor, Result};
 
 impl RawTensor {
     /// The product of two matrices, with any strides.
@@ -51,5 +52,24 @@ impl Op for Matmul {
             strides: launch.layouts[input].strides(),
         });
         launch.cpu.matmul(m, k, n, a, b, out, launch.scratch);
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], most: usize) -> Result<usize> {
+        Ok(gpu.matmul_scratch(most))
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let CudaLaunch {
+            gpu,
+            layouts,
+            inputs,
+            outputs,
+            scratch,
+        } = launch;
+        let [a, b] = [0, 1].map(|input| plimsoll_cuda::Strided {
+            data: inputs[input],
+            strides: layouts[input].strides(),
+        });
+        Ok(gpu.matmul(extents(layouts), a, b, outputs[0], scratch)?)
     }
 }

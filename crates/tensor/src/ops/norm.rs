@@ -1,6 +1,7 @@
 use plimsoll_cpu::{Cpu, InstanceNorm};
+use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, DType, Error, Layout, Op, Plan, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, RawTensor, Result};
 
 impl RawTensor {
     /// Normalises each channel of each image, then applies a leaky ReLU if there is a `slope`.
@@ -66,6 +67,17 @@ impl Op for Normalise {
             .cpu
             .norm_forward(&self.0, launch.inputs[0], y, stats, launch.scratch);
     }
+
+    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
+        Ok(gpu.norm_scratch(&self.0))
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (x, y, stats) = (launch.inputs[0], launch.outputs[0], launch.outputs[1]);
+        Ok(launch
+            .gpu
+            .norm_forward(&self.0, x, y, stats, launch.scratch)?)
+    }
 }
 
 #[derive(Debug)]
@@ -91,5 +103,19 @@ impl Op for NormGradient {
         launch
             .cpu
             .norm_gradient(&self.0, x, stats, dy, dx, launch.scratch);
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
+        Ok(gpu.norm_scratch(&self.0))
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (inputs, dx) = (
+            [0, 1, 2].map(|input| launch.inputs[input]),
+            launch.outputs[0],
+        );
+        Ok(launch
+            .gpu
+            .norm_gradient(&self.0, inputs, dx, launch.scratch)?)
     }
 }

@@ -1,4 +1,6 @@
-use crate::{CpuLaunch, DType, Device, Distribution, Error, Layout, Op, Plan, RawTensor, Result};
+use crate::{
+    CpuLaunch, CudaLaunch, DType, Device, Distribution, Error, Layout, Op, Plan, RawTensor, Result,
+};
 
 /// A place in a keyed stream of random numbers. Element `i` of a tensor in the
 /// [standard order](crate::Order::standard) gets number `offset + i`.
@@ -61,6 +63,11 @@ impl Op for Random {
             .cpu
             .random(self.distribution, self.draw.key, self.draw.offset, out);
     }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (Draw { key, offset }, out) = (self.draw, launch.outputs[0]);
+        Ok(launch.gpu.random(self.distribution, key, offset, out)?)
+    }
 }
 
 #[derive(Debug)]
@@ -96,5 +103,10 @@ impl Op for Dropout {
             launch.inputs[0],
             out,
         );
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (Draw { key, offset }, x, out) = (self.draw, launch.inputs[0], launch.outputs[0]);
+        Ok(launch.gpu.dropout(self.probability, key, offset, x, out)?)
     }
 }

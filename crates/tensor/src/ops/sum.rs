@@ -1,6 +1,7 @@
 use plimsoll_cpu::Cpu;
+use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, Error, Layout, Op, Order, Plan, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, Order, Plan, RawTensor, Result};
 
 impl RawTensor {
     /// `scale` times the sum over `axes`, which stay with length 1.
@@ -80,5 +81,14 @@ impl Op for Sum {
             out,
             launch.scratch,
         );
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
+        Ok(gpu.sum_scratch(self.extents))
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (gpu, x, out) = (launch.gpu, launch.inputs[0], launch.outputs[0]);
+        Ok(gpu.sum(self.extents, self.scale, x, out, launch.scratch)?)
     }
 }

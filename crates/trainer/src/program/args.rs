@@ -1,7 +1,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use plimsoll_tensor::{DeviceKind, DeviceOptions, MemoryLimit};
+use plimsoll_tensor::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 
 use crate::TrainerOptions;
 
@@ -23,9 +23,9 @@ pub struct RunArgs {
     /// Never split a step whose samples are coupled. No present layer couples them
     #[arg(long)]
     pub exact: bool,
-    /// The arithmetic. Only f32 is available in this version
-    #[arg(long, value_parser = ["f32", "tf32", "bf16", "f16"])]
-    pub(crate) precision: Option<String>,
+    /// f32 or tf32. By default tf32 on cards that have it, and otherwise f32
+    #[arg(long)]
+    pub precision: Option<Precision>,
     /// Where to offload tensors. This version offloads nothing
     #[arg(long, value_name = "DIR")]
     pub offload_dir: Option<PathBuf>,
@@ -52,7 +52,9 @@ pub struct RunArgs {
 impl RunArgs {
     /// What these flags ask of the device.
     pub fn device_options(&self) -> DeviceOptions {
-        let options = DeviceOptions::new(self.device).dry_run(self.dry_run);
+        let options = DeviceOptions::new(self.device)
+            .precision(self.precision.unwrap_or_default())
+            .dry_run(self.dry_run);
         let options = self
             .memory_limit
             .into_iter()

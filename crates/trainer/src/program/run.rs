@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use plimsoll_alloc::Usage;
 use plimsoll_autograd::manual_seed;
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Device, DeviceKind, Error, Result};
+use plimsoll_tensor::{Device, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
 
@@ -54,21 +54,11 @@ impl RunArgs {
 
 impl Run {
     fn start(args: &RunArgs) -> Result<Self> {
-        if let Some(precision) = args
-            .precision
-            .as_deref()
-            .filter(|&precision| precision != "f32")
-        {
-            return Err(Error::Input(format!(
-                "--precision {precision} is not available in this version; use f32"
-            )));
-        }
         let device = Device::open(&args.device_options())?;
-        let reason = if args.device == DeviceKind::Auto {
-            ", as this version has no GPU back end"
-        } else {
-            ""
-        };
+        let reason = device
+            .reason()
+            .map(|why| format!(", as {why}"))
+            .unwrap_or_default();
         info!(
             "device {device} ({}){reason}; memory limit {}",
             device.description(),

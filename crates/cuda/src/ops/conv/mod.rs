@@ -13,6 +13,9 @@ use plimsoll_cpu::{Conv, ConvPass, PaddingMode};
 use super::{MAX_INDEX, pieces};
 use crate::{Error, Gpu, Result, Span, Strided};
 
+/// The most elements of reflected input that are written out at once, unless one sample has more.
+const MAX_WRITTEN_OUT: usize = 1 << 25;
+
 /// One pass over one group of samples. Of the three arrays, the pass reads two and writes one.
 #[derive(Clone, Copy)]
 struct Job<'a> {
@@ -148,6 +151,7 @@ impl Gpu {
         let most = self
             .items_in_a_launch(flops)
             .min(MAX_INDEX / x.max(y).max(1));
+        let most = written_out(conv).map_or(most, |_| most.min(MAX_WRITTEN_OUT / x).max(1));
         // Multiples of four samples keep every group aligned.
         Ok(conv.batch.min(if most >= 4 { most / 4 * 4 } else { most }))
     }

@@ -1,0 +1,163 @@
+//! Choosing a device, starting it, and settling its limit.
+
+use std::cmp::Reverse;
+use std::{env, thread};
+
+use bytesize::ByteSize;
+use plimsoll_alloc::{
+    Allocator, Counting, HostPages, OutOfMemory, check_address_space, host_memory,
+};
+use plimsoll_cpu::{Cpu, StartError};
+use plimsoll_cuda::{Card, Gpu, Library, Products};
+
+use crate::device::Backend;
+use crate::{DeviceKind, DeviceOptions, Error, MemoryLimit, Precision, Result, notice};
+
+const MIB: usize = 1 << 20;
+const MAX_THREADS: usize = 1024;
+/// Address space for one thread's stack, with room to spare.
+const SPACE_PER_THREAD: usize = 4 * MIB;
+
+pub(crate) struct Opened {
+    pub(crate) backend: Backend,
+    pub(crate) allocator: Allocator,
+    pub(crate) reason: Option<String>,
+}
+
+pub(crate) fn open(options: &DeviceOptions) -> Result<Opened> {
+    let options = &DeviceOptions {
+        memory_limit: asked_limit(options)?,
+        ..options.clone()
+    };
+    match options.kind {
+        DeviceKind::Cpu => open_cpu(options),
+        DeviceKind::Cuda(number) => (Card::numbered(number).map_err(Error::from))
+            .and_then(|card| open_card(&card, options))
+            .map_err(|error| error.context(format_args!("cannot use cuda:{number}"))),
+        DeviceKind::Auto => open_best_card(options).or_else(|error| {
+            Ok(Opened {
+                reason: Some(error.to_string()),
+                ..open_cpu(options)?
+            })
+        }),
+    }
+}
+
+fn open_best_card(options: &DeviceOptions) -> Result<Opened> {
+    let (mut cards, mut reason) = (Card::all()?, "it is the only GPU");
+    if cards.len() > 1 {
+        cards.sort_by_cached_key(|card| Reverse(card.free_memory().unwrap_or(0)));
+        reason = "it is the usable GPU with the most free memory";
+    }
+    let try_card = |card: &Card| {
+        open_card(card, options)
+            .map_err(|error| error.context(format_args!("cuda:{} cannot be used", card.number)))
+    };
+    let opened = try_card(&cards[0]).or_else(|error| {
+        cards[1..]
+            .iter()
+            .find_map(|card| try_card(card).ok())
+            .ok_or(error)
+    })?;
+    Ok(Opened {
+        reason: Some(reason.into()),
+        ..opened
+    })
+}
+
+fn open_card(card: &Card, options: &DeviceOptions) -> Result<Opened> {
+    let products = match options.precision {
+        _ if options.own_kernels => Products::OwnKernels,
+        Precision::F32 => Products::Libraries,
+        Precision::Tf32 => Products::LibrariesInTf32,
+    };
+    let gpu = Gpu::open(card, products)?;
+    for library in [Library::Cublas, Library::Cudnn] {
+        if let Err(why) = gpu.library(library)
+            && !options.own_kernels
+        {
+            notice!(
+                warn,
+                "cuda:{} will use slower kernels, as {why}",
+                card.number
+            );
+        }
+    }
+    // The context and the libraries' handles are already paid for. The margin is for the code that
+    // the libraries load as they meet new shapes.
+    let free = gpu.free_memory()?;
+    let margin = (free / 16).clamp(192 * MIB, 1024 * MIB);
+    let limit = settle_limit(options, "card", [card.memory, free, margin]);
+    let allocator = if options.dry_run {
+        gpu.counting_allocator(limit)
+    } else {
+        gpu.allocator(limit)
+    };
+    Ok(Opened {
+        backend: Backend::Cuda(Box::new(gpu)),
+        allocator,
+        reason: None,
+    })
+}
+
+fn open_cpu(options: &DeviceOptions) -> Result<Opened> {
+    let memory = host_memory();
+    let margin = (memory.available / 16).max(128 * MIB);
+    let limit = settle_limit(options, "machine", [memory.total, memory.available, margin]);
+    let allocator = if options.dry_run {
+        Allocator::new(Counting::new(), limit)
+    } else {
+        let pages = HostPages::new(limit)?;
+        let limit = limit.min(pages.capacity());
+        Allocator::new(pages, limit)
+    };
+    // Threads start last: where address space is short, the pages take all of it for a moment.
+    Ok(Opened {
+        backend: Backend::Cpu(start_cpu(options.threads)?),
+        allocator,
+        reason: None,
+    })
+}
+
+fn start_cpu(threads: Option<usize>) -> Result<Cpu> {
+    let threads = threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
+    if !(1..=MAX_THREADS).contains(&threads) {
+        return Err(Error::Input(format!(
+            "threads must be from 1 to {MAX_THREADS}, not {threads}"
+        )));
+    }
+    check_address_space((threads + 1) * SPACE_PER_THREAD)?;
+    Cpu::new(threads).map_err(|error| match error {
+        StartError::Threads(_) => OutOfMemory::system("the system refused to start threads").into(),
+        StartError::Isa(_) => Error::Input(error.to_string()),
+    })
+}
+
+/// Linux overcommits and then kills, and Windows' GPU driver spills to the host and then crawls.
+/// So there is always a limit, and it never passes what the `owner` of the memory has.
+fn settle_limit(options: &DeviceOptions, owner: &str, [total, free, margin]: [usize; 3]) -> usize {
+    let usable = free - margin.min(free / 2);
+    let asked = options
+        .memory_limit
+        .map_or(usable, |limit| limit.in_bytes(total));
+    if asked <= total || options.dry_run {
+        return asked;
+    }
+    let [asked, total, lowered] = [asked, total, usable].map(|bytes| ByteSize(bytes as u64));
+    notice!(
+        warn,
+        "a limit of {asked} is more than this {owner}'s {total}; using {lowered}"
+    );
+    usable
+}
+
+fn asked_limit(options: &DeviceOptions) -> Result<Option<MemoryLimit>> {
+    const VARIABLE: &str = "PLIMSOLL_MEMORY_LIMIT";
+    match (options.memory_limit, env::var(VARIABLE)) {
+        (None, Ok(text)) if !text.is_empty() => text
+            .parse()
+            .map(Some)
+            .map_err(|error: Error| error.context(VARIABLE)),
+        (limit, _) => Ok(limit),
+    }
+}
