@@ -32,7 +32,7 @@ const ODD: &[&[usize]] = &[&[3, 5, 7]];
 const IMAGES: &[&[usize]] = &[&[2, 5, 7, 3]];
 const BROADCAST: &[&[usize]] = &[&[2, 3, 1, 5], &[3, 7, 1]];
 
-const fn case(
+pub const fn case(
     name: &'static str,
     shapes: &'static [&'static [usize]],
     op: fn(&[Tensor]) -> Result<Tensor>,
@@ -93,7 +93,7 @@ pub const CASES: &[Case] = &[
     case("bce_with_logits_to", ODD, |x| bce_with_logits_to(&(&x[0] * 8.0)?, 0.9)),
 ];
 
-fn conv(
+pub fn conv(
     x: &[Tensor],
     stride: [usize; 2],
     padding: [usize; 2],
@@ -104,7 +104,7 @@ fn conv(
     x[0].conv2d(&x[1], x.get(2), &options)
 }
 
-fn conv_transpose(
+pub fn conv_transpose(
     x: &[Tensor],
     stride: [usize; 2],
     padding: [usize; 2],

@@ -1,0 +1,118 @@
+//! Checks of the arithmetic.
+
+use plimsoll::PaddingMode::{Reflect, Zeros};
+use plimsoll::{Adam, Device, Error, Optimizer, Parameter, Result, Tensor, manual_seed};
+
+use super::{Finding, ensure};
+use crate::op_table::{
+    Arrangement, CASES, Case, case, conv, conv_transpose, numbers, relative_error,
+};
+
+/// Sizes at which a GPU moves four elements at a time, or shares a sum among blocks.
+#[rustfmt::skip]
+const LARGE_CASES: &[Case] = &[
+    case("large_mul", &[&[3, 20, 64], &[20, 1], &[64]], |x| (&x[0] * &x[1])? + &x[2]),
+    case("large_concat", &[&[2, 8, 5, 4], &[2, 4, 5, 4]], |x| Tensor::concat(x, 1)),
+    case("large_dropout", &[&[2, 8, 9, 5]], |x| x[0].dropout(0.5)),
+    case("large_sum", &[&[300, 100]], |x| x[0].square()?.sum()),
+    case("large_odd_sum", &[&[101, 99]], |x| x[0].square()?.mean()),
+    case("large_sum_over", &[&[2, 600, 40]], |x| x[0].square()?.sum_over(&[1])),
+    case("large_instance_norm", &[&[2, 40, 24, 25]], |x| (&x[0] + 3.0)?.instance_norm(1e-5)),
+    case("large_odd_instance_norm", &[&[1, 3, 37, 31]], |x| x[0].instance_norm(1e-5)),
+    case("large_matmul", &[&[70, 50], &[50, 130]], |x| x[0].matmul(&x[1])),
+    case("matmul_of_vectors", &[&[1, 9], &[9, 1]], |x| x[0].matmul(&x[1])),
+    case("matmul_of_a_broadcast", &[&[1, 9], &[9, 5]], |x| x[0].broadcast_to(&[3, 9])?.matmul(&x[1])),
+    case("large_conv_reflect", &[&[2, 8, 20, 18], &[72, 8, 3, 3], &[72]], |x| conv(x, [1, 1], [1, 1], Reflect)),
+    case("large_conv_stride_2", &[&[2, 8, 16, 16], &[16, 8, 4, 4]], |x| conv(x, [2, 2], [1, 1], Zeros)),
+    case("large_conv_transpose", &[&[2, 16, 8, 8], &[16, 8, 3, 3], &[8]], |x| conv_transpose(x, [2, 2], [1, 1], [1, 1])),
+];
+
+/// Not a number counts as the worst of errors.
+pub fn error_of(actual: &[f32], expected: &[f32]) -> f64 {
+    relative_error(actual, expected).min(f64::INFINITY)
+}
+
+pub fn within(tolerance: f64, error: f64) -> Finding {
+    ensure(error <= tolerance, || {
+        format!("relative error {error:.1e}, above {tolerance:.0e}")
+    })?;
+    Ok(format!("relative error at most {error:.1e}"))
+}
+
+pub fn table(device: &Device, reference: &Device, tolerance: f64) -> Finding {
+    let (mut worst, mut failures) = (0.0_f64, Vec::new());
+    for case in CASES.iter().chain(LARGE_CASES) {
+        for arrangement in [Arrangement::Dense, Arrangement::Strided] {
+            let checked = case_error(case, arrangement, device, reference).and_then(|error| {
+                worst = worst.max(error);
+                within(tolerance, error)
+            });
+            let Err(error) = checked else { continue };
+            let error = error.context(format_args!("{} ({arrangement:?})", case.name));
+            if matches!(error.root(), Error::Fault(_)) {
+                return Err(error);
+            }
+            failures.push(format!("\n            {error}"));
+        }
+    }
+    ensure(failures.is_empty(), || failures.concat())?;
+    let count = CASES.len() + LARGE_CASES.len();
+    Ok(format!("{count} cases, {}", within(tolerance, worst)?))
+}
+
+fn case_error(
+    case: &Case,
+    arrangement: Arrangement,
+    device: &Device,
+    reference: &Device,
+) -> Result<f64> {
+    // So that a case's blocks lie at the ends of fresh memory, where a sanitizer sees overruns.
+    device.allocator().release_cache();
+    let inputs = case.inputs();
+    let actual = case.run(&inputs, arrangement, device)?;
+    let expected = case.run(&inputs, arrangement, reference)?;
+    let gradients = actual.gradients.iter().zip(&expected.gradients);
+    let errors = gradients.map(|(actual, expected)| error_of(actual, expected));
+    Ok(errors.fold(error_of(&actual.output, &expected.output), f64::max))
+}
+
+pub fn random(device: &Device, reference: &Device) -> Finding {
+    const COUNT: usize = 10_007;
+    let draw = |device| -> Result<[Vec<f32>; 2]> {
+        manual_seed(1);
+        Ok([
+            Tensor::uniform(-1.0, 3.0, &[COUNT], device)?.to_vec()?,
+            Tensor::normal(0.5, 2.0, &[COUNT], device)?.to_vec()?,
+        ])
+    };
+    ensure(draw(device)? == draw(reference)?, || {
+        "they differ from the CPU's".into()
+    })?;
+    Ok("the same as the CPU's".into())
+}
+
+/// More parameters than one launch takes, some of them longer than one block takes.
+pub fn adam(device: &Device, reference: &Device, tolerance: f64) -> Finding {
+    let moves = |device| -> Result<Vec<f32>> {
+        let starts: Vec<_> = (1..=70)
+            .map(|seed| numbers(seed, (seed * seed + seed / 2) as usize))
+            .collect();
+        let new = |values: &Vec<f32>| {
+            Parameter::new(&Tensor::from_slice(values, &[values.len()], device)?)
+        };
+        let parameters = starts.iter().map(new).collect::<Result<Vec<_>>>()?;
+        let all = || Tensor::concat(&Vec::from_iter(parameters.iter().map(Parameter::tensor)), 0);
+        let mut optimizer = Optimizer::new(Adam::new(0.02).weight_decay(0.1), &parameters)?;
+        for _ in 0..3 {
+            let gradients = all()?.square()?.sum()?.backward()?;
+            optimizer.step(&gradients)?;
+        }
+        let ends = all()?.to_vec::<f32>()?;
+        Ok(ends
+            .iter()
+            .zip(starts.concat())
+            .map(|(end, start)| end - start)
+            .collect())
+    };
+    within(tolerance, error_of(&moves(device)?, &moves(reference)?))
+}
