@@ -74,32 +74,35 @@ fn time(mut kernel: impl FnMut()) -> f64 {
 /// Each convolution of CycleGAN, and how often one training step makes each of its three passes.
 /// A transposed convolution makes the same passes as the strided one that it undoes.
 fn layers(size: usize, width: usize) -> [(Conv, [u8; 3]); 10] {
-    use PaddingMode::{Reflect, Zeros};
-    let conv = |size,
-                [in_channels, out_channels]: [usize; 2],
-                [kernel, stride, padding]: [usize; 3],
-                padding_mode| Conv {
-        batch: 1,
-        in_size: [size; 2],
-        in_channels,
-        out_channels,
-        kernel: [kernel; 2],
-        stride: [stride; 2],
-        padding: [padding; 2],
-        padding_mode,
+    let conv = |size, [in_channels, out_channels]: [usize; 2], kernel: usize, stride| {
+        let keeps_size = stride == 1 && kernel % 2 == 1;
+        Conv {
+            batch: 1,
+            in_size: [size; 2],
+            in_channels,
+            out_channels,
+            kernel: [kernel; 2],
+            stride: [stride; 2],
+            padding: [(kernel - 1) / 2; 2],
+            padding_mode: if keeps_size {
+                PaddingMode::Reflect
+            } else {
+                PaddingMode::Zeros
+            },
+        }
     };
     let (s, w) = (size, width);
     [
-        (conv(s, [3, w], [7, 1, 3], Reflect), [6, 2, 6]),
-        (conv(s, [w, 2 * w], [3, 2, 1], Zeros), [12; 3]),
-        (conv(s / 2, [2 * w, 4 * w], [3, 2, 1], Zeros), [12; 3]),
-        (conv(s / 4, [4 * w, 4 * w], [3, 1, 1], Reflect), [108; 3]),
-        (conv(s, [w, 3], [7, 1, 3], Reflect), [6; 3]),
-        (conv(s, [3, w], [4, 2, 1], Zeros), [6, 2, 4]),
-        (conv(s / 2, [w, 2 * w], [4, 2, 1], Zeros), [6, 6, 4]),
-        (conv(s / 4, [2 * w, 4 * w], [4, 2, 1], Zeros), [6, 6, 4]),
-        (conv(s / 8, [4 * w, 8 * w], [4, 1, 1], Zeros), [6, 6, 4]),
-        (conv(s / 8 - 1, [8 * w, 1], [4, 1, 1], Zeros), [6, 6, 4]),
+        (conv(s, [3, w], 7, 1), [6, 2, 6]),
+        (conv(s, [w, 2 * w], 3, 2), [12; 3]),
+        (conv(s / 2, [2 * w, 4 * w], 3, 2), [12; 3]),
+        (conv(s / 4, [4 * w, 4 * w], 3, 1), [108; 3]),
+        (conv(s, [w, 3], 7, 1), [6; 3]),
+        (conv(s, [3, w], 4, 2), [6, 2, 4]),
+        (conv(s / 2, [w, 2 * w], 4, 2), [6, 6, 4]),
+        (conv(s / 4, [2 * w, 4 * w], 4, 2), [6, 6, 4]),
+        (conv(s / 8, [4 * w, 8 * w], 4, 1), [6, 6, 4]),
+        (conv(s / 8 - 1, [8 * w, 1], 4, 1), [6, 6, 4]),
     ]
 }
 
