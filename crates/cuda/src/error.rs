@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::api::driver::OUT_OF_MEMORY;
+
 /// The result of anything on a GPU.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -78,7 +80,10 @@ impl fmt::Display for Fault {
         const REMEDY: &str = "use a smaller micro-batch or smaller inputs, use a card that drives \
                               no display, or lengthen the time-out (TdrDelay on Windows)";
         let Self { device, code, .. } = *self;
-        let meaning = Self::meaning(code).unwrap_or("an error");
+        let meaning = match code {
+            OUT_OF_MEMORY => "a shortage of memory in the middle of a move or an update",
+            _ => Self::meaning(code).unwrap_or("an error"),
+        };
         write!(
             out,
             "cuda:{device} stopped on {meaning} (status {code}), and cannot be used until the \

@@ -13,6 +13,8 @@ use crate::{Card, Compiler, Error, Fault, Installed, Library, Result, Span};
 
 /// The elements on which each library is first tried.
 const TRIAL_ELEMENTS: usize = 1 << 19;
+/// Free bytes in which either library should be able to start.
+const ROOM_TO_START: usize = 512 << 20;
 /// The most arithmetic in one launch under a watchdog, which allows about two seconds. The slowest
 /// cards that we run on should need a quarter of that.
 const WATCHDOG_FLOPS: usize = 1 << 35;
@@ -83,31 +85,30 @@ impl Gpu {
         let room = Span::new(pin.address() as u64, TRIAL_ELEMENTS);
         self.fill(0.0, room)?;
 
-        let (arch, target) = (self.card().arch, self.card().target);
-        let explain = |library: Library, error| match error {
-            Error::Unavailable(_) => error,
-            Error::OutOfMemory(why) => {
-                Error::Unavailable(format!("{library} did not start: {why}"))
-            }
-            _ => library.unavailable(target, format!("does not run on this sm_{arch} ({error})")),
-        };
-        if let Err(error) = self
-            .cublas
-            .as_ref()
-            .map_err(Error::clone)
-            .and_then(|cublas| cublas.try_on(room))
-        {
-            self.cublas = Err(explain(Library::Cublas, error));
+        let cublas = self.cublas.as_ref().map_err(Error::clone);
+        if let Err(error) = cublas.and_then(|cublas| cublas.try_on(room)) {
+            self.cublas = Err(self.explain(Library::Cublas, error)?);
         }
-        if let Err(error) = self
-            .cudnn
-            .as_ref()
-            .map_err(Error::clone)
-            .and_then(|cudnn| cudnn.try_on(room))
-        {
-            self.cudnn = Err(explain(Library::Cudnn, error));
+        let cudnn = self.cudnn.as_ref().map_err(Error::clone);
+        if let Err(error) = cudnn.and_then(|cudnn| cudnn.try_on(room)) {
+            self.cudnn = Err(self.explain(Library::Cudnn, error)?);
         }
         self.synchronize()
+    }
+
+    /// A library that does not suit the card fails with the statuses of one that finds it full.
+    fn explain(&self, library: Library, error: Error) -> Result<Error> {
+        let (target, is_crowded) = (self.card().target, self.free_memory()? < ROOM_TO_START);
+        Ok(match error {
+            Error::Unavailable(_) => error,
+            Error::OutOfMemory(_) if is_crowded => {
+                Error::Unavailable(format!("{library} had too little memory to start"))
+            }
+            Error::OutOfMemory(_) => {
+                library.unavailable(target, "does not start with this card and driver")
+            }
+            _ => library.unavailable(target, format!("does not run on this card ({error})")),
+        })
     }
 
     /// Which card this is.

@@ -59,6 +59,7 @@ pub fn run(kind: DeviceKind) -> Result<()> {
     if usual.description() != device.description() {
         report("the same in TF32", ops::table(usual, reference, IN_TF32))?;
     }
+    report("repeating them", ops::repeat(usual))?;
     report("random numbers", ops::random(device, reference))?;
     report("Adam", ops::adam(device, reference, IN_F32))?;
     report("compaction", memory::compaction(&in_f32))?;

@@ -76,6 +76,17 @@ fn case_error(
     Ok(errors.fold(error_of(&actual.output, &expected.output), f64::max))
 }
 
+/// Which algorithms are deterministic is cuDNN's word, so it is checked.
+pub fn repeat(device: &Device) -> Finding {
+    for case in LARGE_CASES {
+        let run = || case.run(&case.inputs(), Arrangement::Dense, device);
+        let (first, second) = (run()?, run()?);
+        let is_same = first.output == second.output && first.gradients == second.gradients;
+        ensure(is_same, || format!("{} came out differently", case.name))?;
+    }
+    Ok("the same bits".into())
+}
+
 pub fn random(device: &Device, reference: &Device) -> Finding {
     const COUNT: usize = 10_007;
     let draw = |device| -> Result<[Vec<f32>; 2]> {
