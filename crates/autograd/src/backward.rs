@@ -2,7 +2,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage};
+use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage, in_layer};
 
 use crate::graph::{Edge, Node, NodeId};
 use crate::{Parameter, Tensor};
@@ -73,10 +73,13 @@ impl Gradients {
                 .expect("gradients go only to nodes on the route");
             let mut edges = node.take_edges()?;
             edges.retain(|edge| route.contains_key(&edge.input.id));
-            for Edge { input, rule } in edges {
-                let share = rule(&gradient).map_err(|error| error.context("backward"))?;
-                self.deliver(&mut pending, &input, share)?;
-            }
+            let flow = |Edge { input, rule }| self.deliver(&mut pending, &input, rule(&gradient)?);
+            in_layer(node.layer.clone(), || edges.into_iter().try_for_each(flow)).map_err(
+                |error| match &node.layer {
+                    Some(layer) => error.context(format_args!("backward through layer {layer}")),
+                    None => error.context("backward"),
+                },
+            )?;
         }
         Ok(())
     }
@@ -101,7 +104,8 @@ impl Gradients {
             }
         };
         if node.is_parameter {
-            total.book_as(Usage::Gradients);
+            // It lies as the parameter does, so that the optimizer needs no copy.
+            *total = total.kept_as(Usage::Gradients, &Order::standard(total.shape().len()))?;
         }
         Ok(())
     }

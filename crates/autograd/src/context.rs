@@ -2,9 +2,8 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::thread::LocalKey;
 
-use plimsoll_tensor::{Draw, random_bits};
+use plimsoll_tensor::{Draw, random_bits, scoped};
 
 thread_local! {
     static RECORDING: Cell<bool> = const { Cell::new(true) };
@@ -130,24 +129,4 @@ pub(crate) fn next_draw(shape: &[usize]) -> Draw {
         _ => 0,
     };
     Draw { key, offset }
-}
-
-/// Sets a thread's variable for the length of `body`, even if that panics.
-pub(crate) fn scoped<V: 'static, T>(
-    variable: &'static LocalKey<Cell<V>>,
-    value: V,
-    body: impl FnOnce() -> T,
-) -> T {
-    struct Restore<V: 'static>(&'static LocalKey<Cell<V>>, Option<V>);
-
-    impl<V> Drop for Restore<V> {
-        fn drop(&mut self) {
-            if let Some(outer) = self.1.take() {
-                self.0.set(outer);
-            }
-        }
-    }
-
-    let _restore = Restore(variable, Some(variable.replace(value)));
-    body()
 }

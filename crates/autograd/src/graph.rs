@@ -3,9 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use plimsoll_tensor::{Error, RawTensor, Result};
-
-use crate::lock;
+use plimsoll_tensor::{Error, RawTensor, Result, current_layer, lock};
 
 /// Turns the gradient of a result into that of one input. It owns just the values that it reads.
 pub(crate) type Rule = Box<dyn FnOnce(&RawTensor) -> Result<RawTensor> + Send>;
@@ -22,6 +20,8 @@ pub(crate) type NodeId = u64;
 pub(crate) struct Node {
     pub(crate) id: NodeId,
     pub(crate) is_parameter: bool,
+    /// The path of the layer that made it.
+    pub(crate) layer: Option<Arc<str>>,
     /// `None` once a backward pass has used them.
     edges: Mutex<Option<Vec<Edge>>>,
 }
@@ -33,6 +33,7 @@ impl Node {
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             is_parameter: edges.is_empty(),
+            layer: current_layer(),
             edges: Mutex::new(Some(edges)),
         })
     }

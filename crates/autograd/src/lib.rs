@@ -20,9 +20,3 @@ pub use parameter::Parameter;
 pub use rules::{ConvOptions, PaddingMode};
 pub use stash::{Stash, Transaction};
 pub use tensor::Tensor;
-
-/// Locks a cell whose value is whole at every moment, so a panic elsewhere cannot have spoilt it.
-fn lock<T>(cell: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    cell.lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -2,10 +2,10 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage};
+use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage, is_rehearsing, lock};
 
 use crate::graph::Node;
-use crate::{Label, Tensor, lock};
+use crate::{Label, Tensor};
 
 /// A shared cell that holds a trainable tensor. Clones are the same parameter, which ties weights.
 #[derive(Clone)]
@@ -56,7 +56,10 @@ impl Parameter {
         if new.device() != present.device() {
             return Err(Error::Device(mismatch()));
         }
-        *present = new.kept_as(Usage::Weights, &Order::standard(new.shape().len()))?;
+        let kept = new.kept_as(Usage::Weights, &Order::standard(new.shape().len()))?;
+        if !is_rehearsing() {
+            *present = kept;
+        }
         Ok(())
     }
 

@@ -4,10 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use plimsoll_tensor::{Order, Result, Usage};
+use plimsoll_tensor::{Order, Result, Usage, lock, peek, scoped};
 
-use crate::context::scoped;
-use crate::{Tensor, lock};
+use crate::Tensor;
 
 thread_local! {
     static OPEN: Cell<Option<Transaction>> = const { Cell::new(None) };
@@ -23,7 +22,7 @@ pub struct Stash(Arc<Mutex<Vec<Tensor>>>);
 impl Stash {
     /// The list as it now stands.
     pub fn get(&self) -> Vec<Tensor> {
-        let staged = Transaction::open().and_then(|transaction| {
+        let staged = peek(&OPEN).and_then(|transaction| {
             let changes = transaction.0.borrow();
             changes
                 .iter()
@@ -47,7 +46,7 @@ impl Stash {
             stash: self.clone(),
             tensors,
         };
-        match Transaction::open() {
+        match peek(&OPEN) {
             Some(transaction) => {
                 let mut changes = transaction.0.borrow_mut();
                 changes.retain(|earlier| !earlier.is_for(self));
@@ -72,12 +71,6 @@ impl Transaction {
     /// Makes the changes last. It needs no memory.
     pub fn commit(self) {
         self.0.take().into_iter().for_each(Change::commit);
-    }
-
-    fn open() -> Option<Self> {
-        let open = OPEN.take();
-        OPEN.set(open.clone());
-        open
     }
 }
 

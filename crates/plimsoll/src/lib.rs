@@ -2,6 +2,7 @@
 //!
 //! A [`Trainer`] runs each step as a transaction. When memory runs out it frees cached blocks,
 //! halves the micro-batch, tries again, and accumulates gradients to keep the effective batch.
+//! When one sample is too much, tensors are recomputed and offloaded, in any loop.
 //!
 //! ```
 //! use plimsoll::nn::{Linear, Sequential, Tanh};
@@ -40,7 +41,8 @@ pub use plimsoll_tensor::{
     DType, Device, DeviceKind, DeviceOptions, Element, Error, Fault, MemoryLimit, Precision, Result,
 };
 pub use plimsoll_trainer::{
-    Adam, Optimizer, OptimizerId, Schedule, Step, StepReport, Trainer, TrainerOptions, program,
+    Adam, DryRun, Optimizer, OptimizerId, Schedule, Step, StepReport, Trainer, TrainerOptions,
+    program,
 };
 
 /// Layers, with PyTorch's defaults, initial values and parameter names.
@@ -59,4 +61,5 @@ pub mod data {
 /// The allocator behind a [`Device`](crate::Device), and its books.
 pub mod memory {
     pub use plimsoll_alloc::{Allocator, Cause, OutOfMemory, Stats, Usage};
+    pub use plimsoll_tensor::{Evictions, LargestOp};
 }

@@ -1,12 +1,35 @@
-//! The one path by which every op runs: plan, reserve, pin, launch.
+//! The one path by which every op runs: plan, hold the inputs, reserve, launch, note the recipe.
+
+use std::sync::Arc;
 
 use crate::device::Backend;
-use crate::launch::{launch_on_cpu, launch_on_gpu};
+use crate::residency::{Recipe, Value};
 use crate::storage::Storage;
-use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage};
+use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage, rehearsal};
 
 /// On a GPU, an op that can choose takes at most one part in this many of the limit as scratch.
 const SCRATCH_SHARE: usize = 4;
+
+/// An op with its arguments checked.
+pub(crate) struct Job<'a> {
+    pub(crate) op: Arc<dyn Op>,
+    /// The inputs, then the tensors that the op updates.
+    pub(crate) operands: Vec<&'a Arc<Value>>,
+    pub(crate) inputs: usize,
+    /// Those of the operands, then those of the new outputs.
+    pub(crate) layouts: Vec<Layout>,
+    pub(crate) flops: u64,
+}
+
+impl Job<'_> {
+    pub(crate) fn operand_layouts(&self) -> &[Layout] {
+        &self.layouts[..self.operands.len()]
+    }
+
+    pub(crate) fn output_layouts(&self) -> &[Layout] {
+        &self.layouts[self.operands.len()..]
+    }
+}
 
 impl Device {
     /// Runs an op that makes `N` new tensors.
@@ -16,9 +39,10 @@ impl Device {
         op: impl Op,
         inputs: &[&RawTensor],
     ) -> Result<[RawTensor; N]> {
+        let name = op.name();
         let outputs = self
-            .run(&op, inputs, &mut [])
-            .map_err(|error| error.context(op.name()))?;
+            .run(Arc::new(op), inputs, &mut [])
+            .map_err(|error| error.context(name))?;
         Ok(outputs
             .try_into()
             .expect("an op is applied for as many outputs as it plans"))
@@ -33,79 +57,140 @@ impl Device {
         inputs: &[&RawTensor],
         targets: &mut [&mut RawTensor],
     ) -> Result<()> {
-        self.run(&op, inputs, targets)
+        let name = op.name();
+        self.run(Arc::new(op), inputs, targets)
             .map(drop)
-            .map_err(|error| error.context(op.name()))
+            .map_err(|error| error.context(name))
     }
 
     fn run(
         &self,
-        op: &dyn Op,
+        op: Arc<dyn Op>,
         inputs: &[&RawTensor],
         targets: &mut [&mut RawTensor],
     ) -> Result<Vec<RawTensor>> {
-        for target in targets.iter_mut() {
-            target.make_exclusive()?;
-        }
+        let job = self.plan(op, inputs, targets)?;
+        let values = match rehearsal::current() {
+            Some(rehearsal) => rehearsal.apply(self, &job)?,
+            None => self
+                .perform(&job)
+                .map_err(|error| self.explain(error, || self.working_set(&job)))?,
+        };
+        let outputs = values.into_iter().zip(job.output_layouts());
+        Ok(outputs
+            .map(|(value, layout)| RawTensor::new(value, layout.clone()))
+            .collect())
+    }
+
+    pub(crate) fn plan<'a>(
+        &self,
+        op: Arc<dyn Op>,
+        inputs: &[&'a RawTensor],
+        targets: &'a mut [&mut RawTensor],
+    ) -> Result<Job<'a>> {
+        targets
+            .iter_mut()
+            .try_for_each(|target| target.make_exclusive())?;
         let tensors = inputs
             .iter()
             .copied()
             .chain(targets.iter().map(|target| &**target));
         self.check_holds(tensors.clone())?;
-        let mut layouts: Vec<_> = tensors.map(|tensor| tensor.layout().clone()).collect();
+        let mut layouts: Vec<_> = tensors
+            .clone()
+            .map(|tensor| tensor.layout().clone())
+            .collect();
         let plan = op.plan(&layouts)?;
+        layouts.extend(plan.outputs);
+        Ok(Job {
+            op,
+            operands: tensors.map(RawTensor::value).collect(),
+            inputs: inputs.len(),
+            layouts,
+            flops: plan.flops,
+        })
+    }
 
-        // Nothing is pinned yet, so the allocator may still move the inputs to make room.
-        let reserve = |layout: &Layout| RawTensor::reserve(self, layout.clone());
-        let mut outputs = plan
-            .outputs
+    fn perform(&self, job: &Job<'_>) -> Result<Vec<Arc<Value>>> {
+        // Held values cannot be evicted. They are not pinned yet, so they can still be moved.
+        let mut held = self.hold(&job.operands)?;
+        let mut outputs = self.reserve_outputs(job.output_layouts())?;
+        let scratch = self.reserve_scratch(job)?;
+        let recipe = Recipe::of(job, scratch.as_ref().map_or(0, |scratch| scratch.count));
+
+        let targets = job.operands[job.inputs..]
             .iter()
-            .map(reserve)
-            .collect::<Result<Vec<_>>>()?;
-        let scratch = self.reserve_scratch(op, &layouts)?;
+            .zip(held.split_off(job.inputs));
+        let mut targets: Vec<_> = targets
+            .map(|(value, storage)| value.lend(storage))
+            .collect();
+        let written = targets
+            .iter_mut()
+            .map(|loan| loan.storage())
+            .chain(&mut outputs);
+        self.launch(
+            &*job.op,
+            &job.layouts,
+            held.iter().map(|input| &**input),
+            written,
+            scratch,
+        )?;
+        drop(targets);
 
-        self.count_flops(plan.flops);
-        if !self.is_dry_run() {
-            layouts.extend(plan.outputs);
-            let written = targets
-                .iter_mut()
-                .map(|target| &mut **target)
-                .chain(&mut outputs);
-            match self.backend() {
-                Backend::Cpu(cpu) => launch_on_cpu(op, cpu, &layouts, inputs, written, scratch),
-                Backend::Cuda(gpu) => {
-                    launch_on_gpu(
-                        op,
-                        gpu,
-                        self.allocator(),
-                        &layouts,
-                        inputs,
-                        written,
-                        scratch,
-                    )?;
-                }
-            }
-        }
+        let outputs = (0..)
+            .zip(outputs)
+            .map(|(place, storage)| Value::new(storage, recipe.clone().zip(Some(place))));
+        let outputs: Vec<_> = outputs.collect();
+        self.note_uses(job.op.name(), job.operands.iter().copied().chain(&outputs));
         Ok(outputs)
     }
 
-    /// Where scratch is refused, an op on a GPU may get by on less.
-    fn reserve_scratch(&self, op: &dyn Op, layouts: &[Layout]) -> Result<Option<Storage>> {
-        let reserve = |count| match count {
-            0 => Ok(None),
-            _ => Storage::reserve(self, DType::F32, count, Usage::Scratch).map(Some),
+    pub(crate) fn reserve_outputs(&self, layouts: &[Layout]) -> Result<Vec<Storage>> {
+        layouts
+            .iter()
+            .map(|layout| self.reserve(layout.dtype(), layout.count(), Usage::Activations))
+            .collect()
+    }
+
+    /// Where scratch is refused, an op on a GPU may get by on less. That changes its algorithm and
+    /// so its bits, which is why eviction, where it is allowed, comes first.
+    fn reserve_scratch(&self, job: &Job<'_>) -> Result<Option<Storage>> {
+        let best = self.scratch_within(job, usize::MAX)?;
+        let mut count = if best <= self.most_scratch() {
+            best
+        } else {
+            self.scratch_within(job, self.most_scratch())?
         };
-        let gpu = match self.backend() {
-            Backend::Cpu(cpu) => return reserve(op.cpu_scratch(cpu, layouts)),
-            Backend::Cuda(gpu) => gpu,
-        };
-        let mut most = self.allocator().limit() / SCRATCH_SHARE / DType::F32.size();
         loop {
-            let count = op.cuda_scratch(gpu, layouts, most)?;
-            match reserve(count) {
-                Err(Error::OutOfMemory(_)) if count <= most => most = count - 1,
-                outcome => return outcome,
+            let outcome = self.scratch(count);
+            if let Err(Error::OutOfMemory(_)) = outcome {
+                let less = self.scratch_within(job, count - 1)?;
+                if less < count {
+                    count = less;
+                    continue;
+                }
+            } else if count < best {
+                self.note_leaner_algorithm();
             }
+            return outcome;
+        }
+    }
+
+    pub(crate) fn scratch(&self, count: usize) -> Result<Option<Storage>> {
+        (count > 0)
+            .then(|| self.reserve(DType::F32, count, Usage::Scratch))
+            .transpose()
+    }
+
+    pub(crate) fn most_scratch(&self) -> usize {
+        self.allocator().limit() / SCRATCH_SHARE / DType::F32.size()
+    }
+
+    /// The elements of scratch that the op wants, which are at most `most` if it has a choice.
+    pub(crate) fn scratch_within(&self, job: &Job<'_>, most: usize) -> Result<usize> {
+        match self.backend() {
+            Backend::Cpu(cpu) => Ok(job.op.cpu_scratch(cpu, job.operand_layouts())),
+            Backend::Cuda(gpu) => job.op.cuda_scratch(gpu, job.operand_layouts(), most),
         }
     }
 

@@ -1,12 +1,12 @@
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use plimsoll_alloc::Allocator;
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::Gpu;
 
 use crate::open::{Opened, open};
+use crate::residency::Residency;
 use crate::{DeviceKind, DeviceOptions, Error, Result};
 
 /// Where tensors live and ops run, with an allocator and a memory limit of its own.
@@ -20,7 +20,7 @@ struct Inner {
     allocator: Allocator,
     reason: Option<String>,
     dry_run: bool,
-    flops: AtomicU64,
+    residency: Residency,
 }
 
 pub(crate) enum Backend {
@@ -41,12 +41,13 @@ impl Device {
             allocator,
             reason,
         } = open(options)?;
+        let residency = Residency::new(&backend, options)?;
         Ok(Self(Arc::new(Inner {
             backend,
             allocator,
             reason,
             dry_run: options.dry_run,
-            flops: AtomicU64::new(0),
+            residency,
         })))
     }
 
@@ -58,11 +59,6 @@ impl Device {
     /// Whether this device only books memory.
     pub fn is_dry_run(&self) -> bool {
         self.0.dry_run
-    }
-
-    /// The arithmetic of every op so far, in floating-point operations of the direct method.
-    pub fn flops(&self) -> u64 {
-        self.0.flops.load(Ordering::Relaxed)
     }
 
     /// What does the arithmetic, such as "2 threads, avx2" or "NVIDIA T4, sm_75, f32".
@@ -108,8 +104,8 @@ impl Device {
             .map_or_else(|| error.into(), Error::Fault)
     }
 
-    pub(crate) fn count_flops(&self, flops: u64) {
-        self.0.flops.fetch_add(flops, Ordering::Relaxed);
+    pub(crate) fn residency(&self) -> &Residency {
+        &self.0.residency
     }
 }
 

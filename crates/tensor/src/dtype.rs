@@ -27,6 +27,6 @@ impl Element for f32 {
 
 mod sealed {
     /// Numbers for which every bit pattern is a value. The pin guard relies on this.
-    pub trait Plain {}
+    pub trait Plain: bytemuck::Pod {}
     impl Plain for f32 {}
 }

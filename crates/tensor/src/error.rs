@@ -52,6 +52,15 @@ pub enum Error {
         /// What went wrong.
         error: Box<Error>,
     },
+    /// Another error, and below it lines that help to act on it.
+    #[error("{error}\n{advice}")]
+    #[non_exhaustive]
+    Advice {
+        /// What went wrong.
+        error: Box<Error>,
+        /// What is known, and what to do.
+        advice: String,
+    },
     /// An error from a user's own code.
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
@@ -80,6 +89,15 @@ impl Error {
         }
     }
 
+    /// Adds a line below the message, under a one-word `topic`.
+    #[must_use]
+    pub fn advise(self, topic: &str, advice: impl Display) -> Self {
+        Self::Advice {
+            error: Box::new(self),
+            advice: format!("  {:8}{advice}", format!("{topic}:")),
+        }
+    }
+
     /// An input file that is missing, unreadable or damaged.
     pub fn bad_file(path: &Path, cause: impl Display) -> Self {
         Self::Input(format!("{}: {cause}", path.display()))
@@ -93,7 +111,7 @@ impl Error {
     /// The error beneath all added context, including a user's error type that has ours as a source.
     pub fn root(&self) -> &Self {
         match self {
-            Self::Context { error, .. } => error.root(),
+            Self::Context { error, .. } | Self::Advice { error, .. } => error.root(),
             Self::Other(other) => {
                 let outermost: &(dyn std::error::Error + 'static) = &**other;
                 std::iter::successors(Some(outermost), |error| error.source())

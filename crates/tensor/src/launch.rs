@@ -4,25 +4,49 @@ use plimsoll_alloc::Allocator;
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::Gpu;
 
+use crate::device::Backend;
 use crate::pin::DeviceSlice;
 use crate::storage::Storage;
-use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, Device, Error, Layout, Op, Result};
 
-pub(crate) fn launch_on_cpu<'a>(
+impl Device {
+    /// `written` has the updated tensors, then the new outputs.
+    pub(crate) fn launch<'a>(
+        &self,
+        op: &dyn Op,
+        layouts: &[Layout],
+        inputs: impl Iterator<Item = &'a Storage>,
+        written: impl Iterator<Item = &'a mut Storage>,
+        scratch: Option<Storage>,
+    ) -> Result<()> {
+        let (inputs, written): (Vec<_>, Vec<_>) = (inputs.collect(), written.collect());
+        match self.backend() {
+            _ if self.is_dry_run() => {}
+            Backend::Cpu(cpu) => launch_on_cpu(op, cpu, layouts, &inputs, written, scratch),
+            Backend::Cuda(gpu) => launch_on_gpu(
+                op,
+                gpu,
+                self.allocator(),
+                layouts,
+                &inputs,
+                written,
+                scratch,
+            )?,
+        }
+        Ok(())
+    }
+}
+
+fn launch_on_cpu(
     op: &dyn Op,
     cpu: &Cpu,
     layouts: &[Layout],
-    inputs: &[&RawTensor],
-    written: impl Iterator<Item = &'a mut RawTensor>,
+    inputs: &[&Storage],
+    written: Vec<&mut Storage>,
     mut scratch: Option<Storage>,
 ) {
-    let input_pins: Vec<_> = inputs
-        .iter()
-        .map(|input| input.storage().pin_on_host())
-        .collect();
-    let mut output_pins: Vec<_> = written
-        .map(|output| output.storage_mut().pin_on_host_mut())
-        .collect();
+    let input_pins: Vec<_> = inputs.iter().map(|input| input.pin_on_host()).collect();
+    let mut output_pins: Vec<_> = written.into_iter().map(Storage::pin_on_host_mut).collect();
     let mut scratch_pin = scratch.as_mut().map(Storage::pin_on_host_mut);
     op.launch_cpu(CpuLaunch {
         cpu,
@@ -37,17 +61,17 @@ pub(crate) fn launch_on_cpu<'a>(
     });
 }
 
-pub(crate) fn launch_on_gpu<'a>(
+fn launch_on_gpu(
     op: &dyn Op,
     gpu: &Gpu,
     allocator: &Allocator,
     layouts: &[Layout],
-    inputs: &[&RawTensor],
-    written: impl Iterator<Item = &'a mut RawTensor>,
+    inputs: &[&Storage],
+    written: Vec<&mut Storage>,
     scratch: Option<Storage>,
 ) -> Result<()> {
-    let pins = (inputs.iter().map(|input| input.storage().pin_on_gpu()))
-        .chain(written.map(|output| output.storage_mut().pin_on_gpu()))
+    let pins = (inputs.iter().map(|input| input.pin_on_gpu()))
+        .chain(written.iter().map(|output| output.pin_on_gpu()))
         .collect::<Result<Vec<_>>>()?;
     let scratch = scratch.as_ref().map(Storage::pin_on_gpu).transpose()?;
     let spans: Vec<_> = (pins.iter().zip(layouts))

@@ -9,6 +9,7 @@ mod dtype;
 mod error;
 mod launch;
 mod layout;
+mod ledger;
 mod notice;
 mod op;
 mod open;
@@ -16,6 +17,10 @@ mod ops;
 mod options;
 mod pin;
 mod raw;
+mod rehearsal;
+mod residency;
+mod scope;
+mod shortage;
 mod storage;
 mod transfer;
 
@@ -30,6 +35,20 @@ pub use plimsoll_alloc::Usage;
 pub use plimsoll_cpu::{AdamStep, Binary, Distribution, PaddingMode, Unary, random_bits};
 pub use plimsoll_cuda::Fault;
 pub use raw::RawTensor;
+pub use rehearsal::{Demand, LargestOp};
+pub use residency::{Evictions, Staging};
+pub use scope::{current_layer, in_layer, is_rehearsing, peek, scoped, without_eviction};
 
 #[doc(hidden)]
 pub use notice::print_unless_subscribed;
+
+/// Locks a cell whose value is whole at every moment, so a panic elsewhere cannot have spoilt it.
+pub fn lock<T>(cell: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    cell.lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Bytes, as messages show them.
+pub fn size(bytes: usize) -> bytesize::ByteSize {
+    bytesize::ByteSize(bytes as u64)
+}

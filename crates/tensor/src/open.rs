@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::{env, thread};
 
-use bytesize::ByteSize;
 use plimsoll_alloc::{
     Allocator, Counting, HostPages, OutOfMemory, check_address_space, host_memory,
 };
@@ -11,7 +10,7 @@ use plimsoll_cpu::{Cpu, StartError};
 use plimsoll_cuda::{Card, Gpu, Library, Products};
 
 use crate::device::Backend;
-use crate::{DeviceKind, DeviceOptions, Error, MemoryLimit, Precision, Result, notice};
+use crate::{DeviceKind, DeviceOptions, Error, MemoryLimit, Precision, Result, notice, size};
 
 const MIB: usize = 1 << 20;
 const MAX_THREADS: usize = 1024;
@@ -143,7 +142,7 @@ fn settle_limit(options: &DeviceOptions, owner: &str, [total, free, margin]: [us
     if asked <= total || options.dry_run {
         return asked;
     }
-    let [asked, total, lowered] = [asked, total, usable].map(|bytes| ByteSize(bytes as u64));
+    let [asked, total, lowered] = [asked, total, usable].map(size);
     notice!(
         warn,
         "a limit of {asked} is more than this {owner}'s {total}; using {lowered}"

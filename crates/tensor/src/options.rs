@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
@@ -108,6 +109,8 @@ pub struct DeviceOptions {
     pub(crate) precision: Precision,
     pub(crate) own_kernels: bool,
     pub(crate) dry_run: bool,
+    pub(crate) offload_dir: Option<PathBuf>,
+    pub(crate) host_limit: Option<MemoryLimit>,
 }
 
 impl DeviceOptions {
@@ -148,6 +151,25 @@ impl DeviceOptions {
     pub fn own_kernels(self, own_kernels: bool) -> Self {
         Self {
             own_kernels,
+            ..self
+        }
+    }
+
+    /// Where the CPU offloads tensors that do not fit, to a file that has no name. The default is
+    /// the system's temporary folder, or `/var/tmp` where that one is held in memory.
+    #[must_use]
+    pub fn offload_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self {
+            offload_dir: Some(folder.into()),
+            ..self
+        }
+    }
+
+    /// The most pinned host memory to which a GPU offloads. The default is half of what is free.
+    #[must_use]
+    pub fn host_limit(self, limit: MemoryLimit) -> Self {
+        Self {
+            host_limit: Some(limit),
             ..self
         }
     }

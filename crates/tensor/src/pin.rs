@@ -34,20 +34,6 @@ impl DeviceSlice<'_> {
     }
 }
 
-/// The elements in bytes that are on their way from a GPU.
-pub(crate) fn elements<T: Element>(bytes: &[u8]) -> &[T] {
-    assert!(bytes.as_ptr().cast::<T>().is_aligned());
-    // SAFETY: the bytes are aligned, and every bit pattern is an element.
-    unsafe { slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len() / size_of::<T>()) }
-}
-
-/// The elements in bytes that are on their way to a GPU.
-pub(crate) fn elements_mut<T: Element>(bytes: &mut [u8]) -> &mut [T] {
-    let count = elements::<T>(bytes).len();
-    // SAFETY: as for reading; and elements have no padding, so they are valid bytes.
-    unsafe { slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count) }
-}
-
 impl Storage {
     pub(crate) fn pin_on_gpu(&self) -> Result<DeviceSlice<'_>> {
         let gpu = self.device.gpu().filter(|_| !self.device.is_dry_run());

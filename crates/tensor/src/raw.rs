@@ -1,13 +1,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::storage::Storage;
-use crate::{Device, Layout, Order, Result, Unary, Usage};
+use crate::residency::Value;
+use crate::{Device, Layout, Order, Result, Unary, Usage, is_rehearsing};
 
 /// An immutable array on a device, without a gradient. Clones and views share storage.
 #[derive(Clone)]
 pub struct RawTensor {
-    storage: Arc<Storage>,
+    value: Arc<Value>,
     layout: Layout,
     /// What errors call it, and its views.
     name: Option<Arc<str>>,
@@ -26,7 +26,7 @@ impl RawTensor {
 
     /// The device that holds the elements.
     pub fn device(&self) -> &Device {
-        &self.storage.device
+        &self.value.device
     }
 
     /// The same tensor, under a name for errors to give, such as "parameter head.weight".
@@ -48,7 +48,7 @@ impl RawTensor {
 
     /// Books this tensor's storage under another kind of use.
     pub fn book_as(&self, usage: Usage) {
-        self.storage.block.set_usage(usage);
+        self.value.book_as(usage);
     }
 
     /// A view with the axes in another order.
@@ -97,50 +97,49 @@ impl RawTensor {
         } else {
             self.map_in(Unary::Identity, order.clone())?
         };
+        kept.value.settle()?;
         kept.book_as(usage);
         Ok(kept)
     }
 
     fn fills_storage(&self) -> bool {
-        self.layout.count() == self.storage.count && self.layout.is_dense_in(&self.layout.order())
+        self.layout.count() == self.value.count && self.layout.is_dense_in(&self.layout.order())
     }
 
     /// Whether an op could take over this tensor's buffer.
     pub fn is_exclusive(&self) -> bool {
-        Arc::strong_count(&self.storage) == 1 && self.fills_storage()
+        Arc::strong_count(&self.value) == 1 && self.fills_storage()
     }
 
     /// Moves to a buffer of its own unless it has one, so that an update needs no memory.
     pub fn make_exclusive(&mut self) -> Result<()> {
-        if !self.is_exclusive() {
+        if is_rehearsing() {
+            return Ok(());
+        }
+        while !(self.fills_storage() && self.value.claim()) {
             let copy = self.map_in(Unary::Identity, self.layout.order())?;
-            copy.book_as(self.storage.block.usage());
+            copy.book_as(self.value.usage());
             *self = copy;
         }
-        Ok(())
+        self.value.settle()
     }
 
-    /// Books a dense tensor that holds stale values.
-    pub(crate) fn reserve(device: &Device, layout: Layout) -> Result<Self> {
-        let storage = Storage::reserve(device, layout.dtype(), layout.count(), Usage::Activations)?;
-        Ok(Self {
-            storage: Arc::new(storage),
+    /// A dense tensor that is the whole of `value`.
+    pub(crate) fn new(value: Arc<Value>, layout: Layout) -> Self {
+        Self {
+            value,
             layout,
             name: None,
-        })
+        }
     }
 
-    pub(crate) fn storage(&self) -> &Storage {
-        &self.storage
-    }
-
-    pub(crate) fn storage_mut(&mut self) -> &mut Storage {
-        Arc::get_mut(&mut self.storage).expect("only new and exclusive tensors are written")
+    pub(crate) fn value(&self) -> &Arc<Value> {
+        &self.value
     }
 
     fn view(&self, layout: Layout) -> Self {
         Self {
-            storage: Arc::clone(&self.storage),
+            value: Arc::clone(&self.value),
             layout,
             name: self.name.clone(),
         }

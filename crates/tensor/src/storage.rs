@@ -2,7 +2,7 @@ use plimsoll_alloc::{Block, Usage};
 
 use crate::{DType, Device, Result};
 
-/// Elements on a device. Shared storage never changes; [`crate::pin`] reaches its bytes.
+/// Elements in a device's memory. Shared storage never changes; [`crate::pin`] reaches its bytes.
 pub(crate) struct Storage {
     pub(crate) block: Block,
     pub(crate) dtype: DType,

@@ -1,10 +1,17 @@
 //! Values on their way between the host and a device, or between two devices.
 
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
 use plimsoll_alloc::OutOfMemory;
 use plimsoll_cuda::Gpu;
 
-use crate::pin::{elements, elements_mut};
-use crate::{Device, Element, Error, Layout, Order, RawTensor, Result};
+use crate::ledger::booked_size;
+use crate::residency::{Found, Value};
+use crate::storage::Storage;
+use crate::{Device, Element, Error, Layout, Order, RawTensor, Result, Usage, rehearsal};
+
+const UPLOAD: &str = "upload";
 
 impl RawTensor {
     /// A tensor whose values `fill` writes in the given order of axes, straight into place
@@ -15,16 +22,24 @@ impl RawTensor {
         order: &Order,
         fill: impl FnOnce(&mut [T]),
     ) -> Result<Self> {
-        let mut tensor = Self::reserve(device, Layout::dense(T::DTYPE, shape, order)?)?;
+        let layout = Layout::dense(T::DTYPE, shape, order)?;
+        let bytes = booked_size(T::DTYPE, layout.count());
+        if let Some(rehearsal) = rehearsal::current() {
+            rehearsal.note_op(UPLOAD, bytes);
+            return Ok(Self::new(rehearsal.value(device, &layout), layout));
+        }
+        let reserved = device.reserve(T::DTYPE, layout.count(), Usage::Activations);
+        let mut storage = reserved.map_err(|error| device.explain(error, || Ok(bytes)))?;
         match device.gpu() {
             _ if device.is_dry_run() => {}
-            None => fill(&mut tensor.storage_mut().pin_on_host_mut()),
-            Some(gpu) => {
-                let pin = tensor.storage().pin_on_gpu()?;
-                gpu.upload(pin.span(), |bytes| fill(elements_mut(bytes)))?;
-            }
+            None => fill(&mut storage.pin_on_host_mut()),
+            Some(gpu) => gpu.upload(storage.pin_on_gpu()?.span(), |bytes| {
+                fill(cast_slice_mut(bytes))
+            })?,
         }
-        Ok(tensor)
+        let value = Value::new(storage, None);
+        device.note_uses(UPLOAD, [&value]);
+        Ok(Self::new(value, layout))
     }
 
     /// A tensor of row-major values.
@@ -50,15 +65,23 @@ impl RawTensor {
     pub fn to_vecs<T: Element>(tensors: &[&Self]) -> Result<Vec<Vec<T>>> {
         let mut all = Vec::new();
         for group in tensors.chunk_by(|a, b| a.device() == b.device()) {
-            let device = group[0].device();
-            if let Some(gpu) = device.gpu().filter(|_| !device.is_dry_run()) {
-                all.extend(download(gpu, group)?);
-                continue;
-            }
+            let (device, mut on_gpu) = (group[0].device(), Vec::new());
             for tensor in group {
-                let pin = (!device.is_dry_run()).then(|| tensor.storage().pin_on_host());
-                let stored = pin.as_ref().map(|pin| &pin[tensor.layout().span()]);
-                all.push(row_major(stored, tensor.layout())?);
+                let layout = tensor.layout();
+                all.push(match tensor.value().find(layout.span())? {
+                    Found::Nowhere => row_major(None, layout)?,
+                    Found::OnHost(span) => row_major(Some(&span), layout)?,
+                    Found::OnDevice(storage) if device.gpu().is_none() => {
+                        row_major(Some(&storage.pin_on_host()[layout.span()]), layout)?
+                    }
+                    Found::OnDevice(storage) => {
+                        on_gpu.push((all.len(), storage, layout));
+                        Vec::new()
+                    }
+                });
+            }
+            if let Some(gpu) = device.gpu().filter(|_| !on_gpu.is_empty()) {
+                download(gpu, &on_gpu, &mut all)?;
             }
         }
         Ok(all)
@@ -77,30 +100,41 @@ impl RawTensor {
     }
 }
 
-fn download<T: Element>(gpu: &Gpu, tensors: &[&RawTensor]) -> Result<Vec<Vec<T>>> {
-    let pins = tensors.iter().map(|tensor| tensor.storage().pin_on_gpu());
+/// Fills the given places of `all`.
+fn download<T: Element>(
+    gpu: &Gpu,
+    tensors: &[(usize, Arc<Storage>, &Layout)],
+    all: &mut [Vec<T>],
+) -> Result<()> {
+    let pins = tensors.iter().map(|(_, storage, _)| storage.pin_on_gpu());
     let pins = pins.collect::<Result<Vec<_>>>()?;
-    let layouts = tensors.iter().map(|tensor| tensor.layout());
-    let spans: Vec<_> = (pins.iter().zip(layouts.clone()))
-        .map(|(pin, layout)| pin.span().slice(layout.span()))
+    let spans: Vec<_> = (pins.iter().zip(tensors))
+        .map(|(pin, (.., layout))| pin.span().slice(layout.span()))
         .collect();
     gpu.read(&spans, |bytes| {
-        let mut rest = elements(bytes);
-        layouts
-            .map(|layout| row_major(rest.split_off(..layout.span().len()), layout))
-            .collect()
+        let mut rest = cast_slice(bytes);
+        tensors.iter().try_for_each(|&(place, _, layout)| {
+            all[place] = row_major(rest.split_off(..layout.span().len()), layout)?;
+            Ok(())
+        })
     })?
 }
 
 /// `stored` starts at the first element. A dry run has none, and reads as zeros.
 fn row_major<T: Element>(stored: Option<&[T]>, layout: &Layout) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    (values.try_reserve_exact(layout.count()))
-        .map_err(|_| OutOfMemory::system("the host has no room for a copy of the tensor"))?;
+    let mut values = host_vec(layout.count())?;
     match stored.filter(|stored| !stored.is_empty()) {
         Some(stored) => gather(stored, layout.shape(), layout.strides(), &mut values),
         None => values.resize(layout.count(), T::default()),
     }
+    Ok(values)
+}
+
+/// An empty vector with room for `count` elements.
+pub(crate) fn host_vec<T>(count: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    (values.try_reserve_exact(count))
+        .map_err(|_| OutOfMemory::system("the host has no room for a copy of the tensor"))?;
     Ok(values)
 }
 

@@ -1,13 +1,10 @@
-use plimsoll_alloc::{Stats, Usage};
-use plimsoll_tensor::notice;
-
-use crate::size;
+use plimsoll_tensor::{Device, Usage, notice, size};
 
 /// Rises, with no fall between them, that make a leak.
 const RISES: u32 = 8;
 
 /// Watches the tensors that outlive each step. Left unsaid, their growth would only show as a
-/// micro-batch that shrinks for no reason.
+/// micro-batch that shrinks, or an offload file that grows, for no reason.
 #[derive(Debug, Default)]
 pub(crate) struct LeakWatch {
     /// The bytes held at the last fall, and after the last step.
@@ -16,8 +13,8 @@ pub(crate) struct LeakWatch {
 }
 
 impl LeakWatch {
-    pub(crate) fn after_step(&mut self, stats: &Stats) {
-        let now = stats.live_by(Usage::Activations) + stats.live_by(Usage::Gradients);
+    pub(crate) fn after_step(&mut self, device: &Device) {
+        let now = device.bytes_of(Usage::Activations) + device.bytes_of(Usage::Gradients);
         let Some((lowest, last)) = self.held.filter(|&(_, last)| now >= last) else {
             *self = Self {
                 held: Some((now, now)),

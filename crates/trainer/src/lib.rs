@@ -4,6 +4,7 @@
 
 mod adam;
 mod checkpoint;
+mod dry_run;
 mod leak;
 mod optimizer;
 pub mod program;
@@ -15,12 +16,9 @@ mod step;
 mod trainer;
 
 pub use adam::Adam;
+pub use dry_run::DryRun;
 pub use optimizer::Optimizer;
 pub use report::StepReport;
 pub use schedule::Schedule;
 pub use step::Step;
 pub use trainer::{OptimizerId, Trainer, TrainerOptions};
-
-fn size(bytes: usize) -> bytesize::ByteSize {
-    bytesize::ByteSize(bytes as u64)
-}

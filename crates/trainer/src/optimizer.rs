@@ -1,6 +1,6 @@
 use plimsoll_autograd::{Gradients, Parameter};
 use plimsoll_nn::Module;
-use plimsoll_tensor::{Error, RawTensor, Result, Usage};
+use plimsoll_tensor::{Error, RawTensor, Result, Staging, Usage};
 
 use crate::Adam;
 use crate::reach::Reach;
@@ -54,7 +54,10 @@ impl Optimizer {
     /// Moves every parameter that has a gradient. If memory runs out, none has moved.
     pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
         let prepared = self.prepare(gradients)?;
-        self.commit(prepared)
+        let mut staging = Staging::for_groups(&self.groups(&prepared))?;
+        self.commit(prepared, &mut staging)?;
+        self.slots[0].parameter.value().device().start_pass();
+        Ok(())
     }
 
     /// The rate that the next step will use, with the schedule applied.
@@ -89,17 +92,42 @@ impl Optimizer {
                 moment.book_as(Usage::Optimizer);
                 moment.make_exclusive()?;
             }
-            gradient
-                .raw()
-                .to_device(weight.device())?
-                .standard()
-                .map(Some)
+            let (gradient, order) = (
+                gradient.raw().to_device(weight.device())?,
+                weight.layout().order(),
+            );
+            gradient.kept_as(Usage::Gradients, &order).map(Some)
         });
         prepared.collect::<Result<_>>().map(Prepared)
     }
 
-    /// Updates in place, so it cannot run out of memory.
-    pub(crate) fn commit(&mut self, Prepared(gradients): Prepared) -> Result<()> {
+    /// The tensors of each coming update: the gradient, the weight and the two moments.
+    pub(crate) fn groups(&self, Prepared(gradients): &Prepared) -> Vec<[RawTensor; 4]> {
+        let groups = self
+            .slots
+            .iter()
+            .zip(gradients)
+            .filter_map(|(slot, gradient)| {
+                let [mean, square] = slot.moments.clone();
+                Some([gradient.clone()?, slot.parameter.value(), mean, square])
+            });
+        groups.collect()
+    }
+
+    /// The most memory that one update needs at once.
+    pub(crate) fn working_set(&self) -> usize {
+        let counts = self
+            .parameters()
+            .map(|parameter| parameter.shape().iter().product());
+        4 * Staging::buffer_size(counts.max().unwrap_or(0))
+    }
+
+    /// Updates in place or through `staging`, so it cannot run out of memory.
+    pub(crate) fn commit(
+        &mut self,
+        Prepared(gradients): Prepared,
+        staging: &mut Staging,
+    ) -> Result<()> {
         let rate = self.learning_rate();
         let mut moving: Vec<_> = (self.slots.iter_mut().zip(gradients))
             .filter_map(|(slot, gradient)| Some((slot, gradient?)))
@@ -118,7 +146,7 @@ impl Optimizer {
             let states = held
                 .iter_mut()
                 .map(|(weight, [mean, square])| [&mut **weight, mean, square]);
-            RawTensor::adam(update, &gradients, &mut states.collect::<Vec<_>>())?;
+            RawTensor::adam(update, &gradients, &mut states.collect::<Vec<_>>(), staging)?;
         }
         self.steps += 1;
         self.reach.restart();

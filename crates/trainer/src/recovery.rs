@@ -1,7 +1,7 @@
 //! Halving the micro-batch when memory runs out, and climbing back later.
 
 use plimsoll_alloc::Cause;
-use plimsoll_tensor::{Device, Result, notice};
+use plimsoll_tensor::{Device, Result, notice, without_eviction};
 use serde::{Deserialize, Serialize};
 
 /// Steps without trouble before the first climb. Each failed climb doubles the wait.
@@ -59,7 +59,14 @@ impl Recovery {
         let mut retries = 0;
         loop {
             let micro_batch = self.size().min(samples);
-            let error = match attempt(micro_batch) {
+            device.start_pass();
+            // Halving costs less than evicting, so it goes first.
+            let outcome = if micro_batch > 1 {
+                without_eviction(|| attempt(micro_batch))
+            } else {
+                attempt(1)
+            };
+            let error = match outcome {
                 Ok(outcome) => {
                     self.note_success(work, samples);
                     return Ok(Fitted {
@@ -75,7 +82,12 @@ impl Recovery {
             };
             let released_bytes = device.allocator().release_cache();
             let next = micro_batch.div_ceil(2);
-            let remedy = if next < micro_batch {
+            let remedy = if next < micro_batch && self.climbed_from.is_some() {
+                self.note_halving(next);
+                format!(
+                    "a micro-batch of {micro_batch} still does not fit, so it is back to {next}"
+                )
+            } else if next < micro_batch {
                 self.note_halving(next);
                 format!(
                     "halving the micro-batch from {micro_batch} to {next}; the batch stays {samples}"
@@ -99,6 +111,11 @@ impl Recovery {
             );
             retries += 1;
         }
+    }
+
+    /// The size for a batch of `samples` when memory is no object.
+    pub(crate) fn largest(&self, samples: usize) -> usize {
+        self.ceiling.unwrap_or(samples).min(samples)
     }
 
     fn size(&self) -> usize {

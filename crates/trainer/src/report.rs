@@ -1,5 +1,7 @@
 use std::fmt;
 
+use plimsoll_tensor::Evictions;
+
 /// What one step or evaluation did. It holds plain numbers, so keeping it keeps no tensor alive.
 ///
 /// It prints as its losses.
@@ -14,6 +16,8 @@ pub struct StepReport {
     pub micro_batch: usize,
     /// Attempts that ran out of memory before it.
     pub retries: u32,
+    /// What was recomputed and offloaded, retries included.
+    pub evictions: Evictions,
     /// How far the tensors kept between steps have grown, once the growth is steady; otherwise 0.
     pub leaked_bytes: usize,
 }

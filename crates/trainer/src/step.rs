@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::panic::Location;
 
-use plimsoll_autograd::{Gradients, MicroBatchScope, Tensor, Transaction, no_grad, sample_keys};
+use plimsoll_autograd::{
+    Gradients, MicroBatchScope, Tensor, Transaction, eval_mode, no_grad, sample_keys,
+};
 use plimsoll_data::{Batch, Random};
 use plimsoll_tensor::{Device, Error, RawTensor, Result};
 
@@ -50,8 +52,28 @@ pub struct Step<'a, P> {
 
 impl<P> Attempt<'_, P> {
     pub(crate) fn run<T>(&self, body: impl Fn(&Step<'_, P>, &P) -> Result<T>) -> Result<Staged<T>> {
+        self.run_first(usize::MAX, body)
+    }
+
+    /// Runs only so many micro-batches.
+    pub(crate) fn run_first<T>(
+        &self,
+        count: usize,
+        body: impl Fn(&Step<'_, P>, &P) -> Result<T>,
+    ) -> Result<Staged<T>> {
+        match self.optimizers {
+            Some(_) => self.gather(count, body),
+            None => no_grad(|| eval_mode(|| self.gather(count, body))),
+        }
+    }
+
+    fn gather<T>(
+        &self,
+        count: usize,
+        body: impl Fn(&Step<'_, P>, &P) -> Result<T>,
+    ) -> Result<Staged<T>> {
         let (totals, stashes) = (RefCell::default(), Transaction::default());
-        let outputs = self.micro_batches().map(|places| {
+        let outputs = self.micro_batches().take(count).map(|places| {
             let scope = MicroBatchScope {
                 key: self.random_key,
                 samples: places.clone(),

@@ -1,16 +1,17 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use plimsoll_autograd::{eval_mode, no_grad};
+use plimsoll_autograd::Gradients;
 use plimsoll_data::Batch;
 use plimsoll_nn::Module;
-use plimsoll_tensor::{Device, Error, Result, random_bits};
+use plimsoll_tensor::{Device, Error, Result, Staging, random_bits, size};
 
+use crate::dry_run::Work;
 use crate::leak::LeakWatch;
 use crate::optimizer::Prepared;
 use crate::recovery::{Fitted, Recovery};
 use crate::step::{Attempt, Staged};
-use crate::{Adam, Optimizer, Step, StepReport, size};
+use crate::{Adam, Optimizer, Step, StepReport};
 
 /// How a [`Trainer`] starts.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +47,7 @@ impl OptimizerId {
     }
 }
 
-/// Runs training steps as transactions, and splits a batch when memory runs out.
+/// Runs training steps as transactions, and when memory runs out splits the batch, then evicts.
 #[derive(Debug)]
 pub struct Trainer {
     pub(crate) device: Device,
@@ -55,7 +56,7 @@ pub struct Trainer {
     pub(crate) optimizers: BTreeMap<OptimizerId, Optimizer>,
     pub(crate) training: Recovery,
     /// Evaluation needs less memory, so it finds a size of its own.
-    evaluation: Recovery,
+    pub(crate) evaluation: Recovery,
     evaluations_since_step: u64,
     leaks: LeakWatch,
     /// Set while state is part old and part new.
@@ -92,7 +93,8 @@ impl Trainer {
     /// Trains on one batch. `body` runs once for each micro-batch, and again on a retry.
     ///
     /// Every optimizer that `body` [minimized](Step::minimize) for moves once, after the last
-    /// micro-batch. On an error, such as a loss that is not finite, nothing has changed.
+    /// micro-batch. On an error, such as a loss that is not finite, nothing has changed. If the
+    /// step cannot fit at all, `body` also gets a [dry run](Self::dry_run), to find the limit that would do.
     pub fn step<B: Batch>(
         &mut self,
         batch: &B,
@@ -100,7 +102,8 @@ impl Trainer {
     ) -> Result<StepReport> {
         self.check_whole()?;
         let (samples, random_key) = (count_samples(batch)?, self.random_key(0));
-        let (device, optimizers) = (&self.device, &mut self.optimizers);
+        let (device, optimizers, earlier) =
+            (&self.device, &mut self.optimizers, self.device.evictions());
         let work = format!("step {}", self.steps + 1);
         let fitted = self.training.fit(device, &work, samples, |micro_batch| {
             optimizers
@@ -121,32 +124,33 @@ impl Trainer {
                 ..
             } = attempt.run(&body)?;
             check_finite(&work, &losses)?;
-            let mut updates = Vec::new();
-            for (id, optimizer) in optimizers.iter_mut() {
-                updates.push(
-                    gradients
-                        .get(id)
-                        .map(|gradients| optimizer.prepare(gradients))
-                        .transpose()?,
-                );
-            }
-            Ok((losses, updates, stashes))
+            Ok((losses, Commit::prepare(optimizers, &gradients)?, stashes))
         });
         let Fitted {
-            outcome: (losses, updates, stashes),
+            outcome: (losses, commit, stashes),
             micro_batch,
             retries,
-        } = fitted.map_err(|error| self.blame_leak(error))?;
+        } = fitted.map_err(|error| {
+            self.blame_leak(self.add_smallest_limit(error, batch, Work::Training, &body))
+        })?;
 
-        self.commit(updates)?;
+        self.is_poisoned = true;
+        commit.apply(&mut self.optimizers)?;
         stashes.commit();
-        self.leaks.after_step(&self.device.allocator().stats());
+        self.steps += 1;
+        self.evaluations_since_step = 0;
+        self.is_poisoned = false;
+
+        self.leaks.after_step(&self.device);
+        let (evictions, leaked_bytes) =
+            (self.device.evictions() - earlier, self.leaks.leaked_bytes());
         Ok(StepReport {
             losses,
             samples,
             micro_batch,
             retries,
-            leaked_bytes: self.leaks.leaked_bytes(),
+            evictions,
+            leaked_bytes,
         })
     }
 
@@ -197,17 +201,6 @@ impl Trainer {
             .set_learning_rate(learning_rate)
     }
 
-    fn commit(&mut self, updates: Vec<Option<Prepared>>) -> Result<()> {
-        self.is_poisoned = true;
-        for (optimizer, update) in self.optimizers.values_mut().zip(updates) {
-            update.map_or(Ok(()), |update| optimizer.commit(update))?;
-        }
-        self.steps += 1;
-        self.evaluations_since_step = 0;
-        self.is_poisoned = false;
-        Ok(())
-    }
-
     fn run_unchanging<B: Batch, T>(
         &mut self,
         work: &str,
@@ -220,37 +213,42 @@ impl Trainer {
             count_samples(batch)?,
             self.random_key(self.evaluations_since_step),
         );
-        let device = &self.device;
-        let Fitted {
-            outcome,
-            micro_batch,
-            retries,
-        } = self.evaluation.fit(device, work, samples, |micro_batch| {
-            let attempt = Attempt {
+        let (device, earlier) = (&self.device, self.device.evictions());
+        let fitted = self.evaluation.fit(device, work, samples, |micro_batch| {
+            Attempt {
                 batch,
                 device,
                 samples,
                 micro_batch,
                 random_key,
                 optimizers: None,
-            };
-            no_grad(|| eval_mode(|| attempt.run(&body)))
-        })?;
-        let leaked_bytes = self.leaks.leaked_bytes();
+            }
+            .run(&body)
+        });
+        let Fitted {
+            outcome: Staged {
+                outputs, losses, ..
+            },
+            micro_batch,
+            retries,
+        } = fitted
+            .map_err(|error| self.add_smallest_limit(error, batch, Work::Evaluation, &body))?;
+        let (evictions, leaked_bytes) = (device.evictions() - earlier, self.leaks.leaked_bytes());
         Ok((
-            outcome.outputs,
+            outputs,
             StepReport {
-                losses: outcome.losses,
+                losses,
                 samples,
                 micro_batch,
                 retries,
+                evictions,
                 leaked_bytes,
             },
         ))
     }
 
     /// Pass 0 is the coming step; the others are the evaluations before it.
-    fn random_key(&self, pass: u64) -> u64 {
+    pub(crate) fn random_key(&self, pass: u64) -> u64 {
         // Kept apart from what the same seed gives new layers and the loader.
         const STEPS: u64 = u64::from_le_bytes(*b"steps\0\0\0");
         [STEPS, self.steps, pass]
@@ -279,7 +277,44 @@ impl Trainer {
     }
 }
 
-fn count_samples(batch: &impl Batch) -> Result<usize> {
+/// All that the optimizers need to move, so that moving cannot run out of memory.
+struct Commit {
+    updates: Vec<Option<Prepared>>,
+    staging: Staging,
+}
+
+impl Commit {
+    fn prepare(
+        optimizers: &mut BTreeMap<OptimizerId, Optimizer>,
+        gradients: &BTreeMap<OptimizerId, Gradients>,
+    ) -> Result<Self> {
+        let mut updates = Vec::new();
+        for (id, optimizer) in optimizers.iter_mut() {
+            updates.push(
+                gradients
+                    .get(id)
+                    .map(|gradients| optimizer.prepare(gradients))
+                    .transpose()?,
+            );
+        }
+        let moving = optimizers
+            .values()
+            .zip(&updates)
+            .filter_map(|(optimizer, update)| Some(optimizer.groups(update.as_ref()?)));
+        let staging = Staging::for_groups(&moving.flatten().collect::<Vec<_>>())
+            .map_err(|error| error.context("Adam"))?;
+        Ok(Self { updates, staging })
+    }
+
+    fn apply(mut self, optimizers: &mut BTreeMap<OptimizerId, Optimizer>) -> Result<()> {
+        let mut moves = optimizers.values_mut().zip(self.updates);
+        moves.try_for_each(|(optimizer, update)| {
+            update.map_or(Ok(()), |update| optimizer.commit(update, &mut self.staging))
+        })
+    }
+}
+
+pub(crate) fn count_samples(batch: &impl Batch) -> Result<usize> {
     match batch.samples()? {
         0 => Err(Error::Input("the batch has no samples".into())),
         samples => Ok(samples),

@@ -5,10 +5,11 @@ use std::f32::consts::TAU;
 
 use plimsoll::data::{Image, Random};
 use plimsoll::program::RunArgs;
-use plimsoll::{Device, MemoryLimit, Result, Trainer, TrainerOptions};
+use plimsoll::{MemoryLimit, Result};
 
 use crate::args::TrainArgs;
-use crate::model::Learner;
+use crate::estimate;
+use crate::model::Pairs;
 
 /// Flags that stand before the user's when there is no `--dataroot`.
 pub const FLAGS: &[&str] = &["--name=demo", "--load-size=32", "--crop-size=32"];
@@ -78,24 +79,12 @@ fn mix(outside: Colour, inside: Colour, depth: f32) -> Colour {
 
 /// A limit between what half a batch needs and what a whole one does. Dry runs find both, since
 /// the kernels' scratch differs from machine to machine.
-pub fn tight_limit(
-    args: &TrainArgs,
-    run: &RunArgs,
-    batch: &Vec<(Image, Image)>,
-) -> Result<MemoryLimit> {
-    let peak = |micro_batch: usize, steps: usize| -> Result<usize> {
-        let device = Device::open(
-            &run.device_options()
-                .dry_run(true)
-                .memory_limit(MemoryLimit::Bytes(usize::MAX)),
-        )?;
-        let trainer = Trainer::new(&device, TrainerOptions::default().micro_batch(micro_batch))?;
-        let mut learner = Learner::new(&args.common.networks, &args.recipe, &device, trainer)?;
-        (0..steps).try_for_each(|_| learner.step(batch).map(drop))?;
-        Ok(device.allocator().stats().peak_live)
+pub fn tight_limit(args: &TrainArgs, run: &RunArgs, batch: &Pairs) -> Result<MemoryLimit> {
+    let peak = |micro_batch| {
+        estimate::without_limit(args, run, batch, micro_batch).map(|needs| needs.peak_bytes)
     };
-    let half = peak(batch.len().div_ceil(2), args.steps_to_full_memory())?;
+    let half = peak(batch.len().div_ceil(2))?;
     Ok(MemoryLimit::Bytes(
-        half.midpoint(peak(batch.len(), 1)?).max(half + half / 16),
+        half.midpoint(peak(batch.len())?).max(half + half / 16),
     ))
 }

@@ -3,6 +3,7 @@
 
 mod args;
 mod demo;
+mod estimate;
 mod files;
 mod model;
 mod networks;

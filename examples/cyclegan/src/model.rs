@@ -1,14 +1,18 @@
 //! The four networks and their training step.
 
-use plimsoll::data::Image;
+use plimsoll::data::{Batch, Image};
 use plimsoll::loss::{bce_with_logits_to, l1, mse_to};
 use plimsoll::{
-    Adam, Device, Error, Layer, Module, OptimizerId, Result, StepReport, Tensor, Trainer,
+    Adam, Device, DryRun, Error, Layer, Module, OptimizerId, Result, Step, StepReport, Tensor,
+    Trainer,
 };
 
 use crate::args::{GanMode, NetworkArgs, Recipe};
 use crate::networks::{GeneratorShape, Network, critic, initialise};
 use crate::pool::ImagePool;
+
+/// A batch: a picture of each side for each sample.
+pub type Pairs = Vec<(Image, Image)>;
 
 /// `g_a` turns side A into side B, and `d_a` judges the result; `g_b` and `d_b` go the other way.
 #[derive(Module)]
@@ -30,8 +34,9 @@ pub struct Learner<'a> {
     pub model: CycleGan,
     pub trainer: Trainer,
     recipe: &'a Recipe,
-    generators: OptimizerId,
-    critics: OptimizerId,
+    device: Device,
+    /// The generators', then the discriminators'.
+    optimizers: [OptimizerId; 2],
 }
 
 impl CycleGan {
@@ -48,6 +53,72 @@ impl CycleGan {
         model.name_layers();
         initialise(&model, args, device)?;
         Ok(model)
+    }
+
+    /// The losses of one micro-batch.
+    fn minimize<P>(
+        &self,
+        step: &Step<'_, P>,
+        a: &Tensor,
+        b: &Tensor,
+        recipe: &Recipe,
+        [generators, critics]: &[OptimizerId; 2],
+    ) -> Result<()> {
+        let Self {
+            g_a,
+            g_b,
+            d_a,
+            d_b,
+            fakes_a,
+            fakes_b,
+        } = self;
+        let Recipe {
+            lambda_a,
+            lambda_b,
+            lambda_identity,
+            gan_mode,
+            ..
+        } = *recipe;
+
+        // How far a discriminator is from calling these pictures real (1) or fake (0).
+        let verdict = |critic: &Network, pictures: &Tensor, label: f64| match gan_mode {
+            GanMode::LeastSquares => mse_to(&critic.forward(pictures)?, label),
+            GanMode::Vanilla => bce_with_logits_to(&critic.forward(pictures)?, label),
+        };
+        let critic_loss = |critic, real: &Tensor, fake: &Tensor| {
+            (verdict(critic, real, 1.0)? + verdict(critic, fake, 0.0))? * 0.5
+        };
+        let distance = |generator: &Network, from: &Tensor, to: &Tensor, weight: f64| match weight {
+            0.0 => Tensor::zeros(&[], from.device()),
+            _ => l1(&generator.forward(from)?, to)? * weight,
+        };
+
+        let (a, b) = (&centred(a)?, &centred(b)?);
+        let (fake_b, fake_a) = (g_a.forward(a)?, g_b.forward(b)?);
+        step.minimize(
+            generators,
+            [
+                ("G_A", verdict(d_a, &fake_b, 1.0)?),
+                ("G_B", verdict(d_b, &fake_a, 1.0)?),
+                ("cycle_A", distance(g_b, &fake_b, a, lambda_a)?),
+                ("cycle_B", distance(g_a, &fake_a, b, lambda_b)?),
+                ("idt_A", distance(g_a, b, b, lambda_b * lambda_identity)?),
+                ("idt_B", distance(g_b, a, a, lambda_a * lambda_identity)?),
+            ],
+        )?;
+        step.minimize(
+            critics,
+            [
+                (
+                    "D_A",
+                    critic_loss(d_a, b, &fakes_b.exchange(step, &fake_b)?)?,
+                ),
+                (
+                    "D_B",
+                    critic_loss(d_b, a, &fakes_a.exchange(step, &fake_a)?)?,
+                ),
+            ],
+        )
     }
 
     /// Each network under the name of its weight file.
@@ -82,73 +153,33 @@ impl<'a> Learner<'a> {
             model,
             trainer,
             recipe,
-            generators,
-            critics,
+            device: device.clone(),
+            optimizers: [generators, critics],
         })
     }
 
     pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
-        self.trainer.set_learning_rate(&self.generators, rate)?;
-        self.trainer.set_learning_rate(&self.critics, rate)
+        self.optimizers
+            .iter()
+            .try_for_each(|optimizer| self.trainer.set_learning_rate(optimizer, rate))
     }
 
-    pub fn step(&mut self, batch: &Vec<(Image, Image)>) -> Result<StepReport> {
-        let CycleGan {
-            g_a,
-            g_b,
-            d_a,
-            d_b,
-            fakes_a,
-            fakes_b,
-        } = &self.model;
-        let Recipe {
-            lambda_a,
-            lambda_b,
-            lambda_identity,
-            gan_mode,
-            ..
-        } = *self.recipe;
-
-        // How far a discriminator is from calling these pictures real (1) or fake (0).
-        let verdict = |critic: &Network, pictures: &Tensor, label: f64| match gan_mode {
-            GanMode::LeastSquares => mse_to(&critic.forward(pictures)?, label),
-            GanMode::Vanilla => bce_with_logits_to(&critic.forward(pictures)?, label),
-        };
-        let critic_loss = |critic, real: &Tensor, fake: &Tensor| {
-            (verdict(critic, real, 1.0)? + verdict(critic, fake, 0.0))? * 0.5
-        };
-        let distance = |generator: &Network, from: &Tensor, to: &Tensor, weight: f64| match weight {
-            0.0 => Tensor::zeros(&[], from.device()),
-            _ => l1(&generator.forward(from)?, to)? * weight,
-        };
-
+    pub fn step(&mut self, batch: &Pairs) -> Result<StepReport> {
         self.trainer.step(batch, |step, (a, b)| {
-            let (a, b) = (&centred(a)?, &centred(b)?);
-            let (fake_b, fake_a) = (g_a.forward(a)?, g_b.forward(b)?);
-            step.minimize(
-                &self.generators,
-                [
-                    ("G_A", verdict(d_a, &fake_b, 1.0)?),
-                    ("G_B", verdict(d_b, &fake_a, 1.0)?),
-                    ("cycle_A", distance(g_b, &fake_b, a, lambda_a)?),
-                    ("cycle_B", distance(g_a, &fake_a, b, lambda_b)?),
-                    ("idt_A", distance(g_a, b, b, lambda_b * lambda_identity)?),
-                    ("idt_B", distance(g_b, a, a, lambda_a * lambda_identity)?),
-                ],
-            )?;
-            step.minimize(
-                &self.critics,
-                [
-                    (
-                        "D_A",
-                        critic_loss(d_a, b, &fakes_b.exchange(step, &fake_b)?)?,
-                    ),
-                    (
-                        "D_B",
-                        critic_loss(d_b, a, &fakes_a.exchange(step, &fake_a)?)?,
-                    ),
-                ],
-            )
+            self.model
+                .minimize(step, a, b, self.recipe, &self.optimizers)
+        })
+    }
+
+    /// The memory that a step needs once `earlier` samples have gone into the pools.
+    pub fn dry_run(&self, batch: &Pairs, earlier: usize) -> Result<DryRun> {
+        let (a, b) = batch.piece(0..1, &self.device)?;
+        self.model.fakes_a.fill_with_blanks(earlier, &a)?;
+        self.model.fakes_b.fill_with_blanks(earlier, &b)?;
+        drop((a, b));
+        self.trainer.dry_run(batch, |step, (a, b)| {
+            self.model
+                .minimize(step, a, b, self.recipe, &self.optimizers)
         })
     }
 

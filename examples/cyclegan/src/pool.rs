@@ -15,6 +15,13 @@ impl ImagePool {
         }
     }
 
+    /// Stands in for `count` earlier fakes like this one, in a dry run.
+    pub fn fill_with_blanks(&self, count: usize, like: &Tensor) -> Result<()> {
+        let blanks =
+            (0..count.min(self.capacity)).map(|_| Tensor::zeros(like.shape(), like.device()));
+        self.pictures.set(&blanks.collect::<Result<Vec<_>>>()?)
+    }
+
     /// While filling, keeps and returns each fake. Once full, each has an even chance of trading
     /// places with a stored one.
     pub fn exchange<P>(&self, step: &Step<'_, P>, fakes: &Tensor) -> Result<Tensor> {

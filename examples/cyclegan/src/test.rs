@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use plimsoll::data::Random;
 use plimsoll::program::{Gallery, Run};
-use plimsoll::{Device, Error, Result, WeightFile, train_mode};
+use plimsoll::{Device, Error, Result, Tensor, WeightFile, train_mode};
 use tracing::info;
 
 use crate::args::{ModelKind, TestArgs};
@@ -90,7 +90,8 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
             .sum(),
     );
 
-    let (mut trainer, mut names, mut translated) = (run.trainer()?, HashSet::new(), 0);
+    let (mut trainer, mut names) = (run.trainer()?, HashSet::new());
+    let (mut translated, mut most_pixels) = (0, 0);
     for index in 0..rows {
         let (mut stem, mut pictures) = (None, Vec::new());
         for route in routes.iter().filter(|route| index < route.side.len()) {
@@ -101,16 +102,32 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
                 continue;
             };
             let stem = stem.get_or_insert_with(|| route.side.stem(index));
+            let batch = vec![picture];
+            let body = |picture: &Tensor| {
+                let forward = || translate(picture, &route.generators);
+                // As in the reference, dropout stays on without --eval.
+                if args.eval {
+                    forward()
+                } else {
+                    train_mode(forward)
+                }
+            };
+            // A photo at full size takes minutes, so a limit that cannot hold it is found first.
+            let pixels = batch[0].width() * batch[0].height();
+            if pixels > most_pixels {
+                most_pixels = pixels;
+                let needs = trainer.dry_run_inference(&batch, body)?;
+                if run.device().is_dry_run() {
+                    run.print(&format_args!(
+                        "{stem}, {}×{}: {needs}",
+                        batch[0].width(),
+                        batch[0].height()
+                    ));
+                }
+                needs.check().map_err(|error| error.context(&stem))?;
+            }
             let step = run.step(|| {
-                let (stages, report) = trainer.infer(&vec![picture], |picture| {
-                    let forward = || translate(picture, &route.generators);
-                    // As in the reference, dropout stays on without --eval.
-                    if args.eval {
-                        forward()
-                    } else {
-                        train_mode(forward)
-                    }
-                })?;
+                let (stages, report) = trainer.infer(&batch, body)?;
                 pictures.extend(
                     route
                         .captions

@@ -10,12 +10,12 @@ use plimsoll::{Error, Result, Schedule, StepReport};
 use tracing::{info, warn};
 
 use crate::args::{ModelKind, RatePolicy, Recipe, TrainArgs};
-use crate::demo;
 use crate::files::{Experiment, Position};
-use crate::model::Learner;
+use crate::model::{Learner, Pairs};
 use crate::networks::smallest_training_side;
 use crate::pictures::{Side, Unaligned};
 use crate::preprocess::Preprocess;
+use crate::{demo, estimate};
 
 pub fn train(args: &TrainArgs) -> Result<()> {
     if args.common.model != ModelKind::CycleGan {
@@ -34,26 +34,19 @@ pub fn train(args: &TrainArgs) -> Result<()> {
         }
     }
     run_args.run(|run| {
+        let needs = || estimate::without_limit(args, &run_args, &first_batch(&loader)?, 1);
         let mut learner = Learner::new(
             &args.common.networks,
             &args.recipe,
             run.device(),
             run.trainer()?,
-        )?;
+        )
+        .map_err(|error| estimate::add_smallest_limit(error, needs))?;
         if run_args.dry_run {
-            let batch = first_batch(&loader)?;
-            return (0..args.steps_to_full_memory())
-                .try_for_each(|_| learner.step(&batch).map(drop));
+            return estimate::dry_run(args, run, &mut learner, &first_batch(&loader)?);
         }
         Training::start(args, run, learner, loader)?.run_and_save()
     })
-}
-
-impl TrainArgs {
-    /// Memory is at its highest once the pools are full and have begun to trade pictures.
-    pub fn steps_to_full_memory(&self) -> usize {
-        self.recipe.pool_size.div_ceil(self.common.data.batch_size) + 4
-    }
 }
 
 impl Recipe {
@@ -99,7 +92,7 @@ fn open_pictures(args: &TrainArgs) -> Result<Loader<Unaligned>> {
         .workers(common.num_threads))
 }
 
-fn first_batch(loader: &Loader<Unaligned>) -> Result<Vec<(Image, Image)>> {
+fn first_batch(loader: &Loader<Unaligned>) -> Result<Pairs> {
     loader.epoch(1, 0)?.next().unwrap_or(Ok(Vec::new()))
 }
 
@@ -185,11 +178,11 @@ impl<'a> Training<'a> {
             .sides
             .iter()
             .for_each(Side::count_skipped);
-        // A failed step changed nothing, so what came before it is worth saving. Weights that gave
-        // a non-finite loss are not, and a disk that has just refused a file would refuse again.
+        // A failed step changed nothing, so what came before it is worth saving, unless those
+        // weights gave a non-finite loss.
         let is_worth_saving = match outcome.as_ref().map_err(Error::root) {
             Ok(()) => self.position != self.saved_position || self.args.run.steps == Some(0),
-            Err(Error::NonFinite(_) | Error::Io(_)) => false,
+            Err(Error::NonFinite(_)) => false,
             Err(_) => self.position != self.saved_position,
         };
         let saved = if is_worth_saving {
@@ -289,9 +282,10 @@ impl<'a> Training<'a> {
     }
 
     fn save(&mut self, epoch: &str) -> Result<()> {
+        // Set first, so that a save which fails is not tried again on the way out.
+        self.saved_position = self.position;
         self.experiment
             .save(epoch, self.args, &self.learner, self.position)?;
-        self.saved_position = self.position;
         info!(
             "saved {} after step {}",
             self.experiment.checkpoint(epoch).display(),

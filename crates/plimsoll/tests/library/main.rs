@@ -3,12 +3,14 @@
 mod checkpoints;
 mod devices;
 mod evaluation;
+mod eviction;
 mod gradients;
 mod modules;
 #[path = "../../src/bin/plimsoll/op_table.rs"]
 mod op_table;
 mod ops;
 mod optimizers;
+mod random_graphs;
 mod recovery;
 mod support;
 mod tensors;

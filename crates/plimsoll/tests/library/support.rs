@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex};
 use plimsoll::data::Batch;
 use plimsoll::nn::{Conv2d, ConvTranspose2d, Dropout, InstanceNorm2d, Sequential, Tanh};
 use plimsoll::{
-    Adam, Device, DeviceOptions, Layer, MemoryLimit, Module, OptimizerId, PaddingMode, Result,
-    Schedule, Stash, StepReport, Tensor, Trainer, TrainerOptions, WeightFile, loss, manual_seed,
+    Adam, Device, DeviceOptions, DryRun, Layer, MemoryLimit, Module, OptimizerId, PaddingMode,
+    Result, Schedule, Stash, Step, StepReport, Tensor, Trainer, TrainerOptions, WeightFile, loss,
+    manual_seed,
 };
 use tracing::span::{Attributes, Id, Record};
 
@@ -23,6 +24,16 @@ pub fn device() -> Device {
 
 pub fn device_with(limit: usize) -> Device {
     Device::open(&options().memory_limit(MemoryLimit::Bytes(limit))).unwrap()
+}
+
+/// A device on which no limit changes an algorithm, and so none changes a bit.
+pub fn with_fixed_kernels(limit: usize) -> Device {
+    Device::open(
+        &options()
+            .own_kernels(true)
+            .memory_limit(MemoryLimit::Bytes(limit)),
+    )
+    .unwrap()
 }
 
 pub fn fixture(name: &str) -> PathBuf {
@@ -108,6 +119,52 @@ pub struct Learner {
 
 pub const POOL: usize = 3;
 
+impl Gan {
+    fn minimize(
+        &self,
+        step: &Step<'_, Tensor>,
+        real: &Tensor,
+        [for_generator, for_critic]: &[OptimizerId; 2],
+    ) -> Result<()> {
+        let Self {
+            generator,
+            critic,
+            pool,
+        } = self;
+        let noise = Tensor::normal(0.0, 0.1, real.shape(), real.device())?;
+        let fake = generator.forward(&(real + noise)?)?;
+        let terms = [
+            ("fool", loss::mse_to(&critic.forward(&fake)?, 1.0)?),
+            ("keep", loss::mse(&fake, real)?),
+        ];
+        step.minimize(for_generator, terms)?;
+
+        let (mut stored, mut shown) = (pool.get(), Vec::new());
+        for (sample, mut random) in step.random().into_iter().enumerate() {
+            let mut corner = fake
+                .detach()
+                .narrow(0, sample, 1)?
+                .narrow(2, 0, 4)?
+                .narrow(3, 0, 4)?;
+            if stored.len() < POOL {
+                stored.push(corner.clone());
+            } else if random.chance(0.5) {
+                std::mem::swap(&mut corner, &mut stored[random.below(POOL)]);
+            }
+            shown.push(corner);
+        }
+        pool.set(&stored)?;
+        let on_fakes = loss::mse_to(&critic.forward(&Tensor::concat(&shown, 0)?)?, 0.0)?;
+        step.minimize(
+            for_critic,
+            [(
+                "critic",
+                (on_fakes + loss::mse_to(&critic.forward(real)?, 1.0))?,
+            )],
+        )
+    }
+}
+
 impl Learner {
     pub fn new(device: &Device, options: TrainerOptions) -> Self {
         Self::try_new(device, options).unwrap()
@@ -157,46 +214,14 @@ impl Learner {
     }
 
     pub fn step(&mut self, batch: &impl Batch<Piece = Tensor>) -> Result<StepReport> {
-        let (
-            Gan {
-                generator,
-                critic,
-                pool,
-            },
-            [for_generator, for_critic],
-        ) = (&self.model, &self.optimizers);
         self.trainer.step(batch, |step, real| {
-            let noise = Tensor::normal(0.0, 0.1, real.shape(), real.device())?;
-            let fake = generator.forward(&(real + noise)?)?;
-            let terms = [
-                ("fool", loss::mse_to(&critic.forward(&fake)?, 1.0)?),
-                ("keep", loss::mse(&fake, real)?),
-            ];
-            step.minimize(for_generator, terms)?;
+            self.model.minimize(step, real, &self.optimizers)
+        })
+    }
 
-            let (mut stored, mut shown) = (pool.get(), Vec::new());
-            for (sample, mut random) in step.random().into_iter().enumerate() {
-                let mut corner = fake
-                    .detach()
-                    .narrow(0, sample, 1)?
-                    .narrow(2, 0, 4)?
-                    .narrow(3, 0, 4)?;
-                if stored.len() < POOL {
-                    stored.push(corner.clone());
-                } else if random.chance(0.5) {
-                    std::mem::swap(&mut corner, &mut stored[random.below(POOL)]);
-                }
-                shown.push(corner);
-            }
-            pool.set(&stored)?;
-            let on_fakes = loss::mse_to(&critic.forward(&Tensor::concat(&shown, 0)?)?, 0.0)?;
-            step.minimize(
-                for_critic,
-                [(
-                    "critic",
-                    (on_fakes + loss::mse_to(&critic.forward(real)?, 1.0))?,
-                )],
-            )
+    pub fn dry_run(&self, batch: &Tensor) -> Result<DryRun> {
+        self.trainer.dry_run(batch, |step, real| {
+            self.model.minimize(step, real, &self.optimizers)
         })
     }
 

@@ -1,18 +1,26 @@
 use plimsoll_cuda::AdamState;
 
-use crate::{AdamStep, CpuLaunch, CudaLaunch, Error, Layout, Op, Plan, RawTensor, Result};
+use crate::{AdamStep, CpuLaunch, CudaLaunch, Error, Layout, Op, Plan, RawTensor, Result, Staging};
 
 impl RawTensor {
     /// One Adam update of several parameters on one device. For each gradient, `states` has a
     /// weight and its two moments, and the four must be dense in the same order. It needs no memory
-    /// where those that change are exclusive.
-    pub fn adam(step: AdamStep, gradients: &[&Self], states: &mut [[&mut Self; 3]]) -> Result<()> {
+    /// where those that change are exclusive, and `staging` was made for them.
+    pub fn adam(
+        step: AdamStep,
+        gradients: &[&Self],
+        states: &mut [[&mut Self; 3]],
+        staging: &mut Staging,
+    ) -> Result<()> {
         assert_eq!(gradients.len(), states.len(), "each gradient needs a state");
-        gradients.first().map_or(Ok(()), |first| {
-            first
-                .device()
-                .update(Adam(step), gradients, states.as_flattened_mut())
-        })
+        let Some(device) = gradients.first().map(|first| first.device()) else {
+            return Ok(());
+        };
+        if !staging.serves(device) {
+            return device.update(Adam(step), gradients, states.as_flattened_mut());
+        }
+        let mut parameters = gradients.iter().zip(states);
+        parameters.try_for_each(|(&gradient, state)| staging.update(Adam(step), &[gradient], state))
     }
 }
 

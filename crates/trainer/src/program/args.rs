@@ -26,9 +26,12 @@ pub struct RunArgs {
     /// f32 or tf32. By default tf32 on cards that have it, and otherwise f32
     #[arg(long)]
     pub precision: Option<Precision>,
-    /// Where to offload tensors. This version offloads nothing
+    /// Where the CPU offloads tensors that do not fit. By default a temporary folder on a disk
     #[arg(long, value_name = "DIR")]
     pub offload_dir: Option<PathBuf>,
+    /// The most host memory to which a GPU offloads. By default half of what is free
+    #[arg(long, value_name = "SIZE")]
+    pub host_limit: Option<MemoryLimit>,
     /// Threads for CPU kernels. By default one for each core
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
@@ -59,6 +62,14 @@ impl RunArgs {
             .memory_limit
             .into_iter()
             .fold(options, DeviceOptions::memory_limit);
+        let options = self
+            .offload_dir
+            .iter()
+            .fold(options, DeviceOptions::offload_dir);
+        let options = self
+            .host_limit
+            .into_iter()
+            .fold(options, DeviceOptions::host_limit);
         self.threads
             .into_iter()
             .fold(options, DeviceOptions::threads)

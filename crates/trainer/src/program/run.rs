@@ -1,4 +1,5 @@
-use std::io;
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -7,14 +8,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use plimsoll_alloc::Usage;
 use plimsoll_autograd::manual_seed;
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Device, Result};
+use plimsoll_tensor::{Device, Result, size};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
 
 use super::RunArgs;
 use super::console::{BARS, print_events};
 use super::summary::Summary;
-use crate::{StepReport, Trainer, size};
+use crate::{StepReport, Trainer};
 
 /// A program's run on one device: it shows progress, times the steps and knows when to stop.
 pub struct Run {
@@ -40,6 +41,7 @@ impl RunArgs {
         run.bar.finish_and_clear();
         if outcome.is_ok() {
             run.describe_memory();
+            run.describe_evictions();
         }
         let is_interrupted = run.is_interrupted.load(Ordering::Relaxed);
         outcome.and(run.write_files())?;
@@ -140,6 +142,12 @@ impl Run {
         )
     }
 
+    /// Prints a result on standard output, clear of the progress bar.
+    pub fn print(&self, result: &impl Display) {
+        // A closed pipe is no reason to lose a run.
+        let _ = BARS.suspend(|| writeln!(io::stdout(), "{result}"));
+    }
+
     /// Whether to save and stop now, for `--steps` or Ctrl-C.
     pub fn should_stop(&self) -> bool {
         self.args.steps.is_some_and(|steps| self.steps >= steps)
@@ -165,6 +173,21 @@ impl Run {
             size(stats.peak_live),
             kinds.join(", ")
         );
+    }
+
+    fn describe_evictions(&self) {
+        let evictions = self.device.evictions();
+        if evictions.recomputed_bytes + evictions.offloaded_bytes > 0 {
+            let [recomputed, offloaded] = [evictions.recomputed_bytes, evictions.offloaded_bytes]
+                .map(|bytes| size((bytes / self.steps.max(1)) as usize));
+            info!("to fit, a step on average recomputed {recomputed} and offloaded {offloaded}");
+        }
+        if evictions.leaner_algorithms > 0 {
+            info!(
+                "{} ops took a leaner algorithm to fit, so results may differ from an unlimited run's in the last bits",
+                evictions.leaner_algorithms
+            );
+        }
     }
 
     fn write_files(self) -> Result<()> {

@@ -37,9 +37,9 @@ impl Summary {
             "losses": losses,
             "micro_batch": report.micro_batch,
             "retries": report.retries,
-            // Recovery neither recomputes nor offloads in this version.
-            "recomputed_bytes": 0,
-            "offloaded_bytes": 0,
+            "recomputed_bytes": report.evictions.recomputed_bytes,
+            "offloaded_bytes": report.evictions.offloaded_bytes,
+            "leaner_algorithms": report.evictions.leaner_algorithms,
         });
         let entry = format!("{}\n  {step}", std::mem::replace(&mut self.separator, ","));
         self.steps

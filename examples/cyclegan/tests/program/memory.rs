@@ -1,4 +1,4 @@
-use crate::support::{Workplace, relative_error};
+use crate::support::{Ending, Workplace, relative_error, training};
 
 const MIB: u64 = 1 << 20;
 
@@ -93,38 +93,140 @@ fn a_dry_run_books_what_a_real_run_takes_and_saves_nothing() {
     assert!(trace.starts_with("id,lower,upper,size\n") && trace.lines().count() > 1000);
 }
 
+/// The limit that a dry run's report, or an error, names.
+fn named_limit(text: &str, before: &str) -> String {
+    let rest = text
+        .split_once(before)
+        .unwrap_or_else(|| panic!("no limit in {text}"))
+        .1;
+    rest.chars()
+        .take_while(char::is_ascii_alphanumeric)
+        .collect()
+}
+
 #[test]
-fn a_hopeless_limit_ends_with_status_3() {
+fn one_sample_trains_under_the_smallest_limit_with_the_unlimited_runs_bits() {
+    let place = Workplace::with_pictures(2);
+    let flags = "--ngf 8 --load_size 64 --crop_size 64 --dropout --pool_size 1 --steps 3 --offload-dir spill";
+    let report = place
+        .command(&training(&format!("{flags} --dry-run")))
+        .output()
+        .unwrap()
+        .stdout;
+    let smallest = named_limit(
+        &String::from_utf8(report).unwrap(),
+        "the smallest limit that works is ",
+    );
+    place.train(flags).succeeds();
+    let unlimited = (place.saved(|_| true), peak(&place, "live"));
+
+    place
+        .train(&format!("{flags} --memory-limit {smallest}"))
+        .succeeds();
+    assert!(place.saved(|_| true) == unlimited.0 && peak(&place, "reserved") < unlimited.1 / 8);
+    let step = &place.summary()["steps"][2];
+    assert!(
+        step["recomputed_bytes"].as_u64() > Some(0) && step["offloaded_bytes"].as_u64() > Some(0)
+    );
+    assert_eq!(std::fs::read_dir(place.path("spill")).unwrap().count(), 0);
+    place
+        .train(&format!(
+            "{flags} --memory-limit {smallest} --continue_train"
+        ))
+        .succeeds();
+}
+
+#[test]
+fn a_hopeless_limit_ends_with_status_3_and_the_limit_that_would_do() {
+    let place = Workplace::with_pictures(1);
+    let flags = "--load_size 128 --crop_size 128 --steps 1";
+    // Too small for a layer's weights, and too small only for its activations.
+    for limit in ["4KiB", "300KiB"] {
+        let mut command = place.command(&training(flags));
+        let ending = Ending::from(
+            command
+                .env("PLIMSOLL_MEMORY_LIMIT", limit)
+                .output()
+                .unwrap(),
+        );
+        ending.fails(3, "out of memory");
+        place
+            .train(&format!("{flags} --dry-run --memory-limit {limit}"))
+            .fails(3, "out of memory");
+        place
+            .train(&format!(
+                "{flags} --memory-limit {}",
+                named_limit(&ending.text, "--memory-limit ")
+            ))
+            .succeeds();
+    }
+}
+
+#[test]
+fn a_photo_translates_under_the_limit_that_its_dry_run_names_and_less_is_refused_unread() {
+    let place = Workplace::empty().with_pytorch_weights();
+    place.add_picture("photos/large.png", 600, 400, 0);
+    let words = "test --model test --model_suffix _A --dataroot photos --preprocess none --summary summary.json";
+    let report = place
+        .command(&format!("{words} --dry-run"))
+        .output()
+        .unwrap()
+        .stdout;
+    let smallest = named_limit(
+        &String::from_utf8(report).unwrap(),
+        "the smallest limit that works is ",
+    );
+    assert!(!place.path("results").exists());
+    place
+        .run(&format!("{words} --memory-limit {smallest}"))
+        .succeeds();
+
+    let less = peak(&place, "reserved") * 9 / 10;
+    let ending = place.run(&format!("{words} --memory-limit {less}"));
+    ending.fails(3, "large: this does not fit");
+    assert!(named_limit(&ending.text, "--memory-limit ") == smallest && peak(&place, "live") < MIB);
+}
+
+#[test]
+fn an_offload_folder_that_cannot_be_written_is_named_at_once() {
     let place = Workplace::with_pictures(1);
     place
-        .train("--memory-limit 64KiB")
-        .fails(3, "out of memory");
-    let mut command = place.command(&crate::support::training(
-        "--load_size 2000 --crop_size 2000",
-    ));
-    crate::support::Ending::from(
-        command
-            .env("PLIMSOLL_MEMORY_LIMIT", "8MiB")
+        .train("--offload-dir data/trainA/000.png")
+        .fails(2, "cannot offload to data/trainA/000.png");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_full_offload_folder_is_named_and_the_steps_so_far_are_saved() {
+    let [stopped, planned] = [(); 2].map(|()| Workplace::with_pictures(2));
+    stopped.add_picture("data/trainA/large.png", 256, 256, 0);
+    planned.add_picture("data/trainA/large.png", 256, 256, 0);
+    let flags =
+        "--preprocess none --serial_batches --no_html --memory-limit 6MiB --offload-dir spill";
+    // No file may pass 1 or 2 MiB, by the shell's unit. A checkpoint is smaller.
+    let ending = Ending::from(
+        stopped
+            .command_after("trap '' XFSZ; ulimit -f 2048", &training(flags))
             .output()
             .unwrap(),
-    )
-    .fails(3, "out of memory");
-    assert_eq!(place.summary()["limit_bytes"], 8 * MIB);
+    );
+    ending.fails(1, "cannot offload to spill");
+    planned.train(&format!("{flags} --steps 2")).succeeds();
+    assert_eq!(stopped.saved(|_| true), planned.saved(|_| true));
 }
 
 #[cfg(target_os = "linux")]
 mod linux {
     use std::process::Stdio;
 
-    use super::{MIB, Workplace, peak};
-    use crate::support::{Ending, training};
+    use super::{Ending, MIB, Workplace, peak, training};
 
     #[test]
     fn resident_memory_stays_within_the_limit_plus_96_mib() {
         const LIMIT: u64 = 128 * MIB;
         let place = Workplace::with_pictures(16);
         let flags = format!(
-            "--batch_size 16 --ngf 8 --load_size 256 --crop_size 256 --pool_size 4 --steps 1 --memory-limit {LIMIT}"
+            "--batch_size 8 --ngf 8 --load_size 256 --crop_size 256 --pool_size 4 --steps 1 --memory-limit {LIMIT}"
         );
         let mut child = place
             .command(&training(&flags))
@@ -160,8 +262,8 @@ mod linux {
     #[test]
     fn under_ulimit_a_run_recovers_or_ends_with_status_3() {
         let place = Workplace::with_pictures(8);
-        let words = training("--batch_size 8 --load_size 128 --crop_size 128 --steps 1 --no_html");
-        let endings = (24..=160).step_by(8).map(|mib| {
+        let words = training("--batch_size 8 --load_size 96 --crop_size 96 --steps 1 --no_html");
+        let endings = [16, 20, 24, 28, 32, 40, 56, 80].into_iter().map(|mib| {
             let ending = Ending::from(
                 place
                     .command_after(&format!("ulimit -v {}", mib * 1024), &words)

@@ -1,0 +1,202 @@
+//! Making room: the value with the lowest cost to bring back ÷ (size × time to its next use) goes
+//! first. Costs come from sizes and never from timers, so a dry run makes the same choices.
+
+use std::sync::Arc;
+
+use plimsoll_alloc::{Cause, OutOfMemory};
+
+use super::value::Place;
+use super::{Residents, Value};
+use crate::scope::may_evict;
+use crate::storage::Storage;
+use crate::{DType, Device, Error, Result, Usage, lock, notice, size};
+
+/// A round evicts at least one part in this many of what is live, so that rounds are few.
+const LEAST_SHARE: usize = 64;
+
+/// Rough rates for a modest machine, by the second. Only their ratios matter.
+struct Rates {
+    flops: f64,
+    memory_bytes: f64,
+    offload_bytes: f64,
+    fetch_bytes: f64,
+}
+
+const CPU: Rates = Rates {
+    flops: 200e9,
+    memory_bytes: 15e9,
+    offload_bytes: 1e9,
+    fetch_bytes: 2e9,
+};
+const GPU: Rates = Rates {
+    flops: 5e12,
+    memory_bytes: 200e9,
+    offload_bytes: 10e9,
+    fetch_bytes: 10e9,
+};
+/// The fixed cost of any op or transfer, which is why small values stay.
+const OVERHEAD_SECONDS: f64 = 10e-6;
+
+enum Way {
+    /// It has a copy already.
+    Release,
+    /// Keep these inputs, and recompute from them.
+    Drop(Vec<Arc<Value>>),
+    Offload,
+}
+
+impl Device {
+    /// Books room for `count` elements, evicting other values if that is needed and allowed.
+    pub(crate) fn reserve(&self, dtype: DType, count: usize, usage: Usage) -> Result<Storage> {
+        lock(&self.residency().residents).reserve(self, dtype, count, usage)
+    }
+}
+
+impl Residents {
+    pub(super) fn reserve(
+        &mut self,
+        device: &Device,
+        dtype: DType,
+        count: usize,
+        usage: Usage,
+    ) -> Result<Storage> {
+        loop {
+            match Storage::reserve(device, dtype, count, usage) {
+                Err(Error::OutOfMemory(shortage))
+                    if may_evict() && self.make_room(device, &shortage)? => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Whether it freed anything. It leaves everything in place if that could not be enough.
+    fn make_room(&mut self, device: &Device, shortage: &OutOfMemory) -> Result<bool> {
+        let missing = shortage
+            .live
+            .saturating_add(shortage.requested)
+            .saturating_sub(shortage.limit);
+        let wanted = match shortage.cause() {
+            Cause::Limit => missing,
+            Cause::SourceRefused | Cause::Immovable => shortage.requested,
+            _ => return Ok(false),
+        };
+        let victims = self.victims(device);
+        if victims.iter().map(|victim| victim.bytes()).sum::<usize>() < missing.max(1) {
+            return Ok(false);
+        }
+        self.announce(device, shortage);
+
+        let (mut freed, mut failure) = (0, None);
+        for victim in victims {
+            if freed > wanted.max(shortage.live / LEAST_SHARE) {
+                break;
+            }
+            match self.evict(&victim, failure.is_none()) {
+                Ok(bytes) => freed += bytes,
+                Err(error) => failure = Some(error),
+            }
+        }
+        self.values.retain(|value| {
+            value
+                .upgrade()
+                .is_some_and(|value| !value.place().is_evicted())
+        });
+        failure.filter(|_| freed == 0).map_or(Ok(freed > 0), Err)
+    }
+
+    /// The values that could go, best first.
+    fn victims(&self, device: &Device) -> Vec<Arc<Value>> {
+        let scored = self.values.iter().filter_map(|value| {
+            let value = value.upgrade().filter(|value| value.count > 0)?;
+            let place = value.place();
+            let (_, seconds) = cheapest_way(device, &value, &place, true)?;
+            let score = seconds / (value.bytes() as f64 * self.order.distance(place.uses) as f64);
+            drop(place);
+            Some((score, value))
+        });
+        let mut scored: Vec<_> = scored.collect();
+        scored.sort_by(|a, b| a.0.total_cmp(&b.0));
+        scored.into_iter().map(|(_, value)| value).collect()
+    }
+
+    /// Returns the bytes freed. The way is chosen afresh, since each eviction limits the others.
+    fn evict(&mut self, value: &Arc<Value>, can_offload: bool) -> Result<usize> {
+        let (device, place) = (&value.device, &mut *value.place());
+        let (Some((way, _)), Some(storage)) = (
+            cheapest_way(device, value, place, can_offload),
+            &place.storage,
+        ) else {
+            return Ok(0);
+        };
+        match way {
+            Way::Release => {}
+            Way::Drop(sources) => {
+                // A source may be offloaded from here on, but never dropped in its turn.
+                sources
+                    .iter()
+                    .for_each(|source| source.place().recipe = None);
+                place.sources = Some(sources);
+            }
+            Way::Offload => {
+                place.copy = Some(device.residency().store.offload(storage)?);
+                self.evictions.offloaded_bytes += value.bytes() as u64;
+            }
+        }
+        place.storage = None;
+        self.order.await_use(value, place.uses);
+        Ok(value.bytes())
+    }
+
+    fn announce(&mut self, device: &Device, shortage: &OutOfMemory) {
+        if !std::mem::replace(&mut self.has_evicted, true) {
+            notice!(
+                warn,
+                requested_bytes = shortage.requested,
+                "out of memory with {} in use and nothing to halve; from here on tensors are recomputed, or offloaded to {}",
+                size(shortage.live),
+                device.residency().store
+            );
+        }
+    }
+}
+
+impl Place {
+    fn is_evicted(&self) -> bool {
+        self.storage.is_none() && (self.copy.is_some() || self.sources.is_some())
+    }
+}
+
+/// How to evict a value that is in memory and not held, and the seconds that it will cost.
+fn cheapest_way(
+    device: &Device,
+    value: &Value,
+    place: &Place,
+    can_offload: bool,
+) -> Option<(Way, f64)> {
+    place
+        .storage
+        .as_ref()
+        .filter(|storage| Arc::strong_count(storage) == 1)?;
+    let (rates, bytes) = (
+        if device.gpu().is_some() { GPU } else { CPU },
+        value.bytes() as f64,
+    );
+    let fetch = OVERHEAD_SECONDS + bytes / rates.fetch_bytes;
+    if place.copy.is_some() {
+        return Some((Way::Release, fetch));
+    }
+    let offload = if can_offload {
+        fetch + OVERHEAD_SECONDS + bytes / rates.offload_bytes
+    } else {
+        f64::INFINITY
+    };
+    let recompute = place.recipe.as_ref().and_then(|(recipe, _)| {
+        let seconds = OVERHEAD_SECONDS
+            + (recipe.flops as f64 / rates.flops).max(recipe.traffic() / rates.memory_bytes);
+        Some((
+            Way::Drop((seconds < offload).then(|| recipe.sources())??),
+            seconds,
+        ))
+    });
+    recompute.or(can_offload.then_some((Way::Offload, offload)))
+}

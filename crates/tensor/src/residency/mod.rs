@@ -1,0 +1,125 @@
+//! Which values are in the device's memory. Under pressure a value is dropped and later recomputed,
+//! or offloaded and later fetched, and the code that uses it never knows.
+//!
+//! Locks are taken in this order: the [`Residents`], a value, that value's sources, then anything
+//! else. Dropping a value takes none of the first three.
+
+mod evict;
+mod file;
+mod offload;
+mod order;
+mod recipe;
+mod restore;
+mod staging;
+mod value;
+
+use std::sync::{Arc, Mutex, Weak};
+
+pub(crate) use recipe::Recipe;
+pub use staging::Staging;
+pub(crate) use value::{Found, Value};
+
+use self::offload::Store;
+use self::order::AccessOrder;
+use crate::device::Backend;
+use crate::ledger::Ledger;
+use crate::{Device, DeviceOptions, Result, Usage, lock};
+
+/// What a device has done to stay under its limit, since it was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evictions {
+    /// Bytes that were dropped and computed again.
+    pub recomputed_bytes: u64,
+    /// Bytes written to the offload file, or from a GPU to the host.
+    pub offloaded_bytes: u64,
+    /// Bytes read back.
+    pub fetched_bytes: u64,
+    /// Bytes asked for ahead of their use.
+    pub prefetched_bytes: u64,
+    /// Ops on a GPU that took another algorithm for want of scratch, and so may give other bits.
+    pub leaner_algorithms: u64,
+}
+
+pub(crate) struct Residency {
+    pub(crate) ledger: Arc<Ledger>,
+    store: Arc<Store>,
+    residents: Mutex<Residents>,
+}
+
+#[derive(Default)]
+struct Residents {
+    /// Every value in the device's memory, among some that have since died.
+    values: Vec<Weak<Value>>,
+    /// The length at which the dead are next cleared out.
+    sweep_at: usize,
+    order: AccessOrder,
+    evictions: Evictions,
+    has_evicted: bool,
+}
+
+impl Residency {
+    pub(crate) fn new(backend: &Backend, options: &DeviceOptions) -> Result<Self> {
+        Ok(Self {
+            ledger: Arc::default(),
+            store: Arc::new(Store::new(backend, options)?),
+            residents: Mutex::default(),
+        })
+    }
+}
+
+impl Residents {
+    fn add(&mut self, value: &Arc<Value>) {
+        if self.values.len() >= self.sweep_at {
+            self.values.retain(|value| value.strong_count() > 0);
+            self.sweep_at = 2 * self.values.len() + 64;
+        }
+        self.values.push(Arc::downgrade(value));
+    }
+}
+
+impl Device {
+    /// What this device has recomputed and offloaded so far.
+    pub fn evictions(&self) -> Evictions {
+        lock(&self.residency().residents).evictions
+    }
+
+    /// The size of all tensors of a kind, whether they are in memory or evicted.
+    #[doc(hidden)]
+    pub fn bytes_of(&self, usage: Usage) -> usize {
+        self.residency().ledger.now().of(usage)
+    }
+
+    /// Says that work which repeats, such as a step, starts again here.
+    #[doc(hidden)]
+    pub fn start_pass(&self) {
+        lock(&self.residency().residents).order.start_pass();
+    }
+
+    pub(crate) fn note_leaner_algorithm(&self) {
+        lock(&self.residency().residents)
+            .evictions
+            .leaner_algorithms += 1;
+    }
+}
+
+impl std::ops::Sub for Evictions {
+    type Output = Self;
+
+    /// What was done between two readings.
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            recomputed_bytes: self
+                .recomputed_bytes
+                .saturating_sub(earlier.recomputed_bytes),
+            offloaded_bytes: self.offloaded_bytes.saturating_sub(earlier.offloaded_bytes),
+            fetched_bytes: self.fetched_bytes.saturating_sub(earlier.fetched_bytes),
+            prefetched_bytes: self
+                .prefetched_bytes
+                .saturating_sub(earlier.prefetched_bytes),
+            leaner_algorithms: self
+                .leaner_algorithms
+                .saturating_sub(earlier.leaner_algorithms),
+        }
+    }
+}

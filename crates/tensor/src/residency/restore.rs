@@ -1,0 +1,144 @@
+//! Bringing evicted values back, on demand and ahead of it.
+
+use std::sync::Arc;
+
+use super::value::{Place, never_computed};
+use super::{Residents, Value};
+use crate::scope::may_evict;
+use crate::storage::Storage;
+use crate::{Device, Result, lock};
+
+impl Device {
+    /// Brings values into memory, and keeps them there for as long as the result lives.
+    pub(crate) fn hold(&self, values: &[&Arc<Value>]) -> Result<Vec<Arc<Storage>>> {
+        // Dropped values are recomputed while nothing is held, so each needs only the room that it
+        // first did. This ends, because no value is dropped twice.
+        let mut residents = loop {
+            let residents = lock(&self.residency().residents);
+            let Some(dropped) = values.iter().find(|value| value.place().sources.is_some()) else {
+                break residents;
+            };
+            drop(residents);
+            self.recompute(dropped)?;
+        };
+        let _present: Vec<_> = values
+            .iter()
+            .map(|value| value.place().storage.clone())
+            .collect();
+        values.iter().map(|value| residents.fetch(value)).collect()
+    }
+
+    /// Computes a dropped value again, and forgets its recipe.
+    pub(super) fn recompute(&self, value: &Arc<Value>) -> Result<()> {
+        let dropped = {
+            let place = value.place();
+            place.recipe.clone().zip(place.sources.clone())
+        };
+        let Some(((recipe, output), sources)) = dropped else {
+            return Ok(());
+        };
+        let inputs = self.hold(&sources.iter().collect::<Vec<_>>())?;
+        let mut outputs = self.reserve_outputs(&recipe.layouts[inputs.len()..])?;
+        let scratch = self.scratch(recipe.scratch)?;
+        self.launch(
+            &*recipe.op,
+            &recipe.layouts,
+            inputs.iter().map(|input| &**input),
+            outputs.iter_mut(),
+            scratch,
+        )?;
+
+        let (mut residents, mut place) = (lock(&self.residency().residents), value.place());
+        // Another thread may have been quicker.
+        if place.sources.take().is_some() {
+            place.recipe = None;
+            residents.admit(value, &mut place, outputs.swap_remove(output));
+            residents.evictions.recomputed_bytes += value.bytes() as u64;
+        }
+        Ok(())
+    }
+
+    /// Records an op's tensors in the order of uses, and asks for what will be needed soon.
+    pub(crate) fn note_uses<'a>(&self, op: &str, values: impl IntoIterator<Item = &'a Arc<Value>>) {
+        let mut residents = lock(&self.residency().residents);
+        for (position, value) in values.into_iter().enumerate() {
+            residents.order.note_use(op, position, value);
+            let place = value.place();
+            // An update through staging leaves its values offloaded.
+            if place.storage.is_none() {
+                residents.order.await_use(value, place.uses);
+            }
+        }
+        while let Some(due) = residents.order.next_due() {
+            let sources = due.place().sources.clone();
+            sources
+                .unwrap_or(vec![due])
+                .iter()
+                .for_each(|value| residents.prefetch(value));
+        }
+    }
+}
+
+impl Residents {
+    fn fetch(&mut self, value: &Arc<Value>) -> Result<Arc<Storage>> {
+        let usage = match &*value.place() {
+            Place {
+                storage: Some(storage),
+                ..
+            } => return Ok(Arc::clone(storage)),
+            Place { copy: None, .. } => return Err(never_computed()),
+            Place { entry, .. } => entry.usage(),
+        };
+        let storage = self.reserve(&value.device, value.dtype, value.count, usage)?;
+        self.fetch_into(value, storage)
+    }
+
+    fn fetch_into(&mut self, value: &Arc<Value>, mut storage: Storage) -> Result<Arc<Storage>> {
+        let mut place = value.place();
+        place
+            .copy
+            .as_mut()
+            .ok_or_else(never_computed)?
+            .fetch(&mut storage)?;
+        self.evictions.fetched_bytes += value.bytes() as u64;
+        Ok(self.admit(value, &mut place, storage))
+    }
+
+    /// A GPU starts the copy, if there is room without evicting. For a file the system is told to
+    /// read ahead, which takes none of our memory.
+    fn prefetch(&mut self, value: &Arc<Value>) {
+        let (device, place) = (&value.device, value.place());
+        let Place {
+            storage: None,
+            copy: Some(copy),
+            entry,
+            ..
+        } = &*place
+        else {
+            return;
+        };
+        let is_asked_for = if device.gpu().is_none() {
+            copy.read_ahead();
+            true
+        } else {
+            let usage = entry.usage();
+            drop(place);
+            // A failure here is met again, and reported, by the op that needs the value.
+            may_evict()
+                && Storage::reserve(device, value.dtype, value.count, usage)
+                    .and_then(|storage| self.fetch_into(value, storage))
+                    .is_ok()
+        };
+        self.evictions.prefetched_bytes += if is_asked_for {
+            value.bytes() as u64
+        } else {
+            0
+        };
+    }
+
+    fn admit(&mut self, value: &Arc<Value>, place: &mut Place, storage: Storage) -> Arc<Storage> {
+        storage.block.set_usage(place.entry.usage());
+        self.add(value);
+        Arc::clone(place.storage.insert(Arc::new(storage)))
+    }
+}

@@ -1,0 +1,180 @@
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::offload::Offloaded;
+use super::order::Uses;
+use super::recipe::Recipe;
+use crate::ledger::{Entry, booked_size};
+use crate::storage::Storage;
+use crate::{DType, Device, Element, Error, Layout, Result, Usage, is_rehearsing, lock};
+
+/// The elements behind a tensor and its views, wherever they are just now.
+pub(crate) struct Value {
+    pub(crate) device: Device,
+    pub(crate) dtype: DType,
+    pub(crate) count: usize,
+    place: Mutex<Place>,
+}
+
+pub(super) struct Place {
+    /// The elements in the device's memory. A clone of this holds them there.
+    pub(super) storage: Option<Arc<Storage>>,
+    /// The elements off the device. It outlasts a fetch, so evicting again costs no write.
+    pub(super) copy: Option<Offloaded>,
+    /// The op that made them, and which of its outputs they are.
+    pub(super) recipe: Option<(Arc<Recipe>, usize)>,
+    /// The recipe's inputs, kept alive while the elements are dropped, and only then.
+    pub(super) sources: Option<Vec<Arc<Value>>>,
+    /// Changes before the elements do, which spoils the recipes that read them.
+    pub(super) version: u64,
+    pub(super) uses: Uses,
+    pub(super) entry: Entry,
+}
+
+/// Where a value can be read.
+pub(crate) enum Found<T> {
+    OnDevice(Arc<Storage>),
+    /// The stretch that was asked for.
+    OnHost(Vec<T>),
+    /// It was never computed, and reads as zeros.
+    Nowhere,
+}
+
+/// A value's storage while an op writes it. Dropping the loan gives it back.
+pub(crate) struct Loan<'a> {
+    value: &'a Value,
+    storage: Arc<Storage>,
+}
+
+impl Value {
+    pub(crate) fn new(storage: Storage, recipe: Option<(Arc<Recipe>, usize)>) -> Arc<Self> {
+        let (device, dtype, count) = (storage.device.clone(), storage.dtype, storage.count);
+        let entry =
+            device
+                .residency()
+                .ledger
+                .enter(booked_size(dtype, count), Usage::Activations, None);
+        let place = Place {
+            storage: Some(Arc::new(storage)),
+            recipe,
+            ..Place::nowhere(entry)
+        };
+        let value = Arc::new(Self {
+            device,
+            dtype,
+            count,
+            place: Mutex::new(place),
+        });
+        lock(&value.device.residency().residents).add(&value);
+        value
+    }
+
+    pub(crate) fn rehearsed(device: &Device, layout: &Layout, entry: Entry) -> Arc<Self> {
+        let place = Mutex::new(Place::nowhere(entry));
+        Arc::new(Self {
+            device: device.clone(),
+            dtype: layout.dtype(),
+            count: layout.count(),
+            place,
+        })
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        booked_size(self.dtype, self.count)
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.place().entry.usage()
+    }
+
+    pub(crate) fn book_as(&self, usage: Usage) {
+        let mut place = self.place();
+        place.entry.rebook(usage);
+        place
+            .storage
+            .iter()
+            .for_each(|storage| storage.block.set_usage(usage));
+    }
+
+    /// Readies the value for an update in place, unless something else has it.
+    pub(crate) fn claim(self: &Arc<Self>) -> bool {
+        // Eviction takes handles only under this lock, and none through a recipe once it is spoilt.
+        let _residents = lock(&self.device.residency().residents);
+        let is_alone = Arc::strong_count(self) == 1;
+        self.place().version += u64::from(is_alone);
+        is_alone
+    }
+
+    /// Ends the value's tie to what it was made from, so that it can only be offloaded.
+    pub(crate) fn settle(self: &Arc<Self>) -> Result<()> {
+        if is_rehearsing() {
+            return Ok(());
+        }
+        let mut place = self.place();
+        if place.sources.is_none() {
+            place.recipe = None;
+            return Ok(());
+        }
+        drop(place);
+        self.device.recompute(self)
+    }
+
+    /// Finds these elements without fetching them, so that saving needs no room on the device.
+    pub(crate) fn find<T: Element>(self: &Arc<Self>, span: Range<usize>) -> Result<Found<T>> {
+        if self.device.is_dry_run() {
+            return Ok(Found::Nowhere);
+        }
+        self.settle()?;
+        let place = &mut *self.place();
+        match (&place.storage, &mut place.copy) {
+            (Some(storage), _) => Ok(Found::OnDevice(Arc::clone(storage))),
+            (None, Some(copy)) => copy.read(span).map(Found::OnHost),
+            (None, None) if is_rehearsing() => Ok(Found::Nowhere),
+            (None, None) => Err(never_computed()),
+        }
+    }
+
+    /// Lends a [claimed](Self::claim) value's held storage for writing.
+    pub(crate) fn lend(&self, storage: Arc<Storage>) -> Loan<'_> {
+        let mut place = self.place();
+        (place.storage, place.copy) = (None, None);
+        Loan {
+            value: self,
+            storage,
+        }
+    }
+
+    pub(super) fn place(&self) -> MutexGuard<'_, Place> {
+        lock(&self.place)
+    }
+}
+
+pub(super) fn never_computed() -> Error {
+    Error::Input("this tensor was made in a dry run, and holds no values".into())
+}
+
+impl Place {
+    fn nowhere(entry: Entry) -> Self {
+        Self {
+            storage: None,
+            copy: None,
+            recipe: None,
+            sources: None,
+            version: 0,
+            uses: Uses::default(),
+            entry,
+        }
+    }
+}
+
+impl Loan<'_> {
+    pub(crate) fn storage(&mut self) -> &mut Storage {
+        Arc::get_mut(&mut self.storage).expect("nothing else holds a claimed value")
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.value.place().storage = Some(Arc::clone(&self.storage));
+    }
+}

@@ -1,0 +1,92 @@
+//! What a user is told when even eviction cannot make room.
+
+use plimsoll_alloc::{Cause, OutOfMemory, host_memory};
+
+use crate::scope::may_evict;
+use crate::{Device, Error, Result, Usage, size};
+
+const MIB: usize = 1 << 20;
+
+impl Device {
+    /// The smallest limit under which `bytes` can be live at once. Memory comes in whole pages,
+    /// which on the host grow with the limit.
+    #[doc(hidden)]
+    pub fn limit_for(&self, bytes: usize) -> usize {
+        let page = match self.gpu() {
+            Some(_) => self.allocator().stats().page_size,
+            None => (bytes / 128).clamp(64 << 10, 2 * MIB).next_power_of_two(),
+        };
+        bytes
+            .max(1)
+            .checked_next_multiple_of(page)
+            .unwrap_or(usize::MAX)
+    }
+
+    /// Adds the state of memory to a shortage for which there is no remedy left.
+    pub(crate) fn explain(
+        &self,
+        error: Error,
+        working_set: impl FnOnce() -> Result<usize>,
+    ) -> Error {
+        let is_final = |shortage: &&OutOfMemory| {
+            may_evict() && !matches!(shortage.cause(), Cause::Injected | Cause::System(_))
+        };
+        let Some(shortage) = error.out_of_memory().filter(is_final).cloned() else {
+            return error;
+        };
+        let reserved = self.allocator().stats().reserved;
+        let cache = reserved.saturating_sub(shortage.live);
+        let tally = self.residency().ledger.now();
+        let kinds = Usage::ALL.map(|usage| {
+            format!(
+                "{usage} {}",
+                size(tally.of(usage).max(shortage.live_by(usage)))
+            )
+        });
+        let evicted = self.evicted_bytes();
+        let mut error = error.advise(
+            "held",
+            format_args!(
+                "{}, of which {} is evicted; cache {}",
+                kinds.join(", "),
+                size(evicted),
+                size(cache)
+            ),
+        );
+        if let Some((owner, total, free)) = self.whole_memory() {
+            let others = total.saturating_sub(free).saturating_sub(reserved);
+            let line = format!(
+                "the system and other programs hold {} of the {owner}'s {}",
+                size(others),
+                size(total)
+            );
+            error = error.advise("others", line);
+        }
+        error = error.advise(
+            "tried",
+            "freeing the cache, compacting, and evicting all that this op does not use",
+        );
+        match working_set() {
+            Ok(bytes) => error.advise(
+                "needed",
+                format_args!("this op alone works on {} at once", size(bytes)),
+            ),
+            Err(_) => error,
+        }
+    }
+
+    fn evicted_bytes(&self) -> usize {
+        self.residency()
+            .ledger
+            .now()
+            .total()
+            .saturating_sub(self.allocator().stats().live)
+    }
+
+    fn whole_memory(&self) -> Option<(&'static str, usize, usize)> {
+        match self.gpu() {
+            Some(gpu) => Some(("card", gpu.card().memory, gpu.free_memory().ok()?)),
+            None => Some(host_memory()).map(|memory| ("machine", memory.total, memory.available)),
+        }
+    }
+}

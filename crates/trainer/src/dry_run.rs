@@ -1,0 +1,245 @@
+//! The memory that a step needs, found by running its closure without computing.
+
+use std::fmt;
+
+use plimsoll_alloc::{Cause, OutOfMemory};
+use plimsoll_data::Batch;
+use plimsoll_tensor::{Demand, Error, LargestOp, Result, Usage, size};
+
+use crate::step::Attempt;
+use crate::trainer::count_samples;
+use crate::{Optimizer, Step, Trainer};
+
+const LAYERS_SHOWN: usize = 8;
+/// The second micro-batch is the first to hold the gradients' totals throughout.
+const TELLING_MICRO_BATCHES: usize = 2;
+
+/// The memory that a step needs. It prints as a short table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DryRun {
+    /// The samples that run together when memory is no object.
+    pub micro_batch: usize,
+    /// The most bytes that are then live, the model and its optimizers included.
+    pub peak_bytes: usize,
+    /// That peak by kind of use.
+    pub by_kind: Vec<(Usage, usize)>,
+    /// The activations in it, by the path of the layer that made them, largest first.
+    pub by_layer: Vec<(String, usize)>,
+    /// The device's limit.
+    pub limit_bytes: usize,
+    /// The most samples that fit together under that limit, or `None` if one needs eviction.
+    pub largest_micro_batch: Option<usize>,
+    /// The op that needs the most at once, with one sample.
+    pub largest_op: LargestOp,
+    /// The smallest limit that works: that op, in whole pages.
+    pub smallest_limit_bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Work {
+    Training,
+    Evaluation,
+}
+
+impl Trainer {
+    /// Finds the memory that [`step`](Self::step) would need, and changes nothing.
+    ///
+    /// `body` runs a few times, and no op in it computes or takes memory; their results read as
+    /// zeros. For a model that is too large to build, open the device with
+    /// [`dry_run`](plimsoll_tensor::DeviceOptions::dry_run).
+    pub fn dry_run<B: Batch>(
+        &self,
+        batch: &B,
+        body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
+    ) -> Result<DryRun> {
+        self.measure(batch, Work::Training, &body)
+    }
+
+    /// As [`dry_run`](Self::dry_run), for [`infer`](Self::infer).
+    pub fn dry_run_inference<B: Batch, T>(
+        &self,
+        batch: &B,
+        body: impl Fn(&B::Piece) -> Result<T>,
+    ) -> Result<DryRun> {
+        self.measure(batch, Work::Evaluation, &|_, piece| body(piece))
+    }
+
+    /// A later op may be larger than the one that failed, so the whole step is measured.
+    pub(crate) fn add_smallest_limit<B: Batch, T>(
+        &self,
+        error: Error,
+        batch: &B,
+        work: Work,
+        body: &impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<T>,
+    ) -> Error {
+        let is_for_want_of_room = |shortage: &&OutOfMemory| {
+            !matches!(shortage.cause(), Cause::Injected | Cause::System(_))
+        };
+        match error
+            .out_of_memory()
+            .filter(is_for_want_of_room)
+            .map(|_| self.measure(batch, work, body))
+        {
+            Some(Ok(needs)) => needs.explain(error),
+            _ => error,
+        }
+    }
+
+    fn measure<B: Batch, T>(
+        &self,
+        batch: &B,
+        work: Work,
+        body: &impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<T>,
+    ) -> Result<DryRun> {
+        let (device, samples) = (&self.device, count_samples(batch)?);
+        let optimizers = (work == Work::Training).then_some(&self.optimizers);
+        let rehearse = |micro_batch, micro_batches| {
+            let attempt = Attempt {
+                batch,
+                device,
+                samples,
+                micro_batch,
+                random_key: self.random_key(0),
+                optimizers,
+            };
+            device.rehearse(|| attempt.run_first(micro_batches, body).map(drop))
+        };
+
+        let micro_batch = self.training.largest(samples);
+        let whole = rehearse(micro_batch, TELLING_MICRO_BATCHES)?;
+        // Samples may differ in size, so each one counts for the floor.
+        let mut largest_op = rehearse(1, samples)?.largest_op;
+        let updates = optimizers
+            .iter()
+            .flat_map(|optimizers| optimizers.values().map(Optimizer::working_set));
+        largest_op.compare("Adam", updates.max().unwrap_or(0));
+
+        let limit_bytes = device.allocator().limit();
+        let fits = |demand: &Demand| device.limit_for(peak(demand)) <= limit_bytes;
+        let (mut fitting, mut too_many) = if fits(&whole) {
+            (micro_batch, micro_batch + 1)
+        } else {
+            (0, micro_batch)
+        };
+        while too_many - fitting > 1 {
+            let middle = fitting.midpoint(too_many);
+            *(if fits(&rehearse(middle, TELLING_MICRO_BATCHES)?) {
+                &mut fitting
+            } else {
+                &mut too_many
+            }) = middle;
+        }
+        Ok(DryRun {
+            micro_batch,
+            peak_bytes: peak(&whole),
+            by_kind: whole.by_kind,
+            by_layer: whole.by_layer,
+            limit_bytes,
+            largest_micro_batch: (fitting > 0).then_some(fitting),
+            smallest_limit_bytes: device.limit_for(largest_op.bytes),
+            largest_op,
+        })
+    }
+}
+
+fn peak(demand: &Demand) -> usize {
+    demand
+        .by_kind
+        .iter()
+        .fold(0, |total, &(_, bytes)| total.saturating_add(bytes))
+}
+
+impl DryRun {
+    /// An out-of-memory error if the device's limit is below the smallest that works.
+    pub fn check(&self) -> Result<()> {
+        if self.smallest_limit_bytes <= self.limit_bytes {
+            return Ok(());
+        }
+        let error = Error::from(OutOfMemory::system("one op needs more than the limit"));
+        Err(self.explain(error.context(format_args!(
+            "this does not fit in {}",
+            size(self.limit_bytes)
+        ))))
+    }
+
+    /// Adds the limit that would do to an error.
+    #[must_use]
+    pub fn explain(&self, error: Error) -> Error {
+        let Self {
+            largest_op,
+            smallest_limit_bytes,
+            ..
+        } = self;
+        let limit = as_flag(*smallest_limit_bytes);
+        let cause = format!(
+            "the largest op, {largest_op}, works on {} at once",
+            size(largest_op.bytes)
+        );
+        match error.out_of_memory().map(OutOfMemory::cause) {
+            Some(Cause::SourceRefused) => error.advise(
+                "fix",
+                format_args!("{cause}; close other programs until {limit} is free"),
+            ),
+            _ => error.advise(
+                "fix",
+                format_args!("{cause}; --memory-limit {limit} would do"),
+            ),
+        }
+    }
+}
+
+/// Rounded up, so that the printed limit works as it is.
+fn as_flag(bytes: usize) -> String {
+    match bytes {
+        ..0x100_0000 => format!("{}KiB", bytes.div_ceil(1 << 10)),
+        _ => format!("{}MiB", bytes.div_ceil(1 << 20)),
+    }
+}
+
+impl fmt::Display for DryRun {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            out,
+            "a step of {} at a time needs {} with nothing evicted",
+            self.micro_batch,
+            size(self.peak_bytes)
+        )?;
+        let mut row = |name: &dyn fmt::Display, bytes| {
+            writeln!(out, "  {:>10}  {name}", size(bytes).to_string())
+        };
+        for (kind, bytes) in self.by_kind.iter().filter(|&&(_, bytes)| bytes > 0) {
+            row(kind, *bytes)?;
+        }
+        let (shown, rest) = self
+            .by_layer
+            .split_at(self.by_layer.len().min(LAYERS_SHOWN));
+        for (layer, bytes) in shown {
+            row(
+                &format_args!("  of the activations, from layer {layer}"),
+                *bytes,
+            )?;
+        }
+        if !rest.is_empty() {
+            row(
+                &format_args!("  from {} more layers", rest.len()),
+                rest.iter()
+                    .fold(0_usize, |sum, (_, bytes)| sum.saturating_add(*bytes)),
+            )?;
+        }
+        write!(out, "under the limit of {}, ", size(self.limit_bytes))?;
+        match self.largest_micro_batch {
+            Some(samples) => writeln!(out, "the largest micro-batch that fits is {samples}")?,
+            None if self.smallest_limit_bytes <= self.limit_bytes => {
+                writeln!(out, "one sample fits by recomputing and offloading")?
+            }
+            None => writeln!(out, "not even one sample fits")?,
+        }
+        let (limit, op) = (as_flag(self.smallest_limit_bytes), &self.largest_op);
+        write!(
+            out,
+            "the smallest limit that works is {limit}: {op} works on {} at once",
+            size(op.bytes)
+        )
+    }
+}
