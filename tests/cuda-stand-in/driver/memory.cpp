@@ -87,11 +87,11 @@ CUresult cuMemFree(CUdeviceptr address) {
         auto found = regions().find(address);
         require(found != regions().end() && !found->second.is_mapping, "cuMemAlloc did not return this address");
         Region region = found->second;
-        // The driver is documented only as one that may wait.
-        require(!has_pending_work(region.card), "memory was freed under pending work");
         revoke(address / HOST_PAGE * HOST_PAGE, round_up(region.bytes, HOST_PAGE));
         deallocate(region.card, cost(region.bytes));
         regions().erase(found);
+        // The driver is documented only as one that may wait for it first.
+        run_pending_work(region.card);
     });
 }
 

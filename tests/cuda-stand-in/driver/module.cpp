@@ -17,7 +17,7 @@ using namespace stand_in;
 
 namespace {
 
-constexpr size_t MODULE_BYTES = 2 * MIB, MOST_ARGUMENT_BYTES = 4096;
+constexpr size_t MODULE_BYTES = 2 * MIB, MOST_ARGUMENT_BYTES = 4096, UNMAPPED_BYTES = 4096;
 
 struct Module {
     Context* context;
@@ -90,7 +90,8 @@ std::vector<std::vector<char>> copy_arguments(const Kernel& kernel, void** argum
         total += bytes;
         if (!is_pointer) continue;
         auto address = *reinterpret_cast<const CUdeviceptr*>(values.back().data());
-        require(!address || is_device_address(address) || is_pinned((void*)address, 0),
+        // Null and the addresses of empty arrays do no harm until they are used, and then they fault.
+        require(address < UNMAPPED_BYTES || is_device_address(address) || is_pinned((void*)address, 0),
                 "a kernel was given a pointer to pageable host memory");
     }
     require(total <= MOST_ARGUMENT_BYTES, "the arguments pass 4 KiB");

@@ -105,17 +105,14 @@ void finish_work(CUstream handle) {
 }
 
 void finish_work(Context& context) {
-    for (auto stream = used.rbegin(); stream != used.rend(); ++stream) {
-        if ((*stream)->context == &context) reach(end_of(*stream));
-    }
+    run_pending_work(context.card);
     context.check();
 }
 
-bool has_pending_work(int card) {
-    return std::ranges::any_of(used, [&](auto& stream) {
-        return stream->context->card == card && !stream->context->fault &&
-               std::ranges::any_of(stream->pending, [](auto& entry) { return bool(entry.work); });
-    });
+void run_pending_work(int card) {
+    for (auto stream = used.rbegin(); stream != used.rend(); ++stream) {
+        if ((*stream)->context->card == card) reach(end_of(*stream));
+    }
 }
 
 void discard_work(const Context& context) {

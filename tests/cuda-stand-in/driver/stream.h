@@ -18,7 +18,9 @@ void enqueue(CUstream stream, std::function<void()> work);
 void finish_work(CUstream stream);
 void finish_work(Context& context);
 
-bool has_pending_work(int card);
+// Runs all of a card's work. Just after memory has gone, that makes whatever still needed it fault.
+void run_pending_work(int card);
+
 void discard_work(const Context& context);
 
 }  // namespace stand_in

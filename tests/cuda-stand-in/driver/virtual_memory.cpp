@@ -160,11 +160,11 @@ CUresult cuMemSetAccess(CUdeviceptr start, size_t bytes, const CUmemAccessDesc* 
 CUresult cuMemUnmap(CUdeviceptr start, size_t bytes) {
     ENTER({
         for (CUdeviceptr at : whole_mappings(start, bytes)) {
-            // What a kernel will touch is unknown, so any pending work counts.
-            require(!has_pending_work(mapped[at]->card), "memory was unmapped under pending work");
+            int card = mapped[at]->card;
             revoke(at, mapped[at]->bytes);
             mapped.erase(at);
             regions().erase(at);
+            run_pending_work(card);
         }
     });
 }

@@ -57,7 +57,7 @@ void accumulate(Pass pass, const Shape& filter, float* __restrict x, float* __re
 // Going backwards gives the same sums with other rounding.
 void convolve(Pass pass, const Problem& problem, bool backwards, Values& xs, Values& ws, Values& ys) {
     auto& [x, w, y, convolution] = problem;
-    auto input_at = [](int output, int tap, Axis axis) { return output * axis.stride + tap * axis.dilation - axis.padding; };
+    auto input_at = [](int at, int tap, Axis axis) { return at * axis.stride + tap * axis.dilation - axis.padding; };
     int pixels = y.n * y.h * y.w, taps = w.h * w.w;
     for (int pixel_turn = 0; pixel_turn < pixels; ++pixel_turn) {
         int pixel = backwards ? pixels - 1 - pixel_turn : pixel_turn;
