@@ -1,0 +1,13 @@
+//! The unmodified CUDA back end on the stand-in driver. Run these with `.ci/run cuda`.
+
+mod compiling;
+mod control;
+mod cyclegan;
+mod devices;
+mod doctor;
+mod gpu_check;
+mod learner;
+mod machine;
+mod planted;
+mod recovery;
+mod steady;
