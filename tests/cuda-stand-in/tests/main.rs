@@ -6,6 +6,7 @@ mod cyclegan;
 mod devices;
 mod doctor;
 mod gpu_check;
+mod kernels;
 mod learner;
 mod machine;
 mod planted;
