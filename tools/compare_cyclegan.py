@@ -26,12 +26,12 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**3
 SETTINGS = ("contiguous", "channels_last")
 
 
-def prepare(folder: Path, args: argparse.Namespace) -> None:
+def prepare(folder: Path, steps: int, size: int) -> None:
     torch.manual_seed(0)
     model = nets.CycleGan()
     for name, network in model.named_children():
         torch.save(network.state_dict(), folder / f"latest_net_{name}.pth")
-    torch.save((model.state_dict(), pictures.write_pairs(folder, args.steps, args.size)), folder / "start.pt")
+    torch.save((model.state_dict(), pictures.write_pairs(folder, steps, size)), folder / "start.pt")
 
 
 def train_pytorch(folder: Path, setting: str) -> Steps:
@@ -78,7 +78,7 @@ def main() -> None:
         return
 
     with tempfile.TemporaryDirectory() as name:
-        prepare(Path(name), args)
+        prepare(Path(name), args.steps, args.size)
         ours = train_plimsoll(Path(name), args)
         theirs = {setting: train_pytorch_apart(Path(name), setting) for setting in SETTINGS}
 

@@ -37,6 +37,28 @@ impl Allocator {
         Ok(Block::new(self.shared.clone(), id, bytes))
     }
 
+    /// Whether a request for `bytes` would be met with no page released and no block moved.
+    #[doc(hidden)]
+    pub fn has_vacancy(&self, bytes: usize) -> bool {
+        let books = self.shared.lock();
+        bytes == 0 || (bytes <= books.heap.stats.usable() && books.heap.has_vacancy(bytes))
+    }
+
+    /// The addresses of the neighbouring blocks, lowest in total price, whose freeing would make
+    /// such a vacancy. `price` takes a block's address, gives `None` for one that must stay, and
+    /// must not use this allocator.
+    #[doc(hidden)]
+    pub fn cheapest_vacancy(
+        &self,
+        bytes: usize,
+        price: impl Fn(usize) -> Option<f64>,
+    ) -> Option<Vec<usize>> {
+        self.shared
+            .lock()
+            .heap
+            .cheapest_vacancy(bytes.max(1), price)
+    }
+
     /// Gives the source every page or segment that holds no block, and returns how many bytes
     /// that was. It also ends an [injected shortage](Self::refuse_from) that has begun.
     pub fn release_cache(&self) -> usize {

@@ -6,10 +6,12 @@
 //!
 //! ```
 //! use plimsoll::nn::{Linear, Sequential, Tanh};
-//! use plimsoll::{Adam, Device, DeviceOptions, Layer, Tensor, Trainer, TrainerOptions, loss};
+//! use plimsoll::{Adam, Device, DeviceKind, DeviceOptions, Layer, Tensor, loss};
+//! use plimsoll::{Trainer, TrainerOptions};
 //!
 //! # fn main() -> plimsoll::Result<()> {
-//! let device = Device::open(&DeviceOptions::default().memory_limit("4MiB".parse()?).threads(2))?;
+//! let options = DeviceOptions::new(DeviceKind::Cpu).memory_limit("4MiB".parse()?);
+//! let device = Device::open(&options.threads(2))?;
 //! let model = Sequential::new()
 //!     .then(Linear::new(1, 128, &device)?)
 //!     .then(Tanh)

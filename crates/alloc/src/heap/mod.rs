@@ -9,6 +9,7 @@ mod compact;
 mod layout;
 mod page_map;
 mod supply;
+mod vacancy;
 
 pub(crate) use layout::Id;
 use layout::{Kind, Layout};

@@ -165,12 +165,12 @@ impl Heap {
         self.pages.as_ref().is_none_or(|pages| pages.covers(range))
     }
 
-    fn missing_bytes(&self, range: Range<usize>) -> usize {
+    pub(super) fn missing_bytes(&self, range: Range<usize>) -> usize {
         let sum = |pages: &super::PageMap| pages.missing(range).map(|run| run.len()).sum();
         self.pages.as_ref().map_or(0, sum)
     }
 
-    fn unreserved(&self) -> usize {
+    pub(super) fn unreserved(&self) -> usize {
         self.stats.usable() - self.stats.reserved
     }
 

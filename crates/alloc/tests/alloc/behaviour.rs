@@ -280,3 +280,45 @@ fn a_trace_stops_growing_at_its_cap() {
     let rows = trace_of(&allocator).lines().count() - 1;
     assert_eq!(rows, plimsoll_alloc::MAX_TRACED_BLOCKS);
 }
+
+#[test]
+fn freeing_the_cheapest_vacancy_meets_a_request_without_the_source() {
+    let allocator = host(8 * MIB);
+    let mut blocks = take_many(&allocator, 8, MIB);
+    let addresses: Vec<_> = blocks.iter().map(|block| block.pin().address()).collect();
+    // The two cheapest are not neighbours, and the cheapest neighbours lie round one that must stay.
+    let prices = [
+        Some(0.1),
+        Some(9.0),
+        Some(0.2),
+        None,
+        Some(0.3),
+        Some(5.0),
+        Some(2.0),
+        Some(2.5),
+    ];
+    let price = |address| {
+        prices[addresses
+            .iter()
+            .position(|&known| known == address)
+            .unwrap()]
+    };
+    assert!(!allocator.has_vacancy(2 * MIB));
+    assert_eq!(allocator.cheapest_vacancy(5 * MIB, price), None);
+    assert_eq!(
+        allocator.cheapest_vacancy(2 * MIB, price).unwrap(),
+        addresses[6..]
+    );
+
+    blocks.truncate(6);
+    let before = allocator.stats();
+    assert!(allocator.has_vacancy(2 * MIB));
+    take(&allocator, 2 * MIB);
+    assert_eq!(
+        (
+            allocator.stats().source_calls,
+            allocator.stats().moved_bytes
+        ),
+        (before.source_calls, 0)
+    );
+}

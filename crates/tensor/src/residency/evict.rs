@@ -1,12 +1,14 @@
 //! Making room: the value with the lowest cost to bring back ÷ (size × time to its next use) goes
 //! first. Costs come from sizes and never from timers, so a dry run makes the same choices.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use plimsoll_alloc::{Cause, OutOfMemory};
 
 use super::value::Place;
 use super::{Residents, Value};
+use crate::ledger::booked_size;
 use crate::scope::may_evict;
 use crate::storage::Storage;
 use crate::{DType, Device, Error, Result, Usage, lock, notice, size};
@@ -60,6 +62,9 @@ impl Residents {
         count: usize,
         usage: Usage,
     ) -> Result<Storage> {
+        if may_evict() {
+            self.clear_a_place(device, booked_size(dtype, count));
+        }
         loop {
             match Storage::reserve(device, dtype, count, usage) {
                 Err(Error::OutOfMemory(shortage))
@@ -67,6 +72,54 @@ impl Residents {
                 outcome => return outcome,
             }
         }
+    }
+
+    /// While the tensors outgrow the limit, evicts neighbours to make a large block's place. Values
+    /// from all over would leave the allocator to remap and compact at nearly every request, which
+    /// doubles the cost of evicting. Where this fails, [`make_room`](Self::make_room) takes over.
+    fn clear_a_place(&mut self, device: &Device, bytes: usize) {
+        let (allocator, is_under_pressure) = (device.allocator(), |limit| {
+            device
+                .residency()
+                .ledger
+                .now()
+                .total()
+                .saturating_add(bytes)
+                > limit
+        });
+        if !self.has_evicted
+            || !is_under_pressure(allocator.limit())
+            || bytes < allocator.stats().page_size
+            || allocator.has_vacancy(bytes)
+        {
+            return;
+        }
+        let address = |value: &Value| {
+            value
+                .place()
+                .storage
+                .as_ref()
+                .map(|storage| storage.block.pin().address())
+        };
+        let victims = self
+            .victims(device)
+            .into_iter()
+            .filter_map(|(price, value)| Some((address(&value)?, (price, value))));
+        let victims: HashMap<_, _> = victims.collect();
+        let chosen = allocator.cheapest_vacancy(bytes, |address| Some(victims.get(&address)?.0));
+        let _ = chosen
+            .iter()
+            .flatten()
+            .try_for_each(|address| self.evict(&victims[address].1, true).map(drop));
+        self.forget_evicted();
+    }
+
+    fn forget_evicted(&mut self) {
+        self.values.retain(|value| {
+            value
+                .upgrade()
+                .is_some_and(|value| !value.place().is_evicted())
+        });
     }
 
     /// Whether it freed anything. It leaves everything in place if that could not be enough.
@@ -80,14 +133,21 @@ impl Residents {
             Cause::SourceRefused | Cause::Immovable => shortage.requested,
             _ => return Ok(false),
         };
-        let victims = self.victims(device);
-        if victims.iter().map(|victim| victim.bytes()).sum::<usize>() < missing.max(1) {
+        let mut victims = self.victims(device);
+        if victims
+            .iter()
+            .map(|(_, victim)| victim.bytes())
+            .sum::<usize>()
+            < missing.max(1)
+        {
             return Ok(false);
         }
         self.announce(device, shortage);
+        let per_byte = |(price, victim): &(f64, Arc<Value>)| price / victim.bytes() as f64;
+        victims.sort_by(|a, b| per_byte(a).total_cmp(&per_byte(b)));
 
         let (mut freed, mut failure) = (0, None);
-        for victim in victims {
+        for (_, victim) in victims {
             if freed > wanted.max(shortage.live / LEAST_SHARE) {
                 break;
             }
@@ -96,27 +156,21 @@ impl Residents {
                 Err(error) => failure = Some(error),
             }
         }
-        self.values.retain(|value| {
-            value
-                .upgrade()
-                .is_some_and(|value| !value.place().is_evicted())
-        });
+        self.forget_evicted();
         failure.filter(|_| freed == 0).map_or(Ok(freed > 0), Err)
     }
 
-    /// The values that could go, best first.
-    fn victims(&self, device: &Device) -> Vec<Arc<Value>> {
-        let scored = self.values.iter().filter_map(|value| {
+    /// The values that could go, each with its cost to bring back ÷ the time to its next use.
+    fn victims(&self, device: &Device) -> Vec<(f64, Arc<Value>)> {
+        let priced = self.values.iter().filter_map(|value| {
             let value = value.upgrade().filter(|value| value.count > 0)?;
             let place = value.place();
             let (_, seconds) = cheapest_way(device, &value, &place, true)?;
-            let score = seconds / (value.bytes() as f64 * self.order.distance(place.uses) as f64);
+            let price = seconds / self.order.distance(place.uses) as f64;
             drop(place);
-            Some((score, value))
+            Some((price, value))
         });
-        let mut scored: Vec<_> = scored.collect();
-        scored.sort_by(|a, b| a.0.total_cmp(&b.0));
-        scored.into_iter().map(|(_, value)| value).collect()
+        priced.collect()
     }
 
     /// Returns the bytes freed. The way is chosen afresh, since each eviction limits the others.
