@@ -9,6 +9,7 @@ mod gpu_check;
 mod kernels;
 mod learner;
 mod machine;
+mod offloading;
 mod planted;
 mod recovery;
 mod steady;

@@ -1,4 +1,4 @@
-use plimsoll::memory::Cause;
+use plimsoll::memory::{Cause, Usage};
 use plimsoll::{Device, Error, Tensor};
 
 use crate::control::{count, counts_during, fail, neighbour_leaves};
@@ -29,9 +29,12 @@ fn a_neighbour_that_leaves_nothing_stops_the_step_with_the_state_intact() {
         let device = card();
         let mut learner = Learner::new(&device);
         let before = learner.weights();
-        // One sample would fit in what is left of the weights' page.
+        // Evicting would fit a sample into the weights' page, so a block that stays takes the rest.
         let stats = device.allocator().stats();
-        let _rest = Tensor::zeros(&[(stats.page_size - stats.live) / 4], &device).unwrap();
+        let _rest = device
+            .allocator()
+            .allocate(stats.page_size - stats.live, Usage::Scratch)
+            .unwrap();
         device.allocator().release_cache();
         neighbour_leaves(0, 0);
         let error = learner.step(4).err();
@@ -180,9 +183,11 @@ fn refused_scratch_picks_a_leaner_algorithm() {
             let y = x.conv2d(&weight, None, &Default::default()).unwrap();
             assert_eq!(y.mean().unwrap().item().unwrap().round(), 144.0);
         };
-        let [roomy, tight] = [card(), card_with(20 * MIB)]
-            .map(|device| counts_during(["greedy convolutions"], || convolve(&device)));
-        assert_eq!((roomy, tight), ([1], [0]));
+        let [roomy, tight] = [card(), card_with(20 * MIB)].map(|device| {
+            let [greedy] = counts_during(["greedy convolutions"], || convolve(&device));
+            (greedy, device.evictions().leaner_algorithms)
+        });
+        assert_eq!((roomy, tight), ((1, 0), (0, 1)));
     });
 }
 
