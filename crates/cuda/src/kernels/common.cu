@@ -24,6 +24,15 @@ template <int N> DEVICE void store(float* to, Pack<N> pack) {
     *reinterpret_cast<Pack<N>*>(to) = pack;
 }
 
+#ifdef __CUDA_ARCH__
+// Left to itself, NVRTC splits some packs into four stores. `to` must be in global memory.
+template <> DEVICE void store(float* to, Pack<4> pack) {
+    asm("st.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+        "f"(pack.at[0]), "f"(pack.at[1]), "f"(pack.at[2]), "f"(pack.at[3])
+        : "memory");
+}
+#endif
+
 // The pack whose element i is value(i).
 template <int N, typename Value> DEVICE Pack<N> pack_of(Value value) {
     Pack<N> pack;

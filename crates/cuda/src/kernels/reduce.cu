@@ -3,6 +3,8 @@
 
 // The most packs of a row that one block takes. Eight packs of four fill a cache line.
 constexpr int MAX_LANES = 8;
+// The rows that a thread has on their way at once.
+constexpr int BURST = 4;
 
 // blockIdx.x names a matrix and a tile of `lanes` packs of its columns. blockIdx.y names one of
 // the `parts` among which the rows are dealt.
@@ -32,11 +34,28 @@ template <int N> struct Share {
     // Where the pack lies in one row of an [outer, len, inner] array.
     DEVICE u64 place(u64 len, u64 at) const { return (matrix * len + at) * all.inner + column; }
 
-    template <typename Visit> DEVICE void for_each_place(Visit visit) const {
+    // Calls visit(place, fetch(place)) for each row. Several rows are fetched before any is visited,
+    // so that their loads travel together: the compiler moves no load past a store or a branch.
+    template <typename Fetch, typename Visit>
+    DEVICE void for_each_place(Fetch fetch, Visit visit) const {
         if (!exists()) return;
         u64 leap = (u64)all.parts * rows;
-#pragma unroll 4
-        for (u64 at = blockIdx.y * rows + row; at < all.len; at += leap) visit(place(all.len, at));
+#pragma unroll 1
+        for (u64 at = blockIdx.y * rows + row; at < all.len; at += BURST * leap) {
+            decltype(fetch(at)) held[BURST] = {};
+#pragma unroll
+            for (int i = 0; i < BURST; i++) {
+                if (at + i * leap < all.len) held[i] = fetch(place(all.len, at + i * leap));
+            }
+#pragma unroll
+            for (int i = 0; i < BURST; i++) {
+                if (at + i * leap < all.len) visit(place(all.len, at + i * leap), held[i]);
+            }
+        }
+    }
+
+    template <typename Visit> DEVICE void for_each_pack(const float* array, Visit visit) const {
+        for_each_place([&](u64 at) { return load<N>(array + at); }, visit);
     }
 
     // The sum over the block's rows, in every thread. All threads must call it.
@@ -92,7 +111,7 @@ template <int N> struct Share {
 template <int N>
 DEVICE void sum_share(Share<N> share, float scale, const float* __restrict__ x, float* out) {
     Pack<N> own = {};
-    share.for_each_place([&](u64 at) { own = own + load<N>(x + at); });
+    share.for_each_pack(x, [&](u64, Pack<N> values) { own = own + values; });
     Pack<N> sum = share.total(own);
     if (!share.leads()) return;
     sum = pack_of<N>([&](int i) { return sum.at[i] * scale; });
@@ -120,8 +139,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_short(
 template <int N>
 DEVICE void moments_share(Share<N> share, const float* __restrict__ x, float* partials) {
     Pack<N> pivot = share.pivot(x), sum = {}, squares = {};
-    share.for_each_place([&](u64 at) {
-        Pack<N> values = load<N>(x + at);
+    share.for_each_pack(x, [&](u64, Pack<N> values) {
 #pragma unroll
         for (int i = 0; i < N; i++) {
             float deviation = values.at[i] - pivot.at[i];
@@ -153,8 +171,7 @@ DEVICE void normalise_share(Share<N> share, float epsilon, float slope, const fl
         store(stats + share.place(2, 0), mean);
         store(stats + share.place(2, 1), scale);
     }
-    share.for_each_place([&](u64 at) {
-        Pack<N> values = load<N>(x + at);
+    share.for_each_pack(x, [&](u64 at, Pack<N> values) {
         store(y + at, pack_of<N>([&](int i) {
             return leaky_relu((values.at[i] - mean.at[i]) * scale.at[i], slope);
         }));
@@ -177,8 +194,12 @@ struct NormInputs {
 template <int N, typename Visit>
 DEVICE void for_each_gradient(Share<N> share, NormInputs inputs, Visit visit) {
     Pack<N> mean = share.read(inputs.stats, 2, 0), scale = share.read(inputs.stats, 2, 1);
-    share.for_each_place([&](u64 at) {
-        Pack<N> x = load<N>(inputs.x + at), dy = load<N>(inputs.dy + at);
+    struct Both {
+        Pack<N> x, dy;
+    };
+    auto fetch = [&](u64 at) { return Both{load<N>(inputs.x + at), load<N>(inputs.dy + at)}; };
+    share.for_each_place(fetch, [&](u64 at, Both both) {
+        Pack<N> x = both.x, dy = both.dy;
         Pack<N> normal = pack_of<N>([&](int i) { return (x.at[i] - mean.at[i]) * scale.at[i]; });
         visit(at, normal, pack_of<N>([&](int i) {
             return leaky_relu_gradient(dy.at[i], normal.at[i], inputs.slope);
