@@ -14,6 +14,9 @@ use crate::op_table::numbers;
 
 const MIB: usize = 1 << 20;
 const SAMPLES: usize = 16;
+/// Two of the step's hidden tensors, of which it needs at least three. A measured peak would not
+/// do, because it counts cuDNN's workspace, which can be far larger and is optional.
+const ROOM: usize = 8 * MIB;
 
 /// Closes gaps of several widths, so that blocks move by copying and by remapping.
 pub fn compaction(options: &DeviceOptions) -> Finding {
@@ -39,16 +42,18 @@ pub fn compaction(options: &DeviceOptions) -> Finding {
     Ok(format!("{} moved, and every value kept", size(moved)))
 }
 
-/// Takes all the memory that there is, but for half of what a step needs, and then trains.
+/// Takes all the memory that there is, but for less than a step needs, and then trains.
 pub fn recovery(options: &DeviceOptions, reference: &Device, tolerance: f64) -> Finding {
     let device = Device::open(options)?;
     let allocator = device.allocator();
-    let (_, expected) = train(reference)?;
-    train(&device)?;
-    let room = allocator.stats().peak_live / 2;
+    let (_, expected) = train(reference, SAMPLES)?;
+    // cuDNN loads code for each new shape, which it could not do once the card is full.
+    for halvings in 0..=SAMPLES.ilog2() {
+        train(&device, SAMPLES >> halvings)?;
+    }
     allocator.release_cache();
 
-    let spared = allocator.allocate(room, Usage::Scratch)?;
+    let spared = allocator.allocate(ROOM, Usage::Scratch)?;
     let (mut taken, mut bytes) = (Vec::new(), 1024 * MIB);
     let refusal = loop {
         match allocator.allocate(bytes, Usage::State) {
@@ -58,7 +63,7 @@ pub fn recovery(options: &DeviceOptions, reference: &Device, tolerance: f64) -> 
         }
     };
     drop(spared);
-    let (report, moves) = train(&device)?;
+    let (report, moves) = train(&device, SAMPLES)?;
     ensure(report.micro_batch < SAMPLES, || {
         "the step was not short of memory".into()
     })?;
@@ -72,7 +77,7 @@ pub fn recovery(options: &DeviceOptions, reference: &Device, tolerance: f64) -> 
 }
 
 /// One step of a small network, and how far each weight moved.
-fn train(device: &Device) -> Result<(StepReport, Vec<f32>)> {
+fn train(device: &Device, micro_batch: usize) -> Result<(StepReport, Vec<f32>)> {
     manual_seed(2);
     let model = Sequential::new()
         .then(Conv2d::new(4, 16, 3, device)?.padding(1).with_bias(false))
@@ -87,7 +92,7 @@ fn train(device: &Device) -> Result<(StepReport, Vec<f32>)> {
         Ok(each.collect::<Result<Vec<_>>>()?.concat())
     };
     let before = weights()?;
-    let mut trainer = Trainer::new(device, TrainerOptions::default())?;
+    let mut trainer = Trainer::new(device, TrainerOptions::default().micro_batch(micro_batch))?;
     // With so large an epsilon a move is in proportion to its gradient, and shows any error in it.
     let optimizer = trainer.optimizer(Adam::new(1.0).epsilon(1.0), &model)?;
     let batch = Tensor::uniform(-1.0, 1.0, &[SAMPLES, 4, 64, 64], device)?;
