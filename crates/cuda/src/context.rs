@@ -10,6 +10,10 @@ use crate::card::Driver;
 use crate::error::UNKNOWN;
 use crate::{Card, Error, Fault, Result};
 
+/// Free bytes in which either library should be able to start, or to load more of its code.
+const ROOM_FOR_LIBRARIES: usize = 512 << 20;
+const REFUSED: Error = Error::OutOfMemory("the CUDA driver had no more to give");
+
 pub(crate) struct Context {
     pub api: &'static Api,
     pub card: Card,
@@ -84,16 +88,39 @@ impl Context {
     /// Sorts a status of the driver.
     pub fn check(&self, status: Status) -> Result<()> {
         match status.code {
-            driver::OUT_OF_MEMORY => Err(Error::OutOfMemory("the CUDA driver had no more to give")),
+            driver::OUT_OF_MEMORY => Err(REFUSED),
+            driver::DEVICE_UNAVAILABLE => Err(Error::Unavailable(
+                "the GPU is busy: its compute mode may allow only one process".into(),
+            )),
             code if code == UNKNOWN || Fault::meaning(code).is_some() => Err(self.fail(code)),
             _ => status.result(),
         }
     }
 
+    /// Sorts the status of a call that needs memory. Under WSL a refusal can come as `NOT_READY` or
+    /// `UNKNOWN`, and waiting for the streams tells that from a fault.
+    pub fn check_request(&self, status: Status) -> Result<()> {
+        match status.code {
+            driver::NOT_READY | UNKNOWN => self.synchronize().and(Err(REFUSED)),
+            _ => self.check(status),
+        }
+    }
+
+    /// Sorts the status of a wait. Whatever a failure says, queued work may have been lost.
+    pub fn check_wait(&self, status: Status) -> Result<()> {
+        match status.code {
+            0 => Ok(()),
+            code => Err(self.fail(code)),
+        }
+    }
+
     /// For calls that need a little memory of the driver's own, which queued work may be holding.
     pub fn check_twice(&self, mut call: impl FnMut() -> Status) -> Result<()> {
-        match self.check(call()) {
-            Err(Error::OutOfMemory(_)) => self.synchronize().and_then(|()| self.check(call())),
+        match self.check_request(call()) {
+            Err(Error::OutOfMemory(_)) => {
+                self.synchronize()?;
+                self.check_request(call())
+            }
             result => result,
         }
     }
@@ -137,23 +164,40 @@ impl Context {
     }
 
     fn fail(&self, code: u32) -> Error {
-        let (device, has_watchdog) = (self.card.number, self.card.has_watchdog);
-        Error::Fault(*self.fault.get_or_init(|| Fault {
-            device,
-            code,
-            has_watchdog,
+        Error::Fault(*self.fault.get_or_init(|| {
+            // Nothing waits from here on, and the driver may not have stopped the queued work.
+            for stream in self.streams() {
+                // SAFETY: the stream is one of ours.
+                let _ = unsafe { call!(self.enter_to_free(), cuStreamSynchronize(stream)) };
+            }
+            Fault {
+                device: self.card.number,
+                code,
+                has_watchdog: self.card.has_watchdog,
+            }
         }))
+    }
+
+    /// Those that have been made.
+    fn streams(&self) -> impl Iterator<Item = CUstream> {
+        let both = [self.compute, self.copies].into_iter();
+        both.filter(|stream| !stream.is_null())
     }
 
     pub fn wait_for(&self, stream: CUstream) -> Result<()> {
         let api = self.enter()?;
         // SAFETY: the stream is one of ours.
-        self.check(unsafe { call!(api, cuStreamSynchronize(stream)) })
+        self.check_wait(unsafe { call!(api, cuStreamSynchronize(stream)) })
     }
 
     pub fn synchronize(&self) -> Result<()> {
         self.wait_for(self.compute)?;
         self.wait_for(self.copies)
+    }
+
+    /// Whether so little is free that a library's vague failure may be a shortage.
+    pub fn is_crowded(&self) -> Result<bool> {
+        Ok(self.free_memory()? < ROOM_FOR_LIBRARIES)
     }
 
     pub fn free_memory(&self) -> Result<usize> {
@@ -170,10 +214,7 @@ impl Drop for Context {
             return;
         }
         let api = self.enter_to_free();
-        for stream in [self.compute, self.copies]
-            .into_iter()
-            .filter(|stream| !stream.is_null())
-        {
+        for stream in self.streams() {
             // SAFETY: nothing else has the stream. The driver lets its work finish.
             let _ = unsafe { call!(api, cuStreamDestroy_v2(stream)) };
         }

@@ -8,13 +8,12 @@ use crate::context::Context;
 use crate::memory::{Memory, Supply};
 use crate::module::Module;
 use crate::ops::{Cublas, Cudnn};
+use crate::pages::Pages;
 use crate::transfer::Transfers;
 use crate::{Card, Compiler, Error, Fault, Installed, Library, Result, Span};
 
 /// The elements on which each library is first tried.
 const TRIAL_ELEMENTS: usize = 1 << 19;
-/// Free bytes in which either library should be able to start.
-const ROOM_TO_START: usize = 512 << 20;
 /// The most arithmetic in one launch under a watchdog, which allows about two seconds. The slowest
 /// cards that we run on should need a quarter of that.
 const WATCHDOG_FLOPS: usize = 1 << 35;
@@ -56,13 +55,16 @@ impl Gpu {
             &module.context,
             products == Products::LibrariesInTf32 && card.has_tf32(),
         );
+        let supply = match supply {
+            Supply::Pages if !Pages::can_be_had(context) => Supply::Segments,
+            supply => supply,
+        };
         let wanted = |library: Library| match products {
             Products::OwnKernels => Err(Error::Unavailable(format!("{library} is turned off"))),
             _ => Ok(()),
         };
 
         let mut gpu = Self {
-            // cuDNN asks for cuBLAS by name, so that is loaded first.
             cublas: wanted(Library::Cublas).and_then(|()| Cublas::start(context, tf32)),
             cudnn: wanted(Library::Cudnn).and_then(|()| Cudnn::start(context, tf32)),
             transfers: Transfers::default(),
@@ -98,7 +100,7 @@ impl Gpu {
 
     /// A library that does not suit the card fails with the statuses of one that finds it full.
     fn explain(&self, library: Library, error: Error) -> Result<Error> {
-        let (target, is_crowded) = (self.card().target, self.free_memory()? < ROOM_TO_START);
+        let (target, is_crowded) = (self.card().target, self.context().is_crowded()?);
         Ok(match error {
             Error::Unavailable(_) => error,
             Error::OutOfMemory(_) if is_crowded => {

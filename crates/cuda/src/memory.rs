@@ -40,6 +40,11 @@ impl Supply {
 }
 
 impl Gpu {
+    /// Whether its allocators map memory page by page, and do not use `cuMemAlloc`.
+    pub fn uses_virtual_memory(&self) -> bool {
+        self.supply == Supply::Pages
+    }
+
     /// An allocator that takes this card's memory as it needs it, up to `limit` bytes.
     pub fn allocator(&self, limit: usize) -> Allocator {
         Allocator::new(Memory::new(&self.module, self.supply), limit)
@@ -134,7 +139,7 @@ impl Source for Memory {
         // SAFETY: the pointer is to a local.
         let status = unsafe { call!(api, cuMemAlloc_v2(&mut address, bytes)) };
         context
-            .check(status)
+            .check_request(status)
             .map(|()| address as usize)
             .map_err(|_| Refused)
     }

@@ -19,6 +19,14 @@ pub struct Pages {
 }
 
 impl Pages {
+    /// Whether a page can really be had. Some virtual machines' drivers offer them and then fail.
+    pub fn can_be_had(context: &Arc<Context>) -> bool {
+        Self::reserve(context).is_some_and(|mut pages| {
+            let start = pages.addresses.start;
+            pages.supply(start..start + pages.size).is_ok()
+        })
+    }
+
     pub fn reserve(context: &Arc<Context>) -> Option<Self> {
         let api = context
             .enter()
@@ -61,7 +69,7 @@ impl Pages {
         let created = range.clone().step_by(self.size).try_for_each(|page| {
             let mut handle = 0;
             // SAFETY: the pointers are to locals.
-            self.context.check(unsafe {
+            self.context.check_request(unsafe {
                 call!(api, cuMemCreate(&mut handle, self.size, &properties, 0))
             })?;
             self.map(page, handle)

@@ -64,13 +64,16 @@ impl Library {
         }
     }
 
-    /// Files beside the library that it will ask for by bare name.
-    fn companions(self, major: u32) -> Option<String> {
+    /// Files beside the library that it will ask for by bare name, each after those that it needs.
+    /// Loading them first keeps another version on the loader's path from being mixed in.
+    fn companions(self, major: u32) -> Vec<String> {
+        let parts = ["graph", "ops", "cnn", "heuristic", "engines_*"];
         match (self, cfg!(windows)) {
-            (Self::Nvrtc, false) => Some(format!("libnvrtc-builtins.so.{major}.*")),
-            (Self::Nvrtc, true) => Some(format!("nvrtc-builtins64_{major}*.dll")),
-            (Self::Cudnn, true) => Some("cudnn_*64_9.dll".into()),
-            _ => None,
+            (Self::Nvrtc, false) => vec![format!("libnvrtc-builtins.so.{major}.*")],
+            (Self::Nvrtc, true) => vec![format!("nvrtc-builtins64_{major}*.dll")],
+            (Self::Cublas, _) => Vec::new(),
+            (Self::Cudnn, false) => parts.map(|part| format!("libcudnn_{part}.so.9")).into(),
+            (Self::Cudnn, true) => parts.map(|part| format!("cudnn_{part}64_9.dll")).into(),
         }
     }
 
@@ -99,6 +102,20 @@ impl Library {
         target: Target,
         accept: impl Fn(&'static libloading::Library, &Path) -> Result<T, String>,
     ) -> Result<T> {
+        self.search(target.majors(), accept)
+            .map_err(|why| self.unavailable(target, why))
+    }
+
+    /// Loads the copy for one major version of CUDA, for another library to ask for by bare name.
+    pub(crate) fn preload(self, major: u32) -> Result<(), String> {
+        self.search(&[major], |_, _| Ok(()))
+    }
+
+    fn search<T>(
+        self,
+        majors: &[u32],
+        accept: impl Fn(&'static libloading::Library, &Path) -> Result<T, String>,
+    ) -> Result<T, String> {
         let chosen = chosen_folders();
         let place = if chosen.is_some() {
             format!(" in {VARIABLE}")
@@ -108,7 +125,7 @@ impl Library {
         let (folders, asks_loader) =
             chosen.map_or_else(|| (usual_folders(), true), |all| (all, false));
         let mut objection = None;
-        for &major in target.majors() {
+        for &major in majors {
             let name = self.file_name(major);
             let files = folders.iter().map(|folder| folder.join(&name));
             let files = files.filter(|file| file.is_file());
@@ -126,7 +143,7 @@ impl Library {
                 }
             }
         }
-        Err(self.unavailable(target, objection.unwrap_or(format!("was not found{place}"))))
+        Err(objection.unwrap_or(format!("was not found{place}")))
     }
 
     fn open_with_companions(
@@ -135,9 +152,15 @@ impl Library {
         major: u32,
     ) -> Result<&'static libloading::Library, String> {
         let folder = file.parent().filter(|_| file.is_absolute());
-        if let Some((folder, pattern)) = folder.zip(self.companions(major)) {
-            // The library itself reports a companion that it needs and cannot load.
-            matching(folder, &pattern).for_each(|companion| drop(open(&companion)));
+        for pattern in self.companions(major) {
+            for companion in folder.iter().flat_map(|folder| matching(folder, &pattern)) {
+                let opened = open(&companion);
+                // cuDNN aborts the process without a part that is named in full. The others are
+                // not always needed, and their library reports them.
+                if !pattern.contains('*') {
+                    opened.map_err(|why| format!("{pattern} does not load ({why})"))?;
+                }
+            }
         }
         open(file)
     }
@@ -221,6 +244,14 @@ fn usual_folders() -> Vec<PathBuf> {
         prefixes.extend(prefix.map(Path::to_path_buf));
     }
     prefixes.extend(env::home_dir().map(|home| home.join(".local")));
+    // Windows' installer leaves Python off the path, and `pip install --user` has its own folder.
+    for (folder, pattern) in [
+        (dirs::data_local_dir(), "Programs/Python/Python3*"),
+        (dirs::data_dir(), "Python/Python3*"),
+    ] {
+        let folder = folder.filter(|_| cfg!(windows));
+        prefixes.extend(folder.iter().flat_map(|folder| matching(folder, pattern)));
+    }
     prefixes.extend(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
     folders_under(prefixes.iter().filter(|prefix| prefix.is_absolute()))
 }
@@ -231,12 +262,15 @@ fn folders_under<'a>(prefixes: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf
             "Lib/site-packages/nvidia/*/bin",
             "Lib/site-packages/nvidia/*/bin/x86_64",
             "Lib/site-packages/torch/lib",
+            "site-packages/nvidia/*/bin",
+            "site-packages/nvidia/*/bin/x86_64",
+            "site-packages/torch/lib",
             "Library/bin",
             "bin/x64",
             "bin",
         ]
     } else {
-        &["lib/python3*/*-packages/nvidia/*/lib", "lib64", "lib"]
+        &["lib*/python3*/*-packages/nvidia/*/lib", "lib64", "lib"]
     };
     prefixes
         .flat_map(|prefix| {
@@ -263,6 +297,16 @@ mod tests {
         assert_eq!(majors(61, 13), [12]);
         assert_eq!(majors(90, 12), [12]);
         assert_eq!(majors(75, 13), [13, 12]);
+    }
+
+    #[test]
+    fn a_cudnn_with_a_part_that_does_not_load_is_turned_down_before_it_can_abort() {
+        let folder = tempfile::tempdir().unwrap();
+        let part = &Library::Cudnn.companions(12)[0];
+        std::fs::write(folder.path().join(part), "damaged").unwrap();
+        let file = folder.path().join(Library::Cudnn.file_name(12));
+        let why = Library::Cudnn.open_with_companions(&file, 12).unwrap_err();
+        assert!(why.contains(part), "{why}");
     }
 
     #[test]

@@ -73,14 +73,14 @@ impl Event {
                 code: crate::api::driver::NOT_READY,
                 ..
             } => Ok(false),
-            status => self.context.check(status).map(|()| true),
+            status => self.context.check_wait(status).map(|()| true),
         }
     }
 
     fn wait(&self) -> Result<()> {
         // SAFETY: the event is of this context.
         self.context
-            .check(unsafe { call!(self.context.enter()?, cuEventSynchronize(self.handle)) })
+            .check_wait(unsafe { call!(self.context.enter()?, cuEventSynchronize(self.handle)) })
     }
 }
 
@@ -166,7 +166,7 @@ impl Gpu {
         let (context, len, mut start) = (self.context(), bytes.max(1), ptr::null_mut());
         let (api, flags) = (context.enter()?, sys::CU_MEMHOSTALLOC_PORTABLE);
         // SAFETY: the pointer is to a local.
-        match context.check(unsafe { call!(api, cuMemHostAlloc(&mut start, len, flags)) }) {
+        match context.check_request(unsafe { call!(api, cuMemHostAlloc(&mut start, len, flags)) }) {
             Err(Error::OutOfMemory(_)) => Err(Error::OutOfMemory(
                 "the system would pin no more host memory",
             )),

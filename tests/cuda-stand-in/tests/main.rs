@@ -11,5 +11,6 @@ mod learner;
 mod machine;
 mod offloading;
 mod planted;
+mod quirks;
 mod recovery;
 mod steady;

@@ -13,10 +13,15 @@ pub fn shortage(code: u32) -> Option<&'static str> {
     match code {
         4003 => Some("cuDNN could not get host memory"),
         4004 => Some("cuDNN could not get device memory of its own"),
-        // NOT_INITIALIZED, INTERNAL_ERROR and the kinds of EXECUTION_FAILED
-        1001 | 4000 | 5000..=5999 => Some("cuDNN failed as it does when the device is full"),
+        _ if is_vague(code) => Some("cuDNN failed as it does when the device is full"),
         _ => None,
     }
+}
+
+/// Whether a status comes both from a full device and from a broken algorithm: `NOT_INITIALIZED`,
+/// `INTERNAL_ERROR` and the kinds of `EXECUTION_FAILED`.
+pub fn is_vague(code: u32) -> bool {
+    matches!(code, 1001 | 4000 | 5000..=5999)
 }
 
 /// Whether a status is one of the kinds of `NOT_SUPPORTED`.

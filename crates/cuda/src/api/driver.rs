@@ -9,6 +9,7 @@ use sys::{
 
 pub const OUT_OF_MEMORY: u32 = 2;
 pub const STUB_LIBRARY: u32 = 34;
+pub const DEVICE_UNAVAILABLE: u32 = 46;
 pub const NO_DEVICE: u32 = 100;
 pub const NOT_READY: u32 = 600;
 pub const DRIVER_MISMATCH: u32 = 803;

@@ -5,7 +5,7 @@ use super::{MAX_INDEX, pieces};
 use crate::module::launch;
 use crate::{Error, Gpu, Result, Span, Strided};
 
-const TILE: usize = 64;
+pub(super) const TILE: usize = 64;
 const TILE_DEPTH: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -86,7 +86,7 @@ impl Gpu {
         let has_workspace = scratch.len() >= LEAST_WORKSPACE && scratch.address.is_multiple_of(256);
         let cublas = self.cublas.as_ref().ok().filter(|_| has_workspace);
         let most_rows = self
-            .items_in_a_launch((2 * k).saturating_mul(n))
+            .items_in_a_launch((2 * k).saturating_mul(n.next_multiple_of(TILE)))
             .clamp(TILE, MAX_INDEX);
         for rows in pieces(m, most_rows) {
             let extents = [rows.len(), k, n];

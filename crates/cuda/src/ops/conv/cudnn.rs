@@ -9,7 +9,7 @@ use plimsoll_cpu::{Conv, ConvPass, PaddingMode};
 use super::descriptors::{Algorithm, Descriptors};
 use super::{Job, sizes};
 use crate::api::cudnn::sys::{cudnnDeterminism_t, cudnnMathType_t as Math};
-use crate::api::cudnn::{Api, Handle, Suggestion, is_unsupported, shortage};
+use crate::api::cudnn::{Api, Handle, Suggestion, is_unsupported, is_vague, shortage};
 use crate::api::{Status, call};
 use crate::context::{Context, lock};
 use crate::{Error, Installed, Library, Result, Span};
@@ -56,6 +56,10 @@ impl Cudnn {
             if !target.majors().contains(&cuda) {
                 return Err(format!("it is built for CUDA {cuda}"));
             }
+            // cuDNN asks for its own CUDA's libraries by name, and aborts without cuBLAS.
+            (Library::Cublas.preload(cuda))
+                .map_err(|why| format!("it needs cuBLAS {cuda}, which {why}"))?;
+            let _ = Library::Nvrtc.preload(cuda);
             let version = format!(
                 "{}.{}.{}",
                 version / 10_000,
@@ -141,7 +145,11 @@ impl Cudnn {
             if choices.len() == MAX_REMEMBERED {
                 choices.clear();
             }
-            choices.insert((*conv, pass), self.list_choices(conv, pass)?);
+            let listed = self.list_choices(conv, pass)?;
+            if listed.is_empty() {
+                tracing::warn!("cuDNN has no deterministic algorithm for {pass:?} of {conv:?}");
+            }
+            choices.insert((*conv, pass), listed);
         }
         Ok(choices[&(*conv, pass)]
             .iter()
@@ -154,11 +162,14 @@ impl Cudnn {
             Descriptors::new(&self.api, conv, math, |status| self.check(status)).map(Arc::new)
         };
         // Only FMA_MATH keeps cuDNN from rounding to TF32.
-        let plain = describe(if self.tf32 {
+        let plain = match describe(if self.tf32 {
             Math::CUDNN_DEFAULT_MATH
         } else {
             Math::CUDNN_FMA_MATH
-        })?;
+        }) {
+            Err(Error::Call { .. }) => return Ok(Vec::new()),
+            plain => plain?,
+        };
         let with_tensor_cores = self
             .tf32
             .then(|| describe(Math::CUDNN_TENSOR_OP_MATH))
@@ -167,7 +178,7 @@ impl Cudnn {
         self.context.enter()?;
         // SAFETY: the handle is locked.
         let (status, suggestions) = unsafe { plain.suggest(*handle, pass) };
-        if !self.is_supported(status)? {
+        if !self.worked(status)? {
             return Ok(Vec::new());
         }
         let mut choices = Vec::new();
@@ -190,7 +201,7 @@ impl Cudnn {
             let descriptors = Arc::clone(wanted.unwrap_or(&plain));
             // SAFETY: the handle is locked.
             let (status, bytes) = unsafe { descriptors.workspace(*handle, algorithm) };
-            if self.is_supported(status)? {
+            if self.worked(status)? {
                 choices.push(Choice {
                     descriptors,
                     algorithm,
@@ -201,28 +212,43 @@ impl Cudnn {
         Ok(choices)
     }
 
-    /// Queues the job for which the choice was made, unless cuDNN declines it after all.
+    /// Queues the job for which the choice was made. If cuDNN fails at it, the output may be half
+    /// written, and the choice is not offered again.
     pub(super) fn run(&self, choice: &Choice, job: Job, room: Span) -> Result<bool> {
         let workspace = if choice.workspace == 0 {
             Span::default()
         } else {
             room.slice(0..choice.workspace)
         };
-        let handle = lock(&self.handle);
+        let (descriptors, algorithm) = (&choice.descriptors, choice.algorithm);
         self.context.enter()?;
         // SAFETY: the handle is locked, and the job's arrays were checked against its convolution.
-        self.is_supported(unsafe {
-            choice
-                .descriptors
-                .run(*handle, choice.algorithm, job, workspace)
-        })
+        let status = unsafe { descriptors.run(*lock(&self.handle), algorithm, job, workspace) };
+        if self.worked(status)? {
+            return Ok(true);
+        }
+        let (code, conv) = (status.code, job.conv);
+        tracing::warn!("cuDNN's {algorithm:?} gave status {code} for {conv:?}, and is set aside");
+        if let Some(choices) = lock(&self.choices).get_mut(&(conv, job.pass)) {
+            choices.retain(|other| other.algorithm != algorithm);
+        }
+        Ok(false)
     }
 
-    fn is_supported(&self, status: Status) -> Result<bool> {
+    /// Only a fault or a shortage is an error. After any other failure, another way may work.
+    fn worked(&self, status: Status) -> Result<bool> {
         if is_unsupported(status.code) {
             return Ok(false);
         }
-        self.check(status).map(|()| true)
+        match self.check(status) {
+            Err(Error::Call { .. }) => Ok(false),
+            Err(Error::OutOfMemory(_))
+                if is_vague(status.code) && !self.context.is_crowded()? =>
+            {
+                Ok(false)
+            }
+            checked => checked.map(|()| true),
+        }
     }
 
     fn check(&self, status: Status) -> Result<(), Error> {

@@ -17,7 +17,7 @@ use crate::api::cudnn::{
 use crate::api::{Status, call};
 use crate::{Result, Span};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Algorithm {
     Forward(ForwardAlgorithm),
     Data(DataAlgorithm),

@@ -77,7 +77,7 @@ impl Gpu {
             return Ok(0);
         }
         let group = Conv {
-            batch: self.group_size(conv)?,
+            batch: self.group_size(conv, pass)?,
             ..*conv
         };
         Ok(match self.cudnn_choice(&group, pass, most)? {
@@ -110,23 +110,51 @@ impl Gpu {
         if conv.batch == 0 {
             return self.fill(0.0, out);
         }
-        for samples in pieces(conv.batch, self.group_size(conv)?) {
+        let whole = Job {
+            conv: *conv,
+            pass,
+            x,
+            weight,
+            y,
+            adds: false,
+        };
+        let bias = bias.filter(|bias| !bias.is_empty());
+        // Each failure sets one of cuDNN's algorithms aside, so this ends.
+        while !self.convolve_in_groups(whole, bias, scratch)? {}
+        Ok(())
+    }
+
+    /// Returns false if cuDNN failed, which may have spoilt the sum of the earlier groups.
+    fn convolve_in_groups(&self, whole: Job, bias: Option<Span>, scratch: Span) -> Result<bool> {
+        let (
+            Job {
+                conv, pass, x, y, ..
+            },
+            [x_size, _, y_size],
+        ) = (whole, sizes(&whole.conv));
+        for samples in pieces(conv.batch, self.group_size(&conv, pass)?) {
             let job = Job {
                 conv: Conv {
                     batch: samples.len(),
-                    ..*conv
+                    ..conv
                 },
-                pass,
                 x: x.slice(samples.start * x_size..samples.end * x_size),
-                weight,
                 y: y.slice(samples.start * y_size..samples.end * y_size),
                 adds: pass == ConvPass::WeightGradient && samples.start > 0,
+                ..whole
             };
-            let bias = bias.filter(|bias| !bias.is_empty());
-            if !self.convolve_with_cudnn(job, scratch)? {
+            // cuDNN's fast kernels assume aligned arrays.
+            let is_aligned = [job.x, job.weight, job.y, scratch].map(Span::is_aligned) == [true; 4];
+            let chosen = self.cudnn_choice(&job.conv, pass, scratch.len())?;
+            let Some((cudnn, choice)) = chosen.filter(|_| is_aligned) else {
                 self.convolve_ourselves(job, bias, scratch)?;
-            } else if let Some(data) = bias {
-                let shape = [job.output().len() / channels, channels];
+                continue;
+            };
+            if !self.convolve_with_cudnn(cudnn, &choice, job, scratch)? {
+                return Ok(false);
+            }
+            if let Some(data) = bias {
+                let shape = [job.output().len() / data.len(), data.len()];
                 self.accumulate(
                     &shape,
                     Strided {
@@ -137,19 +165,18 @@ impl Gpu {
                 )?;
             }
         }
-        Ok(())
+        Ok(true)
     }
 
-    fn group_size(&self, conv: &Conv) -> Result<usize> {
+    fn group_size(&self, conv: &Conv, pass: ConvPass) -> Result<usize> {
         let [x, weight, y] = sizes(&written_out(conv).unwrap_or(*conv));
         if x.max(weight).max(y) > MAX_INDEX {
             return Err(Error::TooLarge(format!(
                 "a sample or weight of over {MAX_INDEX} elements"
             )));
         }
-        let flops = (2 * weight).saturating_mul(y / conv.out_channels);
         let most = self
-            .items_in_a_launch(flops)
+            .items_in_a_launch(own::flops_of_a_sample(conv, pass))
             .min(MAX_INDEX / x.max(y).max(1));
         let most = written_out(conv).map_or(most, |_| most.min(MAX_WRITTEN_OUT / x).max(1));
         // Multiples of four samples keep every group aligned.
@@ -171,27 +198,24 @@ impl Gpu {
         Ok(choice.map(|choice| (cudnn, choice)))
     }
 
-    /// Returns whether cuDNN did the job. Its fast kernels assume aligned arrays.
-    fn convolve_with_cudnn(&self, job: Job, scratch: Span) -> Result<bool> {
-        if ![job.x, job.weight, job.y, scratch]
-            .iter()
-            .all(|span| span.is_aligned())
-        {
-            return Ok(false);
-        }
-        let Some((cudnn, choice)) = self.cudnn_choice(&job.conv, job.pass, scratch.len())? else {
-            return Ok(false);
-        };
+    /// Returns whether cuDNN did the job.
+    fn convolve_with_cudnn(
+        &self,
+        cudnn: &Cudnn,
+        choice: &cudnn::Choice,
+        job: Job,
+        scratch: Span,
+    ) -> Result<bool> {
         let (padded, workspace) = scratch.split_at(padding_scratch(&job.conv));
         let Some(conv) = written_out(&job.conv) else {
-            return cudnn.run(&choice, job, workspace);
+            return cudnn.run(choice, job, workspace);
         };
         let padded = padded.slice(0..conv.batch * sizes(&conv)[0]);
         if job.pass != ConvPass::InputGradient {
             self.reflect(job, padded)?;
         }
         let done = cudnn.run(
-            &choice,
+            choice,
             Job {
                 conv,
                 x: padded,

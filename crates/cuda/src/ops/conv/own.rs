@@ -4,7 +4,7 @@ use plimsoll_cpu::{ConvPass, PaddingMode};
 
 use super::{Job, sizes};
 use crate::module::{launch, threads_for};
-use crate::ops::matmul::Product;
+use crate::ops::matmul::{Product, TILE};
 use crate::ops::reduce::SHORT;
 use crate::ops::{Divisor, pack, wide};
 use crate::{Gpu, Result, Span};
@@ -63,6 +63,13 @@ fn extents(conv: &plimsoll_cpu::Conv, pass: ConvPass) -> [usize; 3] {
         ],
         ConvPass::WeightGradient => [conv.out_channels, windows, taps * conv.in_channels],
     }
+}
+
+/// The arithmetic of whole tiles, which for an image's three channels is 21 times what is needed.
+pub(super) fn flops_of_a_sample(conv: &plimsoll_cpu::Conv, pass: ConvPass) -> usize {
+    let [rows, depth, columns] = extents(&plimsoll_cpu::Conv { batch: 1, ..*conv }, pass);
+    let [rows, columns] = [rows, columns].map(|extent| extent.next_multiple_of(TILE));
+    (2 * depth).saturating_mul(rows).saturating_mul(columns)
 }
 
 /// Room, within `most`, for a weight's gradient in parts. Small weights have too few tiles to

@@ -49,7 +49,7 @@ pub fn examine() -> Result<()> {
 fn describe(gpu: &Gpu, out: &mut impl Write) -> Result<()> {
     let card = gpu.card();
     let (free, total) = (size(gpu.free_memory()?), size(card.memory));
-    let kind = if card.has_virtual_memory {
+    let kind = if gpu.uses_virtual_memory() {
         "with"
     } else {
         "without"
