@@ -101,8 +101,8 @@ fn under_a_watchdog_a_narrow_convolution_is_cut_by_the_work_of_its_whole_tiles()
 #[test]
 fn nvrtc_keeps_packs_whole_and_off_the_stack() {
     on([machine().without(&["driver"])], || {
-        // For a card newer than itself, NVRTC makes PTX.
-        let image = Compiler::find(u32::MAX).unwrap().compile().unwrap();
+        // For a card that it does not know, NVRTC makes the PTX of the one before, here sm_90.
+        let image = Compiler::find(91).unwrap().compile().unwrap();
         let text = String::from_utf8(image).unwrap();
         assert!(!text.contains(".local"));
         let takes_packs = |kernel: &&str| kernel.starts_with("norm_") || kernel.starts_with("adam");
