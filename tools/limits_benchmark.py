@@ -1,7 +1,8 @@
 """Times the full CycleGAN step (256 px, batch 1) under several memory limits, on the CPU.
 
-Prints each limit's time as a ratio to the unlimited step's, its peak resident memory, and whether
-the weights equal the unlimited run's. Linux only. Needs torch, numpy, Pillow and matplotlib, and
+The runs take turns, a step each, so that a machine whose speed drifts treats them alike. Prints each
+limit's time as a ratio to the unlimited step's, its peak resident memory, and whether the weights
+equal the unlimited run's. Linux only. Needs torch, numpy, Pillow and matplotlib, and
 `cargo build --release`.
 """
 
@@ -9,68 +10,95 @@ import argparse
 import hashlib
 import json
 import os
+import signal
+import statistics
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import compare_cyclegan
 from matplotlib import pyplot
 
 MIB = 2**20
-# The first step has no earlier one from which to learn the order of uses.
-STEPS = 5
+STEPS = 7
 # PyTorch's live tensors at the peak of this step, from its profiler's allocation events.
 PYTORCH_MIB = 2528
 
 
-@dataclass
-class Result:
-    seconds: float
-    reserved_mib: float
-    resident_mib: float
-    recomputed_mib: float
-    offloaded_mib: float
-    weights: str
+class Run:
+    """`cyclegan train` under one limit, paused between its turns."""
 
+    def __init__(self, program: str, pictures: Path, limit_mib: int | None, is_cached: bool = True) -> None:
+        self.folder, self.is_cached = Path(tempfile.mkdtemp(dir=pictures)), is_cached
+        self.seconds: list[float] = []
+        self.resident_mib = 0.0
+        flags = f"--name . --device cpu --load-size 256 --steps {STEPS} --print-freq 1 --no-html".split()
+        flags += ["--memory-limit", f"{limit_mib}MiB"] if limit_mib else []
+        paths = ["--dataroot", pictures, "--checkpoints-dir", self.folder, "--offload-dir", self.folder / "offload"]
+        command = [program, "train", *flags, *map(str, paths), "--summary", str(self.folder / "summary.json")]
+        self.child = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        self.run_until("training on")
 
-def drop_from_page_cache(pid: int, folder: Path) -> None:
-    """Writes the process's offload file to the disk, and has the system forget its pages."""
-    with suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            if link.readlink().is_relative_to(folder):
+    def run_until(self, cue: str) -> float:
+        """Lets it run until it prints `cue`, and returns how long that took."""
+        assert self.child.stderr
+        is_done = threading.Event()
+        watcher = threading.Thread(target=self.watch, args=[is_done], daemon=True)
+        watcher.start()
+        begin = time.perf_counter()
+        self.child.send_signal(signal.SIGCONT)
+        while cue not in (line := self.child.stderr.readline()):
+            if not line or line.startswith("error"):
+                raise SystemExit(f"cyclegan stopped early. {line}")
+        self.child.send_signal(signal.SIGSTOP)
+        seconds = time.perf_counter() - begin
+        is_done.set()
+        watcher.join()
+        return seconds
+
+    def watch(self, is_done: threading.Event) -> None:
+        while not is_done.wait(0.02):
+            with suppress(OSError, IndexError):
+                # The kernel keeps the peak, so the last reading covers all that came before it.
+                status = Path(f"/proc/{self.child.pid}/status").read_text()
+                self.resident_mib = int(status.split("VmHWM:")[1].split()[0]) / 1024
+                if not self.is_cached:
+                    self.drop_from_page_cache()
+
+    def drop_from_page_cache(self) -> None:
+        """Writes the offload file to the disk, and has the system forget its pages."""
+        for link in Path(f"/proc/{self.child.pid}/fd").iterdir():
+            if link.readlink().is_relative_to(self.folder / "offload"):
                 with link.open("rb") as file:
                     os.fdatasync(file.fileno())
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
+    def finish(self) -> None:
+        self.run_until("peak memory")
+        self.child.send_signal(signal.SIGCONT)
+        self.child.communicate()
+        self.summary = json.loads((self.folder / "summary.json").read_text())
+        files = sorted(self.folder.glob("latest_net_*"))
+        self.weights = hashlib.sha256(b"".join(path.read_bytes() for path in files)).digest()
 
-def train(program: str, folder: Path, limit_mib: int | None, is_cached: bool = True) -> Result:
-    flags = f"--name run --device cpu --load-size 256 --steps {STEPS} --no-html".split()
-    flags += ["--memory-limit", f"{limit_mib}MiB"] if limit_mib else []
-    paths = ["--dataroot", folder, "--checkpoints-dir", folder, "--offload-dir", folder / "offload"]
-    child = subprocess.Popen([program, "train", *flags, *paths, "--summary", folder / "summary.json"])
-    resident_kib = 0
-    while child.poll() is None:
-        # The kernel keeps the peak, so the last reading covers all that came before it.
-        with suppress(OSError, IndexError):
-            resident_kib = int(Path(f"/proc/{child.pid}/status").read_text().split("VmHWM:")[1].split()[0])
-        if not is_cached:
-            drop_from_page_cache(child.pid, folder / "offload")
-        time.sleep(0.02)
-    if child.returncode:
-        raise subprocess.CalledProcessError(child.returncode, program)
-    summary = json.loads((folder / "summary.json").read_text())
-    weights = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("run/latest_net_*"))))
-    return Result(
-        compare_cyclegan.step_time(summary["steps"]),
-        summary["peak_reserved_bytes"] / MIB,
-        resident_kib / 1024,
-        summary["steps"][-1]["recomputed_bytes"] / MIB,
-        summary["steps"][-1]["offloaded_bytes"] / MIB,
-        weights.hexdigest(),
-    )
+    def row(self, unlimited: "Run") -> list[str]:
+        # The first step has no earlier one from which to learn the order of uses.
+        ratios = sorted(ours / theirs for ours, theirs in zip(self.seconds[1:], unlimited.seconds[1:]))
+        last = self.summary["steps"][-1]
+        sizes = [self.summary["peak_reserved_bytes"], self.resident_mib * MIB]
+        sizes += [last["recomputed_bytes"], last["offloaded_bytes"]]
+        return [
+            f"{self.step_time():.2f}",
+            f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+            *(f"{size / MIB:.0f}" for size in sizes),
+            "yes" if self.weights == unlimited.weights else "NO",
+        ]
+
+    def step_time(self) -> float:
+        return statistics.median(self.seconds[1:])
 
 
 def disk_speeds(folder: Path) -> tuple[float, float]:
@@ -108,34 +136,34 @@ def plot(path: Path, ours: dict[float, float], pytorch_seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", default="target/release/cyclegan")
-    parser.add_argument("--limits", type=int, nargs="+", default=[2048, 1024, 512, 256, 64], metavar="MIB")
+    parser.add_argument("--limits", type=int, nargs="+", default=[2048, 1024, 512, 256, 49], metavar="MIB")
     parser.add_argument("--uncached", type=int, default=512, metavar="MIB", help="also run this limit past the cache")
     parser.add_argument("--plot", type=Path, help="also time PyTorch, and draw both in this file")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
-        compare_cyclegan.prepare(folder, STEPS, 256)
-        results = {"none": train(args.program, folder, None)}
-        results |= {str(limit): train(args.program, folder, limit) for limit in args.limits}
-        results[f"{args.uncached}, past the page cache"] = train(args.program, folder, args.uncached, is_cached=False)
-        results["none, again"] = train(args.program, folder, None)
-        unlimited = (results["none"].seconds + results["none, again"].seconds) / 2
+        compare_cyclegan.prepare(folder, 4, 256)
+        runs = {str(limit): Run(args.program, folder, limit) for limit in args.limits}
+        runs[f"{args.uncached}, past the page cache"] = Run(args.program, folder, args.uncached, is_cached=False)
+        unlimited = Run(args.program, folder, None)
+        runs = {"none": unlimited} | runs
+        for _ in range(STEPS):
+            for run in runs.values():
+                run.seconds.append(run.run_until("cycle_A"))
 
         print("| limit (MiB) | seconds | ratio | reserved | resident | recomputed | offloaded | same weights |")
-        for limit, result in results.items():
-            sizes = (result.reserved_mib, result.resident_mib, result.recomputed_mib, result.offloaded_mib)
-            cells = [limit, f"{result.seconds:.2f}", f"{result.seconds / unlimited:.2f}"]
-            print("|", " | ".join([*cells, *(f"{size:.0f}" for size in sizes)]), end=" | ")
-            print("yes |" if result.weights == results["none"].weights else "NO |")
+        for limit, run in runs.items():
+            run.finish()
+            print("|", " | ".join([limit, *run.row(unlimited)]), "|", flush=True)
         print("the disk writes {:.0f} and reads {:.0f} MiB/s".format(*disk_speeds(folder)))
 
         if args.plot:
-            runs = [compare_cyclegan.train_pytorch_apart(folder, setting) for setting in compare_cyclegan.SETTINGS]
-            pytorch = min(map(compare_cyclegan.step_time, runs))
-            print(f"PyTorch's best: {pytorch:.2f} s, {pytorch / unlimited:.2f} times ours")
-            ours = {min(limit, results["none"].reserved_mib): results[str(limit)].seconds for limit in args.limits}
-            plot(args.plot, ours, pytorch)
+            steps = [compare_cyclegan.train_pytorch_apart(folder, setting) for setting in compare_cyclegan.SETTINGS]
+            pytorch = min(map(compare_cyclegan.step_time, steps))
+            print(f"PyTorch's best: {pytorch:.2f} s, {pytorch / unlimited.step_time():.2f} times ours")
+            limited = [runs[str(limit)] for limit in args.limits]
+            plot(args.plot, {run.summary["peak_reserved_bytes"] / MIB: run.step_time() for run in limited}, pytorch)
 
 
 if __name__ == "__main__":

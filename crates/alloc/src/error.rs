@@ -72,7 +72,7 @@ impl OutOfMemory {
     fn write_live(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} in use", size(self.live))?;
         let mut separator = " (";
-        for usage in Usage::ALL.into_iter().filter(|&u| self.live_by(u) > 0) {
+        for usage in Usage::ALL.iter().copied().filter(|&u| self.live_by(u) > 0) {
             write!(f, "{separator}{usage} {}", size(self.live_by(usage)))?;
             separator = ", ";
         }

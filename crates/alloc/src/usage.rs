@@ -20,7 +20,7 @@ pub enum Usage {
 
 impl Usage {
     /// Every kind of use, in the order in which reports list them.
-    pub const ALL: [Usage; 6] = [
+    pub const ALL: &[Usage] = &[
         Usage::Weights,
         Usage::Gradients,
         Usage::Optimizer,

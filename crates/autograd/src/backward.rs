@@ -15,7 +15,7 @@ impl Tensor {
     /// The gradients of this single number. It frees the graph as it goes, so it works once.
     pub fn backward(&self) -> Result<Gradients> {
         let mut gradients = Gradients::default();
-        gradients.flow_from(self, 1.0, |_| true)?;
+        gradients.flow_from(self, 1.0, 0, |_| true)?;
         Ok(gradients)
     }
 }
@@ -26,23 +26,44 @@ impl Gradients {
         self.0.get(&parameter.id()).cloned().map(Tensor::from_raw)
     }
 
-    /// Adds `weight` times the gradient of `loss`, for these parameters only. The parts of the
-    /// graph that lead only to other parameters are neither run nor freed.
+    /// Adds `weight` times the gradient of `loss`, for these parameters only. Results that depend on
+    /// none of them are neither run nor freed. The others must all date from [`since`](crate::graph_time).
     #[doc(hidden)]
     pub fn add_backward<'a>(
         &mut self,
         loss: &Tensor,
         weight: f32,
+        since: u64,
         parameters: impl Iterator<Item = &'a Parameter>,
     ) -> Result<()> {
         let wanted: HashSet<_> = parameters.map(Parameter::id).collect();
-        self.flow_from(loss, weight, |id| wanted.contains(&id))
+        self.flow_from(loss, weight, since, |id| wanted.contains(&id))
+    }
+
+    /// Adds what `other` has for these parameters.
+    #[doc(hidden)]
+    pub fn add_from<'a>(
+        &mut self,
+        other: &Self,
+        mut parameters: impl Iterator<Item = &'a Parameter>,
+    ) -> Result<()> {
+        parameters.try_for_each(|parameter| match other.0.get(&parameter.id()) {
+            Some(share) => add(&mut self.0, parameter.id(), share.clone())
+                .map(|total| total.book_as(Usage::Gradients)),
+            None => Ok(()),
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn iter(&self) -> impl Iterator<Item = &RawTensor> {
+        self.0.values()
     }
 
     fn flow_from(
         &mut self,
         loss: &Tensor,
         weight: f32,
+        since: NodeId,
         is_wanted: impl Fn(NodeId) -> bool,
     ) -> Result<()> {
         if loss.raw().layout().count() != 1 {
@@ -57,6 +78,12 @@ impl Gradients {
         let mut route = nodes_leading_to(root, is_wanted)?;
         if !route.contains_key(&root.id) {
             return Ok(());
+        }
+        if route.range(..since).any(|(_, node)| !node.is_parameter) {
+            return Err(Error::Input(
+                "the loss depends on a result made outside the trainer's closure, which a second micro-batch \
+                 would find freed; compute it inside, or detach() it".into(),
+            ));
         }
         let order = Order::row_major(loss.shape().len());
         let mut pending = BTreeMap::new();
@@ -95,19 +122,27 @@ impl Gradients {
         } else {
             pending
         };
-        let total = match totals.entry(node.id) {
-            Entry::Vacant(first) => first.insert(share),
-            Entry::Occupied(total) => {
-                let total = total.into_mut();
-                total.accumulate(&share)?;
-                total
-            }
-        };
+        let total = add(totals, node.id, share)?;
         if node.is_parameter {
             // It lies as the parameter does, so that the optimizer needs no copy.
             *total = total.kept_as(Usage::Gradients, &Order::standard(total.shape().len()))?;
         }
         Ok(())
+    }
+}
+
+fn add(
+    totals: &mut BTreeMap<NodeId, RawTensor>,
+    id: NodeId,
+    share: RawTensor,
+) -> Result<&mut RawTensor> {
+    match totals.entry(id) {
+        Entry::Vacant(first) => Ok(first.insert(share)),
+        Entry::Occupied(total) => {
+            let total = total.into_mut();
+            total.accumulate(&share)?;
+            Ok(total)
+        }
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Once;
 
-use plimsoll_tensor::{Draw, random_bits, scoped};
+use plimsoll_tensor::{Draw, notice, random_bits, scoped};
 
 thread_local! {
     static RECORDING: Cell<bool> = const { Cell::new(true) };
@@ -19,6 +20,7 @@ struct Stream {
     /// The micro-batch's place in the whole batch, and its size.
     first_sample: usize,
     samples: usize,
+    is_split: bool,
 }
 
 impl Stream {
@@ -28,6 +30,7 @@ impl Stream {
             calls: 0,
             first_sample: 0,
             samples: 1,
+            is_split: false,
         }
     }
 
@@ -79,6 +82,8 @@ pub struct MicroBatchScope {
     pub key: u64,
     /// The micro-batch's places in the whole batch.
     pub samples: Range<usize>,
+    /// Whether the batch has other samples too.
+    pub is_split: bool,
 }
 
 impl MicroBatchScope {
@@ -90,11 +95,34 @@ impl MicroBatchScope {
             Stream {
                 first_sample,
                 samples,
+                is_split: self.is_split,
                 ..Stream::seeded(self.key)
             },
             body,
         )
     }
+}
+
+/// Runs `body` so that its random tensors are the same in every micro-batch of a step. Use it for
+/// those whose first axis does not run over the samples, such as dropout on a weight.
+pub fn shared_by_batch<T>(body: impl FnOnce() -> T) -> T {
+    let outer = STREAM.get();
+    STREAM.set(Stream {
+        first_sample: 0,
+        is_split: false,
+        ..outer
+    });
+    let result = body();
+    STREAM.set(Stream {
+        calls: STREAM.get().calls,
+        ..outer
+    });
+    result
+}
+
+/// How often random numbers have been asked for in the current context.
+pub fn random_calls() -> u64 {
+    STREAM.get().calls
 }
 
 /// A fresh key for each sample of the current micro-batch.
@@ -113,14 +141,25 @@ pub fn sample_keys() -> impl Iterator<Item = u64> {
 /// Fresh random numbers for a tensor. Where its first axis runs over the micro-batch's samples,
 /// they are that stretch of the numbers which the whole batch would get.
 pub(crate) fn next_draw(shape: &[usize]) -> Draw {
+    static WARNING: Once = Once::new();
     let (
         key,
         Stream {
             first_sample,
             samples,
+            is_split,
             ..
         },
     ) = Stream::next_call();
+    if is_split && shape.first().is_some_and(|&rows| rows != samples) {
+        WARNING.call_once(|| {
+            notice!(
+                warn,
+                "a random tensor {shape:?} was drawn for {samples} samples of a split batch; unless each sample's \
+                 rows lie together, its numbers depend on the split (see shared_by_batch)"
+            );
+        });
+    }
     let offset = match shape {
         [rows, rest @ ..] if rows.is_multiple_of(samples) && samples > 0 => {
             let factors = rest.iter().copied().chain([rows / samples, first_sample]);

@@ -16,6 +16,13 @@ pub(crate) struct Edge {
 /// Ids grow with time, so a node's inputs all have lower ones.
 pub(crate) type NodeId = u64;
 
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+/// A time that tells the results made before it from those made after.
+pub fn graph_time() -> u64 {
+    NEXT_ID.load(Ordering::Relaxed)
+}
+
 /// A parameter, or a result that depends on one.
 pub(crate) struct Node {
     pub(crate) id: NodeId,
@@ -29,7 +36,6 @@ pub(crate) struct Node {
 impl Node {
     /// A result made from these inputs; with none, a parameter.
     pub(crate) fn new(edges: Vec<Edge>) -> Arc<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             is_parameter: edges.is_empty(),

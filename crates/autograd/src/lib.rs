@@ -13,8 +13,10 @@ mod tensor;
 
 pub use backward::Gradients;
 pub use context::{
-    MicroBatchScope, eval_mode, is_training, manual_seed, no_grad, sample_keys, train_mode,
+    MicroBatchScope, eval_mode, is_training, manual_seed, no_grad, random_calls, sample_keys,
+    shared_by_batch, train_mode,
 };
+pub use graph::graph_time;
 pub use label::Label;
 pub use parameter::Parameter;
 pub use rules::{ConvOptions, PaddingMode};

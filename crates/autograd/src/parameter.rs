@@ -2,10 +2,10 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage, is_rehearsing, lock};
+use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage, lock};
 
 use crate::graph::Node;
-use crate::{Label, Tensor};
+use crate::{Label, Tensor, Transaction};
 
 /// A shared cell that holds a trainable tensor. Clones are the same parameter, which ties weights.
 #[derive(Clone)]
@@ -45,8 +45,10 @@ impl Parameter {
         lock(&self.0.value).shape().to_vec()
     }
 
-    /// Replaces the value, at once, with one of the same shape on the same device.
+    /// Replaces the value with one of the same shape on the same device. Inside a trainer's closure
+    /// this is an error.
     pub fn set(&self, value: &Tensor) -> Result<()> {
+        Transaction::forbid("set a parameter")?;
         let mut present = lock(&self.0.value);
         let (path, new) = (self.0.label.path(), value.raw());
         let mismatch = || format!("cannot set parameter {path}, {:?}, to {new:?}", *present);
@@ -56,10 +58,7 @@ impl Parameter {
         if new.device() != present.device() {
             return Err(Error::Device(mismatch()));
         }
-        let kept = new.kept_as(Usage::Weights, &Order::standard(new.shape().len()))?;
-        if !is_rehearsing() {
-            *present = kept;
-        }
+        *present = new.kept_as(Usage::Weights, &Order::standard(new.shape().len()))?;
         Ok(())
     }
 

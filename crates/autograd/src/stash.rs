@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use plimsoll_tensor::{Order, Result, Usage, lock, peek, scoped};
+use plimsoll_tensor::{Error, Order, Result, Usage, lock, peek, scoped};
 
 use crate::Tensor;
 
@@ -66,6 +66,17 @@ impl Transaction {
     /// Runs `body`, staging here what it does to any [`Stash`].
     pub fn run<T>(&self, body: impl FnOnce() -> T) -> T {
         scoped(&OPEN, Some(self.clone()), body)
+    }
+
+    /// An error inside a step, for a change that could not be undone and would repeat with every
+    /// micro-batch and retry.
+    pub fn forbid(change: &str) -> Result<()> {
+        match peek(&OPEN) {
+            Some(_) => Err(Error::Input(format!(
+                "cannot {change} inside a trainer's closure; do it between steps"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Makes the changes last. It needs no memory.

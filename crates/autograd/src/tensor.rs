@@ -41,7 +41,8 @@ impl Tensor {
     /// Normal random numbers.
     ///
     /// Inside a trainer's step, let the first axis run over the samples. Each sample then gets the
-    /// same numbers however the batch is split.
+    /// same numbers however the batch is split. Draw any other tensor under
+    /// [`shared_by_batch`](crate::shared_by_batch).
     pub fn normal(mean: f64, std: f64, shape: &[usize], device: &Device) -> Result<Self> {
         Self::random(
             Distribution::Normal {

@@ -33,6 +33,7 @@ pub trait Module {
     /// Moves every parameter and stash to `device`. An optimizer's moments follow at its next step.
     /// If they do not fit, nothing has moved.
     fn to_device(&self, device: &Device) -> Result<()> {
+        Transaction::forbid("move a module")?;
         let parameters = self.parameters();
         let values = parameters.iter().map(|(_, parameter)| {
             let value = parameter.value().to_device(device)?;

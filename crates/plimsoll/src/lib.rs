@@ -36,7 +36,7 @@
 
 pub use plimsoll_autograd::{
     ConvOptions, Gradients, PaddingMode, Parameter, Stash, Tensor, eval_mode, is_training,
-    manual_seed, no_grad, train_mode,
+    manual_seed, no_grad, shared_by_batch, train_mode,
 };
 pub use plimsoll_nn::{Layer, LoadReport, Module, Walk, WeightFile, loss};
 pub use plimsoll_tensor::{

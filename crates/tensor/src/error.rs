@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// Memory ran out. Ask with [`Error::out_of_memory`], which looks beneath added context.
-    #[error(transparent)]
+    #[error("{0}")]
     OutOfMemory(#[from] OutOfMemory),
     /// Shapes or axes that do not suit an op.
     #[error("{0}")]
@@ -32,7 +32,7 @@ pub enum Error {
     Io(#[from] io::Error),
     /// Backward reached part of a graph that an earlier backward pass had freed.
     #[error(
-        "backward reached a graph that an earlier backward pass freed; detach() values that are used again"
+        "backward reached a graph that an earlier backward pass freed; detach() values that are used again, or minimize one loss for several optimizers at once"
     )]
     GraphFreed,
     /// A loss or a weight is infinite or not a number.
@@ -47,6 +47,9 @@ pub enum Error {
     #[error("{context}: {error}")]
     #[non_exhaustive]
     Context {
+        /// A shortage is this error's source, so that no wrapper can hide it.
+        #[source]
+        shortage: Option<OutOfMemory>,
         /// What was being done.
         context: String,
         /// What went wrong.
@@ -58,6 +61,9 @@ pub enum Error {
     Advice {
         /// What went wrong.
         error: Box<Error>,
+        /// A shortage is this error's source, so that no wrapper can hide it.
+        #[source]
+        shortage: Option<OutOfMemory>,
         /// What is known, and what to do.
         advice: String,
     },
@@ -84,6 +90,7 @@ impl Error {
     #[must_use]
     pub fn context(self, context: impl Display) -> Self {
         Self::Context {
+            shortage: self.out_of_memory().cloned(),
             context: context.to_string(),
             error: Box::new(self),
         }
@@ -91,8 +98,10 @@ impl Error {
 
     /// Adds a line below the message, under a one-word `topic`.
     #[must_use]
+    #[doc(hidden)]
     pub fn advise(self, topic: &str, advice: impl Display) -> Self {
         Self::Advice {
+            shortage: self.out_of_memory().cloned(),
             error: Box::new(self),
             advice: format!("  {:8}{advice}", format!("{topic}:")),
         }
@@ -112,12 +121,9 @@ impl Error {
     pub fn root(&self) -> &Self {
         match self {
             Self::Context { error, .. } | Self::Advice { error, .. } => error.root(),
-            Self::Other(other) => {
-                let outermost: &(dyn std::error::Error + 'static) = &**other;
-                std::iter::successors(Some(outermost), |error| error.source())
-                    .find_map(|error| error.downcast_ref::<Self>())
-                    .map_or(self, Self::root)
-            }
+            Self::Other(other) => chain(&**other)
+                .find_map(|error| error.downcast_ref())
+                .map_or(self, Self::root),
             _ => self,
         }
     }
@@ -126,6 +132,7 @@ impl Error {
     pub fn out_of_memory(&self) -> Option<&OutOfMemory> {
         match self.root() {
             Self::OutOfMemory(shortage) => Some(shortage),
+            Self::Other(other) => chain(&**other).find_map(|error| error.downcast_ref()),
             _ => None,
         }
     }
@@ -134,8 +141,14 @@ impl Error {
     pub fn exit_status(&self) -> u8 {
         match self.root() {
             Self::Shape(_) | Self::Input(_) => 2,
-            Self::OutOfMemory(_) => 3,
+            _ if self.out_of_memory().is_some() => 3,
             _ => 1,
         }
     }
+}
+
+fn chain<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
 }

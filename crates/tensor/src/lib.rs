@@ -37,7 +37,7 @@ pub use plimsoll_cuda::Fault;
 pub use raw::RawTensor;
 pub use rehearsal::{Demand, LargestOp};
 pub use residency::{Evictions, Staging};
-pub use scope::{current_layer, in_layer, is_rehearsing, peek, scoped, without_eviction};
+pub use scope::{Evictable, current_layer, in_layer, is_rehearsing, peek, scoped};
 
 #[doc(hidden)]
 pub use notice::print_unless_subscribed;

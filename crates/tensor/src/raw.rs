@@ -90,9 +90,11 @@ impl RawTensor {
     }
 
     /// The same values, dense in this order and the whole of their storage, booked for keeping.
-    /// A view is copied, so that it does not keep a larger tensor alive.
+    /// A view is copied, so that it does not keep a larger tensor alive, and so is a tensor
+    /// that is already kept for something else.
     pub fn kept_as(&self, usage: Usage, order: &Order) -> Result<Self> {
-        let kept = if self.fills_storage() {
+        let is_free_to_book = [usage, Usage::Activations].contains(&self.value.usage());
+        let kept = if self.fills_storage() && is_free_to_book {
             self.dense_in(order)?
         } else {
             self.map_in(Unary::Identity, order.clone())?

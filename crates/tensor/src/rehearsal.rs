@@ -67,7 +67,10 @@ impl Device {
             .collect();
         by_layer.sort_by_cached_key(|(layer, bytes)| (Reverse(*bytes), layer.clone()));
         Ok(Demand {
-            by_kind: Usage::ALL.map(|usage| (usage, peak.of(usage))).into(),
+            by_kind: Usage::ALL
+                .iter()
+                .map(|&usage| (usage, peak.of(usage)))
+                .collect(),
             by_layer,
             largest_op: rehearsal.largest_op.take(),
         })

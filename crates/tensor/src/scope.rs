@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::thread::LocalKey;
 
-use crate::rehearsal;
+use crate::{Usage, rehearsal};
 
 thread_local! {
     static LAYER: Cell<Option<Arc<str>>> = const { Cell::new(None) };
-    static MAY_EVICT: Cell<bool> = const { Cell::new(true) };
+    static EVICTABLE: Cell<Evictable> = const { Cell::new(Evictable::Anything) };
 }
 
 /// Runs `body` as part of the layer with this path.
@@ -21,13 +21,34 @@ pub fn current_layer() -> Option<Arc<str>> {
     peek(&LAYER)
 }
 
-/// Runs `body` so that a shortage is an error, for a caller that has a cheaper remedy.
-pub fn without_eviction<T>(body: impl FnOnce() -> T) -> T {
-    scoped(&MAY_EVICT, false, body)
+/// What may be evicted to meet a request. A caller with a cheaper remedy allows less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evictable {
+    /// A shortage is an error.
+    Nothing,
+    /// What a smaller micro-batch would not shrink.
+    AllButActivations,
+    /// The default.
+    Anything,
+}
+
+impl Evictable {
+    /// Runs `body` under this rule.
+    pub fn during<T>(self, body: impl FnOnce() -> T) -> T {
+        scoped(&EVICTABLE, self, body)
+    }
+
+    pub(crate) fn now() -> Self {
+        EVICTABLE.get()
+    }
+
+    pub(crate) fn includes(self, usage: Usage) -> bool {
+        self == Self::Anything || (self == Self::AllButActivations && usage != Usage::Activations)
+    }
 }
 
 pub(crate) fn may_evict() -> bool {
-    MAY_EVICT.get()
+    Evictable::now() != Evictable::Nothing
 }
 
 /// Whether ops only count memory just now, and their results hold nothing.

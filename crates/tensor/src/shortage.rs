@@ -2,8 +2,7 @@
 
 use plimsoll_alloc::{Cause, OutOfMemory, host_memory};
 
-use crate::scope::may_evict;
-use crate::{Device, Error, Result, Usage, size};
+use crate::{Device, Error, Evictable, Result, Usage, size};
 
 const MIB: usize = 1 << 20;
 
@@ -29,7 +28,8 @@ impl Device {
         working_set: impl FnOnce() -> Result<usize>,
     ) -> Error {
         let is_final = |shortage: &&OutOfMemory| {
-            may_evict() && !matches!(shortage.cause(), Cause::Injected | Cause::System(_))
+            Evictable::now() == Evictable::Anything
+                && !matches!(shortage.cause(), Cause::Injected | Cause::System(_))
         };
         let Some(shortage) = error.out_of_memory().filter(is_final).cloned() else {
             return error;
@@ -37,12 +37,13 @@ impl Device {
         let reserved = self.allocator().stats().reserved;
         let cache = reserved.saturating_sub(shortage.live);
         let tally = self.residency().ledger.now();
-        let kinds = Usage::ALL.map(|usage| {
+        let held = |&usage: &Usage| {
             format!(
                 "{usage} {}",
                 size(tally.of(usage).max(shortage.live_by(usage)))
             )
-        });
+        };
+        let kinds: Vec<_> = Usage::ALL.iter().map(held).collect();
         let evicted = self.evicted_bytes();
         let mut error = error.advise(
             "held",

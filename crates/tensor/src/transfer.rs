@@ -56,7 +56,8 @@ impl RawTensor {
         })
     }
 
-    /// The values in row-major order. This takes no memory from the device.
+    /// The values in row-major order. This takes no memory from the device, except to
+    /// recompute a tensor that was dropped.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         Ok(Self::to_vecs(&[self])?.remove(0))
     }

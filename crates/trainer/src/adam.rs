@@ -3,7 +3,7 @@ use plimsoll_tensor::{AdamStep, Error, Result};
 use crate::Schedule;
 
 /// The settings of Adam (Kingma and Ba, 2015), with PyTorch's defaults.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Adam {
     pub(crate) learning_rate: f64,
     pub(crate) schedule: Schedule,

@@ -1,6 +1,6 @@
 //! One safetensors file with all that a run needs to go on. `docs/checkpoints.md` has the format.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use plimsoll_nn::{Module, TensorFile, Walk, WeightFile, some_of};
@@ -134,6 +134,7 @@ impl Trainer {
             .map(|(name, tensor)| (name, tensor.shape().to_vec()))
             .collect();
         file.check_holds(&wanted)?;
+        let wanted_names: HashSet<_> = wanted.iter().map(|(name, _)| name.as_str()).collect();
         let is_wanted = |name: &str| {
             let stash = name
                 .strip_prefix("stash.")
@@ -142,7 +143,7 @@ impl Trainer {
                 .stashes
                 .iter()
                 .any(|(path, _)| stash.is_some_and(|(stash, _)| stash == path))
-                || wanted.iter().any(|(wanted, _)| wanted == name)
+                || wanted_names.contains(name)
         };
         let surplus: Vec<_> = file
             .names()
@@ -172,7 +173,8 @@ impl Trainer {
             .iter()
             .try_for_each(|(_, stash)| stash.set(&[]))?;
         for (path, parameter) in &model.parameters {
-            parameter.set(&file.tensor(&parameter_name(path), &self.device)?)?;
+            let device = parameter.value().device().clone();
+            parameter.set(&file.tensor(&parameter_name(path), &device)?)?;
         }
         for (number, (optimizer, saved)) in self
             .optimizers
@@ -185,7 +187,7 @@ impl Trainer {
             for (slot, path) in optimizer.slots.iter_mut().zip(&slot_paths[number]) {
                 slot.updates = saved.updates.get(path).copied().unwrap_or_default();
                 for (moment, kind) in slot.moments.iter_mut().zip(MOMENTS) {
-                    let stored = file.tensor(&moment_name(number, path, kind), &self.device)?;
+                    let stored = file.tensor(&moment_name(number, path, kind), moment.device())?;
                     *moment = stored
                         .raw()
                         .kept_as(Usage::Optimizer, &Order::standard(moment.shape().len()))?;

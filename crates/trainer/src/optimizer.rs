@@ -1,4 +1,4 @@
-use plimsoll_autograd::{Gradients, Parameter};
+use plimsoll_autograd::{Gradients, Parameter, Transaction};
 use plimsoll_nn::Module;
 use plimsoll_tensor::{Error, RawTensor, Result, Staging, Usage};
 
@@ -53,6 +53,9 @@ impl Optimizer {
 
     /// Moves every parameter that has a gradient. If memory runs out, none has moved.
     pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
+        Transaction::forbid("step an optimizer")?;
+        // Out here nothing tells a training pass from an evaluation, so no field counts as run.
+        self.reach.restart();
         let prepared = self.prepare(gradients)?;
         let mut staging = Staging::for_groups(&self.groups(&prepared))?;
         self.commit(prepared, &mut staging)?;
@@ -67,7 +70,7 @@ impl Optimizer {
 
     /// Sets the rate that the schedule scales.
     pub fn set_learning_rate(&mut self, learning_rate: f64) -> Result<()> {
-        let mut adam = self.adam;
+        let mut adam = self.adam.clone();
         adam.learning_rate = learning_rate;
         self.adam = adam.checked()?;
         Ok(())
@@ -149,7 +152,6 @@ impl Optimizer {
             RawTensor::adam(update, &gradients, &mut states.collect::<Vec<_>>(), staging)?;
         }
         self.steps += 1;
-        self.reach.restart();
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Halving the micro-batch when memory runs out, and climbing back later.
 
 use plimsoll_alloc::Cause;
-use plimsoll_tensor::{Device, Result, notice, without_eviction};
+use plimsoll_tensor::{Device, Evictable, Result, Usage, notice};
 use serde::{Deserialize, Serialize};
 
 /// Steps without trouble before the first climb. Each failed climb doubles the wait.
@@ -60,12 +60,7 @@ impl Recovery {
         loop {
             let micro_batch = self.size().min(samples);
             device.start_pass();
-            // Halving costs less than evicting, so it goes first.
-            let outcome = if micro_batch > 1 {
-                without_eviction(|| attempt(micro_batch))
-            } else {
-                attempt(1)
-            };
+            let outcome = evictable(device, micro_batch).during(|| attempt(micro_batch));
             let error = match outcome {
                 Ok(outcome) => {
                     self.note_success(work, samples);
@@ -151,5 +146,21 @@ impl Recovery {
             self.climbed_from = self.halved_to.pop();
             self.calm_steps = 0;
         }
+    }
+}
+
+/// Halving costs less than evicting, so it goes first. But where the model's own state is what does
+/// not fit, each further micro-batch would only move that state once more.
+fn evictable(device: &Device, micro_batch: usize) -> Evictable {
+    // Gradients take half of what their two moments do.
+    let gradients = device.bytes_of(Usage::Optimizer) / 2;
+    let state =
+        [Usage::Weights, Usage::Optimizer, Usage::State].map(|usage| device.bytes_of(usage));
+    match micro_batch {
+        1 => Evictable::Anything,
+        _ if state.iter().sum::<usize>() + gradients > device.allocator().limit() => {
+            Evictable::AllButActivations
+        }
+        _ => Evictable::Nothing,
     }
 }

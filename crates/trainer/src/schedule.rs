@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 /// Given to [`Adam::schedule`](crate::Adam::schedule), time is the number of committed steps, which
 /// recovery leaves alone. For a schedule by epochs, pass [`factor`](Self::factor) times the rate to
 /// [`Trainer::set_learning_rate`](crate::Trainer::set_learning_rate).
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Schedule(Curve);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -2,17 +2,21 @@
 //! gathers here. Dropping an attempt undoes it.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::panic::Location;
 
 use plimsoll_autograd::{
-    Gradients, MicroBatchScope, Tensor, Transaction, eval_mode, no_grad, sample_keys,
+    Gradients, MicroBatchScope, Tensor, Transaction, eval_mode, graph_time, no_grad, random_calls,
+    sample_keys,
 };
 use plimsoll_data::{Batch, Random};
 use plimsoll_tensor::{Device, Error, RawTensor, Result};
 
 use crate::{Optimizer, OptimizerId};
+
+/// A name that no term has.
+const ALL_GRADIENTS: &str = "\0";
 
 /// One way of splitting a batch.
 pub(crate) struct Attempt<'a, P> {
@@ -29,6 +33,8 @@ pub(crate) struct Attempt<'a, P> {
 pub(crate) struct Staged<T> {
     pub(crate) outputs: Vec<T>,
     pub(crate) losses: Vec<(String, f64)>,
+    /// What is not finite, among the terms that were trained on and their gradients.
+    pub(crate) non_finite: Option<String>,
     pub(crate) gradients: BTreeMap<OptimizerId, Gradients>,
     pub(crate) stashes: Transaction,
 }
@@ -37,6 +43,7 @@ pub(crate) struct Staged<T> {
 struct Totals {
     /// Each term with its micro-batch's share. Reading waits for the device, so it comes last.
     terms: Vec<(String, Tensor, f64)>,
+    minimized: HashSet<String>,
     gradients: BTreeMap<OptimizerId, Gradients>,
     /// Counts over the whole batch, by the call that asked and its repeat within a micro-batch.
     counts: HashMap<(&'static Location<'static>, usize), f64>,
@@ -47,6 +54,7 @@ pub struct Step<'a, P> {
     attempt: &'a Attempt<'a, P>,
     totals: &'a RefCell<Totals>,
     places: Range<usize>,
+    started: u64,
     count_calls: RefCell<HashMap<&'static Location<'static>, usize>>,
 }
 
@@ -74,29 +82,67 @@ impl<P> Attempt<'_, P> {
     ) -> Result<Staged<T>> {
         let (totals, stashes) = (RefCell::default(), Transaction::default());
         let outputs = self.micro_batches().take(count).map(|places| {
-            let scope = MicroBatchScope {
-                key: self.random_key,
-                samples: places.clone(),
-            };
+            let (scope, started) = (self.scope(places.clone()), graph_time());
             let piece = self.batch.piece(places.clone(), self.device)?;
             let step = Step {
                 attempt: self,
                 totals: &totals,
                 places,
+                started,
                 count_calls: RefCell::default(),
             };
             stashes.run(|| scope.run(|| body(&step, &piece)))
         });
         let outputs = outputs.collect::<Result<_>>()?;
         let Totals {
-            terms, gradients, ..
+            mut terms,
+            minimized,
+            gradients,
+            ..
         } = totals.into_inner();
+
+        // It is read in the same wait as the terms.
+        let sum = self.sum_of(&gradients)?;
+        let has_sum = sum.is_some();
+        terms.extend(sum.map(|sum| (ALL_GRADIENTS.into(), sum, 1.0)));
+        let mut losses = read_terms(terms)?;
+        let sum = losses.pop_if(|_| has_sum);
+        let trained = losses.iter().filter(|(name, _)| minimized.contains(name));
+        let non_finite = trained
+            .chain(&sum)
+            .find(|(_, value)| !value.is_finite())
+            .map(|(name, value)| match name.as_str() {
+                ALL_GRADIENTS => "the losses are finite but a gradient is not".into(),
+                _ => format!("the loss {name} is {value}"),
+            });
         Ok(Staged {
             outputs,
-            losses: read_terms(terms)?,
+            losses,
+            non_finite,
             gradients,
             stashes,
         })
+    }
+
+    /// One number that is finite only if every gradient is.
+    fn sum_of(&self, gradients: &BTreeMap<OptimizerId, Gradients>) -> Result<Option<Tensor>> {
+        let sum = |gradient: &RawTensor| {
+            Tensor::from_raw(gradient.clone())
+                .sum()?
+                .to_device(self.device)
+        };
+        let mut sums = gradients.values().flat_map(Gradients::iter).map(sum);
+        sums.next()
+            .map(|first| sums.try_fold(first?, |total, next| total + next))
+            .transpose()
+    }
+
+    fn scope(&self, places: Range<usize>) -> MicroBatchScope {
+        MicroBatchScope {
+            key: self.random_key,
+            is_split: places.len() < self.samples,
+            samples: places,
+        }
     }
 
     fn micro_batches(&self) -> impl Iterator<Item = Range<usize>> {
@@ -120,36 +166,54 @@ fn read_terms(terms: Vec<(String, Tensor, f64)>) -> Result<Vec<(String, f64)>> {
 }
 
 impl<P> Step<'_, P> {
-    /// Logs each term, and runs one backward pass on their sum, for this optimizer's parameters only.
+    /// Logs each term, and runs one backward pass on their sum, for the parameters of this
+    /// optimizer only, or of several given as an array.
     ///
     /// Each term must be a mean over the micro-batch's samples, or a
     /// [`masked_mean`](Self::masked_mean). It is weighted by the micro-batch's share of the batch.
     /// In an evaluation this only logs.
     pub fn minimize<'n>(
         &self,
-        optimizer: &OptimizerId,
+        optimizers: impl AsRef<[OptimizerId]>,
         terms: impl IntoIterator<Item = (&'n str, Tensor)>,
     ) -> Result<()> {
         let terms: Vec<_> = terms.into_iter().collect();
         self.log(terms.iter().cloned())?;
-        let Some(optimizers) = self.attempt.optimizers else {
+        let Some(all) = self.attempt.optimizers else {
             return Ok(());
         };
-        let parameters = optimizers
-            .get(optimizer)
-            .ok_or_else(OptimizerId::foreign)?
-            .parameters();
+        let chosen = optimizers
+            .as_ref()
+            .iter()
+            .map(|id| all.get_key_value(id).ok_or_else(OptimizerId::foreign));
+        let chosen: BTreeMap<_, _> = chosen.collect::<Result<_>>()?;
+        let Totals {
+            minimized,
+            gradients,
+            ..
+        } = &mut *self.totals.borrow_mut();
+        minimized.extend(terms.iter().map(|&(name, _)| name.into()));
         let mut terms = terms.into_iter().map(|(_, term)| term);
         let Some(first) = terms.next() else {
             return Ok(());
         };
         let loss = terms.try_fold(first, |sum, term| sum + term)?;
-        let mut totals = self.totals.borrow_mut();
-        totals
-            .gradients
-            .entry(*optimizer)
-            .or_default()
-            .add_backward(&loss, self.share() as f32, parameters)
+
+        let backward = |into: &mut Gradients| {
+            let parameters = chosen.values().flat_map(|optimizer| optimizer.parameters());
+            into.add_backward(&loss, self.share() as f32, self.started, parameters)
+        };
+        if let [id] = optimizers.as_ref() {
+            return backward(gradients.entry(*id).or_default());
+        }
+        let mut shared = Gradients::default();
+        backward(&mut shared)?;
+        chosen.iter().try_for_each(|(&&id, optimizer)| {
+            gradients
+                .entry(id)
+                .or_default()
+                .add_from(&shared, optimizer.parameters())
+        })
     }
 
     /// Adds terms to the report without training on them. Each is a mean, as for
@@ -219,20 +283,17 @@ impl<P> Step<'_, P> {
     }
 
     fn count_over_batch(&self, mask: impl Fn(&P) -> Result<Tensor>) -> Result<f64> {
-        let Attempt {
-            batch,
-            device,
-            random_key,
-            ..
-        } = *self.attempt;
-        let counts = self.attempt.micro_batches().map(|places| {
-            // A scope of its own, or the count would use up keys in the first micro-batch only.
-            let scope = MicroBatchScope {
-                key: !random_key,
-                samples: places.clone(),
-            };
-            scope.run(|| no_grad(|| mask(&batch.piece(places, device)?)?.sum()?.item()))
-        });
-        counts.sum()
+        let Attempt { batch, device, .. } = *self.attempt;
+        let count = |places| {
+            let count = no_grad(|| mask(&batch.piece(places, device)?)?.sum()?.item())?;
+            match random_calls() {
+                0 => Ok(count),
+                _ => Err(Error::Input("masked_mean cannot count a random mask; draw it in the data set, as part of the batch".into())),
+            }
+        };
+        self.attempt
+            .micro_batches()
+            .map(|places| self.attempt.scope(places.clone()).run(|| count(places)))
+            .sum()
     }
 }

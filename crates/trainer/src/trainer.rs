@@ -41,6 +41,12 @@ impl TrainerOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OptimizerId(u64);
 
+impl AsRef<[Self]> for OptimizerId {
+    fn as_ref(&self) -> &[Self] {
+        std::slice::from_ref(self)
+    }
+}
+
 impl OptimizerId {
     pub(crate) fn foreign() -> Error {
         Error::Input("that optimizer belongs to another trainer".into())
@@ -119,11 +125,16 @@ impl Trainer {
             };
             let Staged {
                 losses,
+                non_finite,
                 gradients,
                 stashes,
                 ..
             } = attempt.run(&body)?;
-            check_finite(&work, &losses)?;
+            if let Some(cause) = non_finite {
+                return Err(Error::NonFinite(format!(
+                    "{work}: {cause}, so the step was not applied; a lower learning rate may help"
+                )));
+            }
             Ok((losses, Commit::prepare(optimizers, &gradients)?, stashes))
         });
         let Fitted {
@@ -318,14 +329,5 @@ pub(crate) fn count_samples(batch: &impl Batch) -> Result<usize> {
     match batch.samples()? {
         0 => Err(Error::Input("the batch has no samples".into())),
         samples => Ok(samples),
-    }
-}
-
-fn check_finite(work: &str, losses: &[(String, f64)]) -> Result<()> {
-    match losses.iter().find(|(_, value)| !value.is_finite()) {
-        Some((name, value)) => Err(Error::NonFinite(format!(
-            "{work}: the loss {name} is {value}, so the step was not applied; a lower learning rate may help"
-        ))),
-        None => Ok(()),
     }
 }

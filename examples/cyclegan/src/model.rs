@@ -147,7 +147,7 @@ impl<'a> Learner<'a> {
         let model = CycleGan::new(networks, recipe.pool_size, device)
             .map_err(|error| error.context("building the model"))?;
         let adam = Adam::new(recipe.lr).betas(recipe.beta1, 0.999);
-        let generators = trainer.optimizer(adam, (&model.g_a, &model.g_b))?;
+        let generators = trainer.optimizer(adam.clone(), (&model.g_a, &model.g_b))?;
         let critics = trainer.optimizer(adam, (&model.d_a, &model.d_b))?;
         Ok(Self {
             model,

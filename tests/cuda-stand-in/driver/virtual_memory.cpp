@@ -15,7 +15,7 @@ using namespace stand_in;
 
 namespace {
 
-constexpr size_t GRANULARITY = 2 * MIB;
+const size_t GRANULARITY = size_t(setting("STAND_IN_PAGE_KIB", 2048)) << 10;
 
 const int file = memfd_create("device memory", MFD_CLOEXEC);
 off_t end_of_file;
@@ -30,7 +30,8 @@ struct Physical {
         static const std::vector<char> poison(GRANULARITY, char(POISON));
         allocate(card, bytes);
         for (; end_of_file < offset + off_t(bytes); end_of_file += GRANULARITY) {
-            require(pwrite(file, poison.data(), GRANULARITY, end_of_file) == GRANULARITY, "the host is out of memory");
+            require(pwrite(file, poison.data(), GRANULARITY, end_of_file) == ssize_t(GRANULARITY),
+                    "the host is out of memory");
         }
     }
 
@@ -51,7 +52,7 @@ void require_support() {
 
 void require_pages(CUdeviceptr start, size_t bytes) {
     require_support();
-    require(bytes > 0 && (start | bytes) % GRANULARITY == 0, "a range is not whole pages of 2 MiB");
+    require(bytes > 0 && (start | bytes) % GRANULARITY == 0, "a range is not whole pages");
 }
 
 int card_at(const CUmemLocation& location) {

@@ -24,7 +24,7 @@ enum Call {
 
 /// Calls, each with a bit mask of the blocks that are pinned during it.
 fn calls(pins: impl Strategy<Value = u64>) -> impl Strategy<Value = Vec<(Call, u64)>> {
-    let usage = || prop::sample::select(Usage::ALL.as_slice());
+    let usage = || prop::sample::select(Usage::ALL);
     let size = prop_oneof![0..600_usize, 0..PAGE, 0..2 * PAGE, 0..6 * PAGE];
     let call = prop_oneof![
         20 => (size, usage()).prop_map(|(bytes, usage)| Call::Allocate(bytes, usage)),
@@ -192,12 +192,12 @@ impl Model {
         assert_eq!(stats.live, self.live());
         assert_eq!(stats.reserved, self.watch.ledger().held());
         assert!(stats.live <= stats.reserved && stats.reserved <= stats.limit);
-        for usage in Usage::ALL {
+        for usage in Usage::ALL.iter().copied() {
             let blocks = self.blocks.iter().filter(|(_, booked)| *booked == usage);
             let bytes: usize = blocks.map(|(filled, _)| aligned(&filled.block)).sum();
             assert_eq!(stats.live_by(usage), bytes);
         }
-        let at_peak = Usage::ALL.map(|usage| stats.at_peak_by(usage));
+        let at_peak = Vec::from_iter(Usage::ALL.iter().map(|&usage| stats.at_peak_by(usage)));
         assert_eq!(at_peak.iter().sum::<usize>(), stats.peak_live);
     }
 

@@ -57,7 +57,7 @@ fn a_hopeless_limit_gets_a_report_with_the_limit_that_would_do() {
 
     let report = error.to_string();
     let fix = format!("--memory-limit {}KiB would do", smallest >> 10);
-    let kinds = Usage::ALL.map(|usage| format!(" {usage} "));
+    let kinds = Vec::from_iter(Usage::ALL.iter().map(|usage| format!(" {usage} ")));
     let parts = [
         "layer generator.",
         "asked for",
@@ -184,6 +184,21 @@ fn a_model_larger_than_the_limit_is_built_trained_by_hand_saved_loaded_and_run()
         "{:?}",
         tight.1
     );
+}
+
+#[test]
+fn a_batch_is_not_halved_when_the_model_is_what_does_not_fit() {
+    let [unlimited, tight] = [PLENTY, 4 << 20].map(|limit| {
+        let device = with_fixed_kernels(limit);
+        let (model, batch) = (deep_model(&device), tensor(1, &[8, 256], &device));
+        let mut trainer = Trainer::new(&device, TrainerOptions::default()).unwrap();
+        let optimizer = trainer.optimizer(Adam::default(), &model).unwrap();
+        let report = trainer.step(&batch, |step, x| {
+            step.minimize(optimizer, [("loss", loss::mse(&model.forward(x)?, x)?)])
+        });
+        (report.unwrap().micro_batch, weights(&model))
+    });
+    assert!(tight.0 == 8 && tight == unlimited);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The library as a user sees it. `PLIMSOLL_TEST_DEVICE` chooses the device; the default is the CPU.
 
 mod checkpoints;
+mod closures;
 mod devices;
 mod evaluation;
 mod eviction;

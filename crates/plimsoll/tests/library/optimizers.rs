@@ -133,7 +133,7 @@ fn unused_parameters_are_listed_once_and_left_alone() {
     let lines = events(|| {
         drop(
             train_pipeline(
-                |trainer, model| trainer.optimizer(adam, model),
+                |trainer, model| trainer.optimizer(adam.clone(), model),
                 Linear::forward,
             )
             .unwrap(),

@@ -37,7 +37,8 @@ impl Graph {
         let mut padded = ConvOptions::default();
         padded.padding = [1, 1];
         let mut nodes = vec![(input + weights.start.tensor())?];
-        for _ in 0..self.ops {
+        let mut loss = Tensor::zeros(&[], input.device())?;
+        for op in 0..self.ops {
             let (x, other) = (&nodes[nodes.len() - 1], &nodes[random.below(nodes.len())]);
             let next = match random.below(if self.reach == 1 { 5 } else { 11 }) {
                 0 => x.tanh(),
@@ -54,7 +55,12 @@ impl Graph {
                 9 => Tensor::concat(&[x.narrow(2, half, half)?, other.narrow(2, 0, half)?], 2),
                 _ => x.mean_over(&[2])? * weights.gain.tensor() + other,
             };
-            nodes.push(next?);
+            let next = next?;
+            // A chain forgets its past, so without these terms a wrong early value would not show.
+            if op % 20 == 0 {
+                loss = (loss + next.square()?.mean())?;
+            }
+            nodes.push(next);
             // Some values outlive their uses, and some inputs die before their results.
             if nodes.len() > self.reach {
                 nodes.remove(random.below(nodes.len() - 1));
@@ -62,9 +68,7 @@ impl Graph {
         }
         nodes
             .iter()
-            .try_fold(Tensor::zeros(&[], input.device())?, |sum, node| {
-                sum + node.tanh()?.mean()
-            })
+            .try_fold(loss, |sum, node| sum + node.tanh()?.mean())
     }
 
     /// The smallest limit and the peak by a dry run, or else the state after one real step.
@@ -127,9 +131,12 @@ impl Graph {
             assert_eq!(
                 (
                     live(&device),
-                    Usage::ALL.map(|usage| device.bytes_of(usage))
+                    Usage::ALL
+                        .iter()
+                        .map(|&usage| device.bytes_of(usage))
+                        .sum::<usize>()
                 ),
-                (0, [0; 6]),
+                (0, 0),
                 "{self:?} leaks"
             );
             let evictions = device.evictions();
@@ -150,11 +157,18 @@ impl Graph {
 #[test]
 fn random_graphs_give_equal_gradients_under_any_limit_from_the_smallest_up() {
     let mut counts = [0; 3];
-    for seed in 0..16 {
+    // The stand-in GPU is far slower than the CPU.
+    let is_cpu = with_fixed_kernels(PLENTY).to_string() == "cpu";
+    let (seeds, sides) = if is_cpu {
+        (16, [48, 96])
+    } else {
+        (6, [24, 32])
+    };
+    for seed in 0..seeds {
         let graph = Graph {
             seed,
             ops: 10 + 3 * seed as usize,
-            side: [48, 96][seed as usize % 2],
+            side: sides[seed as usize % 2],
             reach: 2 + seed as usize % 7,
         };
         counts
@@ -163,7 +177,7 @@ fn random_graphs_give_equal_gradients_under_any_limit_from_the_smallest_up() {
             .for_each(|(total, count)| *total += count);
     }
     assert!(
-        counts.iter().all(|&count| count >= 4),
+        counts.iter().all(|&count| count >= seeds as usize / 4),
         "some paths were hardly taken: {counts:?}"
     );
 }

@@ -194,7 +194,7 @@ impl Learner {
         let mut trainer = Trainer::new(device, options)?;
         let adam = Adam::new(0.01).schedule(Schedule::linear_decay(2, 20));
         let optimizers = [
-            trainer.optimizer(adam, &model.generator)?,
+            trainer.optimizer(adam.clone(), &model.generator)?,
             trainer.optimizer(adam, &model.critic)?,
         ];
         Ok(Self {

@@ -87,7 +87,10 @@ fn tensors_on_two_devices_do_not_mix() {
 #[test]
 fn out_of_memory_is_typed_beneath_any_context() {
     #[derive(Debug)]
-    struct Theirs(Error);
+    struct Theirs {
+        error: Error,
+        is_transparent: bool,
+    }
     impl std::fmt::Display for Theirs {
         fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             out.write_str("their words")
@@ -95,16 +98,26 @@ fn out_of_memory_is_typed_beneath_any_context() {
     }
     impl std::error::Error for Theirs {
         fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-            Some(&self.0)
+            if self.is_transparent {
+                self.error.source()
+            } else {
+                Some(&self.error)
+            }
         }
     }
 
-    let error = Tensor::zeros(&[1 << 30], &device())
-        .unwrap_err()
-        .context("inner");
-    let error = Error::Other(Box::new(Theirs(error))).context("outer");
-    assert_eq!(error.out_of_memory().unwrap().requested, 4 << 30);
-    assert_eq!(error.exit_status(), 3);
+    for is_transparent in [false, true] {
+        let error = Tensor::zeros(&[1 << 30], &device())
+            .unwrap_err()
+            .context("inner");
+        let error = Error::Other(Box::new(Theirs {
+            error,
+            is_transparent,
+        }))
+        .context("outer");
+        assert_eq!(error.out_of_memory().unwrap().requested, 4 << 30);
+        assert_eq!(error.exit_status(), 3);
+    }
 }
 
 #[test]

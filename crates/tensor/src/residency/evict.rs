@@ -11,10 +11,13 @@ use super::{Residents, Value};
 use crate::ledger::booked_size;
 use crate::scope::may_evict;
 use crate::storage::Storage;
-use crate::{DType, Device, Error, Result, Usage, lock, notice, size};
+use crate::{DType, Device, Error, Evictable, Result, Usage, lock, notice, size};
 
 /// A round evicts at least one part in this many of what is live, so that rounds are few.
 const LEAST_SHARE: usize = 64;
+
+/// Pricing one value takes about as long as remapping this many bytes.
+const BYTES_A_LOOK: usize = 512;
 
 /// Rough rates for a modest machine, by the second. Only their ratios matter.
 struct Rates {
@@ -89,7 +92,11 @@ impl Residents {
         });
         if !self.has_evicted
             || !is_under_pressure(allocator.limit())
-            || bytes < allocator.stats().page_size
+            || bytes
+                < allocator
+                    .stats()
+                    .page_size
+                    .max(self.values.len() * BYTES_A_LOOK)
             || allocator.has_vacancy(bytes)
         {
             return;
@@ -165,6 +172,9 @@ impl Residents {
         let priced = self.values.iter().filter_map(|value| {
             let value = value.upgrade().filter(|value| value.count > 0)?;
             let place = value.place();
+            Evictable::now()
+                .includes(place.entry.usage())
+                .then_some(())?;
             let (_, seconds) = cheapest_way(device, &value, &place, true)?;
             let price = seconds / self.order.distance(place.uses) as f64;
             drop(place);
@@ -206,7 +216,7 @@ impl Residents {
             notice!(
                 warn,
                 requested_bytes = shortage.requested,
-                "out of memory with {} in use and nothing to halve; from here on tensors are recomputed, or offloaded to {}",
+                "out of memory with {} in use and nothing to gain by halving; from here on tensors are recomputed, or offloaded to {}",
                 size(shortage.live),
                 device.residency().store
             );

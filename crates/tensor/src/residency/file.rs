@@ -1,5 +1,6 @@
 //! The CPU's offload file. It has no name, so the system removes it however the process ends.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -11,6 +12,15 @@ pub(super) struct OffloadFile {
     folder: PathBuf,
     /// Made at the first write, unless the user chose the folder.
     file: Mutex<Option<File>>,
+    extents: Mutex<Extents>,
+}
+
+/// Which bytes of the file are in use. Gaps merge, so the file stays near the size of its contents.
+#[derive(Default)]
+struct Extents {
+    /// Lengths by offset.
+    gaps: BTreeMap<u64, u64>,
+    end: u64,
 }
 
 impl OffloadFile {
@@ -23,6 +33,7 @@ impl OffloadFile {
             return Ok(Self {
                 folder: on_disk.unwrap_or(&folders[0]).clone(),
                 file: Mutex::default(),
+                extents: Mutex::default(),
             });
         };
         let create = || fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
@@ -40,11 +51,39 @@ impl OffloadFile {
         Ok(Self {
             folder: folder.into(),
             file: Mutex::new(file),
+            extents: Mutex::default(),
         })
     }
 
     pub(super) fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// The offset of `len` unused bytes: the first gap that holds them, or else the end.
+    pub(super) fn take(&self, len: u64) -> u64 {
+        let Extents { gaps, end } = &mut *lock(&self.extents);
+        let Some((&offset, &gap)) = gaps.iter().find(|&(_, &gap)| gap >= len) else {
+            return std::mem::replace(end, *end + len);
+        };
+        gaps.remove(&offset);
+        gaps.extend((gap > len).then_some((offset + len, gap - len)));
+        offset
+    }
+
+    pub(super) fn give_back(&self, offset: u64, len: u64) {
+        let Extents { gaps, end } = &mut *lock(&self.extents);
+        let stop = offset + len + gaps.remove(&(offset + len)).unwrap_or(0);
+        let before = gaps
+            .range(..offset)
+            .next_back()
+            .filter(|&(start, gap)| start + gap == offset);
+        let start = before.map_or(offset, |(&start, _)| start);
+        if stop == *end {
+            gaps.remove(&start);
+            *end = start;
+        } else {
+            gaps.insert(start, stop - start);
+        }
     }
 
     pub(super) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
@@ -108,4 +147,35 @@ fn is_in_memory(folder: &Path) -> bool {
 #[cfg(not(target_os = "linux"))]
 fn is_in_memory(_: &Path) -> bool {
     false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::OffloadFile;
+    use crate::random_bits;
+
+    #[test]
+    fn extents_of_changing_sizes_never_overlap_and_keep_the_file_small() {
+        let (file, mut held) = (OffloadFile::new(None, true).unwrap(), Vec::new());
+        for round in 0..4000 {
+            let len = 1 + random_bits(1, round) % (1 + round / 4);
+            let offset = file.take(len);
+            assert!(
+                held.iter()
+                    .all(|&(start, taken)| offset + len <= start || start + taken <= offset)
+            );
+            assert!(
+                offset + len <= 20 * 1000,
+                "20 extents of at most 1,000 reach {offset}"
+            );
+            held.push((offset, len));
+            if held.len() == 20 {
+                let (offset, len) = held.swap_remove(random_bits(2, round) as usize % 20);
+                file.give_back(offset, len);
+            }
+        }
+        held.into_iter()
+            .for_each(|(offset, len)| file.give_back(offset, len));
+        assert_eq!(file.take(1 << 30), 0);
+    }
 }

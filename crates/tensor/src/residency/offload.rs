@@ -15,24 +15,22 @@ use crate::storage::Storage;
 use crate::transfer::host_vec;
 use crate::{DeviceOptions, Element, Error, Result, lock, size};
 
-const LEAST_SLOT: usize = 4096;
+const PAGE: usize = 4096;
 
-pub(super) struct Store {
-    medium: Medium,
-    slots: Mutex<Slots>,
-}
-
-enum Medium {
+pub(super) enum Store {
     File(OffloadFile),
-    Host { limit: usize },
+    Host {
+        limit: usize,
+        buffers: Mutex<Buffers>,
+    },
 }
 
-/// Steps repeat, so a slot is kept for the next value of its size.
+/// Pinning is slow and steps repeat, so a buffer is kept for the next value of its size.
 #[derive(Default)]
-struct Slots {
+pub(super) struct Buffers {
     idle: HashMap<usize, Vec<Slot>>,
-    /// The size of all slots, idle or not.
-    bytes: u64,
+    /// The size of all buffers, idle or not.
+    bytes: usize,
 }
 
 enum Slot {
@@ -53,32 +51,44 @@ pub(super) struct Offloaded {
 
 impl Store {
     pub(super) fn new(backend: &Backend, options: &DeviceOptions) -> Result<Self> {
-        let medium = match backend {
-            Backend::Cpu(_) => Medium::File(OffloadFile::new(
+        Ok(match backend {
+            Backend::Cpu(_) => Self::File(OffloadFile::new(
                 options.offload_dir.as_deref(),
                 options.dry_run,
             )?),
             Backend::Cuda(_) => {
                 let memory = host_memory();
-                Medium::Host {
-                    limit: options
-                        .host_limit
-                        .map_or(memory.available / 2, |limit| limit.in_bytes(memory.total)),
+                let limit = options
+                    .host_limit
+                    .map_or(memory.available / 2, |limit| limit.in_bytes(memory.total));
+                Self::Host {
+                    limit,
+                    buffers: Mutex::default(),
                 }
             }
-        };
-        Ok(Self {
-            medium,
-            slots: Mutex::default(),
         })
     }
 
     pub(super) fn offload(self: &Arc<Self>, storage: &Storage) -> Result<Offloaded> {
-        // Eight sizes to each doubling: few enough to be reused, and at most an eighth is wasted.
-        let bytes = (storage.count * storage.dtype.size()).max(LEAST_SLOT);
-        let slot_size = bytes.next_multiple_of((1 << bytes.ilog2() >> 3).max(LEAST_SLOT));
-        let gpu = storage.device.gpu();
-        let slot = self.take_slot(slot_size, gpu, storage.device.is_dry_run())?;
+        let (device, mut slot_size) = (
+            &storage.device,
+            (storage.count * storage.dtype.size()).next_multiple_of(PAGE),
+        );
+        let slot = match &**self {
+            Self::File(_) if device.is_dry_run() => Slot::Counted,
+            Self::File(file) => Slot::File {
+                offset: file.take(slot_size as u64),
+            },
+            Self::Host { limit, buffers } => {
+                // Eight sizes to each doubling: few enough to be reused, and little is wasted.
+                slot_size = slot_size.next_multiple_of((1 << slot_size.ilog2() >> 3).max(PAGE));
+                lock(buffers).take(
+                    slot_size,
+                    *limit,
+                    device.gpu().filter(|_| !device.is_dry_run()),
+                )?
+            }
+        };
         let mut copy = Offloaded {
             store: Arc::clone(self),
             slot,
@@ -87,58 +97,45 @@ impl Store {
         copy.write(storage)?;
         Ok(copy)
     }
-
-    fn take_slot(&self, slot_size: usize, gpu: Option<&Gpu>, is_dry_run: bool) -> Result<Slot> {
-        let mut slots = lock(&self.slots);
-        if let Some(slot) = slots.idle.get_mut(&slot_size).and_then(Vec::pop) {
-            return Ok(slot);
-        }
-        if let Medium::Host { limit } = self.medium {
-            slots.make_room(slot_size, limit)?;
-        }
-        let slot = match gpu {
-            _ if is_dry_run => Slot::Counted,
-            Some(gpu) => Slot::Host(gpu.host_buffer(slot_size)?),
-            None => Slot::File {
-                offset: slots.bytes,
-            },
-        };
-        slots.bytes += slot_size as u64;
-        Ok(slot)
-    }
 }
 
-impl Slots {
-    fn make_room(&mut self, slot_size: usize, limit: usize) -> Result<()> {
-        let fits = |slots: &Self| slots.bytes + slot_size as u64 <= limit as u64;
-        if !fits(self) {
+impl Buffers {
+    fn take(&mut self, bytes: usize, limit: usize, gpu: Option<&Gpu>) -> Result<Slot> {
+        if let Some(slot) = self.idle.get_mut(&bytes).and_then(Vec::pop) {
+            return Ok(slot);
+        }
+        if self.bytes + bytes > limit {
             self.bytes -= self
                 .idle
                 .drain()
-                .map(|(size, idle)| (size * idle.len()) as u64)
-                .sum::<u64>();
+                .map(|(size, idle)| size * idle.len())
+                .sum::<usize>();
         }
-        if fits(self) {
-            return Ok(());
+        if self.bytes + bytes > limit {
+            let shortage = Error::from(OutOfMemory::system(
+                "the device and the host limit are both full",
+            ));
+            return Err(shortage.advise(
+                "fix",
+                format_args!(
+                    "raise the host limit (--host-limit), which is {}",
+                    size(limit)
+                ),
+            ));
         }
-        let shortage = Error::from(OutOfMemory::system(
-            "the device and the host limit are both full",
-        ));
-        Err(shortage.advise(
-            "fix",
-            format_args!(
-                "raise the host limit (--host-limit), which is {}",
-                size(limit)
-            ),
-        ))
+        let slot = gpu.map_or(Ok(Slot::Counted), |gpu| {
+            gpu.host_buffer(bytes).map(Slot::Host)
+        })?;
+        self.bytes += bytes;
+        Ok(slot)
     }
 }
 
 impl Offloaded {
     /// Replaces the contents. On a GPU this only queues the copy, yet `storage` may be freed at once.
     pub(super) fn write(&mut self, storage: &Storage) -> Result<()> {
-        match (&mut self.slot, &self.store.medium, storage.device.gpu()) {
-            (Slot::File { offset }, Medium::File(file), _) => {
+        match (&mut self.slot, &*self.store, storage.device.gpu()) {
+            (Slot::File { offset }, Store::File(file), _) => {
                 file.write(*offset, cast_slice(&storage.pin_on_host::<f32>()))
             }
             (Slot::Host(buffer), _, Some(gpu)) => {
@@ -150,8 +147,8 @@ impl Offloaded {
 
     pub(super) fn fetch(&mut self, storage: &mut Storage) -> Result<()> {
         let device = storage.device.clone();
-        match (&mut self.slot, &self.store.medium, device.gpu()) {
-            (Slot::File { offset }, Medium::File(file), _) => file.read(
+        match (&mut self.slot, &*self.store, device.gpu()) {
+            (Slot::File { offset }, Store::File(file), _) => file.read(
                 *offset,
                 cast_slice_mut(&mut storage.pin_on_host_mut::<f32>()),
             ),
@@ -170,8 +167,8 @@ impl Offloaded {
             span.start * size_of::<T>(),
             cast_slice_mut::<T, u8>(&mut elements),
         );
-        match (&mut self.slot, &self.store.medium) {
-            (Slot::File { offset }, Medium::File(file)) => {
+        match (&mut self.slot, &*self.store) {
+            (Slot::File { offset }, Store::File(file)) => {
                 file.read(*offset + start as u64, bytes)?
             }
             (Slot::Host(buffer), _) => {
@@ -183,7 +180,7 @@ impl Offloaded {
     }
 
     pub(super) fn read_ahead(&self) {
-        if let (Slot::File { offset }, Medium::File(file)) = (&self.slot, &self.store.medium) {
+        if let (Slot::File { offset }, Store::File(file)) = (&self.slot, &*self.store) {
             file.read_ahead(*offset, self.slot_size as u64);
         }
     }
@@ -191,20 +188,28 @@ impl Offloaded {
 
 impl Drop for Offloaded {
     fn drop(&mut self) {
-        let slot = std::mem::replace(&mut self.slot, Slot::Counted);
-        lock(&self.store.slots)
-            .idle
-            .entry(self.slot_size)
-            .or_default()
-            .push(slot);
+        match (
+            std::mem::replace(&mut self.slot, Slot::Counted),
+            &*self.store,
+        ) {
+            (Slot::File { offset }, Store::File(file)) => {
+                file.give_back(offset, self.slot_size as u64)
+            }
+            (slot, Store::Host { buffers, .. }) => lock(buffers)
+                .idle
+                .entry(self.slot_size)
+                .or_default()
+                .push(slot),
+            _ => {}
+        }
     }
 }
 
 impl fmt::Display for Store {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.medium {
-            Medium::File(file) => write!(out, "a file in {}", file.folder().display()),
-            Medium::Host { limit } => write!(out, "at most {} of host memory", size(*limit)),
+        match self {
+            Self::File(file) => write!(out, "a file in {}", file.folder().display()),
+            Self::Host { limit, .. } => write!(out, "at most {} of host memory", size(*limit)),
         }
     }
 }

@@ -157,7 +157,8 @@ impl Run {
     fn describe_memory(&self) {
         let stats = self.device.allocator().stats();
         let kinds = Usage::ALL
-            .into_iter()
+            .iter()
+            .copied()
             .filter(|&usage| stats.at_peak_by(usage) > 0);
         let kinds: Vec<_> = kinds
             .map(|usage| format!("{usage} {}", size(stats.at_peak_by(usage))))
