@@ -128,13 +128,7 @@ impl Device {
             .iter_mut()
             .map(|loan| loan.storage())
             .chain(&mut outputs);
-        self.launch(
-            &*job.op,
-            &job.layouts,
-            held.iter().map(|input| &**input),
-            written,
-            scratch,
-        )?;
+        self.launch_or_evict(&*job.op, &job.layouts, &held, written, scratch)?;
         drop(targets);
 
         let outputs = (0..)

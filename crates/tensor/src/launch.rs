@@ -1,5 +1,7 @@
 //! The end of an op's path: pinning its tensors, and handing them to its kernel.
 
+use std::sync::Arc;
+
 use plimsoll_alloc::Allocator;
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::Gpu;
@@ -9,31 +11,53 @@ use crate::pin::DeviceSlice;
 use crate::storage::Storage;
 use crate::{CpuLaunch, CudaLaunch, Device, Error, Layout, Op, Result};
 
+const ROOM_FOR_CODE: usize = 64 << 20;
+
 impl Device {
     /// `written` has the updated tensors, then the new outputs.
-    pub(crate) fn launch<'a>(
+    pub(crate) fn launch(
         &self,
         op: &dyn Op,
         layouts: &[Layout],
-        inputs: impl Iterator<Item = &'a Storage>,
-        written: impl Iterator<Item = &'a mut Storage>,
-        scratch: Option<Storage>,
+        inputs: &[&Storage],
+        written: &mut [&mut Storage],
+        scratch: Option<&mut Storage>,
     ) -> Result<()> {
-        let (inputs, written): (Vec<_>, Vec<_>) = (inputs.collect(), written.collect());
         match self.backend() {
             _ if self.is_dry_run() => {}
-            Backend::Cpu(cpu) => launch_on_cpu(op, cpu, layouts, &inputs, written, scratch),
+            Backend::Cpu(cpu) => launch_on_cpu(op, cpu, layouts, inputs, written, scratch),
             Backend::Cuda(gpu) => launch_on_gpu(
                 op,
                 gpu,
                 self.allocator(),
                 layouts,
-                &inputs,
+                inputs,
                 written,
-                scratch,
+                scratch.as_deref(),
             )?,
         }
         Ok(())
+    }
+
+    /// As [`launch`](Self::launch), but where our tensors leave a GPU's libraries no room for
+    /// their code, some are evicted.
+    pub(crate) fn launch_or_evict<'a>(
+        &self,
+        op: &dyn Op,
+        layouts: &[Layout],
+        inputs: &[Arc<Storage>],
+        written: impl Iterator<Item = &'a mut Storage>,
+        mut scratch: Option<Storage>,
+    ) -> Result<()> {
+        let (inputs, mut written): (Vec<_>, Vec<_>) = (
+            inputs.iter().map(|input| &**input).collect(),
+            written.collect(),
+        );
+        let mut launch = || self.launch(op, layouts, &inputs, &mut written, scratch.as_mut());
+        match launch() {
+            Err(Error::OutOfMemory(_)) if self.give_back(ROOM_FOR_CODE)? => launch(),
+            outcome => outcome,
+        }
     }
 }
 
@@ -42,12 +66,15 @@ fn launch_on_cpu(
     cpu: &Cpu,
     layouts: &[Layout],
     inputs: &[&Storage],
-    written: Vec<&mut Storage>,
-    mut scratch: Option<Storage>,
+    written: &mut [&mut Storage],
+    scratch: Option<&mut Storage>,
 ) {
     let input_pins: Vec<_> = inputs.iter().map(|input| input.pin_on_host()).collect();
-    let mut output_pins: Vec<_> = written.into_iter().map(Storage::pin_on_host_mut).collect();
-    let mut scratch_pin = scratch.as_mut().map(Storage::pin_on_host_mut);
+    let mut output_pins: Vec<_> = written
+        .iter_mut()
+        .map(|output| output.pin_on_host_mut())
+        .collect();
+    let mut scratch_pin = scratch.map(Storage::pin_on_host_mut);
     op.launch_cpu(CpuLaunch {
         cpu,
         layouts,
@@ -67,13 +94,13 @@ fn launch_on_gpu(
     allocator: &Allocator,
     layouts: &[Layout],
     inputs: &[&Storage],
-    written: Vec<&mut Storage>,
-    scratch: Option<Storage>,
+    written: &[&mut Storage],
+    scratch: Option<&Storage>,
 ) -> Result<()> {
     let pins = (inputs.iter().map(|input| input.pin_on_gpu()))
         .chain(written.iter().map(|output| output.pin_on_gpu()))
         .collect::<Result<Vec<_>>>()?;
-    let scratch = scratch.as_ref().map(Storage::pin_on_gpu).transpose()?;
+    let scratch = scratch.map(Storage::pin_on_gpu).transpose()?;
     let spans: Vec<_> = (pins.iter().zip(layouts))
         .map(|(pin, layout)| pin.span().slice(layout.span()))
         .collect();

@@ -207,3 +207,20 @@ fn opening_a_card_that_is_nearly_full_is_a_typed_shortage_and_keeps_nothing() {
         Learner::new(&card()).step(1).unwrap();
     });
 }
+
+#[test]
+fn a_launch_that_stays_short_of_memory_gets_room_by_eviction() {
+    on([machine().with_own_kernels()], || {
+        let device = card();
+        let idle = Tensor::from_slice(&vec![3.0; MIB], &[MIB], &device).unwrap();
+        let x = Tensor::full(2.0, &[4], &device).unwrap();
+        // More refusals than releasing the cache and trying again gets past.
+        let evicted_after = (1..8).find(|&times| {
+            fail("cuLaunchKernel", 0, times, 2);
+            assert_eq!(x.square().unwrap().to_vec::<f32>().unwrap(), [4.0; 4]);
+            device.evictions().offloaded_bytes > 0
+        });
+        assert!(evicted_after.is_some() && device.allocator().stats().reserved < 4 * MIB);
+        assert_eq!(idle.to_vec::<f32>().unwrap(), vec![3.0; MIB]);
+    });
+}

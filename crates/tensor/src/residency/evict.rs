@@ -55,6 +55,15 @@ impl Device {
     pub(crate) fn reserve(&self, dtype: DType, count: usize, usage: Usage) -> Result<Storage> {
         lock(&self.residency().residents).reserve(self, dtype, count, usage)
     }
+
+    /// Evicts about `bytes`, if that is allowed, and returns their memory to the system.
+    pub(crate) fn give_back(&self, bytes: usize) -> Result<bool> {
+        let mut residents = lock(&self.residency().residents);
+        let victims = residents.victims(self);
+        Ok(!victims.is_empty()
+            && residents.evict_cheapest(self, victims, bytes)?
+            && self.allocator().release_cache() > 0)
+    }
 }
 
 impl Residents {
@@ -140,7 +149,7 @@ impl Residents {
             Cause::SourceRefused | Cause::Immovable => shortage.requested,
             _ => return Ok(false),
         };
-        let mut victims = self.victims(device);
+        let victims = self.victims(device);
         if victims
             .iter()
             .map(|(_, victim)| victim.bytes())
@@ -149,13 +158,23 @@ impl Residents {
         {
             return Ok(false);
         }
-        self.announce(device, shortage);
+        self.evict_cheapest(device, victims, wanted.max(shortage.live / LEAST_SHARE))
+    }
+
+    /// Evicts until more than `wanted` bytes are freed, and says whether any were.
+    fn evict_cheapest(
+        &mut self,
+        device: &Device,
+        mut victims: Vec<(f64, Arc<Value>)>,
+        wanted: usize,
+    ) -> Result<bool> {
+        self.announce(device);
         let per_byte = |(price, victim): &(f64, Arc<Value>)| price / victim.bytes() as f64;
         victims.sort_by(|a, b| per_byte(a).total_cmp(&per_byte(b)));
 
         let (mut freed, mut failure) = (0, None);
         for (_, victim) in victims {
-            if freed > wanted.max(shortage.live / LEAST_SHARE) {
+            if freed > wanted {
                 break;
             }
             match self.evict(&victim, failure.is_none()) {
@@ -211,13 +230,12 @@ impl Residents {
         Ok(value.bytes())
     }
 
-    fn announce(&mut self, device: &Device, shortage: &OutOfMemory) {
+    fn announce(&mut self, device: &Device) {
         if !std::mem::replace(&mut self.has_evicted, true) {
             notice!(
                 warn,
-                requested_bytes = shortage.requested,
                 "out of memory with {} in use and nothing to gain by halving; from here on tensors are recomputed, or offloaded to {}",
-                size(shortage.live),
+                size(device.allocator().stats().live),
                 device.residency().store
             );
         }

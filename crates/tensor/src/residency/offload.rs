@@ -105,11 +105,7 @@ impl Buffers {
             return Ok(slot);
         }
         if self.bytes + bytes > limit {
-            self.bytes -= self
-                .idle
-                .drain()
-                .map(|(size, idle)| size * idle.len())
-                .sum::<usize>();
+            self.release_idle();
         }
         if self.bytes + bytes > limit {
             let shortage = Error::from(OutOfMemory::system(
@@ -123,11 +119,25 @@ impl Buffers {
                 ),
             ));
         }
-        let slot = gpu.map_or(Ok(Slot::Counted), |gpu| {
-            gpu.host_buffer(bytes).map(Slot::Host)
+        let pin = || {
+            gpu.map_or(Ok(Slot::Counted), |gpu| {
+                gpu.host_buffer(bytes).map(Slot::Host)
+            })
+        };
+        let slot = pin().or_else(|_| {
+            self.release_idle();
+            pin()
         })?;
         self.bytes += bytes;
         Ok(slot)
+    }
+
+    fn release_idle(&mut self) {
+        self.bytes -= self
+            .idle
+            .drain()
+            .map(|(size, idle)| size * idle.len())
+            .sum::<usize>();
     }
 }
 

@@ -40,10 +40,10 @@ impl Device {
         let inputs = self.hold(&sources.iter().collect::<Vec<_>>())?;
         let mut outputs = self.reserve_outputs(&recipe.layouts[inputs.len()..])?;
         let scratch = self.scratch(recipe.scratch)?;
-        self.launch(
+        self.launch_or_evict(
             &*recipe.op,
             &recipe.layouts,
-            inputs.iter().map(|input| &**input),
+            &inputs,
             outputs.iter_mut(),
             scratch,
         )?;
@@ -104,7 +104,7 @@ impl Residents {
         Ok(self.admit(value, &mut place, storage))
     }
 
-    /// A GPU starts the copy, if there is room without evicting. For a file the system is told to
+    /// A GPU starts the copy, if there is room without evicting or moving. For a file the system is told to
     /// read ahead, which takes none of our memory.
     fn prefetch(&mut self, value: &Arc<Value>) {
         let (device, place) = (&value.device, value.place());
@@ -125,6 +125,7 @@ impl Residents {
             drop(place);
             // A failure here is met again, and reported, by the op that needs the value.
             may_evict()
+                && device.allocator().has_vacancy(value.bytes())
                 && Storage::reserve(device, value.dtype, value.count, usage)
                     .and_then(|storage| self.fetch_into(value, storage))
                     .is_ok()

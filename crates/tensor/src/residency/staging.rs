@@ -90,13 +90,7 @@ impl Staging {
                 written.push(buffer);
             }
         }
-        device.launch(
-            &*job.op,
-            &job.layouts,
-            read.into_iter(),
-            written.into_iter(),
-            None,
-        )?;
+        device.launch(&*job.op, &job.layouts, &read, &mut written, None)?;
 
         for (position, (place, buffer)) in
             places.iter_mut().zip(buffers).enumerate().skip(job.inputs)
