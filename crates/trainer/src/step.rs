@@ -174,7 +174,7 @@ impl<P> Step<'_, P> {
     /// In an evaluation this only logs.
     pub fn minimize<'n>(
         &self,
-        optimizers: impl AsRef<[OptimizerId]>,
+        optimizers: &(impl AsRef<[OptimizerId]> + ?Sized),
         terms: impl IntoIterator<Item = (&'n str, Tensor)>,
     ) -> Result<()> {
         let terms: Vec<_> = terms.into_iter().collect();

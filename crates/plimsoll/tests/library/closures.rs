@@ -97,7 +97,7 @@ fn a_term_made_outside_the_closure_is_refused_even_when_nothing_is_split() {
     } = setup(4);
     let penalty = loss::mse_to(&layers[0].weight.tensor(), 0.0).unwrap();
     let step = trainer.step(&batch, |step, _| {
-        step.minimize(optimizers[0], [("penalty", penalty.clone())])
+        step.minimize(&optimizers[0], [("penalty", penalty.clone())])
     });
     assert!(message(step).contains("made outside the trainer's closure"));
     assert!(penalty.backward().unwrap().get(&layers[0].weight).is_some());
@@ -152,14 +152,14 @@ fn a_gradient_that_is_not_finite_changes_nothing_and_a_logged_infinity_is_no_err
     let before = values(&layer.weight.tensor());
     let zeros = |x: &Tensor| layer.forward(x)? * 0.0;
     let step = trainer.step(&batch, |step, x| {
-        step.minimize(optimizers[0], [("root", zeros(x)?.sqrt()?.mean()?)])
+        step.minimize(&optimizers[0], [("root", zeros(x)?.sqrt()?.mean()?)])
     });
     assert!(matches!(step, Err(Error::NonFinite(text)) if text.contains("a gradient is not")));
     assert_eq!(values(&layer.weight.tensor()), before);
 
     let report = trainer.step(&batch, |step, x| {
         step.log([("metric", zeros(x)?.abs()?.mean()?.log()?)])?;
-        step.minimize(optimizers[0], [("loss", layer.forward(x)?.mean()?)])
+        step.minimize(&optimizers[0], [("loss", layer.forward(x)?.mean()?)])
     });
     assert_eq!(report.unwrap().loss("metric"), Some(f64::NEG_INFINITY));
 }

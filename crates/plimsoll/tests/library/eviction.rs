@@ -194,7 +194,7 @@ fn a_batch_is_not_halved_when_the_model_is_what_does_not_fit() {
         let mut trainer = Trainer::new(&device, TrainerOptions::default()).unwrap();
         let optimizer = trainer.optimizer(Adam::default(), &model).unwrap();
         let report = trainer.step(&batch, |step, x| {
-            step.minimize(optimizer, [("loss", loss::mse(&model.forward(x)?, x)?)])
+            step.minimize(&optimizer, [("loss", loss::mse(&model.forward(x)?, x)?)])
         });
         (report.unwrap().micro_batch, weights(&model))
     });
