@@ -57,7 +57,7 @@ def train_plimsoll(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
     flags = f"--name . --continue-train --device cpu --load-size {args.size} --crop-size {args.size}"
     flags += f" --steps {args.steps} --serial-batches --no-flip --pool-size 0 --no-html"
     paths = ["--dataroot", folder, "--checkpoints-dir", folder, "--summary", folder / "summary.json"]
-    subprocess.run([args.program, "train", *flags.split(), *paths], check=True)
+    subprocess.run([args.program, "train", *flags.split(), *map(str, paths)], check=True)
     return json.loads((folder / "summary.json").read_text())
 
 
