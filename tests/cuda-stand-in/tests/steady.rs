@@ -24,7 +24,8 @@ fn a_steady_step_waits_only_to_read_its_loss_and_takes_no_new_memory() {
         ];
         for _ in 0..3 {
             let step = || drop(learner.step_checking_waits(2, false).unwrap());
-            assert_eq!(counts_during(names, step), [1, 4, 0, 0, 0, 0]);
+            // The loss, and one number that says whether the gradients are finite.
+            assert_eq!(counts_during(names, step), [1, 8, 0, 0, 0, 0]);
         }
         learner.assert_learned_as_the_cpu(&[2; 6]);
     });
