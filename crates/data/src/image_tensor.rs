@@ -1,5 +1,6 @@
 //! Pictures as tensors `[samples, channels, height, width]` of values from 0 to 1, and back.
 
+use plimsoll_alloc::OutOfMemory;
 use plimsoll_autograd::Tensor;
 use plimsoll_tensor::{Device, Error, Order, RawTensor, Result};
 
@@ -54,6 +55,8 @@ impl Image {
         let interleaved = images.raw().permute(&[0, 2, 3, 1])?;
         let pictures = (0..samples).map(|sample| {
             let mut pixels = Vec::new();
+            (pixels.try_reserve_exact(channels * height * width))
+                .map_err(|_| OutOfMemory::system("the host has no room for the picture"))?;
             for top in (0..height).step_by(STRIP_ROWS) {
                 let strip = interleaved.narrow(0, sample, 1)?.narrow(
                     1,

@@ -107,6 +107,13 @@ fn open_cpu(options: &DeviceOptions) -> Result<Opened> {
         Allocator::new(Counting::new(), limit)
     } else {
         let pages = HostPages::new(limit)?;
+        if pages.capacity() < limit {
+            notice!(
+                warn,
+                "this process's address space (ulimit -v) leaves room for a limit of only {}",
+                size(pages.capacity())
+            );
+        }
         let limit = limit.min(pages.capacity());
         Allocator::new(pages, limit)
     };

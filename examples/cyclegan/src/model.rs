@@ -187,7 +187,13 @@ impl<'a> Learner<'a> {
     pub fn show(&mut self, pair: &(Image, Image)) -> Result<Vec<(&'static str, Image)>> {
         let CycleGan { g_a, g_b, .. } = &self.model;
         let (pictures, _) = self.trainer.infer(&vec![pair.clone()], |(a, b)| {
-            Ok([translate(a, &[g_a, g_b])?, translate(b, &[g_b, g_a])?].concat())
+            Ok([
+                Image::unstack(a)?,
+                translate(a, &[g_a, g_b])?,
+                Image::unstack(b)?,
+                translate(b, &[g_b, g_a])?,
+            ]
+            .concat())
         })?;
         Ok(CAPTIONS
             .concat()
@@ -197,12 +203,12 @@ impl<'a> Learner<'a> {
     }
 }
 
-/// What [`translate`] gives for a round trip from side A, and from side B.
+/// A picture and what [`translate`] makes of it, on a round trip from side A, and from side B.
 pub const CAPTIONS: [[&str; 3]; 2] = [["real_A", "fake_B", "rec_A"], ["real_B", "fake_A", "rec_B"]];
 
-/// The pictures as they are, and after each generator in turn.
+/// The pictures after each generator in turn.
 pub fn translate(pictures: &Tensor, generators: &[&Network]) -> Result<Vec<Image>> {
-    let (mut stages, mut latest) = (Image::unstack(pictures)?, centred(pictures)?);
+    let (mut stages, mut latest) = (Vec::new(), centred(pictures)?);
     for generator in generators {
         latest = generator.forward(&latest)?;
         stages.extend(Image::unstack(&latest.affine(0.5, 0.5)?)?);

@@ -128,13 +128,8 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
             }
             let step = run.step(|| {
                 let (stages, report) = trainer.infer(&batch, body)?;
-                pictures.extend(
-                    route
-                        .captions
-                        .iter()
-                        .copied()
-                        .zip(stages.into_iter().flatten()),
-                );
+                let stages = batch.into_iter().chain(stages.into_iter().flatten());
+                pictures.extend(route.captions.iter().copied().zip(stages));
                 Ok(report)
             });
             step.map_err(|error| error.context(stem))?;

@@ -156,7 +156,7 @@ impl<'a> Training<'a> {
             learner,
             loader,
             experiment,
-            gallery,
+            gallery: gallery.newest_first(),
             position,
             saved_position: position,
             unshown: None,

@@ -22,6 +22,7 @@ pub struct Gallery {
     folder: PathBuf,
     title: String,
     rows: Vec<Row>,
+    is_newest_first: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,6 +39,7 @@ impl Gallery {
             folder: folder.into(),
             title: title.into(),
             rows: Vec::new(),
+            is_newest_first: false,
         }
     }
 
@@ -51,6 +53,15 @@ impl Gallery {
         Self {
             rows: saved.unwrap_or_default(),
             ..gallery
+        }
+    }
+
+    /// Shows the rows from the last added to the first.
+    #[must_use]
+    pub fn newest_first(self) -> Self {
+        Self {
+            is_newest_first: true,
+            ..self
         }
     }
 
@@ -79,7 +90,7 @@ impl Gallery {
         Ok(())
     }
 
-    /// Writes the page, with the rows in the order added, and returns its path.
+    /// Writes the page and returns its path.
     pub fn save(&self) -> Result<PathBuf> {
         write_atomically(&self.folder.join(ROWS), |out| {
             Ok(serde_json::to_writer(out, &self.rows)?)
@@ -96,7 +107,11 @@ impl Gallery {
             out,
             "<title>{title}</title>\n<style>{STYLE}</style>\n<h1>{title}</h1>"
         )?;
-        for row in &self.rows {
+        let mut rows: Vec<_> = self.rows.iter().collect();
+        if self.is_newest_first {
+            rows.reverse();
+        }
+        for row in rows {
             writeln!(out, "<h2>{}</h2>", encode_text(&row.heading))?;
             for caption in &row.captions {
                 let file = file_name(&row.name, caption);

@@ -19,10 +19,7 @@ fn five_and_five_steps_equal_ten_bit_for_bit() {
     assert_eq!(resumed.saved(|_| true), straight.saved(|_| true));
     let page =
         fs::read_to_string(resumed.path("checkpoints/experiment_name/web/index.html")).unwrap();
-    assert!(
-        page.contains("epoch 2, step 5") && page.contains("epoch 4, step 10"),
-        "{page}"
-    );
+    assert!(page.find("epoch 4, step 10").unwrap() < page.find("epoch 2, step 5").unwrap());
 }
 
 #[test]
