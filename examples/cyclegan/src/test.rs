@@ -14,6 +14,8 @@ use crate::networks::{GeneratorShape, Network};
 use crate::pictures::Side;
 use crate::preprocess::Preprocess;
 
+const LARGE_PICTURE: usize = 1 << 20;
+
 /// A side's pictures, the generators that they pass through, and a caption for each stage.
 struct Route<'a> {
     side: Side,
@@ -136,6 +138,10 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
             translated += 1;
         }
         if let Some(stem) = stem.filter(|_| !run.device().is_dry_run()) {
+            // Encoding a large picture takes memory outside the limit, which the cache can spare.
+            if most_pixels > LARGE_PICTURE {
+                run.device().allocator().release_cache();
+            }
             let name = unused_name(&stem, &mut names);
             gallery.add(&name, &name, &pictures)?;
         }
