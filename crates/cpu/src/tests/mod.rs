@@ -5,6 +5,7 @@
 mod adam;
 mod conv;
 mod elementwise;
+mod floats;
 mod matmul;
 mod random;
 mod reduce;
