@@ -24,6 +24,7 @@
 #![allow(unsafe_code)]
 
 mod adam;
+mod ceiling;
 mod check;
 mod conv;
 mod elementwise;
