@@ -18,6 +18,7 @@ FIXTURE = Path(__file__).parent.parent / "crates/plimsoll/tests/library/fixtures
 Shapes = list[list[int]]
 ODD: Shapes = [[3, 5, 7]]
 IMAGES: Shapes = [[2, 5, 7, 3]]
+NORMED: Shapes = [[2, 8, 3, 5], [8], [8]]
 BROADCAST: Shapes = [[2, 3, 1, 5], [3, 7, 1]]
 
 
@@ -72,6 +73,15 @@ CASES: dict[str, tuple[Shapes, Callable[..., Tensor]]] = {
     "instance_norm": ([[2, 19, 5, 3]], lambda x: F.instance_norm(x + 3)),
     "instance_norm_relu": (IMAGES, lambda x: F.relu(F.instance_norm(x))),
     "instance_norm_leaky_relu": (IMAGES, lambda x: F.leaky_relu(F.instance_norm(x), 0.2)),
+    "batch_norm": ([[3, 19, 5, 3], [19], [19]], lambda x, w, b: F.batch_norm(x + 3, None, None, w, b, True)),
+    "batch_norm_relu": (NORMED, lambda x, w, b: F.relu(F.batch_norm(x + 3, None, None, w, b, True))),
+    "batch_norm_evaluating": (NORMED, lambda x, w, b: F.leaky_relu(
+        F.batch_norm(x + 3, torch.full_like(w, 2.75), torch.full_like(w, 0.5), w, b), 0.2)),
+    "max_pool": ([[2, 5, 7, 6]], lambda x: F.max_pool2d(x, 2)),
+    "max_pool_overlapping": ([[2, 4, 6, 5]], lambda x: F.max_pool2d(x, 3, 2, 1)),
+    "max_pool_with_gaps": ([[1, 3, 9, 7]], lambda x: F.max_pool2d(x, 2, 3)),
+    "upsample": (IMAGES, lambda x: F.interpolate(x, scale_factor=3)),
+    "add_upsampled": ([[2, 8, 6, 4], [2, 8, 3, 2]], lambda x, low: x + F.interpolate(low, scale_factor=2)),
     "l1": ([[3, 5], [3, 5]], F.l1_loss),
     "mse": ([[3, 5], [3, 5]], F.mse_loss),
     "mse_to": (ODD, lambda x: F.mse_loss(x, torch.ones_like(x))),
@@ -111,6 +121,14 @@ def adam(**settings: object) -> Tensor:
     return weight - start
 
 
+def running_statistics() -> Tensor:
+    """The mean and the variance after a layer has seen two batches."""
+    layer = torch.nn.BatchNorm2d(5).double()
+    for seed in (1, 2):
+        layer(numbers(seed, [9, 5, 3, 2]) * seed + 3)
+    return torch.cat([layer.running_mean, layer.running_var])
+
+
 def schedule(make: Callable[[torch.optim.Optimizer], lr_scheduler.LRScheduler]) -> Tensor:
     optimizer = torch.optim.SGD([torch.zeros(1)], 1.0)
     scheduler, rates = make(optimizer), []
@@ -125,6 +143,7 @@ def main() -> None:
     results = ops() | {
         "adam.default": adam(),
         "adam.tuned": adam(lr=0.1, betas=(0.5, 0.9), eps=1e-3, weight_decay=0.01),
+        "batch_norm.running": running_statistics(),
         "schedule.step": schedule(lambda optimizer: lr_scheduler.StepLR(optimizer, 3, 0.1)),
         "schedule.cosine": schedule(lambda optimizer: lr_scheduler.CosineAnnealingLR(optimizer, 7)),
     }

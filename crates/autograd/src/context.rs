@@ -55,7 +55,8 @@ pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
     scoped(&RECORDING, false, body)
 }
 
-/// Runs `body` with layers in evaluation mode, in which dropout does nothing.
+/// Runs `body` with layers in evaluation mode, in which dropout does nothing and batch norm goes
+/// by its running statistics.
 pub fn eval_mode<T>(body: impl FnOnce() -> T) -> T {
     scoped(&TRAINING, false, body)
 }
@@ -72,6 +73,11 @@ pub fn is_training() -> bool {
 
 pub(crate) fn is_recording() -> bool {
     RECORDING.get()
+}
+
+/// Whether the running micro-batch is only a part of its batch.
+pub(crate) fn is_split() -> bool {
+    STREAM.get().is_split
 }
 
 /// The random context of one micro-batch: the same `key` draws the same numbers for a sample,

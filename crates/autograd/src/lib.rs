@@ -2,23 +2,31 @@
 #![forbid(unsafe_code)]
 
 mod backward;
+mod buffer;
 mod context;
+mod coupling;
 mod graph;
 mod label;
 mod operators;
 mod parameter;
 mod rules;
+mod running;
 mod stash;
 mod tensor;
+mod transaction;
 
 pub use backward::Gradients;
+pub use buffer::{Buffer, Counter};
 pub use context::{
     MicroBatchScope, eval_mode, is_training, manual_seed, no_grad, random_calls, sample_keys,
     shared_by_batch, train_mode,
 };
+pub use coupling::{couple_samples, find_coupling};
 pub use graph::graph_time;
 pub use label::Label;
 pub use parameter::Parameter;
 pub use rules::{ConvOptions, PaddingMode};
-pub use stash::{Stash, Transaction};
+pub use running::RunningStatistics;
+pub use stash::Stash;
 pub use tensor::Tensor;
+pub use transaction::{PreparedTransaction, Transaction};

@@ -1,16 +1,10 @@
 //! State other than weights that changes with a step, and so once or not at all.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use plimsoll_tensor::{Error, Order, Result, Usage, lock, peek, scoped};
+use plimsoll_tensor::{Order, Result, Usage, lock};
 
-use crate::Tensor;
-
-thread_local! {
-    static OPEN: Cell<Option<Transaction>> = const { Cell::new(None) };
-}
+use crate::{Tensor, Transaction};
 
 /// A list of tensors that is kept from step to step, such as an image pool.
 ///
@@ -22,8 +16,8 @@ pub struct Stash(Arc<Mutex<Vec<Tensor>>>);
 impl Stash {
     /// The list as it now stands.
     pub fn get(&self) -> Vec<Tensor> {
-        let staged = peek(&OPEN).and_then(|transaction| {
-            let changes = transaction.0.borrow();
+        let staged = Transaction::current().and_then(|transaction| {
+            let changes = transaction.stashes();
             changes
                 .iter()
                 .find(|change| change.is_for(self))
@@ -46,9 +40,9 @@ impl Stash {
             stash: self.clone(),
             tensors,
         };
-        match peek(&OPEN) {
+        match Transaction::current() {
             Some(transaction) => {
-                let mut changes = transaction.0.borrow_mut();
+                let mut changes = transaction.stashes();
                 changes.retain(|earlier| !earlier.is_for(self));
                 changes.push(change);
             }
@@ -58,34 +52,7 @@ impl Stash {
     }
 }
 
-/// The staged changes of one attempt at a step. Dropping it discards them.
-#[derive(Clone, Default)]
-pub struct Transaction(Rc<RefCell<Vec<Change>>>);
-
-impl Transaction {
-    /// Runs `body`, staging here what it does to any [`Stash`].
-    pub fn run<T>(&self, body: impl FnOnce() -> T) -> T {
-        scoped(&OPEN, Some(self.clone()), body)
-    }
-
-    /// An error inside a step, for a change that could not be undone and would repeat with every
-    /// micro-batch and retry.
-    pub fn forbid(change: &str) -> Result<()> {
-        match peek(&OPEN) {
-            Some(_) => Err(Error::Input(format!(
-                "cannot {change} inside a trainer's closure; do it between steps"
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// Makes the changes last. It needs no memory.
-    pub fn commit(self) {
-        self.0.take().into_iter().for_each(Change::commit);
-    }
-}
-
-struct Change {
+pub(crate) struct Change {
     stash: Stash,
     tensors: Vec<Tensor>,
 }
@@ -95,7 +62,7 @@ impl Change {
         Arc::ptr_eq(&self.stash.0, &stash.0)
     }
 
-    fn commit(self) {
+    pub(crate) fn commit(self) {
         *lock(&self.stash.0) = self.tensors;
     }
 }

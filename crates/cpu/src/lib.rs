@@ -24,6 +24,7 @@
 #![allow(unsafe_code)]
 
 mod adam;
+mod batch_norm;
 mod ceiling;
 mod check;
 mod conv;
@@ -32,23 +33,27 @@ mod floats;
 mod isa;
 mod math;
 mod matmul;
+mod moments;
 mod norm;
 mod pool;
 mod product;
 mod random;
 mod reduce;
+mod resample;
 mod simd;
 mod strided;
 #[cfg(test)]
 mod tests;
 
 pub use adam::AdamStep;
+pub use batch_norm::{BatchNorm, BatchNormInputs, MomentBlend};
 pub use conv::{Conv, ConvPass, PaddingMode};
 pub use elementwise::{Binary, Unary};
 pub use floats::{Floats, FloatsMut};
 pub use isa::{Isa, IsaError};
 pub use norm::InstanceNorm;
 pub use random::{Distribution, random_bits};
+pub use resample::{MaxPool, Upsample};
 pub use strided::Strided;
 
 use pool::Pool;

@@ -51,17 +51,6 @@ impl InstanceNorm {
         check::dense("stats", stats, &[self.batch, 2, self.channels]);
     }
 
-    /// A value near a channel's mean. Squares taken about it do not cancel, however large the mean.
-    fn pivot(&self, x: &[f32], sample: usize, channel: usize) -> f32 {
-        let pixel = |quarter: usize| sample * self.pixels + (2 * quarter + 1) * self.pixels / 9;
-        let value = |quarter| {
-            x.get(pixel(quarter) * self.channels + channel)
-                .unwrap_or(&0.0)
-                / 4.0
-        };
-        (value(0) + value(1)) + (value(2) + value(3))
-    }
-
     /// Spreads the two rows that `pairs`, a `[batch, 2, channels]` array, has for a strip's sample.
     fn spread(&self, pairs: &[f32], strip: &Strip) -> [[f32; WIDTH]; 2] {
         [0, 1].map(|row| strip.spread(|c| pairs[(2 * strip.matrix + row) * self.channels + c]))
@@ -105,14 +94,7 @@ impl Cpu {
             let (x, y) = (&x[elements.clone()], Shared::new(&mut y[elements]));
             let stats = &mut stats[2 * group.start * norm.channels..];
             let results = Shared::new(stats);
-            let total = |strip: &Strip, totals: &mut Totals<2>| {
-                let pivots = strip.spread(|channel| norm.pivot(x, strip.matrix, channel));
-                vectorised!(self, add_moments(x, &pivots, strip, totals));
-            };
-            self.reduce(shape, scratch, &total, |sample, channel, sums| {
-                let [shift, square] = sums.map(|sum| sum / norm.pixels as f64);
-                let mean = f64::from(norm.pivot(x, sample, channel)) + shift;
-                let variance = (square - shift * shift).clamp(0.0, f64::INFINITY);
+            self.moments(shape, x, scratch, |sample, channel, [mean, variance]| {
                 let scale = 1.0 / (variance + f64::from(norm.epsilon)).sqrt();
                 // SAFETY: each sample and channel is finished once.
                 unsafe { norm.set(results, sample, channel, [mean, scale]) };
@@ -179,30 +161,6 @@ impl Cpu {
             });
         }
     }
-
-    fn for_strips(&self, shape: Matrices, job: &(dyn Fn(&Strip) + Sync)) {
-        let (count, weight) = (shape.outer * shape.strips(), shape.strip_size() + WIDTH);
-        self.pool.ranges(count, weight, &|indices| {
-            indices.for_each(|index| job(&shape.strip(index)));
-        });
-    }
-}
-
-#[inline(always)]
-fn add_moments(x: &[f32], pivots: &[f32; WIDTH], strip: &Strip, totals: &mut Totals<2>) {
-    totals.of(
-        strip,
-        #[inline(always)]
-        |span, [sums, squares]| {
-            for ((x, pivot), (sum, square)) in
-                x[span].iter().zip(pivots).zip(sums.iter_mut().zip(squares))
-            {
-                let deviation = x - pivot;
-                *sum += deviation;
-                *square += deviation * deviation;
-            }
-        },
-    );
 }
 
 #[inline(always)]

@@ -217,6 +217,14 @@ impl Cpu {
         }
     }
 
+    /// Calls `job` for each strip.
+    pub(crate) fn for_strips(&self, shape: Matrices, job: &(dyn Fn(&Strip) + Sync)) {
+        let (count, weight) = (shape.outer * shape.strips(), shape.strip_size() + WIDTH);
+        self.pool.ranges(count, weight, &|indices| {
+            indices.for_each(|index| job(&shape.strip(index)));
+        });
+    }
+
     /// The scratch that [`Cpu::sum`] needs.
     pub fn sum_scratch(&self, outer: usize, len: usize, inner: usize) -> usize {
         Matrices { outer, len, inner }.scratch()

@@ -21,6 +21,8 @@ pub fn kernel_source() -> &'static str {
         include_str!("kernels/product.cu"),
         include_str!("kernels/random.cu"),
         include_str!("kernels/reduce.cu"),
+        include_str!("kernels/reduce_batch.cu"),
+        include_str!("kernels/resample.cu"),
     )
 }
 

@@ -1,9 +1,9 @@
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
-use plimsoll_autograd::{Label, Parameter, Stash, Transaction};
+use plimsoll_autograd::{Buffer, Counter, Label, Parameter, Stash, Transaction};
 use plimsoll_tensor::{Device, Order, Result, Usage};
 
 use crate::{LoadReport, WeightFile, weights};
@@ -30,11 +30,15 @@ pub trait Module {
         Walk::over(self);
     }
 
-    /// Moves every parameter and stash to `device`. An optimizer's moments follow at its next step.
+    /// Moves every parameter, buffer and stash to `device`. An optimizer's moments follow at its next step.
     /// If they do not fit, nothing has moved.
     fn to_device(&self, device: &Device) -> Result<()> {
         Transaction::forbid("move a module")?;
-        let parameters = self.parameters();
+        let (walk, mut seen) = (Walk::over(self), HashSet::new());
+        let parameters: Vec<_> = walk
+            .cells()
+            .filter(|(_, cell)| seen.insert(cell.id()))
+            .collect();
         let values = parameters.iter().map(|(_, parameter)| {
             let value = parameter.value().to_device(device)?;
             value.kept_as(Usage::Weights, &Order::standard(value.shape().len()))
@@ -42,7 +46,7 @@ pub trait Module {
         let values = values.collect::<Result<Vec<_>>>()?;
         let stashes = Transaction::default();
         stashes.run(|| {
-            Walk::over(self).stashes.iter().try_for_each(|(_, stash)| {
+            walk.stashes.iter().try_for_each(|(_, stash)| {
                 let moved = stash
                     .get()
                     .into_iter()
@@ -50,28 +54,45 @@ pub trait Module {
                 stash.set(&moved.collect::<Result<Vec<_>>>()?)
             })
         })?;
-        stashes.commit();
+        stashes.prepare()?.commit();
         for ((_, parameter), value) in parameters.iter().zip(values) {
             *parameter.lock_value() = value;
         }
         Ok(())
     }
 
-    /// Writes the parameters to a safetensors file, atomically.
+    /// Writes the parameters and buffers to a safetensors file, atomically.
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<()>
     where
         Self: Sized,
     {
-        weights::save(&Walk::over(self).parameters, path.as_ref())
+        self.save_weights_with_metadata(path, &BTreeMap::new())
     }
 
-    /// Sets the parameters from a safetensors or PyTorch file. A missing or misshapen one is an
-    /// error, and then none is set.
+    /// As [`save_weights`](Self::save_weights), with text that [`WeightFile::metadata`] gives back.
+    fn save_weights_with_metadata(
+        &self,
+        path: impl AsRef<Path>,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<()>
+    where
+        Self: Sized,
+    {
+        weights::save(&Walk::over(self), path.as_ref(), metadata)
+    }
+
+    /// Sets the parameters and buffers from a safetensors or PyTorch file. A missing or misshapen
+    /// one is an error, and then none is set.
     fn load_weights(&self, path: impl AsRef<Path>) -> Result<LoadReport>
     where
         Self: Sized,
     {
-        weights::load(&Walk::over(self).parameters, &WeightFile::open(path)?)
+        self.load_weights_from(&WeightFile::open(path)?)
+    }
+
+    /// As [`load_weights`](Self::load_weights), from a file that is open.
+    fn load_weights_from(&self, file: &WeightFile) -> Result<LoadReport> {
+        weights::load(&Walk::over(self), file)
     }
 }
 
@@ -81,6 +102,9 @@ pub struct Walk {
     path: String,
     #[doc(hidden)]
     pub parameters: Vec<(String, Parameter)>,
+    buffers: Vec<(String, Parameter)>,
+    #[doc(hidden)]
+    pub counters: Vec<(String, Counter)>,
     #[doc(hidden)]
     pub stashes: Vec<(String, Stash)>,
     /// Whether the walk began at a tuple of modules.
@@ -107,6 +131,12 @@ impl Walk {
         walk
     }
 
+    /// The parameters, then the cells of the buffers.
+    #[doc(hidden)]
+    pub fn cells(&self) -> impl Iterator<Item = &(String, Parameter)> {
+        self.parameters.iter().chain(&self.buffers)
+    }
+
     fn numbered<'a, M: Module + 'a>(&mut self, modules: impl IntoIterator<Item = &'a M>) {
         modules
             .into_iter()
@@ -119,6 +149,19 @@ impl Module for Parameter {
     fn visit(&self, walk: &mut Walk) {
         self.label().offer(&walk.path);
         walk.parameters.push((walk.path.clone(), self.clone()));
+    }
+}
+
+impl Module for Buffer {
+    fn visit(&self, walk: &mut Walk) {
+        self.cell().label().offer(&walk.path);
+        walk.buffers.push((walk.path.clone(), self.cell().clone()));
+    }
+}
+
+impl Module for Counter {
+    fn visit(&self, walk: &mut Walk) {
+        walk.counters.push((walk.path.clone(), self.clone()));
     }
 }
 

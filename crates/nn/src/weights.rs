@@ -3,25 +3,28 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use plimsoll_autograd::{Parameter, Tensor};
+use plimsoll_autograd::{Counter, Tensor};
 use plimsoll_tensor::{Device, Error, RawTensor, Result};
 
-use crate::WeightFile;
+use crate::files::safetensors;
+use crate::{Walk, WeightFile};
 
 /// What loading a weight file left over.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LoadReport {
-    /// The file's tensors for which the model has no parameter.
+    /// The file's tensors for which the model has no parameter or buffer.
     pub unused: Vec<String>,
 }
 
 /// Tensor-level access to weight files, which checkpoints share.
 pub trait TensorFile {
-    /// Writes named tensors. Values that are not finite are refused, so they never replace good ones.
+    /// Writes named tensors and counts. Values that are not finite are refused, so they never
+    /// replace good ones.
     fn write_tensors(
         path: &Path,
         tensors: &[(String, RawTensor)],
+        counters: &[(String, Counter)],
         metadata: &BTreeMap<String, String>,
     ) -> Result<()>;
 
@@ -30,19 +33,27 @@ pub trait TensorFile {
 
     /// Reads one tensor onto a device.
     fn tensor(&self, name: &str, device: &Device) -> Result<Tensor>;
+
+    /// Reads a count. As in PyTorch, one that the file lacks is 0.
+    fn count(&self, name: &str) -> Result<u64>;
 }
 
 impl TensorFile for WeightFile {
     fn write_tensors(
         path: &Path,
         tensors: &[(String, RawTensor)],
+        counters: &[(String, Counter)],
         metadata: &BTreeMap<String, String>,
     ) -> Result<()> {
         let entries: Vec<_> = tensors
             .iter()
             .map(|(name, tensor)| (name.clone(), tensor.shape().to_vec()))
             .collect();
-        Self::write(path, &entries, metadata, |index| {
+        let counts: Vec<_> = counters
+            .iter()
+            .map(|(name, counter)| (name.as_str(), counter.get()))
+            .collect();
+        safetensors::write(path, &counts, &entries, metadata, |index| {
             let (name, tensor) = &tensors[index];
             let values = tensor.to_vec::<f32>()?;
             if !values.iter().all(|value| value.is_finite()) {
@@ -79,28 +90,45 @@ impl TensorFile for WeightFile {
         let values = self.read(name)?;
         Tensor::from_slice(&values, self.shape(name).unwrap_or_default(), device)
     }
+
+    fn count(&self, name: &str) -> Result<u64> {
+        let values = self.shape(name).map(|_| self.read(name)).transpose()?;
+        Ok(values
+            .iter()
+            .flatten()
+            .next()
+            .map_or(0, |&count| count as u64))
+    }
 }
 
-pub(crate) fn save(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
-    let tensors: Vec<_> = parameters
-        .iter()
-        .map(|(name, parameter)| (name.clone(), parameter.value()))
+pub(crate) fn save(model: &Walk, path: &Path, metadata: &BTreeMap<String, String>) -> Result<()> {
+    let tensors: Vec<_> = model
+        .cells()
+        .map(|(name, cell)| (name.clone(), cell.value()))
         .collect();
-    WeightFile::write_tensors(path, &tensors, &BTreeMap::new())
+    WeightFile::write_tensors(path, &tensors, &model.counters, metadata)
 }
 
-pub(crate) fn load(parameters: &[(String, Parameter)], file: &WeightFile) -> Result<LoadReport> {
+pub(crate) fn load(model: &Walk, file: &WeightFile) -> Result<LoadReport> {
     file.verify()?;
-    let wanted: Vec<_> = parameters
-        .iter()
-        .map(|(name, parameter)| (name.clone(), parameter.shape()))
+    let wanted: Vec<_> = model
+        .cells()
+        .map(|(name, cell)| (name.clone(), cell.shape()))
         .collect();
     file.check_holds(&wanted)?;
-    for (name, parameter) in parameters {
-        let device = parameter.value().device().clone();
-        parameter.set(&file.tensor(name, &device)?)?;
+    for (name, cell) in model.cells() {
+        let device = cell.value().device().clone();
+        cell.set(&file.tensor(name, &device)?)?;
     }
-    let used: HashSet<_> = parameters.iter().map(|(name, _)| name.as_str()).collect();
+    for (name, counter) in &model.counters {
+        counter.set(file.count(name)?);
+    }
+    let counters = model.counters.iter().map(|(name, _)| name.as_str());
+    let used: HashSet<_> = wanted
+        .iter()
+        .map(|(name, _)| name.as_str())
+        .chain(counters)
+        .collect();
     Ok(LoadReport {
         unused: file
             .names()

@@ -35,8 +35,8 @@
 #![forbid(unsafe_code)]
 
 pub use plimsoll_autograd::{
-    ConvOptions, Gradients, PaddingMode, Parameter, Stash, Tensor, eval_mode, is_training,
-    manual_seed, no_grad, shared_by_batch, train_mode,
+    Buffer, ConvOptions, Gradients, PaddingMode, Parameter, Stash, Tensor, couple_samples,
+    eval_mode, is_training, manual_seed, no_grad, shared_by_batch, train_mode,
 };
 pub use plimsoll_nn::{Layer, LoadReport, Module, Walk, WeightFile, loss};
 pub use plimsoll_tensor::{
@@ -50,8 +50,8 @@ pub use plimsoll_trainer::{
 /// Layers, with PyTorch's defaults, initial values and parameter names.
 pub mod nn {
     pub use plimsoll_nn::layers::{
-        Conv2d, ConvTranspose2d, Dropout, InstanceNorm2d, LeakyRelu, Linear, Relu, Sequential,
-        Sigmoid, Tanh,
+        BatchNorm2d, Conv2d, ConvTranspose2d, Dropout, InstanceNorm2d, LeakyRelu, Linear,
+        MaxPool2d, Relu, Sequential, Sigmoid, Tanh, Upsample,
     };
 }
 

@@ -29,7 +29,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use layout::{Layout, Order};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
-pub use ops::{ConvWindow, Draw};
+pub use ops::{ConvWindow, Draw, Moments, Normalisation, PoolWindow};
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use plimsoll_alloc::Usage;
 pub use plimsoll_cpu::{AdamStep, Binary, Distribution, PaddingMode, Unary, random_bits};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
+use plimsoll_autograd::{Counter, Parameter};
 use plimsoll_nn::{Module, TensorFile, Walk, WeightFile, some_of};
 use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage};
 use serde::de::DeserializeOwned;
@@ -37,8 +38,8 @@ struct SavedOptimizer {
 }
 
 impl Trainer {
-    /// Saves the model's parameters and [stashes](plimsoll_autograd::Stash), the optimizers, the
-    /// step count and the random state, with `extra` for your own, such as the place in the data.
+    /// Saves the model's parameters, buffers and [stashes](plimsoll_autograd::Stash), the optimizers,
+    /// the step count and the random state, with `extra` for your own, such as the place in the data.
     ///
     /// The file is replaced atomically, and saving takes no memory from the device.
     pub fn save(
@@ -89,6 +90,7 @@ impl Trainer {
         WeightFile::write_tensors(
             path.as_ref(),
             &tensors,
+            &counters(&model),
             &metadata.map(|(key, text)| (key.into(), text)).into(),
         )
     }
@@ -134,7 +136,12 @@ impl Trainer {
             .map(|(name, tensor)| (name, tensor.shape().to_vec()))
             .collect();
         file.check_holds(&wanted)?;
-        let wanted_names: HashSet<_> = wanted.iter().map(|(name, _)| name.as_str()).collect();
+        let counters = counters(model).into_iter().map(|(name, _)| name);
+        let wanted_names: HashSet<_> = wanted
+            .into_iter()
+            .map(|(name, _)| name)
+            .chain(counters)
+            .collect();
         let is_wanted = |name: &str| {
             let stash = name
                 .strip_prefix("stash.")
@@ -172,7 +179,10 @@ impl Trainer {
             .stashes
             .iter()
             .try_for_each(|(_, stash)| stash.set(&[]))?;
-        for (path, parameter) in &model.parameters {
+        for (name, counter) in counters(model) {
+            counter.set(file.count(&name)?);
+        }
+        for (path, parameter) in model.cells() {
             let device = parameter.value().device().clone();
             parameter.set(&file.tensor(&parameter_name(path), &device)?)?;
         }
@@ -217,7 +227,7 @@ impl Trainer {
             .iter()
             .map(|(path, parameter)| (parameter.id(), path))
             .collect();
-        let path_of = |parameter: &plimsoll_autograd::Parameter| match paths.get(&parameter.id()) {
+        let path_of = |parameter: &Parameter| match paths.get(&parameter.id()) {
             Some(&path) => Ok(path.clone()),
             None => Err(Error::Input(format!(
                 "parameter {} is being trained, but is not part of the model given for the checkpoint",
@@ -230,11 +240,10 @@ impl Trainer {
             .collect()
     }
 
-    /// The tensors whose names and shapes follow from the model: parameters and moments.
+    /// The tensors whose names and shapes follow from the model: parameters, buffers and moments.
     fn fixed_tensors(&self, model: &Walk, slot_paths: &[Vec<String>]) -> Vec<(String, RawTensor)> {
         let mut tensors: Vec<_> = model
-            .parameters
-            .iter()
+            .cells()
             .map(|(path, parameter)| (parameter_name(path), parameter.value()))
             .collect();
         for (number, (optimizer, paths)) in self.optimizers.values().zip(slot_paths).enumerate() {
@@ -245,6 +254,13 @@ impl Trainer {
         }
         tensors
     }
+}
+
+fn counters(model: &Walk) -> Vec<(String, Counter)> {
+    let counters = model.counters.iter();
+    counters
+        .map(|(path, counter)| (parameter_name(path), counter.clone()))
+        .collect()
 }
 
 fn parameter_name(path: &str) -> String {

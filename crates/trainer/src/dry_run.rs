@@ -3,9 +3,11 @@
 use std::fmt;
 
 use plimsoll_alloc::{Cause, OutOfMemory};
+use plimsoll_autograd::find_coupling;
 use plimsoll_data::Batch;
 use plimsoll_tensor::{Demand, Error, LargestOp, Result, Usage, size};
 
+use crate::split::Split;
 use crate::step::Attempt;
 use crate::trainer::count_samples;
 use crate::{Optimizer, Step, Trainer};
@@ -30,7 +32,9 @@ pub struct DryRun {
     pub limit_bytes: usize,
     /// The most samples that fit together under that limit, or `None` if one needs eviction.
     pub largest_micro_batch: Option<usize>,
-    /// The op that needs the most at once, with one sample.
+    /// The micro-batch at which halving gives way to eviction: 1, unless the samples are coupled.
+    pub evicting_micro_batch: usize,
+    /// The op that needs the most at once, with one sample, or the batch that exact mode keeps whole.
     pub largest_op: LargestOp,
     /// The smallest limit that works: that op, in whole pages.
     pub smallest_limit_bytes: usize,
@@ -94,22 +98,27 @@ impl Trainer {
     ) -> Result<DryRun> {
         let (device, samples) = (&self.device, count_samples(batch)?);
         let optimizers = (work == Work::Training).then_some(&self.optimizers);
-        let rehearse = |micro_batch, micro_batches| {
+        let rehearse_split = |split, micro_batches| {
             let attempt = Attempt {
                 batch,
                 device,
-                samples,
-                micro_batch,
+                split,
                 random_key: self.random_key(0),
                 optimizers,
             };
             device.rehearse(|| attempt.run_first(micro_batches, body).map(drop))
         };
+        let (first, coupling) = find_coupling(|| rehearse_split(Split::new(samples, 1, false), 1));
+        let is_coupled = first.map(|_| coupling.is_some())?;
+        let rehearse = |size, micro_batches| {
+            rehearse_split(Split::new(samples, size, is_coupled), micro_batches)
+        };
 
-        let micro_batch = self.training.largest(samples);
+        let sizes = self.training.sizes(samples, is_coupled);
+        let micro_batch = sizes.largest;
         let whole = rehearse(micro_batch, TELLING_MICRO_BATCHES)?;
         // Samples may differ in size, so each one counts for the floor.
-        let mut largest_op = rehearse(1, samples)?.largest_op;
+        let mut largest_op = rehearse(sizes.smallest, samples)?.largest_op;
         let updates = optimizers
             .iter()
             .flat_map(|optimizers| optimizers.values().map(Optimizer::working_set));
@@ -136,7 +145,9 @@ impl Trainer {
             by_kind: whole.by_kind,
             by_layer: whole.by_layer,
             limit_bytes,
-            largest_micro_batch: (fitting > 0).then_some(fitting),
+            largest_micro_batch: (fitting > 0)
+                .then(|| Split::new(samples, fitting, is_coupled).micro_batch),
+            evicting_micro_batch: sizes.floor,
             smallest_limit_bytes: device.limit_for(largest_op.bytes),
             largest_op,
         })
@@ -228,12 +239,20 @@ impl fmt::Display for DryRun {
             )?;
         }
         write!(out, "under the limit of {}, ", size(self.limit_bytes))?;
+        let floor = self.evicting_micro_batch;
         match self.largest_micro_batch {
-            Some(samples) => writeln!(out, "the largest micro-batch that fits is {samples}")?,
-            None if self.smallest_limit_bytes <= self.limit_bytes => {
-                writeln!(out, "one sample fits by recomputing and offloading")?
+            Some(samples) if samples >= floor => {
+                writeln!(out, "the largest micro-batch that fits is {samples}")?
             }
-            None => writeln!(out, "not even one sample fits")?,
+            _ if self.smallest_limit_bytes > self.limit_bytes => match floor {
+                1 => writeln!(out, "not even one sample fits")?,
+                _ => writeln!(out, "the step does not fit")?,
+            },
+            _ if floor == 1 => writeln!(out, "one sample fits by recomputing and offloading")?,
+            _ => writeln!(
+                out,
+                "the step couples its samples, so it recomputes and offloads to keep {floor} together"
+            )?,
         }
         let (limit, op) = (as_flag(self.smallest_limit_bytes), &self.largest_op);
         write!(

@@ -12,6 +12,7 @@ mod reach;
 mod recovery;
 mod report;
 mod schedule;
+mod split;
 mod step;
 mod trainer;
 

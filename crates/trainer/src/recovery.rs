@@ -1,8 +1,11 @@
 //! Halving the micro-batch when memory runs out, and climbing back later.
 
 use plimsoll_alloc::Cause;
-use plimsoll_tensor::{Device, Evictable, Result, Usage, notice};
+use plimsoll_autograd::find_coupling;
+use plimsoll_tensor::{Device, Error, Evictable, Result, Usage, notice};
 use serde::{Deserialize, Serialize};
+
+use crate::split::{FEWEST_COUPLED, Split};
 
 /// Steps without trouble before the first climb. Each failed climb doubles the wait.
 const FIRST_WAIT: u32 = 4;
@@ -19,6 +22,23 @@ pub(crate) struct Recovery {
     wait: u32,
     /// The size left by a climb that has not yet proved itself.
     climbed_from: Option<usize>,
+    /// Whether any attempt so far has coupled its samples.
+    #[serde(default)]
+    is_coupled: bool,
+    #[serde(skip)]
+    is_exact: bool,
+    #[serde(skip)]
+    has_warned_of_split: bool,
+}
+
+/// The micro-batches that are open to one batch.
+pub(crate) struct Sizes {
+    /// When memory is no object.
+    pub(crate) largest: usize,
+    /// Where halving gives way to eviction.
+    pub(crate) floor: usize,
+    /// The last resort.
+    pub(crate) smallest: usize,
 }
 
 /// An attempt that succeeded.
@@ -29,20 +49,27 @@ pub(crate) struct Fitted<T> {
 }
 
 impl Recovery {
-    pub(crate) fn new(ceiling: Option<usize>) -> Self {
+    pub(crate) fn new(ceiling: Option<usize>, is_exact: bool) -> Self {
         Self {
             ceiling,
             halved_to: Vec::new(),
             calm_steps: 0,
             wait: FIRST_WAIT,
             climbed_from: None,
+            is_coupled: false,
+            is_exact,
+            has_warned_of_split: false,
         }
     }
 
     /// Carries on from a saved state, if that was made under the same ceiling.
     pub(crate) fn resume(&mut self, saved: Self) {
         if saved.ceiling == self.ceiling && !saved.halved_to.contains(&0) {
-            *self = saved;
+            *self = Self {
+                is_exact: self.is_exact,
+                has_warned_of_split: self.has_warned_of_split,
+                ..saved
+            };
         }
     }
 
@@ -53,16 +80,31 @@ impl Recovery {
         device: &Device,
         work: &str,
         samples: usize,
-        mut attempt: impl FnMut(usize) -> Result<T>,
+        mut attempt: impl FnMut(Split) -> Result<T>,
     ) -> Result<Fitted<T>> {
         let mut has_repeated_floor = false;
         let mut retries = 0;
         loop {
-            let micro_batch = self.size().min(samples);
+            let (split, floor) = (self.split(samples), self.floor(samples));
+            let (micro_batch, evictable) = (split.micro_batch, evictable(device, split, floor));
             device.start_pass();
-            let outcome = evictable(device, micro_batch).during(|| attempt(micro_batch));
+            let (outcome, coupling) = find_coupling(|| evictable.during(|| attempt(split)));
+            // The mark may come late in a step, after halving has gone further than it allows.
+            if coupling.is_some() && !self.is_coupled {
+                self.note_coupling(samples);
+                let shortage = outcome.as_ref().err().and_then(Error::out_of_memory);
+                let may_now_evict =
+                    evictable != Evictable::Anything && micro_batch <= self.floor(samples);
+                if !split.pieces().eq(self.split(samples).pieces())
+                    || (shortage.is_some() && may_now_evict)
+                {
+                    retries += u32::from(shortage.is_some());
+                    continue;
+                }
+            }
             let error = match outcome {
                 Ok(outcome) => {
+                    coupling.inspect(|cause| self.warn_if_split(work, cause, split));
                     self.note_success(work, samples);
                     return Ok(Fitted {
                         outcome,
@@ -76,7 +118,7 @@ impl Recovery {
                 return Err(error);
             };
             let released_bytes = device.allocator().release_cache();
-            let next = micro_batch.div_ceil(2);
+            let next = self.next_smaller(split);
             let remedy = if next < micro_batch && self.climbed_from.is_some() {
                 self.note_halving(next);
                 format!(
@@ -92,9 +134,12 @@ impl Recovery {
                 has_repeated_floor = true;
                 "freed the cache and trying again".into()
             } else {
-                return Err(error.context(format_args!(
-                    "{work} does not fit, even one sample at a time"
-                )));
+                return Err(error.context(match micro_batch {
+                    1 => format!("{work} does not fit, even one sample at a time"),
+                    _ => format!(
+                        "{work} does not fit, and exact mode keeps its {samples} samples together"
+                    ),
+                }));
             };
             notice!(
                 warn,
@@ -108,16 +153,81 @@ impl Recovery {
         }
     }
 
-    /// The size for a batch of `samples` when memory is no object.
-    pub(crate) fn largest(&self, samples: usize) -> usize {
-        self.ceiling.unwrap_or(samples).min(samples)
+    /// The sizes that recovery may choose for a batch of `samples`.
+    pub(crate) fn sizes(&self, samples: usize, is_coupled: bool) -> Sizes {
+        let largest = self.ceiling.unwrap_or(samples).min(samples);
+        let [largest, floor, smallest] = match is_coupled {
+            false => [largest, 1, 1],
+            true if self.is_exact => [samples; 3],
+            true => [largest, Split::coupled_floor(samples).min(largest), 1],
+        };
+        Sizes {
+            largest,
+            floor,
+            smallest,
+        }
+    }
+
+    fn floor(&self, samples: usize) -> usize {
+        self.sizes(samples, self.is_coupled).floor
+    }
+
+    fn split(&self, samples: usize) -> Split {
+        let Sizes {
+            floor, smallest, ..
+        } = self.sizes(samples, self.is_coupled);
+        let size = match self.size() {
+            // Eviction has failed at the floor.
+            size if size < FEWEST_COUPLED => size.max(smallest),
+            size => size.max(floor),
+        };
+        Split::new(samples, size, self.is_coupled)
+    }
+
+    /// The size to try after this split has failed, which is its own if there is none.
+    fn next_smaller(&self, split: Split) -> usize {
+        let Sizes {
+            floor, smallest, ..
+        } = self.sizes(split.samples, self.is_coupled);
+        match split.micro_batch.div_ceil(2) {
+            half if split.micro_batch > floor => half.max(floor),
+            half => half.min(FEWEST_COUPLED - 1).max(smallest),
+        }
+    }
+
+    /// Undoes the halvings that went below the floor of a coupled step.
+    fn note_coupling(&mut self, samples: usize) {
+        self.is_coupled = true;
+        let floor = self.floor(samples);
+        if self.halved_to.last().is_some_and(|&size| size < floor) {
+            self.halved_to.retain(|&size| size > floor);
+            self.halved_to.push(floor.max(FEWEST_COUPLED));
+            self.climbed_from = None;
+        }
+    }
+
+    fn warn_if_split(&mut self, work: &str, cause: &str, split: Split) {
+        if !split.is_whole() && !std::mem::replace(&mut self.has_warned_of_split, true) {
+            let Split {
+                samples,
+                micro_batch,
+                ..
+            } = split;
+            notice!(
+                warn,
+                micro_batch = micro_batch,
+                "{work}: {cause} couples the samples, and now sees {micro_batch} at a time of the batch's {samples}, \
+                 so the results differ from the whole batch's; --exact keeps the batch whole"
+            );
+        }
     }
 
     fn size(&self) -> usize {
         self.halved_to
-            .last()
+            .iter()
             .copied()
-            .or(self.ceiling)
+            .chain(self.ceiling)
+            .min()
             .unwrap_or(usize::MAX)
     }
 
@@ -130,7 +240,7 @@ impl Recovery {
     }
 
     fn note_success(&mut self, work: &str, samples: usize) {
-        let size = self.size().min(samples);
+        let size = self.split(samples).micro_batch;
         // A short batch proves nothing about the larger size.
         if let Some(from) = self.climbed_from.take_if(|from| size > *from) {
             self.wait = FIRST_WAIT;
@@ -151,16 +261,16 @@ impl Recovery {
 
 /// Halving costs less than evicting, so it goes first. But where the model's own state is what does
 /// not fit, each further micro-batch would only move that state once more.
-fn evictable(device: &Device, micro_batch: usize) -> Evictable {
+fn evictable(device: &Device, split: Split, floor: usize) -> Evictable {
     // Gradients take half of what their two moments do.
     let gradients = device.bytes_of(Usage::Optimizer) / 2;
     let state =
         [Usage::Weights, Usage::Optimizer, Usage::State].map(|usage| device.bytes_of(usage));
-    match micro_batch {
-        1 => Evictable::Anything,
-        _ if state.iter().sum::<usize>() + gradients > device.allocator().limit() => {
-            Evictable::AllButActivations
-        }
-        _ => Evictable::Nothing,
+    if split.micro_batch <= floor {
+        Evictable::Anything
+    } else if state.iter().sum::<usize>() + gradients > device.allocator().limit() {
+        Evictable::AllButActivations
+    } else {
+        Evictable::Nothing
     }
 }

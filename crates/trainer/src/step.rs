@@ -13,6 +13,7 @@ use plimsoll_autograd::{
 use plimsoll_data::{Batch, Random};
 use plimsoll_tensor::{Device, Error, RawTensor, Result};
 
+use crate::split::Split;
 use crate::{Optimizer, OptimizerId};
 
 /// A name that no term has.
@@ -22,8 +23,7 @@ const ALL_GRADIENTS: &str = "\0";
 pub(crate) struct Attempt<'a, P> {
     pub(crate) batch: &'a dyn Batch<Piece = P>,
     pub(crate) device: &'a Device,
-    pub(crate) samples: usize,
-    pub(crate) micro_batch: usize,
+    pub(crate) split: Split,
     pub(crate) random_key: u64,
     /// `None` in evaluation.
     pub(crate) optimizers: Option<&'a BTreeMap<OptimizerId, Optimizer>>,
@@ -36,7 +36,7 @@ pub(crate) struct Staged<T> {
     /// What is not finite, among the terms that were trained on and their gradients.
     pub(crate) non_finite: Option<String>,
     pub(crate) gradients: BTreeMap<OptimizerId, Gradients>,
-    pub(crate) stashes: Transaction,
+    pub(crate) transaction: Transaction,
 }
 
 #[derive(Default)]
@@ -80,8 +80,8 @@ impl<P> Attempt<'_, P> {
         count: usize,
         body: impl Fn(&Step<'_, P>, &P) -> Result<T>,
     ) -> Result<Staged<T>> {
-        let (totals, stashes) = (RefCell::default(), Transaction::default());
-        let outputs = self.micro_batches().take(count).map(|places| {
+        let (totals, transaction) = (RefCell::default(), Transaction::default());
+        let outputs = self.split.pieces().take(count).map(|places| {
             let (scope, started) = (self.scope(places.clone()), graph_time());
             let piece = self.batch.piece(places.clone(), self.device)?;
             let step = Step {
@@ -91,7 +91,7 @@ impl<P> Attempt<'_, P> {
                 started,
                 count_calls: RefCell::default(),
             };
-            stashes.run(|| scope.run(|| body(&step, &piece)))
+            transaction.run(|| scope.run(|| body(&step, &piece)))
         });
         let outputs = outputs.collect::<Result<_>>()?;
         let Totals {
@@ -120,7 +120,7 @@ impl<P> Attempt<'_, P> {
             losses,
             non_finite,
             gradients,
-            stashes,
+            transaction,
         })
     }
 
@@ -140,14 +140,9 @@ impl<P> Attempt<'_, P> {
     fn scope(&self, places: Range<usize>) -> MicroBatchScope {
         MicroBatchScope {
             key: self.random_key,
-            is_split: places.len() < self.samples,
+            is_split: !self.split.is_whole(),
             samples: places,
         }
-    }
-
-    fn micro_batches(&self) -> impl Iterator<Item = Range<usize>> {
-        let starts = (0..self.samples).step_by(self.micro_batch);
-        starts.map(|start| start..self.samples.min(start + self.micro_batch))
     }
 }
 
@@ -279,7 +274,7 @@ impl<P> Step<'_, P> {
     }
 
     fn share(&self) -> f64 {
-        self.places.len() as f64 / self.attempt.samples as f64
+        self.places.len() as f64 / self.attempt.split.samples as f64
     }
 
     fn count_over_batch(&self, mask: impl Fn(&P) -> Result<Tensor>) -> Result<f64> {
@@ -292,7 +287,8 @@ impl<P> Step<'_, P> {
             }
         };
         self.attempt
-            .micro_batches()
+            .split
+            .pieces()
             .map(|places| self.attempt.scope(places.clone()).run(|| count(places)))
             .sum()
     }

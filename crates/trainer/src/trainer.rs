@@ -18,6 +18,7 @@ use crate::{Adam, Optimizer, Step, StepReport};
 pub struct TrainerOptions {
     seed: u64,
     micro_batch: Option<usize>,
+    is_exact: bool,
 }
 
 impl TrainerOptions {
@@ -34,6 +35,14 @@ impl TrainerOptions {
             micro_batch: Some(samples),
             ..self
         }
+    }
+
+    /// Never splits a step whose samples are [coupled](plimsoll_autograd::couple_samples), not even
+    /// for [`micro_batch`](Self::micro_batch). Such a step recomputes and offloads instead, and has
+    /// the result that it would have with no limit.
+    #[must_use]
+    pub fn exact(self, is_exact: bool) -> Self {
+        Self { is_exact, ..self }
     }
 }
 
@@ -80,8 +89,8 @@ impl Trainer {
             seed: options.seed,
             steps: 0,
             optimizers: BTreeMap::new(),
-            training: Recovery::new(options.micro_batch),
-            evaluation: Recovery::new(options.micro_batch),
+            training: Recovery::new(options.micro_batch, options.is_exact),
+            evaluation: Recovery::new(options.micro_batch, options.is_exact),
             evaluations_since_step: 0,
             leaks: LeakWatch::default(),
             is_poisoned: false,
@@ -111,15 +120,14 @@ impl Trainer {
         let (device, optimizers, earlier) =
             (&self.device, &mut self.optimizers, self.device.evictions());
         let work = format!("step {}", self.steps + 1);
-        let fitted = self.training.fit(device, &work, samples, |micro_batch| {
+        let fitted = self.training.fit(device, &work, samples, |split| {
             optimizers
                 .values_mut()
                 .for_each(|optimizer| optimizer.reach.restart());
             let attempt = Attempt {
                 batch,
                 device,
-                samples,
-                micro_batch,
+                split,
                 random_key,
                 optimizers: Some(optimizers),
             };
@@ -127,7 +135,7 @@ impl Trainer {
                 losses,
                 non_finite,
                 gradients,
-                stashes,
+                transaction,
                 ..
             } = attempt.run(&body)?;
             if let Some(cause) = non_finite {
@@ -135,10 +143,14 @@ impl Trainer {
                     "{work}: {cause}, so the step was not applied; a lower learning rate may help"
                 )));
             }
-            Ok((losses, Commit::prepare(optimizers, &gradients)?, stashes))
+            Ok((
+                losses,
+                Commit::prepare(optimizers, &gradients)?,
+                transaction.prepare()?,
+            ))
         });
         let Fitted {
-            outcome: (losses, commit, stashes),
+            outcome: (losses, commit, transaction),
             micro_batch,
             retries,
         } = fitted.map_err(|error| {
@@ -147,7 +159,7 @@ impl Trainer {
 
         self.is_poisoned = true;
         commit.apply(&mut self.optimizers)?;
-        stashes.commit();
+        transaction.commit();
         self.steps += 1;
         self.evaluations_since_step = 0;
         self.is_poisoned = false;
@@ -225,12 +237,11 @@ impl Trainer {
             self.random_key(self.evaluations_since_step),
         );
         let (device, earlier) = (&self.device, self.device.evictions());
-        let fitted = self.evaluation.fit(device, work, samples, |micro_batch| {
+        let fitted = self.evaluation.fit(device, work, samples, |split| {
             Attempt {
                 batch,
                 device,
-                samples,
-                micro_batch,
+                split,
                 random_key,
                 optimizers: None,
             }

@@ -2,9 +2,11 @@
 //!
 //! In a rule, `g` is the gradient of the op's result.
 
+mod batch_norm;
 mod conv;
 mod elementwise;
 mod layers;
+mod resample;
 mod shape;
 
 pub use conv::{ConvOptions, PaddingMode};

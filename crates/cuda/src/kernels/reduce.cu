@@ -81,13 +81,17 @@ template <int N> struct Share {
         if (leads()) store(partials + place(2 * all.parts, 2 * blockIdx.y + which), sum);
     }
 
-    // That quantity's mean over all rows, once every block has written it.
-    DEVICE Pack<N> mean_of(const float* partials, int which) const {
+    // That quantity's sum over all rows, once every block has written it.
+    DEVICE Pack<N> sum_of(const float* partials, int which) const {
         Pack<N> own = {};
         for (unsigned part = row; exists() && part < all.parts; part += rows) {
             own = own + load<N>(partials + place(2 * all.parts, 2 * part + which));
         }
-        Pack<N> sum = total(own);
+        return total(own);
+    }
+
+    DEVICE Pack<N> mean_of(const float* partials, int which) const {
+        Pack<N> sum = sum_of(partials, which);
         return pack_of<N>([&](int i) { return sum.at[i] / (float)all.len; });
     }
 

@@ -1,12 +1,14 @@
 //! The kernels' callers. Each `repr(C)` structure here mirrors one of that name in `kernels/`.
 
 mod adam;
+mod batch_norm;
 mod conv;
 mod cublas;
 mod elementwise;
 mod matmul;
 mod random;
 mod reduce;
+mod resample;
 
 pub use adam::AdamState;
 pub(crate) use conv::Cudnn;

@@ -17,7 +17,7 @@ const SUM_PARTS: usize = 1024;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Columns {
+pub(super) struct Columns {
     len: u64,
     inner: u64,
     lanes: u32,
@@ -27,7 +27,7 @@ struct Columns {
 }
 
 impl Columns {
-    fn new(len: usize, inner: usize, most_parts: usize, spans: &[Span]) -> Self {
+    pub(super) fn new(len: usize, inner: usize, most_parts: usize, spans: &[Span]) -> Self {
         let lanes_for = |wide| (inner / pack(wide)).next_power_of_two().min(MAX_LANES);
         // The parts size the scratch, so they must not depend on any address.
         let rows = THREADS / lanes_for(wide(inner, &[])) * ROWS_PER_THREAD;
@@ -53,11 +53,11 @@ impl Columns {
         Self::new(len, inner, SUM_PARTS, spans)
     }
 
-    fn grid(self, outer: usize) -> [usize; 2] {
+    pub(super) fn grid(self, outer: usize) -> [usize; 2] {
         [outer * self.tiles as usize, self.parts as usize]
     }
 
-    fn partials(self) -> usize {
+    pub(super) fn partials(self) -> usize {
         self.parts as usize * self.inner as usize
     }
 }

@@ -4,7 +4,7 @@ mod atomic;
 mod checksum;
 mod element;
 mod pytorch;
-mod safetensors;
+pub(crate) mod safetensors;
 mod weight_file;
 
 pub use atomic::write_atomically;

@@ -96,15 +96,17 @@ impl Safetensors {
     }
 }
 
-pub(super) fn write(
+/// `counts` become 64-bit scalars. They go first, where they are aligned.
+pub(crate) fn write(
     path: &Path,
+    counts: &[(&str, u64)],
     entries: &[(String, Vec<usize>)],
     metadata: &BTreeMap<String, String>,
     mut fetch: impl FnMut(usize) -> Result<Vec<f32>>,
 ) -> Result<()> {
     let failed = |cause| Error::cannot_write(path, cause);
     let refused = |cause| Error::Input(format!("cannot write {}: {cause}", path.display()));
-    let layout = lay_out(entries).map_err(refused)?;
+    let layout = lay_out(counts, entries).map_err(refused)?;
     let mut checksum = Checksum::default();
     let output = Output::create(path).map_err(failed)?;
     let mut file = output.file();
@@ -113,6 +115,12 @@ pub(super) fn write(
     file.write_all(&header(&layout, metadata, &checksum))
         .map_err(failed)?;
 
+    for (name, count) in counts {
+        let (bytes, mut data) = (count.to_le_bytes(), Hasher::new());
+        data.update(&bytes);
+        file.write_all(&bytes).map_err(failed)?;
+        checksum.add(name, Dtype::I64, &[], data);
+    }
     for (index, (name, shape)) in entries.iter().enumerate() {
         let values = fetch(index)?;
         if values.len() != shape.iter().product::<usize>() {
@@ -131,20 +139,27 @@ pub(super) fn write(
     output.commit().map_err(failed)
 }
 
-fn lay_out(entries: &[(String, Vec<usize>)]) -> Result<BTreeMap<&str, TensorInfo>, String> {
+fn lay_out<'a>(
+    counts: &[(&'a str, u64)],
+    entries: &'a [(String, Vec<usize>)],
+) -> Result<BTreeMap<&'a str, TensorInfo>, String> {
+    let counts = counts.iter().map(|&(name, _)| (name, Dtype::I64, &[][..]));
+    let entries = entries
+        .iter()
+        .map(|(name, shape)| (name.as_str(), Dtype::F32, &shape[..]));
     let mut layout = BTreeMap::new();
     let mut start = 0;
-    for (name, shape) in entries {
+    for (name, dtype, shape) in counts.chain(entries) {
         let end = (shape.iter())
-            .try_fold(size_of::<f32>(), |bytes, &size| bytes.checked_mul(size))
+            .try_fold(dtype.bitsize() / 8, |bytes, &size| bytes.checked_mul(size))
             .and_then(|bytes| bytes.checked_add(start))
             .ok_or_else(|| format!("tensor {name:?} of shape {shape:?} is too large"))?;
         let info = TensorInfo {
-            dtype: Dtype::F32,
-            shape: shape.clone(),
+            dtype,
+            shape: shape.to_vec(),
             data_offsets: (start, end),
         };
-        if name == METADATA_KEY || layout.insert(name.as_str(), info).is_some() {
+        if name == METADATA_KEY || layout.insert(name, info).is_some() {
             return Err(format!("the name {name:?} is already taken"));
         }
         start = end;

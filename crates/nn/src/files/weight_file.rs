@@ -130,7 +130,7 @@ impl WeightFile {
         metadata: &BTreeMap<String, String>,
         fetch: impl FnMut(usize) -> Result<Vec<f32>>,
     ) -> Result<()> {
-        safetensors::write(path, entries, metadata, fetch)
+        safetensors::write(path, &[], entries, metadata, fetch)
     }
 
     fn bad(&self, cause: impl fmt::Display) -> Error {

@@ -1,18 +1,22 @@
 //! Layers, with PyTorch's defaults, initial values and parameter names.
 
 mod activation;
+mod batch_norm;
 mod conv;
 mod linear;
 mod norm;
+mod resample;
 mod sequential;
 
 use plimsoll_autograd::{Parameter, Tensor};
 use plimsoll_tensor::{Device, Result};
 
 pub use activation::{Dropout, LeakyRelu, Relu, Sigmoid, Tanh};
+pub use batch_norm::BatchNorm2d;
 pub use conv::{Conv2d, ConvTranspose2d};
 pub use linear::Linear;
 pub use norm::InstanceNorm2d;
+pub use resample::{MaxPool2d, Upsample};
 pub use sequential::Sequential;
 
 use crate::Module;

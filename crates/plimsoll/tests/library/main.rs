@@ -1,7 +1,9 @@
 //! The library as a user sees it. `PLIMSOLL_TEST_DEVICE` chooses the device; the default is the CPU.
 
+mod batch_norm;
 mod checkpoints;
 mod closures;
+mod coupling;
 mod devices;
 mod evaluation;
 mod eviction;

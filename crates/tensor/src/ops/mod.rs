@@ -3,12 +3,16 @@
 
 mod adam;
 mod assemble;
+mod batch_norm;
 mod conv;
 mod elementwise;
 mod matmul;
 mod norm;
 mod random;
+mod resample;
 mod sum;
 
+pub use batch_norm::{Moments, Normalisation};
 pub use conv::ConvWindow;
 pub use random::Draw;
+pub use resample::PoolWindow;

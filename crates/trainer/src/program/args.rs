@@ -20,7 +20,7 @@ pub struct RunArgs {
     /// The most samples to run together. By default the whole batch
     #[arg(long, value_name = "N")]
     pub micro_batch: Option<NonZeroUsize>,
-    /// Never split a step whose samples are coupled. No present layer couples them
+    /// Never split a step whose samples are coupled, as by batch norm; recompute and offload instead
     #[arg(long)]
     pub exact: bool,
     /// f32 or tf32. By default tf32 on cards that have it, and otherwise f32
@@ -77,7 +77,7 @@ impl RunArgs {
 
     /// What these flags ask of the trainer.
     pub fn trainer_options(&self) -> TrainerOptions {
-        let options = TrainerOptions::default().seed(self.seed);
+        let options = TrainerOptions::default().seed(self.seed).exact(self.exact);
         self.micro_batch
             .map(usize::from)
             .into_iter()

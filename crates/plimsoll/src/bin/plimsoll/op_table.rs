@@ -3,8 +3,10 @@
 
 use plimsoll::loss::{bce_with_logits_to, l1, mse, mse_to};
 use plimsoll::{
-    ConvOptions, Device, Layer, PaddingMode, Parameter, Result, Tensor, manual_seed, nn,
+    Buffer, ConvOptions, Device, Layer, PaddingMode, Parameter, Result, Tensor, eval_mode,
+    manual_seed, nn,
 };
+use plimsoll_autograd::{Counter, RunningStatistics};
 
 pub struct Case {
     pub name: &'static str,
@@ -30,6 +32,7 @@ pub struct Outcome {
 
 const ODD: &[&[usize]] = &[&[3, 5, 7]];
 const IMAGES: &[&[usize]] = &[&[2, 5, 7, 3]];
+const NORMED: &[&[usize]] = &[&[2, 8, 3, 5], &[8], &[8]];
 const BROADCAST: &[&[usize]] = &[&[2, 3, 1, 5], &[3, 7, 1]];
 
 pub const fn case(
@@ -86,6 +89,14 @@ pub const CASES: &[Case] = &[
     case("instance_norm", &[&[2, 19, 5, 3]], |x| (&x[0] + 3.0)?.instance_norm(1e-5)),
     case("instance_norm_relu", IMAGES, |x| nn::InstanceNorm2d::new().relu().forward(&x[0])),
     case("instance_norm_leaky_relu", IMAGES, |x| nn::InstanceNorm2d::new().leaky_relu(0.2).forward(&x[0])),
+    case("batch_norm", &[&[3, 19, 5, 3], &[19], &[19]], |x| batch_norm(x, None)),
+    case("batch_norm_relu", NORMED, |x| batch_norm(x, Some(0.0))),
+    case("batch_norm_evaluating", NORMED, |x| eval_mode(|| batch_norm(x, Some(0.2)))),
+    case("max_pool", &[&[2, 5, 7, 6]], |x| x[0].max_pool2d(2)),
+    case("max_pool_overlapping", &[&[2, 4, 6, 5]], |x| nn::MaxPool2d::new(3).stride(2).padding(1).forward(&x[0])),
+    case("max_pool_with_gaps", &[&[1, 3, 9, 7]], |x| nn::MaxPool2d::new(2).stride(3).forward(&x[0])),
+    case("upsample", IMAGES, |x| nn::Upsample::nearest(3).forward(&x[0])),
+    case("add_upsampled", &[&[2, 8, 6, 4], &[2, 8, 3, 2]], |x| x[0].add_upsampled(&x[1])),
     case("dropout", IMAGES, |x| x[0].dropout(0.3)),
     case("l1", &[&[3, 5], &[3, 5]], |x| l1(&x[0], &x[1])),
     case("mse", &[&[3, 5], &[3, 5]], |x| mse(&x[0], &x[1])),
@@ -113,6 +124,18 @@ pub fn conv_transpose(
     let mut options = ConvOptions::default();
     (options.stride, options.padding, options.output_padding) = (stride, padding, extra);
     x[0].conv_transpose2d(&x[1], x.get(2), &options)
+}
+
+/// The op behind the layer, which would not take its weight and bias from a case.
+pub fn batch_norm(x: &[Tensor], slope: Option<f64>) -> Result<Tensor> {
+    let full = |value| Buffer::new(&Tensor::full(value, x[1].shape(), x[0].device())?);
+    let running = RunningStatistics {
+        mean: full(2.75)?,
+        variance: full(0.5)?,
+        batches: Counter::default(),
+        momentum: 0.1,
+    };
+    (&x[0] + 3.0)?.batch_norm([&x[1], &x[2]], &running, 1e-5, slope)
 }
 
 impl Case {

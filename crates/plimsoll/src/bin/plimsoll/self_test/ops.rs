@@ -5,7 +5,7 @@ use plimsoll::{Adam, Device, Error, Optimizer, Parameter, Result, Tensor, manual
 
 use super::{Finding, ensure};
 use crate::op_table::{
-    Arrangement, CASES, Case, case, conv, conv_transpose, numbers, relative_error,
+    Arrangement, CASES, Case, batch_norm, case, conv, conv_transpose, numbers, relative_error,
 };
 
 /// Sizes at which a GPU moves four elements at a time, or shares a sum among blocks.
@@ -19,6 +19,8 @@ const LARGE_CASES: &[Case] = &[
     case("large_sum_over", &[&[2, 600, 40]], |x| x[0].square()?.sum_over(&[1])),
     case("large_instance_norm", &[&[2, 40, 24, 25]], |x| (&x[0] + 3.0)?.instance_norm(1e-5)),
     case("large_odd_instance_norm", &[&[1, 3, 37, 31]], |x| x[0].instance_norm(1e-5)),
+    case("large_batch_norm", &[&[3, 40, 24, 25], &[40], &[40]], |x| batch_norm(x, None)),
+    case("large_odd_batch_norm", &[&[2, 3, 37, 31], &[3], &[3]], |x| batch_norm(x, None)),
     case("large_matmul", &[&[70, 50], &[50, 130]], |x| x[0].matmul(&x[1])),
     case("matmul_of_vectors", &[&[1, 9], &[9, 1]], |x| x[0].matmul(&x[1])),
     case("matmul_of_a_broadcast", &[&[1, 9], &[9, 5]], |x| x[0].broadcast_to(&[3, 9])?.matmul(&x[1])),

@@ -1,0 +1,293 @@
+//! Batch normalisation of channels-last images, with an optional leaky ReLU.
+//!
+//! Taking the moments is apart from applying them. So evaluation is the second half alone, and an
+//! evicted result is recomputed in one pass.
+
+use std::ops::Range;
+
+use crate::{
+    Cpu, check, math,
+    pool::Shared,
+    reduce::{Matrices, Strip, Totals, WIDTH},
+    simd::vectorised,
+};
+
+/// Normalises each column of a dense `[rows, channels]` array, then scales and shifts it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BatchNorm {
+    /// Samples times pixels.
+    pub rows: usize,
+    /// Channels.
+    pub channels: usize,
+    /// Added to the variance.
+    pub epsilon: f32,
+    /// The slope of a leaky ReLU that follows, if one does.
+    pub slope: Option<f32>,
+}
+
+/// The array that a [`BatchNorm`] works on, and its four vectors of one value for each channel.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct BatchNormInputs<T> {
+    pub x: T,
+    pub mean: T,
+    pub variance: T,
+    pub weight: T,
+    pub bias: T,
+}
+
+/// Mixes a second mean and variance into a first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(C)]
+pub struct MomentBlend {
+    /// The share of the second mean. The first mean and variance keep the rest.
+    pub share: f32,
+    /// The factor of the second variance.
+    pub variance: f32,
+    /// The factor of the squared distance between the means, which adds to the variance.
+    pub distance: f32,
+}
+
+impl BatchNorm {
+    fn matrix(&self) -> Matrices {
+        Matrices {
+            outer: 1,
+            len: self.rows,
+            inner: self.channels,
+        }
+    }
+
+    #[track_caller]
+    fn check(&self, arrays: &[&[f32]], vectors: &[&[f32]]) {
+        for array in arrays {
+            check::dense("an image", array, &[self.rows, self.channels]);
+        }
+        for vector in vectors {
+            check::dense("a vector", vector, &[self.channels]);
+        }
+    }
+}
+
+impl Cpu {
+    /// The scratch that any batch-norm kernel needs.
+    pub fn batch_norm_scratch(&self, norm: &BatchNorm) -> usize {
+        norm.channels + 2 * norm.matrix().scratch()
+    }
+
+    /// The mean and the biased variance of each channel.
+    pub fn batch_moments(
+        &self,
+        norm: &BatchNorm,
+        x: &[f32],
+        [mean, variance]: [&mut [f32]; 2],
+        scratch: &mut [f32],
+    ) {
+        norm.check(&[x], &[mean, variance]);
+        let (mean, variance) = (Shared::new(mean), Shared::new(variance));
+        // SAFETY: each channel is finished once.
+        self.moments(norm.matrix(), x, scratch, |_, channel, moments| unsafe {
+            [*mean.at(channel), *variance.at(channel)] = moments.map(|moment| moment as f32);
+        });
+    }
+
+    /// Normalises by the given moments.
+    pub fn batch_norm(
+        &self,
+        norm: &BatchNorm,
+        inputs: BatchNormInputs<&[f32]>,
+        y: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        norm.check(&[y], &[]);
+        let (channels, _) = Channels::new(norm, inputs, scratch);
+        let y = Shared::new(y);
+        self.for_strips(norm.matrix(), &|strip| {
+            let spread = channels.spread(strip);
+            vectorised!(self, {
+                for span in strip.spans() {
+                    // SAFETY: spans are disjoint.
+                    let y = unsafe { y.slice(span.clone()) };
+                    for (y, element) in y.iter_mut().zip(spread.elements(span)) {
+                        *y = math::leaky_relu(element.result, spread.slope);
+                    }
+                }
+            });
+        });
+    }
+
+    /// From `dy`, the gradients of the weight and of the bias.
+    pub fn batch_norm_parameter_gradients(
+        &self,
+        norm: &BatchNorm,
+        inputs: BatchNormInputs<&[f32]>,
+        dy: &[f32],
+        [by_weight, by_bias]: [&mut [f32]; 2],
+        scratch: &mut [f32],
+    ) {
+        norm.check(&[dy], &[by_weight, by_bias]);
+        let (channels, scratch) = Channels::new(norm, inputs, scratch);
+        let (by_weight, by_bias) = (Shared::new(by_weight), Shared::new(by_bias));
+        let total = |strip: &Strip, totals: &mut Totals<2>| {
+            let spread = channels.spread(strip);
+            vectorised!(self, spread.add_terms(dy, strip, totals));
+        };
+        // SAFETY: each channel is finished once.
+        self.reduce(norm.matrix(), scratch, &total, |_, channel, sums| unsafe {
+            [*by_weight.at(channel), *by_bias.at(channel)] = sums.map(|sum| sum as f32);
+        });
+    }
+
+    /// From `dy`, the gradient of `x`. Where the moments are those of `x` itself, `through_moments`
+    /// holds the gradients of the weight and of the bias.
+    pub fn batch_norm_input_gradient(
+        &self,
+        norm: &BatchNorm,
+        inputs: BatchNormInputs<&[f32]>,
+        dy: &[f32],
+        through_moments: Option<[&[f32]; 2]>,
+        dx: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        norm.check(&[dy, dx], through_moments.as_slice().as_flattened());
+        let (channels, _) = Channels::new(norm, inputs, scratch);
+        let (dx, each) = (Shared::new(dx), (norm.rows as f32).recip());
+        self.for_strips(norm.matrix(), &|strip| {
+            let spread = channels.spread(strip);
+            let means = through_moments.map_or([[0.0; WIDTH]; 2], |sums| {
+                sums.map(|sums| strip.spread(|channel| sums[channel] * each))
+            });
+            vectorised!(self, {
+                for span in strip.spans() {
+                    // SAFETY: spans are disjoint.
+                    spread.project(dy, span.clone(), &means, unsafe { dx.slice(span) });
+                }
+            });
+        });
+    }
+
+    /// Blends two pairs of a mean and a variance.
+    pub fn blend_moments(
+        &self,
+        blend: MomentBlend,
+        [first, second]: [[&[f32]; 2]; 2],
+        [mean, variance]: [&mut [f32]; 2],
+    ) {
+        for vector in [first, second].as_flattened().iter().chain([&&*variance]) {
+            check::dense("a vector", vector, &[mean.len()]);
+        }
+        for (channel, (mean, variance)) in mean.iter_mut().zip(variance).enumerate() {
+            let distance = second[0][channel] - first[0][channel];
+            *mean = first[0][channel] + blend.share * distance;
+            *variance = (1.0 - blend.share) * first[1][channel]
+                + blend.variance * second[1][channel]
+                + blend.distance * distance * distance;
+        }
+    }
+}
+
+/// The inputs, with `1 / sqrt(variance + epsilon)` for each channel.
+struct Channels<'a> {
+    inputs: BatchNormInputs<&'a [f32]>,
+    scales: &'a [f32],
+    slope: f32,
+}
+
+impl<'a> Channels<'a> {
+    /// Also returns the rest of the scratch.
+    #[track_caller]
+    fn new(
+        norm: &BatchNorm,
+        inputs: BatchNormInputs<&'a [f32]>,
+        scratch: &'a mut [f32],
+    ) -> (Self, &'a mut [f32]) {
+        let vectors = [inputs.mean, inputs.variance, inputs.weight, inputs.bias];
+        norm.check(&[inputs.x], &vectors);
+        check::scratch(scratch, norm.channels);
+        let (scales, rest) = scratch.split_at_mut(norm.channels);
+        for (scale, variance) in scales.iter_mut().zip(inputs.variance) {
+            *scale = (variance + norm.epsilon).sqrt().recip();
+        }
+        let slope = norm.slope.unwrap_or(1.0);
+        let channels = Self {
+            inputs,
+            scales,
+            slope,
+        };
+        (channels, rest)
+    }
+
+    fn spread(&self, strip: &Strip) -> Spread<'a> {
+        let inputs = self.inputs;
+        let vectors = [inputs.mean, self.scales, inputs.weight, inputs.bias];
+        Spread {
+            x: inputs.x,
+            vectors: vectors.map(|vector| strip.spread(|channel| vector[channel])),
+            slope: self.slope,
+        }
+    }
+}
+
+/// The means, scales, weights and biases, laid out as the columns lie in a strip's spans.
+struct Spread<'a> {
+    x: &'a [f32],
+    vectors: [[f32; WIDTH]; 4],
+    slope: f32,
+}
+
+struct Element {
+    normal: f32,
+    /// Before the leaky ReLU.
+    result: f32,
+    /// The derivative of the result by the input, were the moments fixed.
+    gain: f32,
+}
+
+impl Spread<'_> {
+    #[inline(always)]
+    fn elements(&self, span: Range<usize>) -> impl Iterator<Item = Element> {
+        let [means, scales, weights, biases] = &self.vectors;
+        let channels = means.iter().zip(scales).zip(weights.iter().zip(biases));
+        (self.x[span].iter().zip(channels)).map(|(x, ((mean, scale), (weight, bias)))| {
+            let normal = (x - mean) * scale;
+            Element {
+                normal,
+                result: normal * weight + bias,
+                gain: scale * weight,
+            }
+        })
+    }
+
+    /// Each element, with the gradient that reaches its result.
+    #[inline(always)]
+    fn terms(&self, dy: &[f32], span: Range<usize>) -> impl Iterator<Item = (Element, f32)> {
+        let slope = self.slope;
+        (self.elements(span.clone()).zip(&dy[span])).map(move |(element, &dy)| {
+            let gradient = math::leaky_relu_gradient(dy, element.result, slope);
+            (element, gradient)
+        })
+    }
+
+    #[inline(always)]
+    fn add_terms(&self, dy: &[f32], strip: &Strip, totals: &mut Totals<2>) {
+        totals.of(
+            strip,
+            #[inline(always)]
+            |span, [products, sums]| {
+                let totals = products.iter_mut().zip(sums);
+                for ((element, gradient), (product, sum)) in self.terms(dy, span).zip(totals) {
+                    *product += gradient * element.normal;
+                    *sum += gradient;
+                }
+            },
+        );
+    }
+
+    /// Takes out of the gradient its component along the normalised value, and its mean.
+    #[inline(always)]
+    fn project(&self, dy: &[f32], span: Range<usize>, means: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
+        let terms = self.terms(dy, span).zip(means[0].iter().zip(&means[1]));
+        for (dx, ((element, gradient), (along, mean))) in dx.iter_mut().zip(terms) {
+            *dx = (gradient - mean - element.normal * along) * element.gain;
+        }
+    }
+}

@@ -1,0 +1,151 @@
+// Batch norm of a dense [rows, channels] array, on the column sums of reduce.cu.
+
+struct BatchNormInputs {
+    const float *x, *mean, *variance, *weight, *bias;
+    float epsilon, slope;
+};
+
+// What one thread's pack of columns is normalised by.
+template <int N> struct Channels {
+    Pack<N> mean, scale, weight, bias;
+
+    DEVICE Channels(Share<N> share, BatchNormInputs inputs) {
+        Pack<N> variance = share.read(inputs.variance, 1, 0);
+        mean = share.read(inputs.mean, 1, 0);
+        scale = pack_of<N>([&](int i) { return 1.0f / sqrtf(variance.at[i] + inputs.epsilon); });
+        weight = share.read(inputs.weight, 1, 0);
+        bias = share.read(inputs.bias, 1, 0);
+    }
+
+    DEVICE float normal(Pack<N> x, int i) const { return (x.at[i] - mean.at[i]) * scale.at[i]; }
+
+    // Before the leaky ReLU.
+    DEVICE float result(Pack<N> x, int i) const { return normal(x, i) * weight.at[i] + bias.at[i]; }
+};
+
+template <int N>
+DEVICE void batch_moments_share(Share<N> share, const float* x, const float* partials, float* mean,
+                                float* variance) {
+    Pack<N> shift = share.mean_of(partials, 0), square = share.mean_of(partials, 1);
+    if (!share.leads()) return;
+    store(mean + share.column, share.pivot(x) + shift);
+    store(variance + share.column, pack_of<N>([&](int i) {
+        float spread = fmaf(-shift.at[i], shift.at[i], square.at[i]);
+        return spread < 0.0f ? 0.0f : spread;
+    }));
+}
+
+// Follows norm_moments, with one block for each tile.
+extern "C" __global__ void __launch_bounds__(THREADS)
+batch_moments(Columns columns, const float* x, const float* partials, float* mean, float* variance) {
+    if (columns.wide) batch_moments_share(Share<4>(columns), x, partials, mean, variance);
+    else batch_moments_share(Share<1>(columns), x, partials, mean, variance);
+}
+
+template <int N>
+DEVICE void batch_norm_share(Share<N> share, BatchNormInputs inputs, float* __restrict__ y) {
+    Channels<N> channels(share, inputs);
+    share.for_each_pack(inputs.x, [&](u64 at, Pack<N> x) {
+        store(y + at,
+              pack_of<N>([&](int i) { return leaky_relu(channels.result(x, i), inputs.slope); }));
+    });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+batch_norm(Columns columns, BatchNormInputs inputs, float* y) {
+    if (columns.wide) batch_norm_share(Share<4>(columns), inputs, y);
+    else batch_norm_share(Share<1>(columns), inputs, y);
+}
+
+// Visits each place with its normalised values, and the gradient that reaches their results.
+template <int N, typename Visit>
+DEVICE void for_each_term(Share<N> share, Channels<N> channels, BatchNormInputs inputs,
+                          const float* dy, Visit visit) {
+    struct Both {
+        Pack<N> x, dy;
+    };
+    auto fetch = [&](u64 at) { return Both{load<N>(inputs.x + at), load<N>(dy + at)}; };
+    share.for_each_place(fetch, [&](u64 at, Both both) {
+        Pack<N> normal = pack_of<N>([&](int i) { return channels.normal(both.x, i); });
+        visit(at, normal, pack_of<N>([&](int i) {
+            return leaky_relu_gradient(both.dy.at[i], channels.result(both.x, i), inputs.slope);
+        }));
+    });
+}
+
+template <int N>
+DEVICE void batch_terms_share(Share<N> share, BatchNormInputs inputs, const float* dy,
+                              float* partials) {
+    Pack<N> along = {}, sum = {};
+    Channels<N> channels(share, inputs);
+    for_each_term(share, channels, inputs, dy, [&](u64, Pack<N> normal, Pack<N> gradient) {
+        along = pack_of<N>([&](int i) { return fmaf(gradient.at[i], normal.at[i], along.at[i]); });
+        sum = sum + gradient;
+    });
+    share.write_partial(partials, 0, along);
+    share.write_partial(partials, 1, sum);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+batch_norm_terms(Columns columns, BatchNormInputs inputs, const float* dy, float* partials) {
+    if (columns.wide) batch_terms_share(Share<4>(columns), inputs, dy, partials);
+    else batch_terms_share(Share<1>(columns), inputs, dy, partials);
+}
+
+template <int N>
+DEVICE void batch_totals_share(Share<N> share, const float* partials, float* by_weight,
+                               float* by_bias) {
+    Pack<N> along = share.sum_of(partials, 0), sum = share.sum_of(partials, 1);
+    if (!share.leads()) return;
+    store(by_weight + share.column, along);
+    store(by_bias + share.column, sum);
+}
+
+// Follows batch_norm_terms, with one block for each tile.
+extern "C" __global__ void __launch_bounds__(THREADS)
+batch_norm_totals(Columns columns, const float* partials, float* by_weight, float* by_bias) {
+    if (columns.wide) batch_totals_share(Share<4>(columns), partials, by_weight, by_bias);
+    else batch_totals_share(Share<1>(columns), partials, by_weight, by_bias);
+}
+
+template <int N>
+DEVICE void batch_project_share(Share<N> share, BatchNormInputs inputs, const float* dy,
+                                const float* by_weight, const float* by_bias,
+                                float* __restrict__ dx) {
+    Channels<N> channels(share, inputs);
+    Pack<N> along = by_weight ? share.read(by_weight, 1, 0) : Pack<N>{};
+    Pack<N> sum = by_bias ? share.read(by_bias, 1, 0) : Pack<N>{};
+    float each = 1.0f / (float)share.all.len;
+    for_each_term(share, channels, inputs, dy, [&](u64 at, Pack<N> normal, Pack<N> gradient) {
+        store(dx + at, pack_of<N>([&](int i) {
+            float rest = gradient.at[i] - sum.at[i] * each - normal.at[i] * (along.at[i] * each);
+            return rest * (channels.scale.at[i] * channels.weight.at[i]);
+        }));
+    });
+}
+
+// The parameters' gradients are null where the moments do not depend on x.
+extern "C" __global__ void __launch_bounds__(THREADS)
+batch_norm_gradient(Columns columns, BatchNormInputs inputs, const float* dy,
+                    const float* by_weight, const float* by_bias, float* dx) {
+    if (columns.wide) batch_project_share(Share<4>(columns), inputs, dy, by_weight, by_bias, dx);
+    else batch_project_share(Share<1>(columns), inputs, dy, by_weight, by_bias, dx);
+}
+
+struct MomentBlend {
+    float share, variance, distance;
+};
+
+struct Moments {
+    float *mean, *variance;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+blend_moments(MomentBlend blend, u64 count, Moments first, Moments second, Moments out) {
+    u64 at = thread_number();
+    if (at >= count) return;
+    float distance = second.mean[at] - first.mean[at];
+    out.mean[at] = first.mean[at] + blend.share * distance;
+    out.variance[at] = (1.0f - blend.share) * first.variance[at] +
+                       blend.variance * second.variance[at] + blend.distance * distance * distance;
+}
