@@ -107,6 +107,11 @@ impl<D: Dataset> Loader<D> {
         &self.dataset
     }
 
+    /// The samples in a whole batch.
+    pub fn batch_size(&self) -> usize {
+        self.batch_size
+    }
+
     /// Batches in an epoch. The last may be short.
     pub fn batches_per_epoch(&self) -> usize {
         self.dataset.len().div_ceil(self.batch_size)

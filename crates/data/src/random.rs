@@ -26,6 +26,11 @@ impl Random {
         self.below(STEPS) as f32 / STEPS as f32
     }
 
+    /// A number spread evenly from `low` to `high`.
+    pub fn between(&mut self, low: f32, high: f32) -> f32 {
+        low + (high - low) * self.uniform()
+    }
+
     /// True with probability `p`.
     pub fn chance(&mut self, p: f32) -> bool {
         self.uniform() < p

@@ -15,7 +15,7 @@ use crate::recovery::Recovery;
 const VERSION_KEY: &str = "plimsoll_checkpoint";
 const VERSION: &str = "1";
 const TRAINER_KEY: &str = "trainer";
-const EXTRA_KEY: &str = "extra";
+pub(crate) const EXTRA_KEY: &str = "extra";
 const MOMENTS: [&str; 2] = ["mean", "square"];
 
 /// The trainer's state other than tensors.
@@ -291,7 +291,7 @@ fn to_json(value: &impl Serialize) -> Result<String> {
         .map_err(|cause| Error::Input(format!("cannot put this in a checkpoint: {cause}")))
 }
 
-fn from_json<T: DeserializeOwned>(file: &WeightFile, key: &str) -> Result<T> {
+pub(crate) fn from_json<T: DeserializeOwned>(file: &WeightFile, key: &str) -> Result<T> {
     serde_json::from_str(file.metadata(key).unwrap_or_default()).map_err(|cause| {
         Error::bad_file(
             file.path(),

@@ -2,14 +2,14 @@
 //! small on purpose.
 
 use std::f32::consts::TAU;
+use std::num::NonZeroUsize;
 
 use plimsoll::data::{Image, Random};
 use plimsoll::program::RunArgs;
 use plimsoll::{MemoryLimit, Result};
 
 use crate::args::TrainArgs;
-use crate::estimate;
-use crate::model::Pairs;
+use crate::model::{Learner, Pairs};
 
 /// Flags that stand before the user's when there is no `--dataroot`.
 pub const FLAGS: &[&str] = &["--name=demo", "--load-size=32", "--crop-size=32"];
@@ -41,7 +41,7 @@ pub enum Coat {
 /// An oval animal in a field under the sky. The same key gives the same scene.
 pub fn draw(coat: Coat, side: usize, key: u64) -> Result<Image> {
     let mut random = Random::new(key);
-    let mut between = |low: f32, high: f32| low + (high - low) * random.uniform();
+    let mut between = |low, high| random.between(low, high);
     let sky = [between(0.4, 0.6), between(0.65, 0.8), between(0.9, 1.0)];
     let grass = [between(0.2, 0.4), between(0.5, 0.7), between(0.15, 0.3)];
     let brown = [between(0.55, 0.7), between(0.28, 0.36), between(0.08, 0.16)];
@@ -80,8 +80,12 @@ fn mix(outside: Colour, inside: Colour, depth: f32) -> Colour {
 /// A limit between what half a batch needs and what a whole one does. Dry runs find both, since
 /// the kernels' scratch differs from machine to machine.
 pub fn tight_limit(args: &TrainArgs, run: &RunArgs, batch: &Pairs) -> Result<MemoryLimit> {
-    let peak = |micro_batch| {
-        estimate::without_limit(args, run, batch, micro_batch).map(|needs| needs.peak_bytes)
+    let peak = |micro_batch| -> Result<usize> {
+        let mut run = run.clone();
+        run.micro_batch = NonZeroUsize::new(micro_batch);
+        let (device, trainer) = run.without_limit()?;
+        let learner = Learner::new(&args.common.networks, &args.recipe, &device, trainer)?;
+        Ok(learner.dry_run(batch, usize::MAX)?.peak_bytes)
     };
     let half = peak(batch.len().div_ceil(2))?;
     Ok(MemoryLimit::Bytes(

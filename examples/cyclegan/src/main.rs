@@ -3,7 +3,6 @@
 
 mod args;
 mod demo;
-mod estimate;
 mod files;
 mod model;
 mod networks;

@@ -1,7 +1,5 @@
 //! `cyclegan test`.
 
-use std::collections::HashSet;
-
 use plimsoll::data::Random;
 use plimsoll::program::{Gallery, Run};
 use plimsoll::{Device, Error, Result, Tensor, WeightFile, train_mode};
@@ -92,7 +90,7 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
             .sum(),
     );
 
-    let (mut trainer, mut names) = (run.trainer()?, HashSet::new());
+    let mut trainer = run.trainer()?;
     let (mut translated, mut most_pixels) = (0, 0);
     for index in 0..rows {
         let (mut stem, mut pictures) = (None, Vec::new());
@@ -142,7 +140,7 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
             if most_pixels > LARGE_PICTURE {
                 run.device().allocator().release_cache();
             }
-            let name = unused_name(&stem, &mut names);
+            let name = gallery.claim_name(&stem);
             gallery.add(&name, &name, &pictures)?;
         }
     }
@@ -157,13 +155,4 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
         );
     }
     Ok(())
-}
-
-/// `a.jpg` and `old/A.png` must not overwrite each other's results, on any file system.
-fn unused_name(stem: &str, taken: &mut HashSet<String>) -> String {
-    let mut candidates =
-        std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
-    candidates
-        .find(|name| taken.insert(name.to_lowercase()))
-        .unwrap_or_default()
 }

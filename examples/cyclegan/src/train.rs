@@ -1,21 +1,19 @@
 //! `cyclegan train`.
 
-use std::fs::{self, File};
-use std::io::Write;
 use std::path::PathBuf;
 
 use plimsoll::data::{Image, Loader};
-use plimsoll::program::{Gallery, Run};
-use plimsoll::{Error, Result, Schedule, StepReport};
+use plimsoll::program::{Course, Gallery, Run};
+use plimsoll::{Error, Result, Schedule};
 use tracing::{info, warn};
 
 use crate::args::{ModelKind, RatePolicy, Recipe, TrainArgs};
-use crate::files::{Experiment, Position};
+use crate::demo;
+use crate::files::Experiment;
 use crate::model::{Learner, Pairs};
 use crate::networks::smallest_training_side;
 use crate::pictures::{Side, Unaligned};
 use crate::preprocess::Preprocess;
-use crate::{demo, estimate};
 
 pub fn train(args: &TrainArgs) -> Result<()> {
     if args.common.model != ModelKind::CycleGan {
@@ -34,16 +32,15 @@ pub fn train(args: &TrainArgs) -> Result<()> {
         }
     }
     run_args.run(|run| {
-        let needs = || estimate::without_limit(args, &run_args, &first_batch(&loader)?, 1);
-        let mut learner = Learner::new(
-            &args.common.networks,
-            &args.recipe,
-            run.device(),
-            run.trainer()?,
-        )
-        .map_err(|error| estimate::add_smallest_limit(error, needs))?;
+        let mut learner = run.build(
+            |device, trainer| Learner::new(&args.common.networks, &args.recipe, device, trainer),
+            |learner| learner.dry_run(&first_batch(&loader)?, usize::MAX),
+        )?;
         if run_args.dry_run {
-            return estimate::dry_run(args, run, &mut learner, &first_batch(&loader)?);
+            let batch = first_batch(&loader)?;
+            let steps = usize::try_from(run.steps_before_play()).unwrap_or(usize::MAX);
+            let needs = learner.dry_run(&batch, steps.saturating_mul(batch.len()))?;
+            return run.play(&needs, || learner.step(&batch));
         }
         Training::start(args, run, learner, loader)?.run_and_save()
     })
@@ -100,11 +97,9 @@ struct Training<'a> {
     args: &'a TrainArgs,
     run: &'a mut Run,
     learner: Learner<'a>,
-    loader: Loader<Unaligned>,
+    course: Course<Unaligned>,
     experiment: Experiment,
     gallery: Gallery,
-    position: Position,
-    saved_position: Position,
     /// The latest pair trained on, with its epoch, until the gallery has shown it.
     unshown: Option<(u64, (Image, Image))>,
 }
@@ -118,11 +113,16 @@ impl<'a> Training<'a> {
     ) -> Result<Self> {
         let experiment = Experiment::new(&args.common);
         let (web, title) = (experiment.folder.join("web"), &args.common.name);
-        let (resumed, gallery) = if args.progress.continue_train {
-            (
-                experiment.resume(args, &mut learner)?,
-                Gallery::reopen(web, title),
-            )
+        let flags = (&args.common.data, &args.common.networks, &args.recipe);
+        let mut course = Course::new(loader, &learner.trainer, &experiment.folder, &flags);
+        let gallery = if args.progress.continue_train {
+            let checkpoint = experiment.checkpoint(&args.common.epoch);
+            if checkpoint.exists() {
+                course = course.resume(&checkpoint, &mut learner.trainer, &learner.model)?;
+            } else {
+                experiment.load_networks(&args.common.epoch, &learner.model)?;
+            }
+            Gallery::reopen(web, title)
         } else {
             if experiment.checkpoint("latest").exists() {
                 warn!(
@@ -130,62 +130,37 @@ impl<'a> Training<'a> {
                     experiment.folder.display()
                 );
             }
-            (None, Gallery::new(web, title))
+            Gallery::new(web, title)
         };
-        let mut position = resumed.unwrap_or(Position {
-            epoch: 1,
-            samples_in_epoch: 0,
-            samples: 0,
-        });
-        if let Some(epoch) = args
-            .progress
-            .epoch_count
-            .map(u64::from)
-            .filter(|&epoch| epoch != position.epoch)
-        {
-            position = Position {
-                epoch,
-                samples_in_epoch: 0,
-                ..position
-            };
+        if let Some(epoch) = args.progress.epoch_count {
+            course = course.starting_in_epoch(epoch.into());
         }
-        let loader = loader.seed(learner.trainer.seed());
-        let training = Self {
+        // This also finds a folder that cannot be written before any work is done.
+        let [a, b] = course.dataset().sides.each_ref().map(Side::len);
+        course.log(&format!(
+            "training on {a} and {b} pictures, in epochs {} to {}",
+            course.epoch(),
+            args.recipe.last_epoch()
+        ))?;
+        Ok(Self {
             args,
             run,
             learner,
-            loader,
+            course,
             experiment,
             gallery: gallery.newest_first(),
-            position,
-            saved_position: position,
             unshown: None,
-        };
-        // This also finds a folder that cannot be written before any work is done.
-        let [a, b] = training.loader.dataset().sides.each_ref().map(Side::len);
-        training.log(&format!(
-            "training on {a} and {b} pictures, in epochs {} to {}",
-            position.epoch,
-            args.recipe.last_epoch()
-        ))?;
-        Ok(training)
+        })
     }
 
     fn run_and_save(mut self) -> Result<()> {
         let outcome = self.train_epochs();
-        self.loader
+        self.course
             .dataset()
             .sides
             .iter()
             .for_each(Side::count_skipped);
-        // A failed step changed nothing, so what came before it is worth saving, unless those
-        // weights gave a non-finite loss.
-        let is_worth_saving = match outcome.as_ref().map_err(Error::root) {
-            Ok(()) => self.position != self.saved_position || self.args.run.steps == Some(0),
-            Err(Error::NonFinite(_)) => false,
-            Err(_) => self.position != self.saved_position,
-        };
-        let saved = if is_worth_saving {
+        let saved = if self.course.is_worth_saving(self.run, &outcome) {
             self.save("latest")
         } else {
             Ok(())
@@ -198,73 +173,37 @@ impl<'a> Training<'a> {
     }
 
     fn train_epochs(&mut self) -> Result<()> {
-        let (last_epoch, per_epoch) = (
-            self.args.recipe.last_epoch(),
-            self.loader.batches_per_epoch(),
-        );
-        let steps_left = (last_epoch + 1)
-            .saturating_sub(self.position.epoch)
-            .saturating_mul(per_epoch as u64);
-        self.run
-            .expect_steps(steps_left.saturating_sub(self.batches_done() as u64));
-        while self.position.epoch <= last_epoch && !self.run.should_stop() {
-            let epoch = self.position.epoch;
+        let last_epoch = self.args.recipe.last_epoch();
+        self.run.expect_steps(self.course.steps_through(last_epoch));
+        while self.course.epoch() <= last_epoch && !self.run.should_stop() {
+            let epoch = self.course.epoch();
             self.run.set_stage(format!("epoch {epoch}/{last_epoch}"));
             self.learner
                 .set_learning_rate(self.args.recipe.rate_in(epoch))?;
-            self.train_rest_of_epoch()?;
-            if self.batches_done() >= per_epoch {
-                self.position = Position {
-                    epoch: epoch + 1,
-                    samples_in_epoch: 0,
-                    ..self.position
-                };
-                if passes_multiple(
-                    epoch.saturating_sub(1),
-                    epoch,
-                    self.args.progress.save_epoch_freq,
-                ) {
-                    self.save("latest")?;
-                    self.save(&epoch.to_string())?;
-                }
+            self.step()?;
+            let period = self.args.progress.save_epoch_freq;
+            if self.course.epoch() > epoch
+                && passes_multiple(epoch.saturating_sub(1), epoch, period)
+            {
+                self.save("latest")?;
+                self.save(&epoch.to_string())?;
             }
         }
         Ok(())
     }
 
-    fn train_rest_of_epoch(&mut self) -> Result<()> {
-        let mut batches = self
-            .loader
-            .epoch(self.position.epoch, self.batches_done())?;
-        while self.batches_done() < self.loader.batches_per_epoch() && !self.run.should_stop() {
-            let report = self.run.step(|| {
-                let batch = batches.next().unwrap_or(Ok(Vec::new()))?;
-                let report = self.learner.step(&batch)?;
-                self.unshown = batch
-                    .into_iter()
-                    .next()
-                    .map(|pair| (self.position.epoch, pair));
-                Ok(report)
-            })?;
-            self.after_step(&report)?;
-        }
-        Ok(())
-    }
-
-    fn after_step(&mut self, report: &StepReport) -> Result<()> {
-        let (before, now) = (
-            self.position.samples,
-            self.position.samples + report.samples as u64,
-        );
-        self.position.samples = now;
-        self.position.samples_in_epoch += report.samples;
-        let progress = &self.args.progress;
+    fn step(&mut self) -> Result<()> {
+        let (epoch, before) = (self.course.epoch(), self.course.samples());
+        let report = self.course.step(self.run, |batch| {
+            let report = self.learner.step(&batch)?;
+            self.unshown = batch.into_iter().next().map(|pair| (epoch, pair));
+            Ok(report)
+        })?;
+        let (now, progress) = (self.course.samples(), &self.args.progress);
         if passes_multiple(before, now, progress.print_freq) {
-            let (epoch, step) = (self.position.epoch, self.learner.trainer.steps());
-            self.log(&format!(
-                "epoch {epoch}  step {step}  {report}  {}",
-                self.run.status()
-            ))?;
+            let (step, status) = (self.learner.trainer.steps(), self.run.status());
+            self.course
+                .log(&format!("epoch {epoch}  step {step}  {report}  {status}"))?;
         }
         if passes_multiple(before, now, progress.save_latest_freq) {
             self.save("latest")?;
@@ -275,23 +214,12 @@ impl<'a> Training<'a> {
         Ok(())
     }
 
-    fn batches_done(&self) -> usize {
-        self.position
-            .samples_in_epoch
-            .div_ceil(self.args.common.data.batch_size)
-    }
-
+    /// The checkpoint goes first: it alone is enough to resume, wherever the writing stops.
     fn save(&mut self, epoch: &str) -> Result<()> {
-        // Set first, so that a save which fails is not tried again on the way out.
-        self.saved_position = self.position;
-        self.experiment
-            .save(epoch, self.args, &self.learner, self.position)?;
-        info!(
-            "saved {} after step {}",
-            self.experiment.checkpoint(epoch).display(),
-            self.learner.trainer.steps()
-        );
-        Ok(())
+        let Learner { trainer, model, .. } = &self.learner;
+        self.course
+            .save(&self.experiment.checkpoint(epoch), trainer, model)?;
+        self.experiment.save_networks(epoch, model)
     }
 
     /// Brings the gallery up to date, and returns its page if there is one.
@@ -308,20 +236,6 @@ impl<'a> Training<'a> {
             )?;
         }
         self.gallery.save().map(Some)
-    }
-
-    /// Prints a line, and adds it to `loss_log.txt`.
-    fn log(&self, line: &str) -> Result<()> {
-        info!("{line}");
-        let path = self.experiment.folder.join("loss_log.txt");
-        fs::create_dir_all(&self.experiment.folder)
-            .and_then(|()| {
-                writeln!(
-                    File::options().create(true).append(true).open(&path)?,
-                    "{line}"
-                )
-            })
-            .map_err(|cause| Error::cannot_write(&path, cause))
     }
 }
 

@@ -18,6 +18,8 @@ use super::{element, pytorch};
 pub struct WeightFile {
     path: PathBuf,
     index: Index,
+    /// What is left off the front of each name.
+    prefix: String,
 }
 
 enum Index {
@@ -48,7 +50,19 @@ impl WeightFile {
             Index::Pytorch(pytorch::index(path, facts.len())?)
         };
         let path = path.to_owned();
-        Ok(Self { path, index })
+        Ok(Self {
+            path,
+            index,
+            prefix: String::new(),
+        })
+    }
+
+    /// Only the tensors whose names start with `prefix`, named without it. With
+    /// `"state_dict.module."`, that is the model in a typical PyTorch checkpoint.
+    #[must_use]
+    pub fn within(mut self, prefix: &str) -> Self {
+        self.prefix += prefix;
+        self
     }
 
     /// Where the file was opened.
@@ -62,11 +76,14 @@ impl WeightFile {
             Index::Safetensors(file) => file.tensors.keys().collect(),
             Index::Pytorch(tensors) => tensors.keys().collect(),
         };
-        names.into_iter().map(String::as_str)
+        names
+            .into_iter()
+            .filter_map(|name| name.strip_prefix(&self.prefix))
     }
 
     /// The shape of the tensor called `name`, if there is one.
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        let name = &self.stored_name(name);
         Some(match &self.index {
             Index::Safetensors(file) => &file.tensors.get(name)?.shape,
             Index::Pytorch(tensors) => tensors.get(name)?.shape(),
@@ -78,6 +95,7 @@ impl WeightFile {
         let Some(shape) = self.shape(name) else {
             return Err(self.bad(format_args!("there is no tensor called {name:?}")));
         };
+        let name = &self.stored_name(name);
         let dtype = match &self.index {
             Index::Safetensors(file) => file.tensors[name].dtype,
             Index::Pytorch(tensors) => pytorch::dtype(&tensors[name]),
@@ -131,6 +149,10 @@ impl WeightFile {
         fetch: impl FnMut(usize) -> Result<Vec<f32>>,
     ) -> Result<()> {
         safetensors::write(path, &[], entries, metadata, fetch)
+    }
+
+    fn stored_name(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
     }
 
     fn bad(&self, cause: impl fmt::Display) -> Error {

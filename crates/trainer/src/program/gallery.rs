@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -23,6 +24,8 @@ pub struct Gallery {
     title: String,
     rows: Vec<Row>,
     is_newest_first: bool,
+    /// In lower case.
+    claimed_names: HashSet<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,6 +43,7 @@ impl Gallery {
             title: title.into(),
             rows: Vec::new(),
             is_newest_first: false,
+            claimed_names: HashSet::new(),
         }
     }
 
@@ -63,6 +67,15 @@ impl Gallery {
             is_newest_first: true,
             ..self
         }
+    }
+
+    /// A name for a row that no earlier call has given: `stem`, or else `stem-2` and so on. The
+    /// results for `a.jpg` and `old/A.png` must not overwrite each other, on any file system.
+    pub fn claim_name(&mut self, stem: &str) -> String {
+        let numbered = (2..).map(|number| format!("{stem}-{number}"));
+        (std::iter::once(stem.to_owned()).chain(numbered))
+            .find(|name| self.claimed_names.insert(name.to_lowercase()))
+            .unwrap_or_default()
     }
 
     /// Writes each picture as `images/<name>_<caption>.png`, and adds them as a row. It replaces

@@ -9,6 +9,7 @@ use plimsoll_alloc::Usage;
 use plimsoll_autograd::manual_seed;
 use plimsoll_nn::write_atomically;
 use plimsoll_tensor::{Device, Result, size};
+use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
 
@@ -19,7 +20,7 @@ use crate::{StepReport, Trainer};
 
 /// A program's run on one device: it shows progress, times the steps and knows when to stop.
 pub struct Run {
-    args: RunArgs,
+    pub(super) args: RunArgs,
     device: Device,
     bar: ProgressBar,
     summary: Option<Summary>,
@@ -43,7 +44,7 @@ impl RunArgs {
             run.describe_memory();
             run.describe_evictions();
         }
-        let is_interrupted = run.is_interrupted.load(Ordering::Relaxed);
+        let is_interrupted = run.is_interrupted();
         outcome.and(run.write_files())?;
         if is_interrupted {
             return Err(
@@ -148,10 +149,21 @@ impl Run {
         let _ = BARS.suspend(|| writeln!(io::stdout(), "{result}"));
     }
 
+    /// Adds a result of your own to the summary, if one was asked for.
+    pub fn summarise(&mut self, key: &str, value: impl Serialize) {
+        if let Some(summary) = &mut self.summary {
+            summary.results.insert(key.into(), serde_json::json!(value));
+        }
+    }
+
     /// Whether to save and stop now, for `--steps` or Ctrl-C.
     pub fn should_stop(&self) -> bool {
-        self.args.steps.is_some_and(|steps| self.steps >= steps)
-            || self.is_interrupted.load(Ordering::Relaxed)
+        self.args.steps.is_some_and(|steps| self.steps >= steps) || self.is_interrupted()
+    }
+
+    /// Whether Ctrl-C or a termination request has come.
+    pub fn is_interrupted(&self) -> bool {
+        self.is_interrupted.load(Ordering::Relaxed)
     }
 
     fn describe_memory(&self) {

@@ -13,6 +13,7 @@ pub(super) struct Summary {
     path: PathBuf,
     steps: File,
     separator: &'static str,
+    pub(super) results: Map<String, Value>,
 }
 
 impl Summary {
@@ -23,6 +24,7 @@ impl Summary {
             path: path.into(),
             steps,
             separator: "",
+            results: Map::new(),
         })
     }
 
@@ -52,9 +54,13 @@ impl Summary {
         write_atomically(&self.path, |out| {
             write!(
                 out,
-                r#"{{"device": "{device}", "limit_bytes": {}, "peak_live_bytes": {}, "peak_reserved_bytes": {}, "steps": ["#,
+                r#"{{"device": "{device}", "limit_bytes": {}, "peak_live_bytes": {}, "peak_reserved_bytes": {}, "#,
                 stats.limit, stats.peak_live, stats.peak_reserved
             )?;
+            for (key, value) in &self.results {
+                write!(out, "{}: {value}, ", json!(key))?;
+            }
+            write!(out, r#""steps": ["#)?;
             self.steps.rewind()?;
             io::copy(&mut self.steps, out)?;
             writeln!(out, "]}}")

@@ -1,0 +1,64 @@
+//! The memory that a program needs, found without computing.
+
+use std::num::NonZeroUsize;
+
+use plimsoll_tensor::{Device, MemoryLimit, Result};
+
+use super::{Run, RunArgs};
+use crate::{DryRun, StepReport, Trainer};
+
+/// The first step has no earlier one to learn the order of uses from, so a second is played too.
+const PLAYED_STEPS: u64 = 2;
+
+impl RunArgs {
+    /// A device that computes nothing and has no limit, and a trainer on it with these flags.
+    pub fn without_limit(&self) -> Result<(Device, Trainer)> {
+        let options = self.device_options().dry_run(true);
+        let device = Device::open(&options.memory_limit(MemoryLimit::Bytes(usize::MAX)))?;
+        let trainer = Trainer::new(&device, self.trainer_options())?;
+        Ok((device, trainer))
+    }
+}
+
+impl Run {
+    /// Calls `build` with this run's device and a trainer, to make the model and its optimizers.
+    ///
+    /// If even those do not fit, they are built again [without a limit](RunArgs::without_limit),
+    /// and the error gains the smallest limit from the dry run that `needs` makes of them.
+    pub fn build<T>(
+        &self,
+        build: impl Fn(&Device, Trainer) -> Result<T>,
+        needs: impl FnOnce(&T) -> Result<DryRun>,
+    ) -> Result<T> {
+        let measure = || {
+            let mut args = self.args.clone();
+            args.micro_batch = Some(NonZeroUsize::MIN).filter(|_| !args.exact);
+            let (device, trainer) = args.without_limit()?;
+            needs(&build(&device, trainer)?)
+        };
+        build(self.device(), self.trainer()?).map_err(|error| {
+            match error.out_of_memory().map(|_| measure()) {
+                Some(Ok(needs)) => needs.explain(error),
+                _ => error,
+            }
+        })
+    }
+
+    /// What `--dry-run` does: prints what a step needs, then plays the run's last steps to show the
+    /// recovery that the limit will take.
+    pub fn play(
+        &mut self,
+        needs: &DryRun,
+        mut step: impl FnMut() -> Result<StepReport>,
+    ) -> Result<()> {
+        self.print(needs);
+        needs.check()?;
+        let steps = self.args.steps.unwrap_or(u64::MAX).min(PLAYED_STEPS);
+        (0..steps).try_for_each(|_| self.step(&mut step).map(drop))
+    }
+
+    /// The steps of this run that come before those that [`play`](Self::play) plays.
+    pub fn steps_before_play(&self) -> u64 {
+        (self.args.steps.unwrap_or(u64::MAX)).saturating_sub(PLAYED_STEPS)
+    }
+}
