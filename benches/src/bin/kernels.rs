@@ -5,8 +5,8 @@ use std::{hint::black_box, time::Instant};
 use clap::Parser;
 use ndarray::{Array2, ArrayView2, linalg::general_mat_mul};
 use plimsoll_cpu::{
-    AdamStep, Binary, Conv, ConvPass, Cpu, Distribution, InstanceNorm, PaddingMode, StartError,
-    Strided, Unary,
+    AdamStep, Binary, Conv, ConvPass, Cpu, Distribution, Epilogue, Floats, InstanceNorm,
+    PaddingMode, StartError, Strided, Unary,
 };
 
 /// Times the CPU kernels. PLIMSOLL_ISA forces an instruction set.
@@ -139,11 +139,30 @@ fn convolutions(cpu: &Cpu, size: usize, width: usize) {
             let mut buffers = lens.map(|len| Buffer::new(cpu, len));
             let [x, weight, y, scratch] = buffers.each_mut().map(Buffer::get);
             let seconds = time(|| match pass {
-                ConvPass::Forward => cpu.conv_forward(&conv, x, weight, None, y, scratch),
-                ConvPass::InputGradient => {
-                    cpu.conv_input_gradient(&conv, y, weight, None, x, scratch)
-                }
-                ConvPass::WeightGradient => cpu.conv_weight_gradient(&conv, x, y, weight, scratch),
+                ConvPass::Forward => cpu.conv_forward(
+                    &conv,
+                    Floats::F32(x),
+                    weight,
+                    Epilogue::default(),
+                    y.into(),
+                    scratch,
+                ),
+                ConvPass::InputGradient => cpu.conv_input_gradient(
+                    &conv,
+                    Floats::F32(y),
+                    weight,
+                    Epilogue::default(),
+                    x.into(),
+                    scratch,
+                ),
+                ConvPass::WeightGradient => cpu.conv_weight_gradient(
+                    &conv,
+                    Floats::F32(x),
+                    Floats::F32(y),
+                    weight,
+                    None,
+                    scratch,
+                ),
             });
             print!(
                 "{:11.3}{:6.0}",

@@ -13,7 +13,12 @@ pub fn elements(shape: &[usize]) -> usize {
 /// Panics unless `data` holds exactly the elements of `shape`.
 #[track_caller]
 pub fn dense(name: &str, data: &[f32], shape: &[usize]) {
-    let found = data.len();
+    length(name, data.len(), shape);
+}
+
+/// Panics unless `found` is the number of elements in `shape`.
+#[track_caller]
+pub fn length(name: &str, found: usize, shape: &[usize]) {
     assert!(
         found == elements(shape),
         "{name} has {found} elements, which does not match its shape {shape:?}"

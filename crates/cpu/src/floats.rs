@@ -39,6 +39,8 @@ macro_rules! each {
     };
 }
 
+pub(crate) use each;
+
 macro_rules! conversions {
     ($($variant:ident: $element:ty),*) => {$(
         impl<'a> From<&'a [$element]> for Floats<'a> {

@@ -8,7 +8,7 @@ use std::{fmt, str::FromStr};
 pub enum Isa {
     /// x86-64 with AVX-512 F, DQ and VL.
     Avx512,
-    /// x86-64 with AVX2 and FMA.
+    /// x86-64 with AVX2, FMA and F16C.
     Avx2,
     /// 64-bit Arm.
     Neon,
@@ -39,7 +39,7 @@ impl Isa {
                 Isa::Avx2.is_supported() && has!("avx512f") && has!("avx512dq") && has!("avx512vl")
             }
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => has!("avx2") && has!("fma"),
+            Isa::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
             #[cfg(not(target_arch = "x86_64"))]
             Isa::Avx512 | Isa::Avx2 => false,
             Isa::Neon => cfg!(all(target_arch = "aarch64", target_feature = "neon")),

@@ -47,7 +47,7 @@ mod tests;
 
 pub use adam::AdamStep;
 pub use batch_norm::{BatchNorm, BatchNormInputs, MomentBlend};
-pub use conv::{Conv, ConvPass, PaddingMode};
+pub use conv::{Conv, ConvPass, Epilogue, PaddingMode};
 pub use elementwise::{Binary, Unary};
 pub use floats::{Floats, FloatsMut};
 pub use isa::{Isa, IsaError};

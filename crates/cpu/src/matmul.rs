@@ -3,7 +3,7 @@
 use crate::{
     Cpu, Strided, check,
     pool::{Shared, Work, block, blocks, even_step},
-    product::{Base, MAX_ROWS, Matrix, Product, Rows, Steps, TILE_ROWS},
+    product::{Ahead, Base, MAX_ROWS, Matrix, Product, Rows, Steps, TILE_ROWS},
     simd::{Vector, dispatch},
 };
 
@@ -116,10 +116,11 @@ fn multiply<V: Vector>(
                         [depth.len(), columns.len()],
                     )
                     .pack::<V>(packed_b, pitch);
+                    let c = out.at(rows.start * n + columns.start);
                     let product = Product {
                         a: a.data.as_ptr(),
                         b: packed_b.as_ptr(),
-                        c: out.at(rows.start * n + columns.start),
+                        c,
                         columns: columns.len(),
                         outer: Steps::ONCE,
                         inner: Steps {
@@ -127,7 +128,8 @@ fn multiply<V: Vector>(
                             a: 1,
                             b: pitch,
                         },
-                        base: Base::existing_if(depth.start > 0),
+                        base: Base::matrix_if(depth.start > 0, c),
+                        ahead: Ahead::following(packed_b.as_ptr(), 0),
                     };
                     // SAFETY: A was checked, B was just packed, and this block of C is the task's.
                     unsafe { product.run::<V>(&table) };

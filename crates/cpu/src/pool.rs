@@ -89,10 +89,16 @@ impl Pool {
             return (0..work.tasks).for_each(|task| job(task, &mut scratch[..each]));
         };
         let next = AtomicUsize::new(0);
+        // Consecutive tasks touch neighbouring memory, so a worker takes a run of them. The runs
+        // shrink to single tasks, so that all workers finish together.
+        let run_end = |first: usize| {
+            (first < work.tasks).then(|| first + (work.tasks - first).div_ceil(4 * workers))
+        };
         let drain = |own: &mut [f32]| {
-            let tasks = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            for task in tasks.take_while(|&task| task < work.tasks) {
-                job(task, &mut own[..each]);
+            while let Ok(first) = next.fetch_update(Relaxed, Relaxed, run_end) {
+                for task in first..run_end(first).unwrap_or(first) {
+                    job(task, &mut own[..each]);
+                }
             }
         };
         let busy = AtomicUsize::new(workers - 1);

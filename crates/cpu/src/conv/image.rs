@@ -3,20 +3,26 @@
 use std::ops::Range;
 
 use super::PaddingMode;
-use crate::{pool::LINE, product::copy, simd::Vector};
+use crate::{
+    Floats,
+    floats::each,
+    pool::{LINE, blocks},
+    product::{Ahead, copy},
+    simd::{Element, Vector},
+};
 
 /// The most elements in a [`Patch`], unless one window is larger. It must share the second-level
 /// cache with a panel of weights.
 const MAX_PATCH: usize = 1 << 16;
-/// The usual tile. It has enough pixels to pay for fetching the weights once.
-const TILE: [usize; 2] = [12, 16];
+/// The usual width of a tile.
+const TILE_WIDTH: usize = 16;
 
 const PREFETCH_ROWS: usize = 3;
 
 /// Dense channels-last images.
 #[derive(Clone, Copy)]
 pub struct Image<'a> {
-    pub data: &'a [f32],
+    pub data: Floats<'a>,
     pub size: [usize; 2],
     pub channels: usize,
     pub mode: PaddingMode,
@@ -28,6 +34,30 @@ pub struct Patch {
     pub origin: [isize; 2],
     pub size: [usize; 2],
     pub channels: Range<usize>,
+    /// Channels that lie together in a copy, whose layout is `[group, row, column, channel]`.
+    pub group: usize,
+}
+
+impl Patch {
+    fn plane(&self) -> usize {
+        plane_pitch(self.size[0] * self.size[1] * self.group)
+    }
+
+    /// The elements that a copy takes.
+    pub fn len(&self) -> usize {
+        self.channels.len().div_ceil(self.group) * self.plane()
+    }
+
+    /// Where in a copy the first pixel has the patch's channel number `index`.
+    pub fn channel(&self, index: usize) -> usize {
+        index / self.group * self.plane() + index % self.group
+    }
+}
+
+/// The distance between planes of `len` that are walked together. An odd number of cache lines
+/// keeps them from competing for one set of the cache.
+pub fn plane_pitch(len: usize) -> usize {
+    (len.div_ceil(LINE) | 1) * LINE
 }
 
 impl PaddingMode {
@@ -50,37 +80,54 @@ impl Image<'_> {
         ((sample * self.size[0] + row) * self.size[1] + column) * self.channels
     }
 
-    /// Copies `patch` to the start of `out`, densely and with its padding filled in.
-    pub fn copy_patch<V: Vector>(&self, patch: &Patch, out: &mut [f32]) {
-        let ([height, width], depth) = (patch.size, patch.channels.len());
-        assert!(patch.channels.end <= self.channels);
-        let rows = out[..height * width * depth].chunks_exact_mut(width * depth);
-        V::enter(
-            #[inline(always)]
-            || {
-                for (out, row) in rows.zip(patch.origin[0]..) {
-                    match self.mode.resolve(row, self.size[0]) {
-                        Some(row) => self.copy_row::<V>(patch, row, out),
-                        None => out.fill(0.0),
-                    }
-                }
-            },
-        );
+    /// The bytes of `count` pixels, from number `first` of the whole batch on.
+    pub fn ahead(&self, first: usize, count: usize) -> Ahead {
+        each!(Floats, self.data, |data| {
+            Ahead::new(
+                data.as_ptr().wrapping_add(first * self.channels),
+                count * self.channels,
+            )
+        })
     }
 
+    /// Copies `patch` to the start of `out`, as `f32` and with its padding filled in.
+    pub fn copy_patch<V: Vector>(&self, patch: &Patch, out: &mut [f32]) {
+        assert!(patch.channels.end <= self.channels);
+        let out = &mut out[..patch.len()];
+        each!(Floats, self.data, |data| V::enter(
+            #[inline(always)]
+            || {
+                for (index, row) in (patch.origin[0]..).take(patch.size[0]).enumerate() {
+                    let source = self.mode.resolve(row, self.size[0]).map(|row| {
+                        &data[self.offset(patch.sample, row, 0)..][..self.size[1] * self.channels]
+                    });
+                    let out = &mut out[index * patch.size[1] * patch.group..];
+                    self.copy_row::<V, _>(patch, source, out);
+                }
+            },
+        ));
+    }
+
+    /// Copies one row of a patch from a row of the image, or from padding.
     #[inline(always)]
-    fn copy_row<V: Vector>(&self, patch: &Patch, row: usize, out: &mut [f32]) {
-        let (width, depth) = (patch.size[1], patch.channels.len());
-        let source =
-            &self.data[self.offset(patch.sample, row, 0)..][..self.size[1] * self.channels];
-        // The next rows are too far apart for the processor to foresee.
-        let ahead = PREFETCH_ROWS * source.len();
+    fn copy_row<V: Vector, E: Element>(
+        &self,
+        patch: &Patch,
+        source: Option<&[E]>,
+        out: &mut [f32],
+    ) {
+        let (width, group, plane) = (patch.size[1], patch.group, patch.plane());
+        let groups = blocks(patch.channels.clone(), group);
         let mut done = 0;
         while done < width {
             let position = patch.origin[1] + done as isize;
-            let Some(column) = self.mode.resolve(position, self.size[1]) else {
-                out[done * depth..][..depth].fill(0.0);
-                done += 1;
+            let Some((source, column)) = source.zip(self.mode.resolve(position, self.size[1]))
+            else {
+                let pixels = if source.is_some() { 1 } else { width };
+                for index in 0..groups.clone().count() {
+                    out[index * plane + done * group..][..pixels * group].fill(0.0);
+                }
+                done += pixels;
                 continue;
             };
             let pixels = if column as isize == position {
@@ -88,24 +135,42 @@ impl Image<'_> {
             } else {
                 1
             };
-            let (runs, len) = if depth == self.channels {
-                (1, pixels * depth)
+            // The next rows are too far apart for the processor to foresee.
+            let ahead = if self.size[0] > 1 {
+                PREFETCH_ROWS * source.len()
             } else {
-                (pixels, depth)
+                0
             };
             let from = source[column * self.channels..][..pixels * self.channels].as_ptr();
-            let to = out[done * depth..][..pixels * depth].as_mut_ptr();
-            for run in 0..runs {
-                let from = from.wrapping_add(run * self.channels + patch.channels.start);
-                for line in 0..len.div_ceil(LINE) {
-                    V::prefetch(from.wrapping_add(ahead + line * LINE));
+            let to = out[done * group..].as_mut_ptr();
+            // SAFETY: the pixels were sliced from the source, and each group has a plane of `out`.
+            unsafe {
+                if group == self.channels {
+                    copy_run::<V, E>(from, to, pixels * group, ahead);
+                } else {
+                    for pixel in 0..pixels {
+                        let mut to = to.add(pixel * group);
+                        for channels in groups.clone() {
+                            let from = from.add(pixel * self.channels + channels.start);
+                            copy_run::<V, E>(from, to, channels.len(), ahead);
+                            to = to.wrapping_add(plane);
+                        }
+                    }
                 }
-                // SAFETY: the run lies within the pixels that were sliced on both sides.
-                unsafe { copy::<V>(from, to.add(run * len), len) };
             }
             done += pixels;
         }
     }
+}
+
+/// As [`copy`], and prefetches the run that lies `ahead`.
+#[inline(always)]
+unsafe fn copy_run<V: Vector, E: Element>(from: *const E, to: *mut f32, len: usize, ahead: usize) {
+    for line in 0..len.div_ceil(LINE) {
+        V::prefetch(from.wrapping_add(ahead + line * LINE).cast());
+    }
+    // SAFETY: the contract is the same.
+    unsafe { copy::<V, E>(from, to, len) };
 }
 
 /// The pixels under `count` windows of `taps` that are `stride` apart.
@@ -113,15 +178,17 @@ pub fn span(count: usize, stride: usize, taps: usize) -> usize {
     (count - 1) * stride + taps
 }
 
-/// How many windows of a `grid` to take at a time along each axis, so that their patch is small.
+/// How many windows of a `grid` to take at a time along each axis: at most `pixels` in all, and few
+/// enough that their patch is small.
 pub fn tile_size(
     grid: [usize; 2],
+    pixels: usize,
     stride: [usize; 2],
     taps: [usize; 2],
     depth: usize,
 ) -> [usize; 2] {
-    let (grid, pixels) = (grid.map(|count| count.max(1)), TILE[0] * TILE[1]);
-    let width = grid[1].min(pixels / grid[0].min(TILE[0]));
+    let grid = grid.map(|count| count.max(1));
+    let width = grid[1].min(pixels / grid[0].min(pixels / TILE_WIDTH));
     let mut tile = [grid[0].min(pixels / width), width];
     loop {
         let [height, width] = [0, 1].map(|axis| span(tile[axis], stride[axis], taps[axis]));

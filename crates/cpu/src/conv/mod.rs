@@ -1,18 +1,19 @@
 //! Two-dimensional convolution and its gradients.
 
 mod direct;
-
 mod image;
 mod sweep;
+mod target;
 mod weights;
 mod winograd;
 
 use crate::{
-    Cpu, check,
-    pool::Shared,
+    Cpu, Floats, FloatsMut, check,
     simd::{Vector, dispatch},
 };
 use image::Image;
+pub use target::Epilogue;
+use target::Target;
 
 /// A convolution of dense `[batch, height, width, channels]` images with dense
 /// `[out_channels, kernel height, kernel width, in_channels]` weights. Pairs are height first.
@@ -96,7 +97,7 @@ impl Conv {
         [self.batch, height, width, self.weights()]
     }
 
-    fn input<'a>(&self, data: &'a [f32]) -> Image<'a> {
+    fn input<'a>(&self, data: Floats<'a>) -> Image<'a> {
         Image {
             data,
             size: self.in_size,
@@ -105,7 +106,7 @@ impl Conv {
         }
     }
 
-    fn output<'a>(&self, data: &'a [f32]) -> Image<'a> {
+    fn output<'a>(&self, data: Floats<'a>) -> Image<'a> {
         Image {
             data,
             size: self.out_size(),
@@ -114,20 +115,35 @@ impl Conv {
         }
     }
 
-    #[track_caller]
-    fn check(&self, input: &[f32], weight: &[f32], output: &[f32]) {
-        for (name, image) in [
-            ("the input", self.input(input)),
-            ("the output", self.output(output)),
-        ] {
-            let [height, width] = image.size;
-            check::dense(
-                name,
-                image.data,
-                &[self.batch, height, width, image.channels],
-            );
+    /// Whether each output pixel depends on the same pixel of the input, and no other.
+    fn is_pointwise(&self) -> bool {
+        (self.kernel, self.stride, self.padding) == ([1; 2], [1; 2], [0; 2])
+    }
+
+    /// The same convolution, with the whole batch as one row of pixels if it is pointwise.
+    fn flattened(&self) -> Conv {
+        let [height, width] = self.out_size();
+        match self.is_pointwise() && self.batch > 0 {
+            true => Conv {
+                batch: 1,
+                in_size: [1, check::elements(&[self.batch, height, width])],
+                ..*self
+            },
+            false => *self,
         }
-        check::dense("the weight", weight, &[self.weights()]);
+    }
+
+    /// Checks the lengths of the input, the weight and the output.
+    #[track_caller]
+    fn check(&self, input: usize, weight: usize, output: usize) {
+        let shape = |[height, width]: [usize; 2], channels| [self.batch, height, width, channels];
+        check::length("the input", input, &shape(self.in_size, self.in_channels));
+        check::length(
+            "the output",
+            output,
+            &shape(self.out_size(), self.out_channels),
+        );
+        check::length("the weight", weight, &[self.weights()]);
     }
 }
 
@@ -137,75 +153,90 @@ impl Conv {
 struct Operands<'a> {
     source: Image<'a>,
     weight: &'a [f32],
-    bias: Option<&'a [f32]>,
-    target: Shared<'a>,
+    target: Target<'a>,
 }
 
+/// The outputs of the weight gradient. Their lengths have been checked.
+struct Gradients<'a> {
+    weight: &'a mut [f32],
+    bias: Option<&'a mut [f32]>,
+}
+
+/// Images may be of any type, and sums are `f32`.
 impl Cpu {
-    /// The scratch that `pass` needs.
+    /// The scratch that `pass` needs, whatever its types and its epilogue.
     pub fn conv_scratch(&self, conv: &Conv, pass: ConvPass) -> usize {
-        dispatch!(self, V => scratch_for::<V>(self, conv, pass))
+        dispatch!(self, V => scratch_for::<V>(self, &conv.flattened(), pass))
     }
 
-    /// Convolves `x` with `weight`, and adds a `bias` for each output channel.
+    /// Convolves `x` with `weight`.
     pub fn conv_forward(
         &self,
         conv: &Conv,
-        x: &[f32],
+        x: Floats,
         weight: &[f32],
-        bias: Option<&[f32]>,
-        y: &mut [f32],
+        epilogue: Epilogue,
+        y: FloatsMut,
         scratch: &mut [f32],
     ) {
-        conv.check(x, weight, y);
-        bias.inspect(|bias| check::dense("the bias", bias, &[conv.out_channels]));
+        conv.check(x.len(), weight.len(), y.len());
+        let conv = &conv.flattened();
         let operands = Operands {
             source: conv.input(x),
             weight,
-            bias,
-            target: Shared::new(y),
+            target: Target::new(y, conv.out_channels, epilogue),
         };
         dispatch!(self, V => slide::<V>(self, conv, ConvPass::Forward, operands, scratch));
     }
 
     /// Computes the gradient of the input from that of the output.
     ///
-    /// This is also the forward pass of a transposed convolution, for which it adds a `bias` for
-    /// each input channel. Pixels that no window reaches get only that.
+    /// This is also the forward pass of a transposed convolution. Pixels that no window reaches get
+    /// the epilogue of zero.
     pub fn conv_input_gradient(
         &self,
         conv: &Conv,
-        dy: &[f32],
+        dy: Floats,
         weight: &[f32],
-        bias: Option<&[f32]>,
-        dx: &mut [f32],
+        epilogue: Epilogue,
+        dx: FloatsMut,
         scratch: &mut [f32],
     ) {
-        conv.check(dx, weight, dy);
-        bias.inspect(|bias| check::dense("the bias", bias, &[conv.in_channels]));
+        conv.check(dx.len(), weight.len(), dy.len());
+        let conv = &conv.flattened();
         let operands = Operands {
             source: conv.output(dy),
             weight,
-            bias,
-            target: Shared::new(dx),
+            target: Target::new(dx, conv.in_channels, epilogue),
         };
         dispatch!(self, V => slide::<V>(self, conv, ConvPass::InputGradient, operands, scratch));
     }
 
-    /// Computes the gradient of the weight, summed over the batch.
+    /// Computes the gradient of the weight and, at little cost, that of the bias: each channel of
+    /// `dy`, summed. Both are summed over the batch.
     pub fn conv_weight_gradient(
         &self,
         conv: &Conv,
-        x: &[f32],
-        dy: &[f32],
+        x: Floats,
+        dy: Floats,
         dweight: &mut [f32],
+        dbias: Option<&mut [f32]>,
         scratch: &mut [f32],
     ) {
-        conv.check(x, dweight, dy);
+        conv.check(x.len(), dweight.len(), dy.len());
+        if let Some(dbias) = &dbias {
+            check::length("the bias", dbias.len(), &[conv.out_channels]);
+        }
         check::scratch(scratch, self.conv_scratch(conv, ConvPass::WeightGradient));
-
-        let (x, dy) = (conv.input(x), conv.output(dy));
-        dispatch!(self, V => weight_gradient::<V>(self, conv, [x, dy], dweight, scratch));
+        let conv = &conv.flattened();
+        let (images, gradients) = (
+            [conv.input(x), conv.output(dy)],
+            Gradients {
+                weight: dweight,
+                bias: dbias,
+            },
+        );
+        dispatch!(self, V => weight_gradient::<V>(self, conv, images, gradients, scratch));
     }
 }
 
@@ -226,14 +257,19 @@ fn scratch_for<V: Vector>(cpu: &Cpu, conv: &Conv, pass: ConvPass) -> usize {
 fn weight_gradient<V: Vector>(
     cpu: &Cpu,
     conv: &Conv,
-    [x, dy]: [Image; 2],
-    dweight: &mut [f32],
+    images: [Image; 2],
+    gradients: Gradients,
     scratch: &mut [f32],
 ) {
     match winograd::suits::<V>(conv) {
-        _ if conv.batch == 0 => cpu.fill(0.0, dweight),
-        true => winograd::weight_gradient::Plan::<V>::new(cpu, conv).run(x, dy, dweight, scratch),
-        false => direct::weight_gradient::Plan::<V>::new(cpu, conv).run(x, dy, dweight, scratch),
+        _ if conv.batch == 0 => {
+            gradients.weight.fill(0.0);
+            gradients.bias.unwrap_or_default().fill(0.0);
+        }
+        true => {
+            winograd::weight_gradient::Plan::<V>::new(cpu, conv).run(images, gradients, scratch)
+        }
+        false => direct::weight_gradient::Plan::<V>::new(cpu, conv).run(images, gradients, scratch),
     }
 }
 

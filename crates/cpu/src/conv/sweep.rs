@@ -33,6 +33,35 @@ pub struct Phase {
     pub earlier_taps: usize,
 }
 
+/// `count` pixels of the target, which are as far apart as there are phases.
+#[derive(Clone, Copy)]
+pub struct Stripe {
+    pub first: usize,
+    pub count: usize,
+}
+
+/// Consecutive windows of one phase, which land on consecutive places of a [`Stripe`].
+#[derive(Clone, Copy)]
+pub struct Leg {
+    pub phase: Phase,
+    pub first_window: usize,
+    pub count: usize,
+    first_place: usize,
+    reversed: bool,
+}
+
+impl Leg {
+    /// The place in the stripe that window number `index` of the leg lands on.
+    pub fn place(&self, index: usize) -> usize {
+        self.first_place
+            + if self.reversed {
+                self.count - 1 - index
+            } else {
+                index
+            }
+    }
+}
+
 impl Sweep {
     pub fn both(conv: &Conv, pass: ConvPass) -> [Sweep; 2] {
         let backward = pass == ConvPass::InputGradient;
@@ -87,47 +116,63 @@ impl Sweep {
 
     /// The source pixel under the first tap of a window.
     pub fn source(&self, phase: Phase, window: usize) -> isize {
-        let before = if self.backward {
-            phase.taps - 1
-        } else {
-            self.padding
+        let before = match self.backward {
+            true => phase.taps as isize - 1,
+            false => self.padding as isize,
         };
-        (window * self.stride) as isize - before as isize
+        (window * self.stride) as isize - before
     }
 
-    /// The target pixel that a window lands on.
+    /// The target pixel that a window lands on, if there is one phase.
     #[inline]
-    pub fn target(&self, phase: Phase, window: usize) -> usize {
-        let position = (phase.phase + window * self.phases) as isize - self.margin() as isize;
+    pub fn target(&self, window: usize) -> usize {
+        let position = window as isize - self.margin() as isize;
         let pixel = PaddingMode::Reflect.resolve(position, self.size);
         pixel.expect("every position is inside the target or its mirror image")
     }
 
-    /// How many regions to cut the target into, for about `windows` of each phase in one. The outer
-    /// regions must hold every pixel that the mirrors land on.
-    pub fn regions(&self, windows: usize) -> usize {
-        let wanted = self.size.div_ceil(windows.saturating_mul(self.phases));
-        wanted.min(self.size / (self.mirrored + 1))
+    /// The target's pixels, in runs of one of each phase.
+    pub fn cells(&self) -> usize {
+        self.size.div_ceil(self.phases)
     }
 
-    /// Whether exactly one window with any taps lands on each of a region's `pixels`.
-    pub fn covers_once(&self, pixels: &Range<usize>) -> bool {
-        let outer = pixels.start == 0 || pixels.end == self.size;
-        self.kernel >= self.phases && !(outer && self.mirrored > 0)
+    /// The pixels of some `cells`, by phase.
+    pub fn stripes(self, cells: Range<usize>) -> impl Iterator<Item = Stripe> + Clone {
+        let start = cells.start * self.phases;
+        let end = self.size.min(cells.end * self.phases);
+        (start..end).take(self.phases).map(move |first| Stripe {
+            first,
+            count: (end - first).div_ceil(self.phases),
+        })
     }
 
-    /// The windows of a phase that land on a region of `pixels`.
-    pub fn windows(&self, phase: Phase, pixels: &Range<usize>) -> Range<usize> {
-        let start =
-            pixels.start + self.margin() - if pixels.start == 0 { self.mirrored } else { 0 };
-        let end = pixels.end
-            + self.margin()
-            + if pixels.end == self.size {
-                self.mirrored
-            } else {
-                0
-            };
-        let window = |position: usize| position.saturating_sub(phase.phase).div_ceil(self.phases);
-        window(start)..window(end)
+    /// The windows that land on a stripe: first one for each pixel, and then any mirrored ones.
+    pub fn legs(&self, stripe: Stripe) -> impl Iterator<Item = Leg> {
+        let leg = |position: usize, places: Range<usize>, reversed| Leg {
+            phase: self.phase(position % self.phases),
+            first_window: position / self.phases,
+            count: places.len(),
+            first_place: places.start,
+            reversed,
+        };
+        let mirror = move |edge: usize, pixels: Range<usize>| {
+            let place = |pixel: usize| pixel.saturating_sub(stripe.first).div_ceil(self.phases);
+            let places = place(pixels.start)..place(pixels.end).min(stripe.count);
+            let last = stripe.first + places.clone().last()? * self.phases;
+            Some(leg(self.margin() + 2 * edge - last, places, true))
+        };
+        let end = self.size - 1;
+        [
+            Some(leg(self.margin() + stripe.first, 0..stripe.count, false)),
+            mirror(0, 1..self.mirrored + 1),
+            mirror(end, end - self.mirrored..end),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// Every window that lands on the target, if there is one phase.
+    pub fn windows(&self) -> Range<usize> {
+        self.margin() - self.mirrored..self.margin() + self.size + self.mirrored
     }
 }

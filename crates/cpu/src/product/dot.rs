@@ -1,7 +1,7 @@
 //! The micro-kernel for a few columns, which would leave most lanes of the main one idle. Its
 //! vectors run along `k`, and each element of C costs one horizontal sum.
 
-use super::{Base, Product, Rows};
+use super::{Product, Rows, load};
 use crate::{pool::blocks, simd::Vector};
 
 /// With three columns this makes twelve sums, which with their operands fill sixteen registers.
@@ -19,10 +19,7 @@ impl Product {
             let product = Product {
                 b: self.b.wrapping_add(columns.start * column_pitch),
                 c: self.c.wrapping_add(columns.start),
-                base: match self.base {
-                    Base::Existing => Base::Existing,
-                    Base::Row(row) => Base::Row(row.wrapping_add(columns.start)),
-                },
+                base: self.base.offset(columns.start),
                 ..*self
             };
             // SAFETY: these columns are among the caller's.
@@ -75,9 +72,10 @@ impl Product {
                 }
             }
             for row in 0..R {
-                let c = self.c.add(rows[row][1]);
                 for (column, sum) in sums[row].iter().enumerate() {
-                    *c.add(column) = sum.sum() + *self.base.row(c).add(column);
+                    let at = rows[row][1] + column;
+                    let term = self.base.matrix.map_or(0.0, |matrix| *matrix.add(at));
+                    *self.c.add(at) = sum.sum() + *self.base.row.add(column) + term;
                 }
             }
         }
@@ -103,18 +101,6 @@ unsafe fn add_products<V: Vector, const R: usize, const W: usize>(
             for index in 0..W {
                 sums[row][index] = values.mul_add(columns[index], sums[row][index]);
             }
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn load<V: Vector>(from: *const f32, lanes: usize) -> V {
-    // SAFETY: the caller vouches for `lanes` elements.
-    unsafe {
-        if lanes == V::LANES {
-            V::load(from)
-        } else {
-            V::load_first(from, lanes)
         }
     }
 }

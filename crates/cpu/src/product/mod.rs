@@ -8,6 +8,7 @@ mod dot;
 mod outer;
 mod pack;
 
+use crate::simd::Vector;
 pub use pack::{Matrix, copy};
 
 /// Rows of a full register tile.
@@ -82,33 +83,83 @@ pub struct Product {
     pub outer: Steps,
     pub inner: Steps,
     pub base: Base,
+    pub ahead: Ahead,
 }
 
 /// What a product's sums are added to.
 #[derive(Clone, Copy)]
-pub enum Base {
-    /// C itself. Its rows may then coincide, and are added in order.
-    Existing,
+pub struct Base {
     /// One row of the product's columns, the same for every row of C.
-    Row(*const f32),
+    pub row: *const f32,
+    /// Elements laid out as C's are. They may be C itself.
+    matrix: Option<*const f32>,
 }
 
 impl Base {
-    /// C's contents if there are any, and otherwise zero.
-    pub fn existing_if(started: bool) -> Base {
-        if started {
-            Base::Existing
-        } else {
-            Base::Row(ZEROS.as_ptr())
+    pub const ZERO: Base = Base {
+        row: ZEROS.as_ptr(),
+        matrix: None,
+    };
+
+    pub fn matrix(start: *const f32) -> Base {
+        Base::matrix_if(true, start)
+    }
+
+    pub fn matrix_if(wanted: bool, start: *const f32) -> Base {
+        Base {
+            matrix: wanted.then_some(start),
+            ..Base::ZERO
         }
     }
 
-    /// The row to add to when the result goes to `c`.
-    #[inline(always)]
-    fn row(self, c: *const f32) -> *const f32 {
-        match self {
-            Base::Existing => c,
-            Base::Row(row) => row,
+    /// The base of a product that starts this many columns later.
+    pub fn offset(self, columns: usize) -> Base {
+        Base {
+            row: self.row.wrapping_add(columns),
+            matrix: self.matrix.map(|start| start.wrapping_add(columns)),
+        }
+    }
+}
+
+/// Memory that will be read next, which a product prefetches bit by bit. It need not be valid.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    start: *const u8,
+    bytes: usize,
+}
+
+impl Ahead {
+    pub fn new<T>(start: *const T, len: usize) -> Ahead {
+        Ahead {
+            start: start.cast(),
+            bytes: len * size_of::<T>(),
+        }
+    }
+
+    /// What follows the `len` elements at `start`, and is as long.
+    pub fn following(start: *const f32, len: usize) -> Ahead {
+        Ahead::new(start.wrapping_add(len), len)
+    }
+
+    /// Part number `index` of `parts`, for products that share the fetching.
+    pub fn part(self, index: usize, parts: usize) -> Ahead {
+        let bytes = self.bytes / parts;
+        Ahead {
+            start: self.start.wrapping_add(index * bytes),
+            bytes,
+        }
+    }
+}
+
+/// Loads a vector of which only the first `lanes` may be readable.
+#[inline(always)]
+unsafe fn load<V: Vector>(from: *const f32, lanes: usize) -> V {
+    // SAFETY: the caller vouches for `lanes` elements.
+    unsafe {
+        if lanes == V::LANES {
+            V::load(from)
+        } else {
+            V::load_first(from, lanes)
         }
     }
 }

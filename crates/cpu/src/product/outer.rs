@@ -1,13 +1,18 @@
 //! The main micro-kernel: each step adds the outer product of a column of A and a row of B to a
 //! tile of C held in registers.
 
-use super::{Product, Rows, TILE_ROWS};
+use super::{Product, Rows, TILE_ROWS, load};
 use crate::{pool::LINE, simd::Vector};
+
+/// How far prefetching has come, and the bytes that it moves at each step.
+#[derive(Clone, Copy)]
+struct Cursor {
+    address: *const u8,
+    step: usize,
+}
 
 impl Product {
     /// Runs the product for at most `V::PANEL` columns, which are adjacent in B and in C.
-    ///
-    /// Meanwhile it prefetches C, and what follows B: the next panel of packed weights.
     ///
     /// # Safety
     /// Every element of A, C and the base that the product names must be valid, and so must B's, with its
@@ -21,57 +26,68 @@ impl Product {
         };
         let (full, rest) = rows.split_at(rows.len() - spare);
         let (first, second) = rest.split_at(if spare > TILE_ROWS { 4 } else { spare });
+        // Each step of each tile fetches at most one line.
+        let steps = rows.len().div_ceil(TILE_ROWS) * self.outer.count * self.inner.count;
+        let ahead = &mut Cursor {
+            address: self.ahead.start,
+            step: self.ahead.bytes.div_ceil(steps.max(1)).min(4 * LINE),
+        };
         for rows in [full, first, second] {
             // SAFETY: the caller's promise covers every row.
             unsafe {
                 match rows.len() {
                     0 => {}
-                    1 => self.of_height::<V, 1>(rows),
-                    2 => self.of_height::<V, 2>(rows),
-                    3 => self.of_height::<V, 3>(rows),
-                    4 => self.of_height::<V, 4>(rows),
-                    5 => self.of_height::<V, 5>(rows),
-                    _ => self.of_height::<V, TILE_ROWS>(rows),
+                    1 => self.of_height::<V, 1>(rows, ahead),
+                    2 => self.of_height::<V, 2>(rows, ahead),
+                    3 => self.of_height::<V, 3>(rows, ahead),
+                    4 => self.of_height::<V, 4>(rows, ahead),
+                    5 => self.of_height::<V, 5>(rows, ahead),
+                    _ => self.of_height::<V, TILE_ROWS>(rows, ahead),
                 }
             }
         }
     }
 
-    unsafe fn of_height<V: Vector, const R: usize>(&self, rows: &[[usize; 2]]) {
+    unsafe fn of_height<V: Vector, const R: usize>(&self, rows: &[[usize; 2]], ahead: &mut Cursor) {
         debug_assert!((1..=V::PANEL).contains(&self.columns));
         let tiles = rows.as_chunks::<R>().0;
         // SAFETY: as for `run`.
         unsafe {
             match self.columns.div_ceil(V::LANES) {
-                4 if const { V::TILE_VECTORS == 4 } => self.tiles::<V, R, 4>(tiles),
-                3 if const { V::TILE_VECTORS == 4 } => self.tiles::<V, R, 3>(tiles),
-                2 => self.tiles::<V, R, 2>(tiles),
-                _ => self.tiles::<V, R, 1>(tiles),
+                4 if const { V::TILE_VECTORS == 4 } => self.tiles::<V, R, 4>(tiles, ahead),
+                3 if const { V::TILE_VECTORS == 4 } => self.tiles::<V, R, 3>(tiles, ahead),
+                2 => self.tiles::<V, R, 2>(tiles, ahead),
+                _ => self.tiles::<V, R, 1>(tiles, ahead),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn tiles<V: Vector, const R: usize, const W: usize>(&self, tiles: &[[[usize; 2]; R]]) {
+    unsafe fn tiles<V: Vector, const R: usize, const W: usize>(
+        &self,
+        tiles: &[[[usize; 2]; R]],
+        ahead: &mut Cursor,
+    ) {
         V::enter(
             #[inline(always)]
             || {
-                let depth = self.outer.count * self.inner.count;
-                let next = self.b.wrapping_add(depth * self.inner.b);
-                for (index, rows) in tiles.iter().enumerate() {
-                    // A tile fetches one line a step, so a wide panel takes several tiles.
-                    let share = index.min((W * V::LANES - 1) / LINE) * depth * LINE;
+                // Copies cannot be changed by writes to C, so they can stay in registers.
+                let (product, mut cursor) = (*self, *ahead);
+                let matrix = product.base.matrix.unwrap_or(product.c);
+                for rows in tiles {
                     for row in rows {
                         for line in 0..(W * V::LANES).div_ceil(LINE) {
-                            V::prefetch(self.c.wrapping_add(row[1] + line * LINE));
+                            V::prefetch(product.c.wrapping_add(row[1] + line * LINE));
+                            V::prefetch(matrix.wrapping_add(row[1] + line * LINE));
                         }
                     }
                     // SAFETY: as for `run`.
                     unsafe {
-                        let sums = self.multiply::<V, R, W>(rows, next.wrapping_add(share));
-                        self.write(rows, sums);
+                        let sums = product.multiply::<V, R, W>(rows, &mut cursor);
+                        product.write(rows, sums);
                     }
                 }
+                *ahead = cursor;
             },
         );
     }
@@ -80,9 +96,19 @@ impl Product {
     unsafe fn multiply<V: Vector, const R: usize, const W: usize>(
         &self,
         rows: &[[usize; 2]; R],
-        mut ahead: *const f32,
+        ahead: &mut Cursor,
     ) -> [[V; W]; R] {
-        let mut sums = [[V::splat(0.0); W]; R];
+        let mut first = [V::splat(0.0); W];
+        for (index, vector) in first.iter_mut().enumerate() {
+            // SAFETY: only the product's own columns are read.
+            *vector = unsafe {
+                load(
+                    self.base.row.add(index * V::LANES),
+                    self.lanes::<V, W>(index),
+                )
+            };
+        }
+        let mut sums = [first; R];
         for outer in 0..self.outer.count {
             let mut a = self.a.wrapping_add(outer * self.outer.a);
             let mut b = self.b.wrapping_add(outer * self.outer.b);
@@ -99,8 +125,8 @@ impl Product {
                         sums[row][index] = factor.mul_add(b_row[index], sums[row][index]);
                     }
                 }
-                V::prefetch(ahead);
-                ahead = ahead.wrapping_add(LINE);
+                V::prefetch(ahead.address.cast());
+                ahead.address = ahead.address.wrapping_add(ahead.step);
                 a = a.wrapping_add(self.inner.a);
                 b = b.wrapping_add(self.inner.b);
             }
@@ -114,22 +140,31 @@ impl Product {
         rows: &[[usize; 2]; R],
         sums: [[V; W]; R],
     ) {
-        let Product { c, base, .. } = *self;
-        let last = self.columns - (W - 1) * V::LANES;
         for row in 0..R {
-            let c = c.wrapping_add(rows[row][1]);
-            let base = base.row(c);
-            for (index, &sum) in sums[row].iter().enumerate() {
+            for (index, &(mut sum)) in sums[row].iter().enumerate() {
+                let (at, lanes) = (rows[row][1] + index * V::LANES, self.lanes::<V, W>(index));
                 // SAFETY: only the product's own columns are touched.
                 unsafe {
-                    let (c, base) = (c.add(index * V::LANES), base.add(index * V::LANES));
-                    if index + 1 < W || last == V::LANES {
-                        sum.add(V::load(base)).store(c);
+                    if let Some(matrix) = self.base.matrix {
+                        sum = sum.add(load(matrix.add(at), lanes));
+                    }
+                    if lanes == V::LANES {
+                        sum.store(self.c.add(at));
                     } else {
-                        sum.add(V::load_first(base, last)).store_first(c, last);
+                        sum.store_first(self.c.add(at), lanes);
                     }
                 }
             }
+        }
+    }
+
+    /// How many columns vector number `index` of `W` holds.
+    #[inline(always)]
+    fn lanes<V: Vector, const W: usize>(&self, index: usize) -> usize {
+        if index + 1 < W {
+            V::LANES
+        } else {
+            self.columns - index * V::LANES
         }
     }
 }

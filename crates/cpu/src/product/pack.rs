@@ -1,6 +1,6 @@
 //! Copying operands into the layouts that the micro-kernels read fastest.
 
-use crate::simd::Vector;
+use crate::simd::{Element, Vector};
 
 /// A strided matrix.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl Matrix<'_> {
             || unsafe {
                 if across == 1 {
                     for row in 0..rows {
-                        copy::<V>(from.add(row * down), to.add(row * pitch), columns);
+                        copy::<V, f32>(from.add(row * down), to.add(row * pitch), columns);
                     }
                     return;
                 }
@@ -57,22 +57,22 @@ impl Matrix<'_> {
     }
 }
 
-/// Copies a run that is usually too short to be worth a call to `memcpy`.
+/// Copies, as `f32`, a run that is usually too short to be worth a call to `memcpy`.
 ///
 /// # Safety
 /// `len` elements must be readable at `from` and writable at `to`, without overlap.
 #[inline(always)]
-pub unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, len: usize) {
+pub unsafe fn copy<V: Vector, E: Element>(from: *const E, to: *mut f32, len: usize) {
     // SAFETY: every access ends at or before `len`.
     unsafe {
         if len < V::LANES {
-            return V::load_first(from, len).store_first(to, len);
+            return E::load_first::<V>(from, len).store_first(to, len);
         }
         // The last vector may overlap the one before. Clamping also stops the compiler from
         // turning the loop back into a call.
         for index in 0..len.div_ceil(V::LANES) {
             let start = (index * V::LANES).min(len - V::LANES);
-            V::load(from.add(start)).store(to.add(start));
+            E::load::<V>(from.add(start)).store(to.add(start));
         }
     }
 }

@@ -3,11 +3,16 @@
 //! A vector type's methods are safe to call because kernels name one only through [`dispatch`],
 //! with the instruction set of a `Cpu`, which has been checked against the processor.
 
+mod element;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 pub mod portable;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
+
+use half::{bf16, f16};
+
+pub use element::Element;
 
 /// The most lanes of any vector type.
 pub const MAX_LANES: usize = 16;
@@ -50,6 +55,26 @@ pub trait Vector: Copy + 'static {
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: every vector type is `LANES` floats and nothing else.
         unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+
+    /// # Safety
+    /// `LANES` elements must be readable.
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const bf16) -> Self {
+        // SAFETY: the contract is the same.
+        unsafe {
+            load_each(from, |value| {
+                f32::from_bits(u32::from(value.to_bits()) << 16)
+            })
+        }
+    }
+
+    /// # Safety
+    /// `LANES` elements must be readable.
+    #[inline(always)]
+    unsafe fn load_f16(from: *const f16) -> Self {
+        // SAFETY: the contract is the same.
+        unsafe { load_each(from, f16::to_f32) }
     }
 
     /// Loads the first `count` lanes and zeroes the rest.
@@ -104,6 +129,19 @@ pub trait Vector: Copy + 'static {
     /// Hints that the cache line at `address`, which need not be valid, will soon be read.
     #[inline(always)]
     fn prefetch(_address: *const f32) {}
+}
+
+/// Loads `V::LANES` elements, converting one at a time.
+#[inline(always)]
+unsafe fn load_each<V: Vector, E: Copy>(from: *const E, convert: impl Fn(E) -> f32) -> V {
+    let mut lanes = [0.0; MAX_LANES];
+    // SAFETY: the caller vouches for the elements, and `lanes` is as long as any vector.
+    unsafe {
+        for (index, lane) in lanes[..V::LANES].iter_mut().enumerate() {
+            *lane = convert(*from.add(index));
+        }
+        V::load(lanes.as_ptr())
+    }
 }
 
 /// Evaluates `$body` with `$V` as the vector type of a `Cpu`.

@@ -2,6 +2,8 @@
 
 use std::arch::x86_64::*;
 
+use half::{bf16, f16};
+
 use super::{Vector, arithmetic};
 
 #[derive(Clone, Copy)]
@@ -30,7 +32,7 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         fn compiled<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
@@ -57,6 +59,23 @@ impl Vector for Avx2 {
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const bf16) -> Self {
+        // SAFETY: the caller vouches for a vector's elements.
+        Self(unsafe {
+            _mm256_castsi256_ps(_mm256_slli_epi32(
+                _mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())),
+                16,
+            ))
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const f16) -> Self {
+        // SAFETY: the caller vouches for a vector's elements.
+        Self(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) })
     }
 
     #[inline(always)]
@@ -114,7 +133,7 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,avx512f,avx512dq,avx512vl")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512dq,avx512vl")]
         fn compiled<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
@@ -134,6 +153,23 @@ impl Vector for Avx512 {
     fn sum(self) -> f32 {
         // SAFETY: this type is used only where its instructions exist.
         unsafe { _mm512_reduce_add_ps(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const bf16) -> Self {
+        // SAFETY: the caller vouches for a vector's elements.
+        Self(unsafe {
+            _mm512_castsi512_ps(_mm512_slli_epi32(
+                _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())),
+                16,
+            ))
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const f16) -> Self {
+        // SAFETY: the caller vouches for a vector's elements.
+        Self(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
     }
 
     #[inline(always)]

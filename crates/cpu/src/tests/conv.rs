@@ -1,8 +1,12 @@
 use super::*;
+use half::{bf16, f16};
+
 use crate::{
     Conv,
     ConvPass::{self, *},
+    Epilogue, Floats, FloatsMut,
     PaddingMode::{self, *},
+    floats::each,
 };
 
 fn square(
@@ -23,36 +27,115 @@ fn square(
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Type {
+    F32,
+    Bf16,
+    F16,
+}
+
+/// The elements of an image.
+#[derive(Clone)]
+enum Pixels {
+    F32(Vec<f32>),
+    Bf16(Vec<bf16>),
+    F16(Vec<f16>),
+}
+
+impl Pixels {
+    fn new(of: Type, values: &[f32]) -> Pixels {
+        match of {
+            Type::F32 => Pixels::F32(values.to_vec()),
+            Type::Bf16 => Pixels::Bf16(values.iter().map(|&value| bf16::from_f32(value)).collect()),
+            Type::F16 => Pixels::F16(values.iter().map(|&value| f16::from_f32(value)).collect()),
+        }
+    }
+
+    fn get(&self) -> Floats<'_> {
+        each!(Pixels, self, |pixels| pixels[..].into())
+    }
+
+    fn get_mut(&mut self) -> FloatsMut<'_> {
+        each!(Pixels, self, |pixels| (&mut pixels[..]).into())
+    }
+
+    fn values(&self) -> Vec<f32> {
+        (0..self.get().len())
+            .map(|index| self.get().at(index))
+            .collect()
+    }
+}
+
+/// The epilogue of one pass.
+#[derive(Clone)]
+struct Ending {
+    bias: Option<Vec<f32>>,
+    addend: Option<Pixels>,
+    slope: Option<f32>,
+}
+
+impl Ending {
+    fn get(&self) -> Epilogue<'_> {
+        Epilogue {
+            bias: self.bias.as_deref(),
+            addend: self.addend.as_ref().map(Pixels::get),
+            slope: self.slope,
+        }
+    }
+
+    fn apply(&self, sums: &mut [f64]) {
+        let Epilogue {
+            bias,
+            addend,
+            slope,
+        } = self.get();
+        for (index, sum) in sums.iter_mut().enumerate() {
+            *sum += f64::from(bias.map_or(0.0, |bias| bias[index % bias.len()]));
+            *sum += f64::from(addend.map_or(0.0, |addend| addend.at(index)));
+            *sum *= f64::from(slope.filter(|_| *sum < 0.0).unwrap_or(1.0));
+        }
+    }
+}
+
+#[derive(Clone)]
 struct Case {
     conv: Conv,
-    x: Vec<f32>,
+    x: Pixels,
     weight: Vec<f32>,
-    dy: Vec<f32>,
-    /// For the output channels and for the input channels.
-    biases: Option<[Vec<f32>; 2]>,
+    dy: Pixels,
+    /// For the forward pass and for the input gradient.
+    endings: [Ending; 2],
+    with_dbias: bool,
 }
 
 impl Case {
-    fn new(conv: Conv, dice: &mut Dice) -> Case {
+    /// Each image has one of `types`.
+    fn new(conv: Conv, types: &[Type], dice: &mut Dice) -> Case {
         let count = |size: [usize; 2]| size[0] * size[1];
         let mut x = dice.values(conv.batch * count(conv.in_size) * conv.in_channels);
         // Inputs of one sign, as after a ReLU, are the harder case for Winograd's rounding.
         if dice.pick(&[true, false]) {
             x.iter_mut().for_each(|x| *x = x.abs());
         }
+        let dy = dice.values(conv.batch * count(conv.out_size()) * conv.out_channels);
+        let endings =
+            [(conv.out_channels, dy.len()), (conv.in_channels, x.len())].map(|(channels, len)| {
+                Ending {
+                    bias: dice.pick(&[true, false]).then(|| dice.values(channels)),
+                    addend: dice
+                        .pick(&[true, false])
+                        .then(|| Pixels::new(dice.pick(types), &dice.values(len))),
+                    slope: dice.pick(&[None, None, None, Some(0.0), Some(0.2)]),
+                }
+            });
         Case {
             conv,
-            x,
+            x: Pixels::new(dice.pick(types), &x),
             weight: dice.values(conv.out_channels * count(conv.kernel) * conv.in_channels),
-            dy: dice.values(conv.batch * count(conv.out_size()) * conv.out_channels),
-            biases: dice
-                .pick(&[true, false])
-                .then(|| [conv.out_channels, conv.in_channels].map(|n| dice.values(n))),
+            dy: Pixels::new(dice.pick(types), &dy),
+            endings,
+            with_dbias: dice.pick(&[true, true, false]),
         }
-    }
-
-    fn bias(&self, side: usize) -> Option<&[f32]> {
-        self.biases.as_ref().map(|biases| &biases[side][..])
     }
 
     /// The input pixel that a tap of a window reads along one axis.
@@ -67,7 +150,7 @@ impl Case {
         }
     }
 
-    /// The results of the three passes.
+    /// The results of the three passes. The bias's gradient follows the weight's.
     fn reference(&self) -> [Vec<f64>; 3] {
         let Conv {
             in_size,
@@ -77,16 +160,12 @@ impl Case {
             ..
         } = self.conv;
         let ([height, width], taps) = (self.conv.out_size(), kernel[0] * kernel[1]);
-        let start = |len: usize, bias: Option<&[f32]>| -> Vec<f64> {
-            (0..len)
-                .map(|i| bias.map_or(0.0, |bias| bias[i % bias.len()].into()))
-                .collect()
-        };
-        let mut y = start(self.dy.len(), self.bias(0));
-        let mut dx = start(self.x.len(), self.bias(1));
-        let mut dweight = start(self.weight.len(), None);
+        let (x, dy) = (self.x.values(), self.dy.values());
+        let [mut y, mut dx, mut dweight, mut dbias] =
+            [dy.len(), x.len(), self.weight.len(), out_channels].map(|len| vec![0.0; len]);
         for (out, y) in y.iter_mut().enumerate() {
             let (pixel, channel) = (out / out_channels, out % out_channels);
+            dbias[channel] += f64::from(dy[out]);
             for tap in 0..taps {
                 let row = self.pixel(0, pixel / width % height, tap / kernel[1]);
                 let column = self.pixel(1, pixel % width, tap % kernel[1]);
@@ -98,44 +177,105 @@ impl Case {
                 for (i, w) in
                     (input..input + in_channels).zip((channel * taps + tap) * in_channels..)
                 {
-                    let [x, weight, dy] = [self.x[i], self.weight[w], self.dy[out]].map(f64::from);
+                    let [x, weight, dy] = [x[i], self.weight[w], dy[out]].map(f64::from);
                     *y += x * weight;
                     dx[i] += dy * weight;
                     dweight[w] += dy * x;
                 }
             }
         }
+        self.endings[0].apply(&mut y);
+        self.endings[1].apply(&mut dx);
+        if self.with_dbias {
+            dweight.extend(dbias);
+        }
         [y, dx, dweight]
     }
 
-    fn run(&self, cpu: &Cpu, pass: ConvPass, out: &mut [f32], scratch: &mut [f32]) {
-        let Case {
-            conv,
-            x,
-            weight,
-            dy,
-            ..
-        } = self;
-        match pass {
-            Forward => cpu.conv_forward(conv, x, weight, self.bias(0), out, scratch),
-            InputGradient => cpu.conv_input_gradient(conv, dy, weight, self.bias(1), out, scratch),
-            WeightGradient => cpu.conv_weight_gradient(conv, x, dy, out, scratch),
+    fn run(&self, cpu: &Cpu, pass: ConvPass, out: FloatsMut, scratch: &mut [f32]) {
+        let (conv, x, weight, dy) = (&self.conv, self.x.get(), &self.weight, self.dy.get());
+        match (pass, out) {
+            (Forward, y) => cpu.conv_forward(conv, x, weight, self.endings[0].get(), y, scratch),
+            (InputGradient, dx) => {
+                cpu.conv_input_gradient(conv, dy, weight, self.endings[1].get(), dx, scratch)
+            }
+            (WeightGradient, FloatsMut::F32(out)) => {
+                let (dweight, dbias) = out.split_at_mut(weight.len());
+                cpu.conv_weight_gradient(
+                    conv,
+                    x,
+                    dy,
+                    dweight,
+                    self.with_dbias.then_some(dbias),
+                    scratch,
+                );
+            }
+            (WeightGradient, _) => unreachable!("a weight's gradient is f32"),
+        }
+    }
+
+    /// The result of the forward pass or of the input gradient, stored as `of`.
+    fn image(&self, cpu: &Cpu, pass: ConvPass, of: Type) -> Vec<f32> {
+        let len = if pass == Forward { &self.dy } else { &self.x }.get().len();
+        let mut out = Pixels::new(of, &vec![f32::NAN; len]);
+        with_garbage(cpu.conv_scratch(&self.conv, pass), |scratch| {
+            self.run(cpu, pass, out.get_mut(), scratch)
+        });
+        out.values()
+    }
+}
+
+/// Checks every pass, once with `f32` images and once with any.
+fn verify_all(convs: impl IntoIterator<Item = Conv>) {
+    let mut dice = Dice(3);
+    for conv in convs {
+        for types in [&[Type::F32][..], &[Type::Bf16, Type::Bf16, Type::F16]] {
+            let case = Case::new(conv, types, &mut dice);
+            for (pass, expected) in [Forward, InputGradient, WeightGradient]
+                .into_iter()
+                .zip(case.reference())
+            {
+                let scratch = |cpu: &Cpu| cpu.conv_scratch(&conv, pass);
+                verify(
+                    (pass, conv, types),
+                    &expected,
+                    scratch,
+                    |cpu, out, scratch| case.run(cpu, pass, out.into(), scratch),
+                );
+            }
         }
     }
 }
 
-fn verify_all(convs: impl IntoIterator<Item = Conv>) {
-    let mut dice = Dice(3);
-    for conv in convs {
-        let case = Case::new(conv, &mut dice);
-        for (pass, expected) in [Forward, InputGradient, WeightGradient]
-            .into_iter()
-            .zip(case.reference())
-        {
-            let scratch = |cpu: &Cpu| cpu.conv_scratch(&conv, pass);
-            verify((pass, conv), &expected, scratch, |cpu, out, scratch| {
-                case.run(cpu, pass, out, scratch)
-            });
+/// One convolution for each method.
+fn methods() -> [Conv; 5] {
+    [
+        square(26, [3, 20], [7, 1, 3], Reflect),
+        square(17, [24, 72], [3, 2, 1], Zeros),
+        square(18, [32, 48], [3, 1, 1], Reflect),
+        square(9, [40, 80], [1, 1, 0], Zeros),
+        square(4, [32, 32], [3, 1, 1], Zeros),
+    ]
+}
+
+#[test]
+fn a_16_bit_output_is_rounded_once() {
+    let mut dice = Dice(6);
+    for (conv, of) in methods()
+        .into_iter()
+        .flat_map(|conv| [(conv, Type::Bf16), (conv, Type::F16)])
+    {
+        let case = Case::new(conv, &[of], &mut dice);
+        for [_, cpu, _] in CPUS.iter() {
+            for pass in [Forward, InputGradient] {
+                let expected = Pixels::new(of, &case.image(cpu, pass, Type::F32)).values();
+                let found = case.image(cpu, pass, of);
+                assert!(
+                    bits(&found) == bits(&expected),
+                    "{pass:?} of {conv:?} as {of:?} on {}",
+                    cpu.isa()
+                );
+            }
         }
     }
 }
@@ -179,6 +319,20 @@ fn cyclegan_layers_match_the_reference() {
         square(7, [64, 128], [4, 1, 1], Zeros),
         square(7, [512, 1], [4, 1, 1], Zeros),
     ]);
+}
+
+#[test]
+fn hourglass_layers_match_the_reference() {
+    let layers = [
+        square(36, [3, 64], [7, 2, 3], Zeros),
+        square(8, [256, 128], [1, 1, 0], Zeros),
+        square(8, [256, 16], [1, 1, 0], Zeros),
+        square(8, [16, 256], [1, 1, 0], Zeros),
+        square(33, [20, 40], [1, 1, 0], Zeros),
+        square(8, [64, 64], [3, 1, 1], Zeros),
+        square(4, [128, 128], [3, 1, 1], Zeros),
+    ];
+    verify_all(layers.map(|conv| Conv { batch: 2, ..conv }));
 }
 
 #[test]
@@ -255,33 +409,26 @@ fn extreme_geometries_match_the_reference() {
 #[test]
 fn a_sample_does_not_depend_on_its_batch() {
     let mut dice = Dice(5);
-    for conv in [
-        square(26, [3, 20], [7, 1, 3], Reflect),
-        square(17, [24, 72], [3, 2, 1], Zeros),
-        square(18, [32, 48], [3, 1, 1], Reflect),
-    ] {
-        let whole = Case::new(Conv { batch: 5, ..conv }, &mut dice);
+    for (conv, of) in methods()
+        .into_iter()
+        .flat_map(|conv| [(conv, Type::F32), (conv, Type::Bf16)])
+    {
+        let whole = Case::new(Conv { batch: 5, ..conv }, &[of], &mut dice);
         let last = |data: &[f32]| data[data.len() / 5 * 4..].to_vec();
-        let alone = Case {
+        let mut alone = Case {
             conv,
-            x: last(&whole.x),
-            dy: last(&whole.dy),
-            weight: whole.weight.clone(),
-            biases: whole.biases.clone(),
+            ..whole.clone()
         };
+        let addends = alone
+            .endings
+            .iter_mut()
+            .flat_map(|ending| &mut ending.addend);
+        for image in addends.chain([&mut alone.x, &mut alone.dy]) {
+            *image = Pixels::new(of, &last(&image.values()));
+        }
         for [_, cpu, _] in CPUS.iter() {
             for pass in [Forward, InputGradient] {
-                let [whole, alone] = [&whole, &alone].map(|case| {
-                    let len = if pass == Forward {
-                        case.dy.len()
-                    } else {
-                        case.x.len()
-                    };
-                    let scratch = |cpu: &Cpu| cpu.conv_scratch(&case.conv, pass);
-                    output(cpu, len, scratch, |cpu, out, scratch| {
-                        case.run(cpu, pass, out, scratch)
-                    })
-                });
+                let [whole, alone] = [&whole, &alone].map(|case| case.image(cpu, pass, of));
                 assert!(
                     bits(&last(&whole)) == bits(&alone),
                     "{pass:?} of {conv:?} on {}",
@@ -321,14 +468,24 @@ fn scratch_stays_small_for_huge_images_and_batches() {
 #[should_panic(expected = "scratch has 0 elements")]
 fn short_scratch_is_refused() {
     let conv = square(1, [1, 1], [1, 1, 0], Zeros);
-    CPUS[0][0].conv_forward(&conv, &[0.0], &[0.0], None, &mut [0.0], &mut []);
+    Case::new(conv, &[Type::F32], &mut Dice(0)).run(
+        &CPUS[0][0],
+        Forward,
+        FloatsMut::F32(&mut [0.0]),
+        &mut [],
+    );
 }
 
 #[test]
 #[should_panic(expected = "the output has 2 elements")]
 fn an_output_of_the_wrong_size_is_refused() {
     let conv = square(1, [1, 1], [1, 1, 0], Zeros);
-    CPUS[0][0].conv_forward(&conv, &[0.0], &[0.0], None, &mut [0.0; 2], &mut [0.0; 4096]);
+    Case::new(conv, &[Type::F32], &mut Dice(0)).run(
+        &CPUS[0][0],
+        Forward,
+        FloatsMut::F32(&mut [0.0; 2]),
+        &mut [0.0; 4096],
+    );
 }
 
 #[test]

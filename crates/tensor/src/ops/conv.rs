@@ -1,6 +1,6 @@
 //! Convolution and its two gradients. Transposed convolution is the same three with roles swapped.
 
-use plimsoll_cpu::{Conv, ConvPass, Cpu};
+use plimsoll_cpu::{Conv, ConvPass, Cpu, Epilogue};
 use plimsoll_cuda::Gpu;
 
 use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, PaddingMode, Plan, RawTensor, Result};
@@ -215,12 +215,20 @@ impl Op for Convolve {
         } = launch;
         let (conv, first, second, bias) =
             (&self.conv, inputs[0], inputs[1], inputs.get(2).copied());
+        let epilogue = Epilogue {
+            bias,
+            ..Epilogue::default()
+        };
         match self.pass {
-            ConvPass::Forward => cpu.conv_forward(conv, first, second, bias, out, scratch),
-            ConvPass::InputGradient => {
-                cpu.conv_input_gradient(conv, first, second, bias, out, scratch)
+            ConvPass::Forward => {
+                cpu.conv_forward(conv, first.into(), second, epilogue, out.into(), scratch)
             }
-            ConvPass::WeightGradient => cpu.conv_weight_gradient(conv, first, second, out, scratch),
+            ConvPass::InputGradient => {
+                cpu.conv_input_gradient(conv, first.into(), second, epilogue, out.into(), scratch)
+            }
+            ConvPass::WeightGradient => {
+                cpu.conv_weight_gradient(conv, first.into(), second.into(), out, None, scratch)
+            }
         }
     }
 

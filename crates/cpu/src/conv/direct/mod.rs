@@ -1,5 +1,7 @@
 //! The direct method, which suits any convolution: the micro-kernel reads overlapping windows
 //! straight from a small copied patch of the image.
 
+mod panels;
+mod sides;
 pub mod slide;
 pub mod weight_gradient;

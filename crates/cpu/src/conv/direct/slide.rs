@@ -3,81 +3,78 @@
 //! A task owns a region of the target and some of its channels. It copies the patch of the source
 //! that the region sees, and the micro-kernel reads the windows from there as they overlap.
 
-use std::{marker::PhantomData, ops::Range};
+use std::ops::Range;
 
+use super::panels::Panels;
 use crate::{
-    Cpu,
+    Cpu, Floats,
     conv::{
         Conv, ConvPass, Operands,
-        image::{Patch, span, tile_size},
-        sweep::{Phase, Sweep},
-        weights::Weights,
+        image::{Patch, plane_pitch, span, tile_size},
+        sweep::{Leg, Stripe, Sweep},
     },
-    pool::{LINE, Shared, Work, block, blocks, even_step, part},
-    product::{Base, MAX_ROWS, Product, Rows, Steps, ZEROS, copy},
+    pool::{Work, block, blocks, even_step, part},
+    product::{Ahead, Base, Product, Rows, Steps},
     simd::Vector,
 };
 
-/// Terms summed in registers at a time, so that a panel of weights stays in the cache.
-const MAX_DEPTH: usize = 768;
-/// The same for the dot-product kernel, whose panels are thin and whose sums are dear to finish.
-const MAX_DOT_DEPTH: usize = 2048;
 const MAX_CHANNELS: usize = 256;
+/// Windows in a tile: enough to pay for fetching the weights once.
+const PIXELS: usize = 192;
+/// The same where the source is read in place, and the next tile must fit in the cache as well.
+const POINTWISE_PIXELS: usize = 48;
 
 pub struct Plan<'a, V> {
     cpu: &'a Cpu,
     sweeps: [Sweep; 2],
-    weights: Weights,
-    /// Source channels in a patch, and target channels in a task.
-    steps: [usize; 2],
-    /// Whether the target has so few channels that the dot-product kernel is faster.
-    dots: bool,
+    panels: Panels<V>,
+    /// Whether each window is one pixel, of an image that is one row.
+    pointwise: bool,
+    /// Target channels in a task.
+    share: usize,
     regions: [usize; 2],
     /// The most windows in a patch.
     tile: [usize; 2],
     work: Work,
-    vector: PhantomData<fn() -> V>,
 }
 
-/// The part of the target that a task owns.
-struct Region {
+/// Pixels of the target that have the same phases, and some of their channels.
+struct Block {
     sample: usize,
-    pixels: [Range<usize>; 2],
+    stripes: [Stripe; 2],
     channels: Range<usize>,
 }
 
-impl Region {
-    fn bias<'a>(&self, operands: Operands<'a>) -> &'a [f32] {
-        let channels = self.channels.clone();
-        operands
-            .bias
-            .map_or(&ZEROS[..channels.len()], |bias| &bias[channels])
-    }
+/// Where the sums of a [`Block`] gather.
+#[derive(Clone, Copy)]
+struct Sums {
+    start: *mut f32,
+    /// The distances between the block's pixels, down and across.
+    pitches: [usize; 2],
+    /// What the next product adds to.
+    base: Base,
 }
 
 impl<'a, V: Vector> Plan<'a, V> {
     pub fn new(cpu: &'a Cpu, conv: &Conv, pass: ConvPass) -> Self {
         let sweeps = Sweep::both(conv, pass);
-        let weights = Weights::new(conv, pass);
-        let Weights {
-            sources, targets, ..
-        } = weights;
+        let panels = Panels::new(conv, pass);
+        let targets = panels.weights.targets;
+        let grid = sweeps.map(|sweep| sweep.cells());
         let taps = sweeps.map(|sweep| sweep.most_taps());
-        let depth_for = |terms: usize| {
-            let limit = (terms / (taps[0] * taps[1]) / LINE * LINE).clamp(LINE, MAX_CHANNELS);
-            even_step(sources, limit, LINE).min(sources)
+        let pixels = if conv.is_pointwise() {
+            POINTWISE_PIXELS
+        } else {
+            PIXELS
         };
-        // Compare the two kernels' instructions for one pixel. A horizontal sum is worth eight.
-        let run = taps[1] * depth_for(MAX_DOT_DEPTH);
-        let dots =
-            targets < V::LANES && targets * (taps[0] * run.div_ceil(V::LANES) + 8) < taps[0] * run;
-        let depth = depth_for(if dots { MAX_DOT_DEPTH } else { MAX_DEPTH });
-
-        let grid = sweeps.map(|sweep| sweep.size.div_ceil(sweep.phases));
-        let tile = tile_size(grid, sweeps.map(|sweep| sweep.stride), taps, depth);
-        let regions = [0, 1].map(|axis| sweeps[axis].regions(tile[axis]));
-        // Leave room for the usual mirrored positions, so that an outer region is still one patch.
-        let [height, width] = [0, 1].map(|axis| tile[axis] + (2 * sweeps[axis].mirrored).min(4));
+        let tile = tile_size(
+            grid,
+            pixels,
+            sweeps.map(|sweep| sweep.stride),
+            taps,
+            panels.depth,
+        );
+        let regions = [0, 1].map(|axis| grid[axis].div_ceil(tile[axis]));
 
         // Sharing out channels changes no sum, so it alone may follow the batch and the threads.
         let areas = conv.batch * regions[0] * regions[1];
@@ -88,245 +85,205 @@ impl<'a, V: Vector> Plan<'a, V> {
             V::PANEL,
         );
         let mut work = Work::multiplying(areas * targets.div_ceil(share), &conv.products());
-        work.cost = work
-            .cost
-            .saturating_mul(if targets < V::LANES { 2 } else { 1 });
+        if targets < V::LANES {
+            work.cost = work.cost.saturating_mul(2);
+        }
         Plan {
             cpu,
             sweeps,
-            weights,
-            steps: [depth, share],
-            dots,
+            panels,
+            pointwise: conv.is_pointwise(),
+            share,
             regions,
-            tile: [height, width.min(MAX_ROWS / height)],
+            tile,
             work,
-            vector: PhantomData,
         }
     }
 
     pub fn scratch(&self) -> usize {
-        self.packed_len() + self.cpu.pool.scratch(self.work, self.patch_len())
-    }
-
-    pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
-        let (packed, scratch) = scratch.split_at_mut(self.packed_len());
-        self.pack(operands.weight, packed);
-        let ([down, across], targets) = (self.regions, self.weights.targets);
-        let shares = targets.div_ceil(self.steps[1]);
-        self.cpu
-            .pool
-            .run_with(self.work, scratch, self.patch_len(), &|task, patch| {
-                let area = task / shares;
-                let region = Region {
-                    sample: area / across / down,
-                    pixels: [
-                        part(area / across % down, down, self.sweeps[0].size),
-                        part(area % across, across, self.sweeps[1].size),
-                    ],
-                    channels: block(task % shares, self.steps[1], targets),
-                };
-                if !self.covers_once(&region) {
-                    self.start_from_bias(operands, &region);
-                }
-                for phases in self.phases() {
-                    let [rows, columns] = [0, 1].map(|axis| {
-                        let windows = self.sweeps[axis].windows(phases[axis], &region.pixels[axis]);
-                        let step = even_step(windows.len(), self.tile[axis], 1);
-                        blocks(windows, step)
-                    });
-                    for rows in rows {
-                        for columns in columns.clone() {
-                            self.add_windows(
-                                operands,
-                                packed,
-                                &region,
-                                phases,
-                                [rows.clone(), columns],
-                                patch,
-                            );
-                        }
-                    }
-                }
-            });
-    }
-
-    fn phases(&self) -> impl Iterator<Item = [Phase; 2]> {
-        let [down, across] = &self.sweeps;
-        down.phases()
-            .flat_map(|row| across.phases().map(move |column| [row, column]))
+        self.panels.len() + self.cpu.pool.scratch(self.work, self.per_worker())
     }
 
     fn patch_len(&self) -> usize {
         let span = |sweep: Sweep, windows| span(windows, sweep.stride, sweep.most_taps());
-        span(self.sweeps[0], self.tile[0]) * span(self.sweeps[1], self.tile[1]) * self.steps[0]
+        let pixels = span(self.sweeps[0], self.tile[0]) * span(self.sweeps[1], self.tile[1]);
+        plane_pitch(pixels * self.panels.depth)
     }
 
-    /// Weights of one target channel.
-    fn terms(&self) -> usize {
-        self.sweeps[0].kernel * self.sweeps[1].kernel * self.weights.sources
+    fn per_worker(&self) -> usize {
+        self.patch_len() + self.tile[0] * self.tile[1] * self.share.min(self.panels.weights.targets)
     }
 
-    /// The row length of a packed panel with this many columns.
-    fn pitch(&self, columns: usize) -> usize {
-        if self.dots {
-            columns
-        } else {
-            columns.next_multiple_of(V::LANES)
-        }
-    }
-
-    fn packed_len(&self) -> usize {
-        (self.pitch(self.weights.targets) * self.terms()).next_multiple_of(LINE)
-    }
-
-    /// Where a block of packed weights starts. The order is phase, block of source channels, panel
-    /// of target channels, tap, source channel, target channel: the order in which they are read.
-    fn packed_at(&self, [row, column]: [Phase; 2], sources: &Range<usize>, target: usize) -> usize {
-        let earlier = row.earlier_taps * self.sweeps[1].kernel + row.taps * column.earlier_taps;
-        let taps = row.taps * column.taps;
-        (earlier * self.weights.sources + taps * sources.start) * self.pitch(self.weights.targets)
-            + taps * sources.len() * target
-    }
-
-    fn pack(&self, weight: &[f32], packed: &mut [f32]) {
-        let Weights {
-            sources, targets, ..
-        } = self.weights;
-        let width = if self.dots { 1 } else { V::PANEL };
-        let panels = targets.div_ceil(width);
-        let work = Work {
-            tasks: panels * sources.div_ceil(self.steps[0]),
-            cost: 2 * weight.len(),
-        };
-        let packed = Shared::new(packed);
-        self.cpu.pool.run(work, &|task| {
-            let sources = block(task / panels, self.steps[0], sources);
-            let targets = block(task % panels, width, targets);
-            let pitch = self.pitch(targets.len());
-            for phases @ [row, column] in self.phases() {
-                let start = self.packed_at(phases, &sources, targets.start);
-                let len = row.taps * column.taps * sources.len() * pitch;
-                // SAFETY: every phase, block and panel has its own part of the packed weights.
-                let panel = unsafe { packed.slice(start..start + len) };
-                self.weights.pack::<V>(
-                    weight,
-                    (&self.sweeps, phases),
-                    [&sources, &targets],
-                    panel,
-                    pitch,
-                );
+    pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
+        let (packed, scratch) = scratch.split_at_mut(self.panels.len());
+        self.panels.pack(self.cpu, operands.weight, packed);
+        let ([down, across], targets) = (self.regions, self.panels.weights.targets);
+        let shares = targets.div_ceil(self.share);
+        let job = |task: usize, scratch: &mut [f32]| {
+            let area = task / shares;
+            let [rows, columns] =
+                [(0, area / across % down), (1, area % across)].map(|(axis, region)| {
+                    let sweep = self.sweeps[axis];
+                    sweep.stripes(part(region, self.regions[axis], sweep.cells()))
+                });
+            for row in rows {
+                for column in columns.clone() {
+                    let block = Block {
+                        sample: area / across / down,
+                        stripes: [row, column],
+                        channels: block(task % shares, self.share, targets),
+                    };
+                    self.compute(&operands, packed, &block, scratch);
+                }
             }
-        });
+        };
+        self.cpu
+            .pool
+            .run_with(self.work, scratch, self.per_worker(), &job);
     }
 
-    /// The index of a target pixel's first channel.
-    fn offset(&self, sample: usize, row: usize, column: usize) -> usize {
-        ((sample * self.sweeps[0].size + row) * self.sweeps[1].size + column) * self.weights.targets
-    }
+    fn compute(&self, operands: &Operands, packed: &[f32], block: &Block, scratch: &mut [f32]) {
+        let ([down, across], [rows, columns]) = (self.sweeps, block.stripes);
+        let (targets, channels) = (self.panels.weights.targets, block.channels.len());
+        let pixel = (block.sample * down.size + rows.first) * across.size + columns.first;
+        let first = pixel * targets + block.channels.start;
+        let pitches = [down.phases * across.size * targets, across.phases * targets];
 
-    /// Whether exactly one window lands on each pixel, so that none needs a value beforehand.
-    fn covers_once(&self, region: &Region) -> bool {
-        self.sweeps
-            .iter()
-            .zip(&region.pixels)
-            .all(|(sweep, pixels)| sweep.covers_once(pixels))
-    }
-
-    fn start_from_bias(&self, operands: Operands, region: &Region) {
-        let bias = region.bias(operands);
+        let (buffer, staged) = scratch.split_at_mut(self.patch_len());
+        let in_place = operands.target.in_place(first);
+        let mut sums = match in_place {
+            Some((start, base)) => Sums {
+                start,
+                pitches,
+                base,
+            },
+            None => Sums {
+                start: staged.as_mut_ptr(),
+                pitches: [columns.count * channels, channels],
+                base: Base::ZERO,
+            },
+        };
+        sums.base.row = operands.target.bias(block.channels.clone()).as_ptr();
+        for row in down.legs(rows) {
+            for column in across.legs(columns) {
+                self.add_windows(operands, packed, block, [row, column], &mut sums, buffer);
+            }
+        }
+        if in_place.is_some() {
+            return;
+        }
         V::enter(
             #[inline(always)]
             || {
-                for row in region.pixels[0].clone() {
-                    for column in region.pixels[1].clone() {
-                        let start = self.offset(region.sample, row, column) + region.channels.start;
-                        // SAFETY: these channels of this pixel are the task's.
-                        unsafe { copy::<V>(bias.as_ptr(), operands.target.at(start), bias.len()) };
+                let run = if pitches[1] == channels {
+                    columns.count
+                } else {
+                    1
+                };
+                for y in 0..rows.count {
+                    for x in (0..columns.count).step_by(run) {
+                        let sums =
+                            &mut staged[(y * columns.count + x) * channels..][..run * channels];
+                        // SAFETY: these channels of these pixels are the task's.
+                        unsafe {
+                            operands
+                                .target
+                                .store::<V>(first + y * pitches[0] + x * pitches[1], sums)
+                        };
                     }
                 }
             },
         );
     }
 
-    /// Adds a rectangle of one phase's windows to the target.
+    /// Adds a rectangle of windows to the block's sums.
     fn add_windows(
         &self,
-        operands: Operands,
+        Operands { source, .. }: &Operands,
         packed: &[f32],
-        region: &Region,
-        phases: [Phase; 2],
-        windows: [Range<usize>; 2],
+        block: &Block,
+        legs: [Leg; 2],
+        sums: &mut Sums,
         buffer: &mut [f32],
     ) {
-        let [down, across] = self.sweeps;
-        let origin = [0, 1].map(|axis| self.sweeps[axis].source(phases[axis], windows[axis].start));
-        let size = [0, 1].map(|axis| {
-            span(
-                windows[axis].len(),
-                self.sweeps[axis].stride,
-                phases[axis].taps,
-            )
-        });
-        for sources in blocks(0..self.weights.sources, self.steps[0]) {
-            let (depth, run) = (sources.len(), phases[1].taps * sources.len());
-            let patch = Patch {
-                sample: region.sample,
-                origin,
-                size,
-                channels: sources.clone(),
+        let (sweeps, phases) = (self.sweeps, legs.map(|leg| leg.phase));
+        let origin = [0, 1].map(|axis| sweeps[axis].source(phases[axis], legs[axis].first_window));
+        let size =
+            [0, 1].map(|axis| span(legs[axis].count, sweeps[axis].stride, phases[axis].taps));
+        for sources in blocks(0..source.channels, self.panels.depth) {
+            let run = phases[1].taps * sources.len();
+            let (a, pitch) = match source.data {
+                Floats::F32(data) if self.pointwise => {
+                    let first = origin[1] as usize * source.channels + sources.start;
+                    (data[first..].as_ptr(), source.channels)
+                }
+                _ => {
+                    let patch = Patch {
+                        sample: block.sample,
+                        origin,
+                        size,
+                        channels: sources.clone(),
+                        group: sources.len(),
+                    };
+                    source.copy_patch::<V>(&patch, buffer);
+                    (buffer.as_ptr(), sources.len())
+                }
             };
-            operands.source.copy_patch::<V>(&patch, buffer);
             let rows = Rows::grid(
-                [windows[0].len(), windows[1].len()],
+                legs.map(|leg| leg.count),
                 |y| {
-                    let row = down.target(phases[0], windows[0].start + y);
                     [
-                        y * down.stride * size[1] * depth,
-                        self.offset(region.sample, row, 0),
+                        y * sweeps[0].stride * size[1] * pitch,
+                        legs[0].place(y) * sums.pitches[0],
                     ]
                 },
                 |x| {
-                    let column = across.target(phases[1], windows[1].start + x);
-                    [x * across.stride * depth, self.offset(0, 0, column)]
+                    [
+                        x * sweeps[1].stride * pitch,
+                        legs[1].place(x) * sums.pitches[1],
+                    ]
                 },
             );
-            for targets in blocks(region.channels.clone(), V::PANEL) {
-                let pitch = if self.dots {
-                    1
-                } else {
-                    self.pitch(targets.len())
-                };
+            let panels = block.channels.len().div_ceil(V::PANEL);
+            for (index, targets) in blocks(block.channels.clone(), V::PANEL).enumerate() {
+                let (skipped, step) = (index * V::PANEL, self.panels.step(targets.len()));
+                let b =
+                    packed
+                        .as_ptr()
+                        .wrapping_add(self.panels.at(phases, &sources, targets.start));
                 let product = Product {
-                    a: buffer.as_ptr(),
-                    b: packed[self.packed_at(phases, &sources, targets.start)..].as_ptr(),
-                    c: operands.target.at(targets.start),
+                    a,
+                    b,
+                    c: sums.start.wrapping_add(skipped),
                     columns: targets.len(),
                     outer: Steps {
                         count: phases[0].taps,
-                        a: size[1] * depth,
-                        b: run * pitch,
+                        a: size[1] * pitch,
+                        b: run * step,
                     },
                     inner: Steps {
                         count: run,
                         a: 1,
-                        b: pitch,
+                        b: step,
                     },
-                    base: match sources.start == 0 && self.covers_once(region) {
-                        true => Base::Row(
-                            region.bias(operands)[targets.start - region.channels.start..].as_ptr(),
-                        ),
-                        false => Base::Existing,
+                    base: sums.base.offset(skipped),
+                    ahead: match self.pointwise {
+                        true => source
+                            .ahead(origin[1] as usize + size[1], size[1])
+                            .part(index, panels),
+                        false => Ahead::following(b, phases[0].taps * run * step),
                     },
                 };
                 // SAFETY: the patch spans every window, the panel was packed to this shape, and
-                // the windows land only on the task's own region.
+                // the windows land only on the task's own block.
                 unsafe {
-                    match self.dots {
+                    match self.panels.dots {
                         true => product.run_dots::<V>(&rows, phases[0].taps * run),
                         false => product.run::<V>(&rows),
                     }
                 }
             }
+            sums.base = Base::matrix(sums.start);
         }
     }
 }

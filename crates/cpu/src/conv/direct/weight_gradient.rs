@@ -1,36 +1,41 @@
 //! The weight gradient.
 //!
-//! Rows of the product are output channels, `k` runs over a tile of pixels, and columns are one
-//! kernel row's taps and input channels, which are adjacent in a patch. Three input channels
-//! therefore still fill the vectors, and three output channels are merely a shorter tile.
+//! A task owns some channels of each side, and a share of the pixels. It copies a tile of both
+//! images at a time, and the product's `k` runs over that tile.
 
 use std::{marker::PhantomData, ops::Range};
 
+use super::sides::{Side, Sides};
 use crate::{
     Cpu,
     conv::{
-        Conv,
-        image::{Image, Patch, span, tile_size},
+        Conv, Gradients,
+        image::{Image, tile_size},
     },
     pool::{LINE, Shared, Work, block, blocks, even_step, part},
-    product::{Base, Product, Rows, Steps, TILE_ROWS},
+    product::{Ahead, Base, MAX_ROWS, Matrix, Product, Rows, Steps},
     simd::Vector,
 };
 
-/// The most output and input channels in a task.
-const MAX_CHANNELS: [usize; 2] = [22 * TILE_ROWS, 64];
 /// Small weights make few tasks, so the pixels are shared out too, up to about this many tasks.
 /// Each share has its own copy of the gradient, and together those stay under `MAX_COPIES` elements.
 const WANTED_TASKS: usize = 64;
 const MAX_COPIES: usize = 1 << 20;
+/// The pixels that pay for writing a share's copy and adding it to the others.
+const MIN_SHARE: usize = 1024;
+/// Pixels in a tile, so that what one register tile reads stays in the first-level cache.
+const PIXELS: usize = 128;
+/// The most channels of each side in a task: with one tap, and with several.
+const MAX_CHANNELS: usize = 256;
+const MAX_ROW_CHANNELS: usize = 128;
+const MAX_COLUMN_CHANNELS: usize = 64;
 
 pub struct Plan<'a, V> {
     cpu: &'a Cpu,
     conv: &'a Conv,
-    /// Output and input channels in a task.
+    sides: Sides,
+    /// The channels of the rows and of the columns in a task.
     steps: [usize; 2],
-    /// Input channels in a patch.
-    depth: usize,
     tile: [usize; 2],
     /// Tiles down and across one sample.
     tiles: [usize; 2],
@@ -40,214 +45,273 @@ pub struct Plan<'a, V> {
     vector: PhantomData<fn() -> V>,
 }
 
+/// A rectangle of the grid, and the channels of the rows and of the columns that a task takes.
+struct Tile {
+    sample: usize,
+    pixels: [Range<usize>; 2],
+    channels: [Range<usize>; 2],
+    accumulate: bool,
+}
+
 impl<'a, V: Vector> Plan<'a, V> {
+    /// Channels that lie together in the patches of the rows and of the columns.
+    const GROUPS: [usize; 2] = [LINE, V::PANEL];
+
     pub fn new(cpu: &'a Cpu, conv: &'a Conv) -> Self {
-        let mut steps = [
-            even_step(conv.out_channels, MAX_CHANNELS[0], TILE_ROWS),
-            even_step(conv.in_channels, MAX_CHANNELS[1], V::PANEL),
-        ];
-        let (size, depth) = (conv.out_size(), conv.in_channels.min(V::PANEL));
-        let tile = tile_size(size, conv.stride, conv.kernel, depth);
-        let tiles = [0, 1].map(|axis| size[axis].div_ceil(tile[axis]));
-        let blocks = |steps: [usize; 2]| {
-            conv.out_channels.div_ceil(steps[0]) * conv.in_channels.div_ceil(steps[1])
+        let sides = Sides::new::<V>(conv);
+        let Sides {
+            grid,
+            rows,
+            columns,
+            ..
+        } = sides;
+        let limits = match conv.taps() {
+            1 => [MAX_CHANNELS, MAX_CHANNELS],
+            _ => [MAX_ROW_CHANNELS, MAX_COLUMN_CHANNELS],
         };
-        // A share must do enough to pay for clearing and adding its copy.
-        let by_pixels = conv.batch * size[0] * size[1] / 256;
+        let mut steps = [
+            even_step(rows.channels, limits[0], LINE),
+            even_step(columns.channels, limits[1], V::PANEL),
+        ];
+        let (windowed, step) = if sides.transposed || rows.taps() > 1 {
+            (rows, steps[0])
+        } else {
+            (columns, steps[1])
+        };
+        let tile = tile_size(
+            grid,
+            PIXELS,
+            windowed.stride,
+            windowed.kernel,
+            step.min(windowed.channels),
+        );
+        let blocks = |steps: [usize; 2]| {
+            rows.channels.div_ceil(steps[0]) * columns.channels.div_ceil(steps[1])
+        };
         let shares = (WANTED_TASKS / blocks(steps))
             .min(MAX_COPIES / conv.weights())
-            .min(by_pixels)
+            .min(conv.batch * grid[0] * grid[1] / MIN_SHARE)
             .max(1);
         // A power of two divides evenly among the usual numbers of threads.
         let shares = 1 << shares.ilog2();
         // Sharing out channels changes no sum, so it may follow the threads.
-        while shares * blocks(steps) < 4 * (cpu.threads() - 1) && steps[0] > 6 * TILE_ROWS {
-            steps[0] = (steps[0] / 2).next_multiple_of(TILE_ROWS);
-        }
-        let mut work = Work::multiplying(shares * blocks(steps), &conv.products());
-        if conv.out_channels < TILE_ROWS {
-            work.cost = work.cost.saturating_mul(2);
+        while shares * blocks(steps) < 4 * (cpu.threads() - 1) && steps[0].max(steps[1]) > 64 {
+            let wider = usize::from(steps[1] >= steps[0]);
+            steps[wider] = (steps[wider] / 2).next_multiple_of(Self::GROUPS[wider]);
         }
         Plan {
             cpu,
             conv,
+            sides,
             steps,
-            depth,
             tile,
-            tiles,
+            tiles: [0, 1].map(|axis| grid[axis].div_ceil(tile[axis])),
             shares,
-            work,
+            work: Work::multiplying(shares * blocks(steps), &conv.products()),
             vector: PhantomData,
         }
     }
 
     pub fn scratch(&self) -> usize {
-        self.copies_len() + self.cpu.pool.scratch(self.work, self.per_worker())
+        let [rows, columns] = self.patch_lens();
+        self.copies_lens().iter().sum::<usize>() + self.cpu.pool.scratch(self.work, rows + columns)
     }
 
-    fn copies_len(&self) -> usize {
-        let copies = if self.shares > 1 { self.shares } else { 0 };
-        (copies * self.conv.weights()).next_multiple_of(LINE)
+    /// The room for every share's gradient of the weight and of the bias. A lone share of the
+    /// right layout writes the weight's in place.
+    fn copies_lens(&self) -> [usize; 2] {
+        let in_place = self.shares == 1 && !self.sides.transposed;
+        let weights = if in_place { 0 } else { self.conv.weights() };
+        [weights, self.conv.out_channels].map(|len| (self.shares * len).next_multiple_of(LINE))
+    }
+
+    fn side(&self, index: usize) -> Side {
+        [self.sides.rows, self.sides.columns][index]
     }
 
     /// The micro-kernel reads whole vectors, and so a little beyond the last pixel.
-    fn patch_len(&self) -> usize {
-        let [height, width] = self.patch_size(self.tile);
-        (height * width * self.depth + V::LANES).next_multiple_of(LINE)
+    fn patch_lens(&self) -> [usize; 2] {
+        [0, 1].map(|index| {
+            let (side, pixels) = (self.side(index), self.tile.map(|count| 0..count));
+            let channels = 0..side.channels.min(self.steps[index]);
+            side.patch((0, &pixels), channels, Self::GROUPS[index])
+                .len()
+                + LINE
+        })
     }
 
-    fn per_worker(&self) -> usize {
-        self.patch_len() + self.tile[0] * self.tile[1] * self.steps[0]
-    }
-
-    fn patch_size(&self, tile: [usize; 2]) -> [usize; 2] {
-        [0, 1].map(|axis| span(tile[axis], self.conv.stride[axis], self.conv.kernel[axis]))
-    }
-
-    pub fn run(&self, x: Image, dy: Image, dweight: &mut [f32], scratch: &mut [f32]) {
-        let (conv, weights) = (self.conv, dweight.len());
-        let (copies, scratch) = scratch.split_at_mut(self.copies_len());
-        let out = Shared::new(if self.shares > 1 {
-            &mut *copies
+    pub fn run(&self, mut images: [Image; 2], gradients: Gradients, scratch: &mut [f32]) {
+        let Sides {
+            grid,
+            rows,
+            columns,
+            transposed,
+        } = self.sides;
+        let (weights, outputs) = (self.conv.weights(), self.conv.out_channels);
+        let (copies, scratch) = scratch.split_at_mut(self.copies_lens()[0]);
+        let (bias_copies, scratch) = scratch.split_at_mut(self.copies_lens()[1]);
+        let out = Shared::new(if copies.is_empty() {
+            &mut *gradients.weight
         } else {
-            &mut *dweight
+            &mut *copies
         });
-        let blocks = self.work.tasks / self.shares;
-        let across = conv.in_channels.div_ceil(self.steps[1]);
-        let [rows, columns] = self.tiles;
+        bias_copies.fill(0.0);
+        let bias = gradients.bias.as_ref().map(|_| Shared::new(bias_copies));
+        if !transposed {
+            images.reverse();
+        }
+        let (blocks, [down, across]) = (self.work.tasks / self.shares, self.tiles);
+        let column_blocks = columns.channels.div_ceil(self.steps[1]);
+        let job = |task: usize, scratch: &mut [f32]| {
+            let share = task / blocks;
+            let channels = [
+                block(task % blocks / column_blocks, self.steps[0], rows.channels),
+                block(task % column_blocks, self.steps[1], columns.channels),
+            ];
+            let [of_x, of_dy] =
+                if transposed { [0, 1] } else { [1, 0] }.map(|side| &channels[side]);
+            let mut bias = bias.filter(|_| of_x.start == 0).map(|bias| {
+                // SAFETY: one task of each share has these output channels and the first input.
+                unsafe { bias.slice(share * outputs + of_dy.start..share * outputs + of_dy.end) }
+            });
+            let tiles = part(share, self.shares, self.conv.batch * down * across);
+            for index in tiles.clone() {
+                let tile = Tile {
+                    sample: index / across / down,
+                    pixels: [
+                        part(index / across % down, down, grid[0]),
+                        part(index % across, across, grid[1]),
+                    ],
+                    channels: channels.clone(),
+                    accumulate: index > tiles.start,
+                };
+                // SAFETY: these channels of this share's copy are the task's.
+                unsafe {
+                    self.add_tile(
+                        images,
+                        &tile,
+                        out.at(share * weights),
+                        bias.as_deref_mut(),
+                        scratch,
+                    )
+                };
+            }
+        };
         self.cpu
             .pool
-            .run_with(self.work, scratch, self.per_worker(), &|task, scratch| {
-                let share = task / blocks;
-                let tiles = part(share, self.shares, conv.batch * rows * columns);
-                for index in tiles.clone() {
-                    let tile = Tile {
-                        sample: index / columns / rows,
-                        pixels: [
-                            part(index / columns % rows, rows, dy.size[0]),
-                            part(index % columns, columns, dy.size[1]),
-                        ],
-                        outputs: block(task % blocks / across, self.steps[0], conv.out_channels),
-                        inputs: block(task % across, self.steps[1], conv.in_channels),
-                        accumulate: index > tiles.start,
-                    };
-                    // SAFETY: these channels of this share's copy are the task's.
-                    unsafe { self.add_tile(x, dy, &tile, out.at(share * weights), scratch) };
-                }
-            });
-        if self.shares > 1 {
-            self.cpu.pool.chunks(dweight, self.shares, &|start, total| {
-                total.copy_from_slice(&copies[start..][..total.len()]);
-                for share in 1..self.shares {
-                    let copy = &copies[share * weights + start..];
-                    total
-                        .iter_mut()
-                        .zip(copy)
-                        .for_each(|(total, term)| *total += term);
-                }
-            });
+            .run_with(self.work, scratch, self.patch_lens().iter().sum(), &job);
+
+        if let Some(bias) = gradients.bias {
+            self.add_copies(bias_copies, bias);
         }
+        if !copies.is_empty() {
+            self.add_copies(copies, gradients.weight);
+        }
+        if transposed {
+            copies[..weights].copy_from_slice(gradients.weight);
+            let shape = [outputs, weights / outputs];
+            let transpose = Matrix {
+                data: copies,
+                shape,
+                strides: [1, outputs],
+            };
+            transpose.pack::<V>(gradients.weight, shape[1]);
+        }
+    }
+
+    fn add_copies(&self, copies: &[f32], total: &mut [f32]) {
+        let len = total.len();
+        self.cpu.pool.chunks(total, self.shares, &|start, total| {
+            total.copy_from_slice(&copies[start..][..total.len()]);
+            for share in 1..self.shares {
+                let terms = total.iter_mut().zip(&copies[share * len + start..]);
+                terms.for_each(|(total, term)| *total += term);
+            }
+        });
     }
 
     /// # Safety
-    /// `gradient` must have the shape of the weights, and no other task may use the tile's channels.
+    /// `gradient` must be as long as the weights, and no other task may use the tile's channels.
     unsafe fn add_tile(
         &self,
-        x: Image,
-        dy: Image,
+        images: [Image; 2],
         tile: &Tile,
         gradient: *mut f32,
+        bias: Option<&mut [f32]>,
         scratch: &mut [f32],
     ) {
-        let Conv {
-            kernel,
-            stride,
-            padding,
-            in_channels,
+        let Sides {
+            rows,
+            columns,
+            transposed,
             ..
-        } = *self.conv;
-        let (buffer, packed) = scratch.split_at_mut(self.patch_len());
-        let [height, width] = [0, 1].map(|axis| tile.pixels[axis].len());
-        tile.pack(dy, packed);
-        let rows = Rows::new(tile.outputs.len(), |row| {
-            let start = row / TILE_ROWS * TILE_ROWS * height * width + row % TILE_ROWS;
-            [
-                start,
-                (tile.outputs.start + row) * self.conv.taps() * in_channels,
-            ]
+        } = self.sides;
+        let buffers: [_; 2] = scratch.split_at_mut(self.patch_lens()[0]).into();
+        let patches = [0, 1].map(|side| {
+            let (pixels, channels) = ((tile.sample, &tile.pixels), tile.channels[side].clone());
+            let patch = self.side(side).patch(pixels, channels, Self::GROUPS[side]);
+            images[side].copy_patch::<V>(&patch, buffers[side]);
+            patch
         });
-        let size = self.patch_size([height, width]);
-        let origin = [0, 1]
-            .map(|axis| (tile.pixels[axis].start * stride[axis]) as isize - padding[axis] as isize);
-        for inputs in blocks(tile.inputs.clone(), self.depth) {
-            let (depth, first) = (inputs.len(), inputs.start);
-            x.copy_patch::<V>(
-                &Patch {
-                    sample: tile.sample,
-                    origin,
-                    size,
-                    channels: inputs,
+        let size = [0, 1].map(|axis| tile.pixels[axis].len());
+        if let Some(bias) = bias {
+            let dy = usize::from(transposed);
+            V::enter(
+                #[inline(always)]
+                || {
+                    self.side(dy)
+                        .add_channels(&patches[dy], buffers[dy], size, bias)
                 },
-                buffer,
             );
-            // Neighbouring taps are adjacent in the gradient only if the patch has every channel.
-            let joined = if depth == in_channels { kernel[1] } else { 1 };
-            for tap in (0..self.conv.taps()).step_by(joined) {
-                let corner = (tap / kernel[1] * size[1] + tap % kernel[1]) * depth;
-                for columns in blocks(0..joined * depth, V::PANEL) {
-                    let product = Product {
-                        a: packed.as_ptr(),
-                        b: buffer[corner + columns.start..].as_ptr(),
-                        c: gradient.wrapping_add(tap * in_channels + first + columns.start),
-                        columns: columns.len(),
-                        outer: Steps {
-                            count: height,
-                            a: width * TILE_ROWS,
-                            b: stride[0] * size[1] * depth,
-                        },
-                        inner: Steps {
-                            count: width,
-                            a: TILE_ROWS,
-                            b: stride[1] * depth,
-                        },
-                        base: Base::existing_if(tile.accumulate),
-                    };
-                    // SAFETY: A was just packed, the patch spans every window with a vector to
-                    // spare, and the caller vouches for C.
-                    unsafe { product.run::<V>(&rows) };
-                }
-            }
         }
-    }
-}
 
-/// A rectangle of output pixels, and the channels whose weights a task computes from it.
-struct Tile {
-    sample: usize,
-    pixels: [Range<usize>; 2],
-    outputs: Range<usize>,
-    inputs: Range<usize>,
-    accumulate: bool,
-}
-
-impl Tile {
-    /// Lays out the tile of `dy` as `[group of channels, pixel, TILE_ROWS]`.
-    fn pack(&self, dy: Image, packed: &mut [f32]) {
-        let count = self.pixels[0].len() * self.pixels[1].len();
-        let packed = packed.as_chunks_mut::<TILE_ROWS>().0;
-        let mut pixel = 0;
-        for row in self.pixels[0].clone() {
-            for column in self.pixels[1].clone() {
-                let values = &dy.data[dy.offset(self.sample, row, column)..][self.outputs.clone()];
-                let (groups, rest) = values.as_chunks::<TILE_ROWS>();
-                for (index, group) in groups.iter().enumerate() {
-                    packed[index * count + pixel] = *group;
+        let (a, b) = (rows.pitches(&patches[0]), columns.pitches(&patches[1]));
+        let [outer, inner] = [0, 1].map(|axis| Steps {
+            count: size[axis],
+            a: a[axis],
+            b: b[axis],
+        });
+        let [channel_pitch, tap_pitch] = match transposed {
+            true => [1, rows.channels],
+            false => [self.conv.taps(), 1],
+        }
+        .map(|pitch| pitch * columns.channels);
+        let panels = tile.channels[1].len().div_ceil(V::PANEL);
+        let channels = &tile.channels[0];
+        for taps in blocks(0..rows.taps(), MAX_ROWS / channels.len()) {
+            let table = Rows::grid(
+                [taps.len(), channels.len()],
+                |y| {
+                    [
+                        rows.tap(&patches[0], taps.start + y),
+                        (taps.start + y) * tap_pitch,
+                    ]
+                },
+                |x| [patches[0].channel(x), (channels.start + x) * channel_pitch],
+            );
+            for (index, panel) in blocks(tile.channels[1].clone(), V::PANEL).enumerate() {
+                for tap in 0..columns.taps() {
+                    let b = patches[1].channel(index * V::PANEL) + columns.tap(&patches[1], tap);
+                    let c = gradient.wrapping_add(tap * columns.channels + panel.start);
+                    let product = Product {
+                        a: buffers[0].as_ptr(),
+                        b: buffers[1][b..].as_ptr(),
+                        c,
+                        columns: panel.len(),
+                        outer,
+                        inner,
+                        base: Base::matrix_if(tile.accumulate, c),
+                        ahead: match self.conv.is_pointwise() {
+                            true => images[index % 2]
+                                .ahead(tile.pixels[1].end, size[1])
+                                .part(index / 2, panels.div_ceil(2)),
+                            false => Ahead::following(buffers[1].as_ptr(), 0),
+                        },
+                    };
+                    // SAFETY: the patches span every window with a vector to spare, and the
+                    // caller vouches for C.
+                    unsafe { product.run::<V>(&table) };
                 }
-                if !rest.is_empty() {
-                    packed[groups.len() * count + pixel] =
-                        std::array::from_fn(|i| *rest.get(i).unwrap_or(&0.0));
-                }
-                pixel += 1;
             }
         }
     }

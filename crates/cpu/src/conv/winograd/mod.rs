@@ -9,8 +9,16 @@ mod tiling;
 mod transform;
 pub mod weight_gradient;
 
-use super::{Conv, PaddingMode, image::Image};
-use crate::{pool::LINE, product::ZEROS, simd::Vector};
+use super::{
+    Conv, PaddingMode,
+    image::{Image, plane_pitch},
+};
+use crate::{
+    Floats,
+    floats::each,
+    product::ZEROS,
+    simd::{Element, Vector},
+};
 use transform::{Transform, apply};
 
 /// Pixels along the side of an output tile.
@@ -33,12 +41,6 @@ pub fn suits<V: Vector>(conv: &Conv) -> bool {
         // With only a few tiles, transforming the weights costs more than it saves.
         && height.min(width) >= SIDE
         && height.saturating_mul(width) >= 144
-}
-
-/// The distance between the planes of two points. The 36 planes are walked together, and an odd
-/// number of cache lines keeps them from competing for one set of the cache.
-fn plane_pitch(len: usize) -> usize {
-    (len.div_ceil(LINE) | 1) * LINE
 }
 
 /// The layout `[point, group of channels, row, channel]` of transformed values.
@@ -88,25 +90,39 @@ impl Planes {
                     .resolve(origin[axis] + i as isize, image.size[axis])
             })
         });
-        let mut pixels = [[ZEROS[..image.channels].as_ptr(); N]; N];
-        for (pixels, row) in pixels.iter_mut().zip(rows) {
-            for (pixel, column) in pixels.iter_mut().zip(columns) {
-                if let Some((row, column)) = row.zip(column) {
-                    *pixel =
-                        image.data[image.offset(sample, row, column)..][..image.channels].as_ptr();
+        each!(Floats, image.data, |data| {
+            // Zero has the same bits in every type.
+            let mut pixels = [[ZEROS[..image.channels].as_ptr().cast(); N]; N];
+            for (pixels, row) in pixels.iter_mut().zip(rows) {
+                for (pixel, column) in pixels.iter_mut().zip(columns) {
+                    if let Some((row, column)) = row.zip(column) {
+                        *pixel =
+                            data[image.offset(sample, row, column)..][..image.channels].as_ptr();
+                    }
                 }
             }
-        }
+            // SAFETY: every pixel has the image's channels, and the caller vouches for the row.
+            unsafe { self.transform::<V, T, _, N>(&pixels, image.channels, out, row) }
+        });
+    }
+
+    unsafe fn transform<V: Vector, T: Transform<N, 6>, E: Element, const N: usize>(
+        self,
+        pixels: &[[*const E; N]; N],
+        channels: usize,
+        out: *mut f32,
+        row: usize,
+    ) {
         V::enter(
             #[inline(always)]
             || {
-                for channel in (0..image.channels).step_by(V::LANES) {
+                for channel in (0..channels).step_by(V::LANES) {
                     let out = out.wrapping_add(self.at(row, channel));
-                    // SAFETY: channels come in whole vectors, and the caller vouches for the row.
+                    // SAFETY: channels come in whole vectors, and the caller vouches for the rest.
                     unsafe {
                         apply::<V, T, N, 6>(
                             #[inline(always)]
-                            |y, x| V::load(pixels[y][x].add(channel)),
+                            |y, x| E::load(pixels[y][x].add(channel)),
                             #[inline(always)]
                             |y, x, value| value.store(out.add((6 * y + x) * self.pitch)),
                         );

@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     Cpu,
-    conv::{Conv, ConvPass, Operands, sweep::Sweep, weights::Weights},
+    conv::{Conv, ConvPass, Operands, sweep::Sweep, target::Target, weights::Weights},
     pool::{LINE, Shared, Work, block, blocks, even_step, part},
-    product::{Base, Product, Rows, Steps, TILE_ROWS},
+    product::{Ahead, Base, Product, Rows, Steps, TILE_ROWS},
     simd::Vector,
 };
 
@@ -88,7 +88,7 @@ impl<'a, V: Vector> Plan<'a, V> {
     }
 
     fn per_worker(&self) -> usize {
-        self.sources.len() + self.results.len()
+        self.sources.len() + self.results.len() + SIDE * SIDE * BAND
     }
 
     /// A tile's sample, and its place down and across.
@@ -104,6 +104,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             .pool
             .run_with(self.work, scratch, self.per_worker(), &|task, scratch| {
                 let (sources, results) = scratch.split_at_mut(self.sources.len());
+                let (results, outputs) = results.split_at_mut(self.results.len());
                 let tiles = part(task % self.runs, self.runs, self.tiles);
                 for (row, tile) in tiles.clone().enumerate() {
                     let (sample, place) = self.locate(tile);
@@ -131,11 +132,12 @@ impl<'a, V: Vector> Plan<'a, V> {
                     let weights = &transformed[band.start / BAND * self.band.len()..];
                     for point in 0..POINTS {
                         for columns in blocks(0..band.len(), V::PANEL) {
+                            let b = weights
+                                [point * self.band.pitch + columns.start * self.band.rows..]
+                                .as_ptr();
                             let product = Product {
                                 a: sources[point * self.sources.pitch..].as_ptr(),
-                                b: weights
-                                    [point * self.band.pitch + columns.start * self.band.rows..]
-                                    .as_ptr(),
+                                b,
                                 c: results[point * self.results.pitch + columns.start..]
                                     .as_mut_ptr(),
                                 columns: columns.len(),
@@ -145,14 +147,21 @@ impl<'a, V: Vector> Plan<'a, V> {
                                     a: 1,
                                     b: self.band.width,
                                 },
-                                base: Base::existing_if(false),
+                                base: Base::ZERO,
+                                ahead: Ahead::following(b, self.band.rows * self.band.width),
                             };
                             // SAFETY: each operand is one plane of its layout, and C is the task's own.
                             unsafe { product.run::<V>(&rows) };
                         }
                     }
                     for (row, tile) in tiles.clone().enumerate() {
-                        self.finish(operands, tile, &band, &results[row * self.results.width..]);
+                        self.finish(
+                            &operands.target,
+                            tile,
+                            &band,
+                            &results[row * self.results.width..],
+                            outputs,
+                        );
                     }
                 }
             });
@@ -215,56 +224,66 @@ impl<'a, V: Vector> Plan<'a, V> {
     }
 
     /// Transforms a band of one tile's `results` back, and writes it to the target.
-    fn finish(&self, operands: Operands, tile: usize, band: &Range<usize>, results: &[f32]) {
+    fn finish(
+        &self,
+        target: &Target,
+        tile: usize,
+        band: &Range<usize>,
+        results: &[f32],
+        outputs: &mut [f32],
+    ) {
         let (sample, place) = self.locate(tile);
         let [height, width] = [0, 1].map(|axis| self.tilings[axis].sweep.size);
-        // Each output is stored, or added to a pixel that another was stored to, or dropped.
-        let [mut stores, mut folds] = [[std::ptr::null_mut::<f32>(); SIDE * SIDE]; 2];
-        let columns = self.tilings[1].landings(place[1]);
-        for (y, row) in self.tilings[0].landings(place[0]).enumerate() {
-            for (x, column) in columns.clone().enumerate() {
-                let table = if row.mirrored || column.mirrored {
-                    &mut folds
-                } else {
-                    &mut stores
-                };
-                let pixel = (sample * height + row.pixel) * width + column.pixel;
-                table[SIDE * y + x] = operands.target.at(pixel * self.weights.targets);
-            }
-        }
-        let any_fold = folds.iter().any(|fold| !fold.is_null());
-        let pitch = self.results.pitch;
+        let landings = [0, 1].map(|axis| self.tilings[axis].landings(place[axis]));
+        let [rows, columns] = landings.each_ref().map(|(landings, len)| &landings[..*len]);
+        let (pitch, bias) = (self.results.pitch, target.bias(band.clone()).as_ptr());
+        let outputs = outputs[..SIDE * SIDE * BAND].as_mut_ptr();
+        let output = |y: usize, x: usize| outputs.wrapping_add((SIDE * y + x) * BAND);
         V::enter(
             // SAFETY: bands are whole vectors, and this band of this tile's pixels is the task's.
             #[inline(always)]
             || unsafe {
-                for channel in band.clone().step_by(V::LANES) {
-                    let results = results.as_ptr().add(channel - band.start);
-                    let mut outputs = [V::splat(0.0); SIDE * SIDE];
+                for channel in (0..band.len()).step_by(V::LANES) {
+                    let results = results.as_ptr().add(channel);
                     apply::<V, Output, 6, 4>(
                         #[inline(always)]
                         |y, x| V::load(results.add((6 * y + x) * pitch)),
                         #[inline(always)]
-                        |y, x, value| outputs[SIDE * y + x] = value,
+                        |y, x, value| value.store(output(y, x).add(channel)),
                     );
-                    let bias = match operands.bias {
-                        Some(bias) => V::load(bias.as_ptr().add(channel)),
-                        None => V::splat(0.0),
-                    };
-                    for (pixel, output) in stores.iter().zip(&outputs) {
-                        if !pixel.is_null() {
-                            output.add(bias).store(pixel.add(channel));
+                }
+                for (y, row) in rows.iter().enumerate() {
+                    for (x, column) in columns.iter().enumerate() {
+                        if (row.output, column.output) != (y, x) {
+                            add::<V>(output(row.output, column.output), output(y, x), band.len());
                         }
                     }
-                    for (pixel, output) in folds.iter().zip(&outputs) {
-                        if any_fold && !pixel.is_null() {
-                            output
-                                .add(V::load(pixel.add(channel)))
-                                .store(pixel.add(channel));
+                }
+                for (y, row) in rows.iter().enumerate() {
+                    for (x, column) in columns.iter().enumerate() {
+                        if (row.output, column.output) == (y, x) {
+                            add::<V>(output(y, x), bias, band.len());
+                            let pixel = (sample * height + row.pixel) * width + column.pixel;
+                            let sums = std::slice::from_raw_parts_mut(output(y, x), band.len());
+                            target.store::<V>(pixel * self.weights.targets + band.start, sums);
                         }
                     }
                 }
             },
         );
+    }
+}
+
+/// # Safety
+/// Both runs must be valid for `len` elements, in whole vectors.
+#[inline(always)]
+unsafe fn add<V: Vector>(sums: *mut f32, terms: *const f32, len: usize) {
+    for at in (0..len).step_by(V::LANES) {
+        // SAFETY: the vector lies in both runs.
+        unsafe {
+            V::load(sums.add(at))
+                .add(V::load(terms.add(at)))
+                .store(sums.add(at))
+        };
     }
 }

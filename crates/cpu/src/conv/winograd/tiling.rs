@@ -16,12 +16,13 @@ pub struct Tiling {
 #[derive(Clone, Copy)]
 pub struct Landing {
     pub pixel: usize,
-    pub mirrored: bool,
+    /// The output that has this pixel as its own: another one, if this is its mirror image.
+    pub output: usize,
 }
 
 impl Tiling {
     pub fn new(sweep: Sweep) -> Tiling {
-        let windows = sweep.windows(sweep.phase(0), &(0..sweep.size));
+        let windows = sweep.windows();
         Tiling {
             sweep,
             count: windows.len().div_ceil(SIDE),
@@ -44,12 +45,17 @@ impl Tiling {
         self.sweep.source(self.sweep.phase(0), self.start(tile))
     }
 
-    pub fn landings(&self, tile: usize) -> impl Iterator<Item = Landing> + Clone {
-        let (phase, margin) = (self.sweep.phase(0), self.sweep.mirrored);
-        let inside = self.windows.start + margin..self.windows.end - margin;
-        (self.start(tile)..self.start(tile + 1)).map(move |window| Landing {
-            pixel: self.sweep.target(phase, window),
-            mirrored: !inside.contains(&window),
-        })
+    /// Where a tile's outputs go, and how many of them go anywhere.
+    pub fn landings(&self, tile: usize) -> ([Landing; SIDE], usize) {
+        let (start, len) = (self.start(tile), self.start(tile + 1) - self.start(tile));
+        let first_pixel = self.windows.start + self.sweep.mirrored;
+        let landings = std::array::from_fn(|index| {
+            let pixel = self.sweep.target(start + index.min(len - 1));
+            Landing {
+                pixel,
+                output: first_pixel + pixel - start,
+            }
+        });
+        (landings, len)
     }
 }

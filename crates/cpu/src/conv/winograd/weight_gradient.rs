@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     Cpu,
-    conv::{Conv, image::Image},
+    conv::{Conv, Gradients, image::Image},
     pool::{Shared, Work, block, blocks, even_step},
-    product::{Base, Product, Rows, Steps, TILE_ROWS},
+    product::{Ahead, Base, Product, Rows, Steps, TILE_ROWS},
     simd::Vector,
 };
 
@@ -27,6 +27,8 @@ const GROUP: usize = 64;
 const MAX_OUTPUTS: usize = 44 * TILE_ROWS;
 /// Tiles, or output channels, that one task transforms.
 const ROWS_PER_TASK: usize = 4;
+/// The point at which a transformed tile of `dy` is the sum of its pixels.
+const SUM_POINT: usize = 6 + 1;
 
 pub struct Plan<'a, V> {
     cpu: &'a Cpu,
@@ -61,7 +63,8 @@ impl<'a, V: Vector> Plan<'a, V> {
         self.inputs.len() + self.outputs.len() + self.gradient.len()
     }
 
-    pub fn run(&self, x: Image, dy: Image, dweight: &mut [f32], scratch: &mut [f32]) {
+    pub fn run(&self, images: [Image; 2], mut gradients: Gradients, scratch: &mut [f32]) {
+        gradients.bias.iter_mut().for_each(|bias| bias.fill(0.0));
         let (inputs, scratch) = scratch.split_at_mut(self.inputs.len());
         let (outputs, scratch) = scratch.split_at_mut(self.outputs.len());
         let gradient = &mut scratch[..self.gradient.len()];
@@ -69,10 +72,33 @@ impl<'a, V: Vector> Plan<'a, V> {
             0..self.conv.batch * self.tiles[0] * self.tiles[1],
             self.inputs.rows,
         ) {
-            self.transform_tiles(&round, [x, dy], [Shared::new(inputs), Shared::new(outputs)]);
+            self.transform_tiles(&round, images, [Shared::new(inputs), Shared::new(outputs)]);
             self.multiply(&round, [inputs, outputs], Shared::new(gradient));
+            if let Some(bias) = &mut gradients.bias {
+                self.add_tile_sums(round.len(), outputs, bias);
+            }
         }
-        self.transform_back(gradient, Shared::new(dweight));
+        self.transform_back(gradient, Shared::new(gradients.weight));
+    }
+
+    /// Adds a round's part of the bias's gradient, which one point of the transformed `dy` holds.
+    fn add_tile_sums(&self, tiles: usize, outputs: &[f32], bias: &mut [f32]) {
+        let plane = &outputs[SUM_POINT * self.outputs.pitch..];
+        for (group, totals) in bias.chunks_mut(GROUP).enumerate() {
+            let mut sums = [0.0; GROUP];
+            for tile in plane[self.outputs.at(0, group * GROUP)..]
+                .chunks(self.outputs.width)
+                .take(tiles)
+            {
+                sums.iter_mut()
+                    .zip(tile)
+                    .for_each(|(sum, term)| *sum += term);
+            }
+            totals
+                .iter_mut()
+                .zip(sums)
+                .for_each(|(total, sum)| *total += sum);
+        }
     }
 
     fn transform_tiles(
@@ -134,12 +160,14 @@ impl<'a, V: Vector> Plan<'a, V> {
                 ]
             });
             for columns in blocks(0..in_channels, V::PANEL) {
+                let b =
+                    inputs[point * self.inputs.pitch + self.inputs.at(0, columns.start)..].as_ptr();
+                let c =
+                    gradient.at(point * self.gradient.pitch + self.gradient.at(0, columns.start));
                 let product = Product {
                     a: outputs[point * self.outputs.pitch..].as_ptr(),
-                    b: inputs[point * self.inputs.pitch + self.inputs.at(0, columns.start)..]
-                        .as_ptr(),
-                    c: gradient
-                        .at(point * self.gradient.pitch + self.gradient.at(0, columns.start)),
+                    b,
+                    c,
                     columns: columns.len(),
                     outer: Steps::ONCE,
                     inner: Steps {
@@ -147,7 +175,8 @@ impl<'a, V: Vector> Plan<'a, V> {
                         a: self.outputs.width,
                         b: self.inputs.width,
                     },
-                    base: Base::existing_if(round.start > 0),
+                    base: Base::matrix_if(round.start > 0, c),
+                    ahead: Ahead::following(b, round.len() * self.inputs.width),
                 };
                 // SAFETY: each operand is one plane of its layout, and these rows of C are the task's.
                 unsafe { product.run::<V>(&rows) };

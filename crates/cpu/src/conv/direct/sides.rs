@@ -1,0 +1,151 @@
+//! The two operands of a weight gradient, and which of them goes along the vectors.
+//!
+//! The gradient is a sum over a grid of pixels, of one image's pixel times a window of the other.
+//! One image gives the product its rows and the other its columns. Rows come from a table and can be
+//! anything, but columns are adjacent channels, so they should be the image that has many.
+
+use std::ops::Range;
+
+use crate::{
+    conv::{
+        Conv,
+        image::{Patch, span},
+    },
+    pool::LINE,
+    product::TILE_ROWS,
+    simd::Vector,
+};
+
+/// How one image is seen from each pixel of the grid.
+#[derive(Clone, Copy)]
+pub struct Side {
+    pub channels: usize,
+    pub kernel: [usize; 2],
+    pub stride: [usize; 2],
+    padding: [usize; 2],
+    /// Whether the weights' taps are the window's in reverse.
+    flipped: bool,
+}
+
+pub struct Sides {
+    pub grid: [usize; 2],
+    pub rows: Side,
+    pub columns: Side,
+    /// Whether `x` gives the rows, which makes the product the gradient's transpose.
+    pub transposed: bool,
+}
+
+impl Sides {
+    pub fn new<V: Vector>(conv: &Conv) -> Sides {
+        let x = Side {
+            channels: conv.in_channels,
+            kernel: conv.kernel,
+            stride: conv.stride,
+            padding: conv.padding,
+            flipped: false,
+        };
+        let dy = Side {
+            channels: conv.out_channels,
+            kernel: [1; 2],
+            stride: [1; 2],
+            padding: [0; 2],
+            flipped: false,
+        };
+        let grid = conv.out_size();
+        let plain = Sides {
+            grid,
+            rows: dy,
+            columns: x,
+            transposed: false,
+        };
+        if x.channels < V::PANEL && x.channels < dy.channels {
+            return Sides {
+                grid,
+                rows: x,
+                columns: dy,
+                transposed: true,
+            };
+        }
+        // With few output channels, windows of `dy` about each padded input pixel give more rows.
+        let padded = [0, 1].map(|axis| span(grid[axis], 1, conv.kernel[axis]));
+        let border_is_thin = padded[0] * padded[1] < 2 * grid[0] * grid[1];
+        if dy.channels >= TILE_ROWS || conv.stride != [1, 1] || !border_is_thin {
+            return plain;
+        }
+        Sides {
+            grid: padded,
+            rows: Side {
+                kernel: conv.kernel,
+                padding: conv.kernel.map(|taps| taps - 1),
+                flipped: true,
+                ..dy
+            },
+            columns: Side {
+                kernel: [1; 2],
+                ..x
+            },
+            transposed: false,
+        }
+    }
+}
+
+impl Side {
+    pub fn taps(&self) -> usize {
+        self.kernel[0] * self.kernel[1]
+    }
+
+    /// What a rectangle of the grid sees of some `channels`, in groups of at most `group`.
+    pub fn patch(
+        &self,
+        (sample, pixels): (usize, &[Range<usize>; 2]),
+        channels: Range<usize>,
+        group: usize,
+    ) -> Patch {
+        let start = |axis: usize| pixels[axis].start * self.stride[axis];
+        Patch {
+            sample,
+            origin: [0, 1].map(|axis| start(axis) as isize - self.padding[axis] as isize),
+            size: [0, 1].map(|axis| span(pixels[axis].len(), self.stride[axis], self.kernel[axis])),
+            group: group.min(channels.len()),
+            channels,
+        }
+    }
+
+    /// The distances in a patch between the grid's pixels, down and across.
+    pub fn pitches(&self, patch: &Patch) -> [usize; 2] {
+        [self.stride[0] * patch.size[1], self.stride[1]].map(|pixels| pixels * patch.group)
+    }
+
+    /// Where in a patch the first window has a tap of the weights.
+    pub fn tap(&self, patch: &Patch, tap: usize) -> usize {
+        let tap = if self.flipped {
+            self.taps() - 1 - tap
+        } else {
+            tap
+        };
+        (tap / self.kernel[1] * patch.size[1] + tap % self.kernel[1]) * patch.group
+    }
+
+    /// Adds up each channel of a patch of `dy`, over `size` pixels of the grid. It reads, and
+    /// ignores, up to a cache line past the patch.
+    #[inline(always)]
+    pub fn add_channels(&self, patch: &Patch, data: &[f32], size: [usize; 2], totals: &mut [f32]) {
+        let [down, across] = self.pitches(patch);
+        for (index, totals) in totals.chunks_mut(LINE.min(patch.group)).enumerate() {
+            let first = self.tap(patch, 0) + patch.channel(index * LINE.min(patch.group));
+            let mut sums = [0.0; LINE];
+            for y in 0..size[0] {
+                for x in 0..size[1] {
+                    let pixel = &data[first + y * down + x * across..][..LINE];
+                    sums.iter_mut()
+                        .zip(pixel)
+                        .for_each(|(sum, term)| *sum += term);
+                }
+            }
+            totals
+                .iter_mut()
+                .zip(sums)
+                .for_each(|(total, sum)| *total += sum);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Writing the image that the forward pass or the input gradient makes.
+
+use std::ops::Range;
+
+use crate::{
+    Floats, FloatsMut, check,
+    floats::{SharedFloats, Start},
+    math::leaky_relu,
+    pool::blocks,
+    product::{Base, ZEROS, copy},
+    simd::Vector,
+};
+
+/// What follows a convolution's sums before they are stored, in the order of the fields. It saves
+/// passes over the output, and a 16-bit output is rounded only once.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Epilogue<'a> {
+    /// A value to add for each channel of the output.
+    pub bias: Option<&'a [f32]>,
+    /// A value to add for each element of the output: a residual, or a gradient so far.
+    pub addend: Option<Floats<'a>>,
+    /// The slope of a leaky ReLU. Zero gives a plain ReLU.
+    pub slope: Option<f32>,
+}
+
+/// An output of which each task writes its own elements, and its epilogue.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    data: SharedFloats<'a>,
+    epilogue: Epilogue<'a>,
+}
+
+impl<'a> Target<'a> {
+    /// Panics if the epilogue does not suit the output.
+    #[track_caller]
+    pub fn new(data: FloatsMut<'a>, channels: usize, epilogue: Epilogue<'a>) -> Self {
+        if let Some(bias) = epilogue.bias {
+            check::length("the bias", bias.len(), &[channels]);
+        }
+        if let Some(addend) = epilogue.addend {
+            check::length("the addend", addend.len(), &[data.len()]);
+        }
+        let data = SharedFloats::new(data);
+        Target { data, epilogue }
+    }
+
+    pub fn bias(&self, channels: Range<usize>) -> &'a [f32] {
+        match self.epilogue.bias {
+            Some(bias) => &bias[channels],
+            None => &ZEROS[..channels.len()],
+        }
+    }
+
+    /// The address of element `index` and what to add there, if the micro-kernel can do the whole
+    /// epilogue itself. Otherwise sums must go through [`Target::store`].
+    pub fn in_place(&self, index: usize) -> Option<(*mut f32, Base)> {
+        let (Start::F32(start), None) = (self.data.start(), self.epilogue.slope) else {
+            return None;
+        };
+        let base = match self.epilogue.addend {
+            None => Base::ZERO,
+            Some(Floats::F32(addend)) => Base::matrix(addend[index..].as_ptr()),
+            Some(_) => return None,
+        };
+        Some((start.wrapping_add(index), base))
+    }
+
+    /// Finishes `sums`, which already hold the bias, and stores them from element `index` on.
+    ///
+    /// # Safety
+    /// No other task may use those elements.
+    #[inline(always)]
+    pub unsafe fn store<V: Vector>(&self, index: usize, sums: &mut [f32]) {
+        const STEP: usize = 64;
+        let elements = index..index + sums.len();
+        if let Some(addend) = self.epilogue.addend {
+            let mut buffer = [0.0; STEP];
+            for (sums, elements) in sums.chunks_mut(STEP).zip(blocks(elements.clone(), STEP)) {
+                let terms = sums.iter_mut().zip(addend.read(elements, &mut buffer));
+                terms.for_each(|(sum, term)| *sum += term);
+            }
+        }
+        if let Some(slope) = self.epilogue.slope {
+            sums.iter_mut()
+                .for_each(|sum| *sum = leaky_relu(*sum, slope));
+        }
+        // SAFETY: the caller has these elements alone, and they are as many as the sums.
+        unsafe {
+            match self.data.slice(elements) {
+                FloatsMut::F32(to) => copy::<V, f32>(sums.as_ptr(), to.as_mut_ptr(), to.len()),
+                mut to => to.narrow(sums),
+            }
+        }
+    }
+}
