@@ -7,7 +7,7 @@ CXXFLAGS := -std=c++20 -fPIC -Wall -Wextra -Werror -Wno-deprecated-declarations 
 	-isystem $(HEADERS)/include -isystem $(HEADERS)/targets/x86_64-linux/include
 # NVRTC is told not to fuse multiplications with additions either.
 KERNEL_FLAGS := -std=c++20 -fPIC -shared -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing \
-	-fno-math-errno -mfma -I. -include shim/cuda_on_host.h
+	-fno-math-errno -mfma -mf16c -I. -include shim/cuda_on_host.h
 CHECKED := -O2 -nostartfiles -fsanitize=alignment -fsanitize-undefined-trap-on-error
 SANITIZED := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 

@@ -5,7 +5,7 @@ use std::{hint::black_box, time::Instant};
 use clap::Parser;
 use ndarray::{Array2, ArrayView2, linalg::general_mat_mul};
 use plimsoll_cpu::{
-    AdamStep, Binary, Conv, ConvPass, Cpu, Distribution, Epilogue, Floats, InstanceNorm,
+    AdamStep, Binary, Conv, ConvPass, Cpu, Distribution, Epilogue, Floats, FloatsMut, InstanceNorm,
     PaddingMode, StartError, Strided, Unary,
 };
 
@@ -191,18 +191,30 @@ fn streaming(cpu: &Cpu, size: usize, width: usize) {
     let mut buffers = [len, len, len, len, 2 * channels, scratch].map(|len| Buffer::new(cpu, len));
     let [x, y, out, square, stats, scratch] = buffers.each_mut().map(Buffer::get);
     let [a, b] = [&*x, &*y].map(|data| Strided {
-        data,
+        data: Floats::F32(data),
         strides: &[1],
     });
     let report =
         |name: &str, kernel: &mut dyn FnMut()| println!("{name:30}{:11.1}", time(kernel) * 1e6);
-    report("add", &mut || cpu.binary(Binary::Add, &[len], a, b, out));
-    report("tanh", &mut || cpu.unary(Unary::Tanh, &[len], a, out));
+    report("add", &mut || {
+        cpu.binary(Binary::Add, &[len], a, b, FloatsMut::F32(out))
+    });
+    report("tanh", &mut || {
+        cpu.unary(Unary::Tanh, &[len], a, FloatsMut::F32(out))
+    });
     report("sum of all", &mut || {
-        cpu.sum(1, len, 1, 1.0, x, &mut out[..1], scratch)
+        cpu.sum(1, len, 1, 1.0, a.data, &mut out[..1], scratch)
     });
     report("sum of each channel", &mut || {
-        cpu.sum(1, pixels, channels, 1.0, x, &mut out[..channels], scratch)
+        cpu.sum(
+            1,
+            pixels,
+            channels,
+            1.0,
+            a.data,
+            &mut out[..channels],
+            scratch,
+        )
     });
     report("instance norm", &mut || {
         cpu.norm_forward(&norm, x, out, stats, scratch)
@@ -210,7 +222,9 @@ fn streaming(cpu: &Cpu, size: usize, width: usize) {
     report("its gradient", &mut || {
         cpu.norm_gradient(&norm, x, stats, y, out, scratch)
     });
-    report("dropout", &mut || cpu.dropout(0.5, 1, 0, x, out));
+    report("dropout", &mut || {
+        cpu.dropout(0.5, 1, 0, a.data, FloatsMut::F32(out))
+    });
     let step = AdamStep {
         step_size: 2e-4,
         one_minus_beta1: 0.5,

@@ -2,7 +2,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage, in_layer};
+use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage, in_layer};
 
 use crate::graph::{Edge, Node, NodeId};
 use crate::{Parameter, Tensor};
@@ -48,7 +48,7 @@ impl Gradients {
         mut parameters: impl Iterator<Item = &'a Parameter>,
     ) -> Result<()> {
         parameters.try_for_each(|parameter| match other.0.get(&parameter.id()) {
-            Some(share) => add(&mut self.0, parameter.id(), share.clone())
+            Some(share) => add(&mut self.0, parameter.id(), share, share.dtype())
                 .map(|total| total.book_as(Usage::Gradients)),
             None => Ok(()),
         })
@@ -122,7 +122,8 @@ impl Gradients {
         } else {
             pending
         };
-        let total = add(totals, node.id, share)?;
+        let total = add(totals, node.id, &share, node.dtype)?;
+        drop(share);
         if node.is_parameter {
             // It lies as the parameter does, so that the optimizer needs no copy.
             *total = total.kept_as(Usage::Gradients, &Order::standard(total.shape().len()))?;
@@ -131,16 +132,17 @@ impl Gradients {
     }
 }
 
-fn add(
-    totals: &mut BTreeMap<NodeId, RawTensor>,
+fn add<'a>(
+    totals: &'a mut BTreeMap<NodeId, RawTensor>,
     id: NodeId,
-    share: RawTensor,
-) -> Result<&mut RawTensor> {
+    share: &RawTensor,
+    dtype: DType,
+) -> Result<&'a mut RawTensor> {
     match totals.entry(id) {
-        Entry::Vacant(first) => Ok(first.insert(share)),
+        Entry::Vacant(first) => Ok(first.insert(share.to_dtype(dtype)?)),
         Entry::Occupied(total) => {
             let total = total.into_mut();
-            total.accumulate(&share)?;
+            total.accumulate(share)?;
             Ok(total)
         }
     }

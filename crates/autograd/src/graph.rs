@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use plimsoll_tensor::{Error, RawTensor, Result, current_layer, lock};
+use plimsoll_tensor::{DType, Error, RawTensor, Result, current_layer, lock};
 
 /// Turns the gradient of a result into that of one input. It owns just the values that it reads.
 pub(crate) type Rule = Box<dyn FnOnce(&RawTensor) -> Result<RawTensor> + Send>;
@@ -27,6 +27,8 @@ pub fn graph_time() -> u64 {
 pub(crate) struct Node {
     pub(crate) id: NodeId,
     pub(crate) is_parameter: bool,
+    /// The type of the result, and so of its gradient.
+    pub(crate) dtype: DType,
     /// The path of the layer that made it.
     pub(crate) layer: Option<Arc<str>>,
     /// `None` once a backward pass has used them.
@@ -35,10 +37,11 @@ pub(crate) struct Node {
 
 impl Node {
     /// A result made from these inputs; with none, a parameter.
-    pub(crate) fn new(edges: Vec<Edge>) -> Arc<Self> {
+    pub(crate) fn new(dtype: DType, edges: Vec<Edge>) -> Arc<Self> {
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             is_parameter: edges.is_empty(),
+            dtype,
             layer: current_layer(),
             edges: Mutex::new(Some(edges)),
         })

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage, lock};
+use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage, lock};
 
 use crate::graph::Node;
 use crate::{Label, Tensor, Transaction};
@@ -19,14 +19,12 @@ struct Cell {
 }
 
 impl Parameter {
-    /// A parameter that starts from this value.
+    /// A parameter that starts from this value. It is held in `f32`.
     pub fn new(value: &Tensor) -> Result<Self> {
-        let value = value
-            .raw()
-            .kept_as(Usage::Weights, &Order::standard(value.shape().len()))?;
+        let value = kept(value.raw())?;
         Ok(Self(Arc::new(Cell {
             value: Mutex::new(value),
-            node: Node::new(Vec::new()),
+            node: Node::new(DType::F32, Vec::new()),
             label: Label::default(),
             uses: AtomicU64::new(0),
         })))
@@ -58,7 +56,7 @@ impl Parameter {
         if new.device() != present.device() {
             return Err(Error::Device(mismatch()));
         }
-        *present = new.kept_as(Usage::Weights, &Order::standard(new.shape().len()))?;
+        *present = kept(new)?;
         Ok(())
     }
 
@@ -90,6 +88,11 @@ impl Parameter {
     pub fn lock_value(&self) -> MutexGuard<'_, RawTensor> {
         lock(&self.0.value)
     }
+}
+
+fn kept(value: &RawTensor) -> Result<RawTensor> {
+    let order = Order::standard(value.shape().len());
+    value.to_dtype(DType::F32)?.kept_as(Usage::Weights, &order)
 }
 
 impl fmt::Debug for Parameter {

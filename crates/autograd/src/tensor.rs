@@ -82,7 +82,7 @@ impl Tensor {
 
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
-        self.raw.layout().dtype()
+        self.raw.dtype()
     }
 
     /// The device that holds the elements.
@@ -90,7 +90,8 @@ impl Tensor {
         self.raw.device()
     }
 
-    /// A copy of the values on the host, in row-major order.
+    /// A copy of the values on the host, in row-major order. Any floating-point tensor can be read
+    /// as `f32`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.raw.to_vec()
     }
@@ -137,8 +138,8 @@ impl Tensor {
     pub(crate) fn derived(raw: RawTensor, edges: impl IntoIterator<Item = Option<Edge>>) -> Self {
         let edges: Vec<_> = edges.into_iter().flatten().collect();
         Self {
+            node: (!edges.is_empty()).then(|| Node::new(raw.dtype(), edges)),
             raw,
-            node: (!edges.is_empty()).then(|| Node::new(edges)),
         }
     }
 

@@ -38,6 +38,12 @@ pub fn scratch(scratch: &[f32], needed: usize) {
 /// Panics unless every position of `shape`, laid out by `strides`, falls inside `data`.
 #[track_caller]
 pub fn strided(data: &[f32], shape: &[usize], strides: &[usize]) {
+    reach(data.len(), shape, strides);
+}
+
+/// As [`strided`], for `found` elements of any type.
+#[track_caller]
+pub fn reach(found: usize, shape: &[usize], strides: &[usize]) {
     assert!(
         shape.len() == strides.len(),
         "strides {strides:?} do not match shape {shape:?}"
@@ -45,7 +51,6 @@ pub fn strided(data: &[f32], shape: &[usize], strides: &[usize]) {
     let reach = |last: usize, (&size, &stride): (&usize, &usize)| {
         last.saturating_add((size - 1).saturating_mul(stride))
     };
-    let found = data.len();
     assert!(
         shape.contains(&0) || shape.iter().zip(strides).fold(0, reach) < found,
         "shape {shape:?} with strides {strides:?} reaches past {found} elements"

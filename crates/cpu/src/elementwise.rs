@@ -1,8 +1,10 @@
 //! Operations on one element at a time, over strided inputs.
 
 use crate::{
-    Cpu, Strided, check, math,
-    pool::{Shared, blocks},
+    Cpu, Floats, FloatsMut, Strided, check,
+    floats::{SharedFloats, Start},
+    math,
+    pool::blocks,
     simd::vectorised,
     strided::{BLOCK, Layout, Reader},
 };
@@ -120,8 +122,8 @@ impl Binary {
     }
 }
 
-/// Combines a block of each input into a block of the output.
-type BlockKernel<'a, const N: usize> = &'a (dyn Fn([&[f32]; N], &mut [f32]) + Sync);
+/// Combines a block of each input into a block of the output, with a buffer to write it through.
+type BlockKernel<'a, const N: usize> = &'a (dyn Fn([&[f32]; N], FloatsMut, &mut [f32]) + Sync);
 
 impl Cpu {
     /// Sets every element of `out` to `value`.
@@ -130,51 +132,71 @@ impl Cpu {
     }
 
     /// `out = f(x)`, over a `shape` of up to eight axes.
-    pub fn unary(&self, f: Unary, shape: &[usize], x: Strided, out: &mut [f32]) {
-        self.blockwise(shape, [x], f.weight(), out, &|[x], out| {
-            vectorised!(self, f.apply(x, out))
+    pub fn unary(&self, f: Unary, shape: &[usize], x: Strided<Floats>, out: FloatsMut) {
+        self.blockwise(shape, [x], f.weight(), out, &|[x], mut out, buffer| {
+            out.write(buffer, |out| vectorised!(self, f.apply(x, out)));
         });
     }
 
     /// `out = f(a, b)`, over a `shape` of up to eight axes.
-    pub fn binary(&self, f: Binary, shape: &[usize], a: Strided, b: Strided, out: &mut [f32]) {
-        self.blockwise(shape, [a, b], 1, out, &|[a, b], out| {
-            vectorised!(self, f.apply(a, b, out))
+    pub fn binary(
+        &self,
+        f: Binary,
+        shape: &[usize],
+        a: Strided<Floats>,
+        b: Strided<Floats>,
+        out: FloatsMut,
+    ) {
+        self.blockwise(shape, [a, b], 1, out, &|[a, b], mut out, buffer| {
+            out.write(buffer, |out| vectorised!(self, f.apply(a, b, out)));
         });
     }
 
     /// `total += x`, where `total` is dense over `shape`.
-    pub fn accumulate(&self, shape: &[usize], x: Strided, total: &mut [f32]) {
-        self.blockwise(shape, [x], 1, total, &|[x], total| {
-            vectorised!(
-                self,
-                total.iter_mut().zip(x).for_each(|(total, x)| *total += x)
-            )
+    pub fn accumulate(&self, shape: &[usize], x: Strided<Floats>, total: FloatsMut) {
+        self.blockwise(shape, [x], 1, total, &|[x], mut total, buffer| {
+            total.update(buffer, |total| {
+                vectorised!(
+                    self,
+                    total.iter_mut().zip(x).for_each(|(total, x)| *total += x)
+                )
+            });
         });
     }
 
     /// Copies `x` into the window of `out` that `out_strides` describes, and leaves the rest alone.
     ///
     /// Panics unless the strides are those of a slice or permutation of a dense array.
-    pub fn place(&self, shape: &[usize], x: Strided, out: &mut [f32], out_strides: &[usize]) {
-        let (x, window) = (Reader::new(shape, x), Layout::new(out, shape, out_strides));
+    pub fn place(
+        &self,
+        shape: &[usize],
+        x: Strided<Floats>,
+        out: FloatsMut,
+        out_strides: &[usize],
+    ) {
+        let (x, window) = (
+            Reader::new(shape, x),
+            Layout::new(out.len(), shape, out_strides),
+        );
         let len = check::elements(shape);
         assert!(
             len == 0 || window.is_window(),
             "shape {shape:?} with strides {out_strides:?} overlaps itself"
         );
-        let (out, step) = (Shared::new(out), window.step());
+        let (out, step) = (SharedFloats::new(out), window.step());
         self.pool.ranges(len, x.weight(), &|range| {
             let mut buffer = [0.0; BLOCK];
             for block in blocks(range, BLOCK) {
                 let values = x.read(block.start, block.len(), &mut buffer);
                 window.runs(block, |offset, place| {
-                    let (from, to) = (&values[place], out.at(offset));
+                    let from = &values[place];
+                    let spaced = (offset..).step_by(step).zip(from);
                     // SAFETY: the window is inside `out`, and no two positions share an element.
                     unsafe {
-                        match step {
-                            1 => to.copy_from_nonoverlapping(from.as_ptr(), from.len()),
-                            _ => (0..from.len()).for_each(|i| *to.add(i * step) = from[i]),
+                        match (step, out.start()) {
+                            (1, _) => out.slice(offset..offset + from.len()).narrow(from),
+                            (_, Start::F32(to)) => spaced.for_each(|(at, &x)| *to.add(at) = x),
+                            _ => spaced.for_each(|(at, &x)| out.slice(at..at + 1).fill(x)),
                         }
                     }
                 });
@@ -185,22 +207,24 @@ impl Cpu {
     fn blockwise<const N: usize>(
         &self,
         shape: &[usize],
-        inputs: [Strided; N],
+        inputs: [Strided<Floats>; N],
         weight: usize,
-        out: &mut [f32],
+        out: FloatsMut,
         kernel: BlockKernel<N>,
     ) {
-        check::dense("the output", out, shape);
+        check::length("the output", out.len(), shape);
         let readers = inputs.map(|x| Reader::new(shape, x));
         let weight = readers.iter().map(Reader::weight).fold(weight, usize::max);
-        self.pool.chunks(out, weight, &|start, out| {
-            let mut buffers = [[0.0; BLOCK]; N];
-            for (out, start) in out.chunks_mut(BLOCK).zip((start..).step_by(BLOCK)) {
+        let (len, out) = (out.len(), SharedFloats::new(out));
+        self.pool.ranges(len, weight, &|range| {
+            let (mut buffers, mut out_buffer) = ([[0.0; BLOCK]; N], [0.0; BLOCK]);
+            for place in blocks(range, BLOCK) {
                 let mut blocks = [&[][..]; N];
                 for ((block, reader), buffer) in blocks.iter_mut().zip(&readers).zip(&mut buffers) {
-                    *block = reader.read(start, out.len(), buffer);
+                    *block = reader.read(place.start, place.len(), buffer);
                 }
-                kernel(blocks, out);
+                // SAFETY: the blocks are disjoint.
+                kernel(blocks, unsafe { out.slice(place) }, &mut out_buffer);
             }
         });
     }

@@ -7,16 +7,17 @@
 //!   method. Its contents are ignored too, and it is fastest when aligned to 64 bytes.
 //! - No result depends on the number of threads or on scheduling, and a sample's forward and
 //!   input-gradient results do not depend on the rest of its batch.
+//! - Arithmetic is in `f32`. A result in a 16-bit type is the `f32` one, rounded once.
 //! - A slice of the wrong length is a bug in the caller, and panics before anything is written.
 //!
 //! ```
-//! use plimsoll_cpu::{Binary, Cpu, Strided};
+//! use plimsoll_cpu::{Binary, Cpu, Floats, FloatsMut, Strided};
 //!
 //! let cpu = Cpu::new(2)?;
-//! let matrix = Strided { data: &[1.0, 2.0, 3.0, 4.0], strides: &[2, 1] };
-//! let row = Strided { data: &[10.0, 20.0], strides: &[0, 1] };
+//! let matrix = Strided { data: Floats::F32(&[1.0, 2.0, 3.0, 4.0]), strides: &[2, 1] };
+//! let row = Strided { data: Floats::F32(&[10.0, 20.0]), strides: &[0, 1] };
 //! let mut out = [0.0; 4];
-//! cpu.binary(Binary::Add, &[2, 2], matrix, row, &mut out);
+//! cpu.binary(Binary::Add, &[2, 2], matrix, row, FloatsMut::F32(&mut out));
 //! assert_eq!(out, [11.0, 22.0, 13.0, 24.0]);
 //! # Ok::<(), plimsoll_cpu::StartError>(())
 //! ```

@@ -2,7 +2,10 @@
 
 use std::f32::consts::PI;
 
-use crate::{Cpu, check, math, simd::vectorised};
+use crate::{
+    Cpu, Floats, FloatsMut, check, floats::SharedFloats, math, pool::blocks, simd::vectorised,
+    strided::BLOCK,
+};
 
 /// What drawing one number costs, in streamed elements.
 const WEIGHT: usize = 8;
@@ -97,11 +100,19 @@ impl Cpu {
 
     /// Multiplies `x[i]` by zero where the `u` of `random_bits(key, offset + i)` is below
     /// `probability` (see [`Distribution`]), and elsewhere by `1 / (1 - probability)`.
-    pub fn dropout(&self, probability: f32, key: u64, offset: u64, x: &[f32], out: &mut [f32]) {
-        check::dense("the output", out, &[x.len()]);
-        self.pool.chunks(out, WEIGHT, &|start, out| {
-            let offset = offset.wrapping_add(start as u64);
-            vectorised!(self, drop_some(probability, key, offset, &x[start..], out));
+    pub fn dropout(&self, probability: f32, key: u64, offset: u64, x: Floats, out: FloatsMut) {
+        check::length("the output", out.len(), &[x.len()]);
+        let out = SharedFloats::new(out);
+        self.pool.ranges(x.len(), WEIGHT, &|range| {
+            let [mut x_buffer, mut out_buffer] = [[0.0; BLOCK]; 2];
+            for block in blocks(range, BLOCK) {
+                let offset = offset.wrapping_add(block.start as u64);
+                let x = x.read(block.clone(), &mut x_buffer);
+                // SAFETY: the blocks are disjoint.
+                unsafe { out.slice(block) }.write(&mut out_buffer, |out| {
+                    vectorised!(self, drop_some(probability, key, offset, x, out))
+                });
+            }
         });
     }
 }

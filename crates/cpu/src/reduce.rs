@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::{
-    Cpu, check,
+    Cpu, Floats, check,
     pool::{Shared, blocks, part},
     simd::{MAX_LANES, vectorised},
 };
@@ -66,7 +66,7 @@ pub struct Totals<const N: usize> {
 impl<const N: usize> Totals<N> {
     /// Totals the strip. `add` is given each span in turn, and adds its terms to the subtotals.
     #[inline(always)]
-    pub fn of(&mut self, strip: &Strip, add: impl Fn(Range<usize>, &mut [[f32; WIDTH]; N])) {
+    pub fn of(&mut self, strip: &Strip, mut add: impl FnMut(Range<usize>, &mut [[f32; WIDTH]; N])) {
         for (index, span) in strip.spans().enumerate() {
             add(span, &mut self.recent);
             if index % BURST == BURST - 1 {
@@ -238,11 +238,11 @@ impl Cpu {
         len: usize,
         inner: usize,
         scale: f32,
-        x: &[f32],
+        x: Floats,
         out: &mut [f32],
         scratch: &mut [f32],
     ) {
-        check::dense("x", x, &[outer, len, inner]);
+        check::length("x", x.len(), &[outer, len, inner]);
         check::dense("the output", out, &[outer, inner]);
         let out = Shared::new(out);
         self.reduce(
@@ -258,12 +258,13 @@ impl Cpu {
 }
 
 #[inline(always)]
-fn add_elements(x: &[f32], strip: &Strip, totals: &mut Totals<1>) {
+fn add_elements(x: Floats, strip: &Strip, totals: &mut Totals<1>) {
+    let mut buffer = [0.0; WIDTH];
     totals.of(
         strip,
         #[inline(always)]
         |span, [sums]| {
-            for (sum, x) in sums.iter_mut().zip(&x[span]) {
+            for (sum, x) in sums.iter_mut().zip(x.read(span, &mut buffer)) {
                 *sum += x;
             }
         },

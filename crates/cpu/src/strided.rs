@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use crate::check;
+use crate::{Floats, check};
 
 const MAX_RANK: usize = 8;
 
 /// An input whose element at `index` is `data[Σ index[axis] * strides[axis]]`.
 #[derive(Clone, Copy, Debug)]
-pub struct Strided<'a> {
+pub struct Strided<'a, Data = &'a [f32]> {
     /// The elements, starting with the one at index zero.
-    pub data: &'a [f32],
+    pub data: Data,
     /// The distance in elements between neighbours along each axis. Zero broadcasts.
     pub strides: &'a [usize],
 }
@@ -28,14 +28,14 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Panics unless the layout stays inside `data`.
+    /// Panics unless the layout stays inside `len` elements.
     #[track_caller]
-    pub fn new(data: &[f32], shape: &[usize], strides: &[usize]) -> Layout {
+    pub fn new(len: usize, shape: &[usize], strides: &[usize]) -> Layout {
         assert!(
             shape.len() <= MAX_RANK,
             "shape {shape:?} has over {MAX_RANK} axes"
         );
-        check::strided(data, shape, strides);
+        check::reach(len, shape, strides);
         let mut axes = [Axis { size: 1, stride: 1 }; MAX_RANK];
         let mut rank = 0;
         for (&size, &stride) in shape.iter().zip(strides).rev().filter(|axis| *axis.0 > 1) {
@@ -108,16 +108,16 @@ impl Layout {
 /// Elements that a [`Reader`] hands over at once.
 pub const BLOCK: usize = 1024;
 
-/// Presents any strided input as dense blocks, so that each operation needs only one loop.
+/// Presents any strided input as dense blocks of `f32`, so that each operation needs only one loop.
 pub struct Reader<'a> {
-    data: &'a [f32],
+    data: Floats<'a>,
     layout: Layout,
 }
 
 impl<'a> Reader<'a> {
     #[track_caller]
-    pub fn new(shape: &[usize], x: Strided<'a>) -> Self {
-        let layout = Layout::new(x.data, shape, x.strides);
+    pub fn new(shape: &[usize], x: Strided<'a, Floats<'a>>) -> Self {
+        let layout = Layout::new(x.data.len(), shape, x.strides);
         Reader {
             data: x.data,
             layout,
@@ -134,20 +134,23 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The `len` elements from row-major position `start`: in place if they are dense there, and
+    /// The `len` elements from row-major position `start`: in place if they are dense `f32` there, and
     /// otherwise gathered into `buffer`.
     pub fn read<'b>(&'b self, start: usize, len: usize, buffer: &'b mut [f32; BLOCK]) -> &'b [f32] {
         let (index, offset) = self.layout.locate(start);
         let step = self.layout.step();
         if step == 1 && index[0] + len <= self.layout.axes[0].size {
-            return &self.data[offset..offset + len];
+            return self.data.read(offset..offset + len, buffer);
         }
         self.layout.runs(start..start + len, |offset, place| {
-            let (from, to) = (&self.data[offset..], &mut buffer[place]);
-            match step {
-                0 => to.fill(from[0]),
-                1 if to.len() >= 8 => to.copy_from_slice(&from[..to.len()]),
-                _ => (0..to.len()).for_each(|i| to[i] = from[i * step]),
+            let to = &mut buffer[place];
+            match (step, self.data) {
+                (0, data) => to.fill(data.at(offset)),
+                (1, data) if to.len() >= 8 => data.slice(offset..offset + to.len()).widen(to),
+                (_, Floats::F32(data)) => {
+                    (0..to.len()).for_each(|i| to[i] = data[offset + i * step])
+                }
+                (_, data) => (0..to.len()).for_each(|i| to[i] = data.at(offset + i * step)),
             }
         });
         &buffer[..len]

@@ -10,7 +10,7 @@ use crate::module::Module;
 use crate::ops::{Cublas, Cudnn};
 use crate::pages::Pages;
 use crate::transfer::Transfers;
-use crate::{Card, Compiler, Error, Fault, Installed, Library, Result, Span};
+use crate::{Card, Compiler, Error, Fault, Format, Installed, Library, Result, Span};
 
 /// The elements on which each library is first tried.
 const TRIAL_ELEMENTS: usize = 1 << 19;
@@ -84,7 +84,7 @@ impl Gpu {
         self.synchronize()?;
         let block = block.map_err(|_| Error::OutOfMemory("the GPU is full"))?;
         let pin = block.pin();
-        let room = Span::new(pin.address() as u64, TRIAL_ELEMENTS);
+        let room = Span::new(pin.address() as u64, TRIAL_ELEMENTS, Format::F32);
         self.fill(0.0, room)?;
 
         let cublas = self.cublas.as_ref().map_err(Error::clone);
@@ -145,6 +145,14 @@ impl Gpu {
     /// The failure that has ended this GPU's use, if one has been seen.
     pub fn fault(&self) -> Option<Fault> {
         self.context().fault()
+    }
+
+    /// Takes the outcome of work that can be neither undone nor repeated, and makes any failure a
+    /// fault.
+    pub fn insist(&self, outcome: Result<()>) -> Result<()> {
+        self.context().insist(outcome);
+        self.fault()
+            .map_or(Ok(()), |fault| Err(Error::Fault(fault)))
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {

@@ -33,5 +33,5 @@ pub use error::{Error, Fault, Result};
 pub use gpu::{Gpu, Products};
 pub use ops::{AdamState, Strided};
 pub use search::{Installed, Library};
-pub use span::Span;
+pub use span::{Format, Span};
 pub use transfer::HostBuffer;

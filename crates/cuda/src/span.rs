@@ -2,21 +2,81 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr;
 
-/// A stretch of device memory that stays put for `'a`, counted in `f32` elements.
+/// The type of a span's elements. Keep in step with `Format` in `common.cu`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[repr(u32)]
+pub enum Format {
+    /// 24 significant bits.
+    #[default]
+    F32,
+    /// 8 significant bits, and the range of `f32`.
+    Bf16,
+    /// 11 significant bits, up to 65,504.
+    F16,
+}
+
+impl Format {
+    /// Bytes in one element.
+    pub fn size(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::Bf16 | Self::F16 => 2,
+        }
+    }
+}
+
+/// A kernel's argument that points to elements of any format. The default is null.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(C)]
+pub(crate) struct Floats {
+    pub address: u64,
+    pub format: Format,
+}
+
+impl Floats {
+    pub fn skip(self, count: usize) -> Self {
+        Self {
+            address: self.address + (count * self.format.size()) as u64,
+            ..self
+        }
+    }
+
+    /// Whether it starts where a pack of four elements may.
+    pub fn is_aligned(self) -> bool {
+        self.address.is_multiple_of(4 * self.format.size() as u64)
+    }
+}
+
+/// A stretch of device memory that stays put for `'a`, counted in elements.
 /// [`Gpu::span`](crate::Gpu::span) makes one. The default is empty.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Span<'a> {
     pub(crate) address: u64,
     len: usize,
+    format: Format,
     pin: PhantomData<&'a ()>,
 }
 
 impl Span<'_> {
-    pub(crate) fn new(address: u64, len: usize) -> Self {
+    pub(crate) fn new(address: u64, len: usize, format: Format) -> Self {
         Self {
             address,
             len,
+            format,
             pin: PhantomData,
+        }
+    }
+
+    /// The type of the elements.
+    pub fn format(self) -> Format {
+        self.format
+    }
+
+    pub(crate) fn floats(self) -> Floats {
+        Floats {
+            address: self.address,
+            format: self.format,
         }
     }
 
@@ -32,7 +92,7 @@ impl Span<'_> {
 
     /// The number of bytes.
     pub fn bytes(self) -> usize {
-        self.len * size_of::<f32>()
+        self.len * self.format.size()
     }
 
     /// Some of the elements. Panics unless they are all there.
@@ -45,8 +105,9 @@ impl Span<'_> {
             self.len
         );
         Self::new(
-            self.address + (range.start * size_of::<f32>()) as u64,
+            self.floats().skip(range.start).address,
             range.len(),
+            self.format,
         )
     }
 
@@ -67,12 +128,19 @@ impl Span<'_> {
 
     /// Whether it starts where a pack of four elements may.
     pub(crate) fn is_aligned(self) -> bool {
-        self.address.is_multiple_of(16)
+        self.floats().is_aligned()
     }
 
-    /// Panics unless it holds exactly a dense array of this shape.
+    /// Panics unless it holds exactly a dense `f32` array of this shape.
     #[track_caller]
     pub(crate) fn expect(self, shape: &[usize]) {
+        assert_eq!(self.format, Format::F32, "this kernel takes only f32");
+        self.expect_floats(shape);
+    }
+
+    /// Panics unless it holds exactly a dense array of this shape, in any format.
+    #[track_caller]
+    pub(crate) fn expect_floats(self, shape: &[usize]) {
         let count = shape
             .iter()
             .fold(1_usize, |count, &len| count.saturating_mul(len));

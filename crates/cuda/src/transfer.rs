@@ -12,7 +12,7 @@ use std::{ptr, slice};
 use crate::api::driver::sys::{self, CUevent, CUevent_flags, CUstream};
 use crate::api::{Status, call};
 use crate::context::{Context, lock};
-use crate::{Error, Gpu, Result, Span};
+use crate::{Error, Format, Gpu, Result, Span};
 
 /// The most pinned memory, and buffers, kept for uploads and reads.
 const STAGING_BYTES: usize = 256 << 20;
@@ -148,8 +148,8 @@ impl Gpu {
     ///
     /// # Safety
     /// They lie in memory from this GPU's [allocator](Self::allocator), and stay there for `'a`.
-    pub unsafe fn span<'a>(&self, address: usize, len: usize) -> Result<Span<'a>> {
-        let span = Span::new(address as u64, len);
+    pub unsafe fn span<'a>(&self, address: usize, len: usize, format: Format) -> Result<Span<'a>> {
+        let span = Span::new(address as u64, len, format);
         let ours = span.addresses();
         let mut in_flight = lock(&self.transfers.in_flight);
         let overlaps = |theirs: &Range<u64>| theirs.start < ours.end && ours.start < theirs.end;
@@ -216,15 +216,22 @@ impl Gpu {
         Ok(())
     }
 
-    /// Waits once for the card, and gives `take` the spans' bytes, one after another.
-    pub fn read<R>(&self, spans: &[Span], take: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        let bytes = spans.iter().map(|span| span.bytes()).sum();
-        let (mut buffer, mut offset) = (self.take_staging(bytes)?, 0);
-        for &span in spans {
-            self.copy_to_host(span, &mut buffer, offset)?;
-            offset += span.bytes();
+    /// Waits once for the card, and gives `take` each span's bytes, aligned for any type.
+    pub fn read<R>(&self, spans: &[Span], take: impl FnOnce(&[&[u8]]) -> R) -> Result<R> {
+        let mut end = 0_usize;
+        let place = |span: &Span| {
+            let start = end.next_multiple_of(size_of::<u64>());
+            end = start + span.bytes();
+            start..end
+        };
+        let places: Vec<_> = spans.iter().map(place).collect();
+        let mut buffer = self.take_staging(end)?;
+        for (&span, place) in spans.iter().zip(&places) {
+            self.copy_to_host(span, &mut buffer, place.start)?;
         }
-        let result = take(&buffer.bytes()?[..bytes]);
+        let bytes = buffer.bytes()?;
+        let stored: Vec<_> = places.into_iter().map(|place| &bytes[place]).collect();
+        let result = take(&stored);
         self.keep_staging(buffer);
         Ok(result)
     }

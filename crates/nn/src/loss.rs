@@ -1,7 +1,8 @@
-//! Losses. Each is a mean over all elements, as PyTorch's are by default.
+//! Losses. Each is a mean over all elements, as PyTorch's are by default, and is computed in
+//! `f32` whatever the type of its arguments.
 
 use plimsoll_autograd::Tensor;
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{DType, Error, Result};
 
 /// The mean absolute difference.
 pub fn l1(prediction: &Tensor, target: &Tensor) -> Result<Tensor> {
@@ -15,7 +16,9 @@ pub fn mse(prediction: &Tensor, target: &Tensor) -> Result<Tensor> {
 
 /// The mean squared difference from one number.
 pub fn mse_to(prediction: &Tensor, target: f64) -> Result<Tensor> {
-    (prediction - target)?.square()?.mean()
+    (prediction.to_dtype(DType::F32)? - target)?
+        .square()?
+        .mean()
 }
 
 /// Binary cross-entropy between logits and one probability.
@@ -34,5 +37,9 @@ fn difference(loss: &str, prediction: &Tensor, target: &Tensor) -> Result<Tensor
             target.shape()
         )));
     }
-    prediction - target
+    match prediction.dtype() {
+        // One `f32` operand makes the result `f32`.
+        DType::F32 => prediction - target,
+        _ => prediction - target.to_dtype(DType::F32)?,
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::device::Backend;
 use crate::residency::{Recipe, Value};
 use crate::storage::Storage;
+use crate::widening::Widening;
 use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage, rehearsal};
 
 /// On a GPU, an op that can choose takes at most one part in this many of the limit as scratch.
@@ -124,11 +125,12 @@ impl Device {
         let mut targets: Vec<_> = targets
             .map(|(value, storage)| value.lend(storage))
             .collect();
+        let updated = targets.len();
         let written = targets
             .iter_mut()
             .map(|loan| loan.storage())
             .chain(&mut outputs);
-        self.launch_or_evict(&*job.op, &job.layouts, &held, written, scratch)?;
+        self.launch_or_evict(&*job.op, &job.layouts, &held, written, updated, scratch)?;
         drop(targets);
 
         let outputs = (0..)
@@ -182,10 +184,12 @@ impl Device {
 
     /// The elements of scratch that the op wants, which are at most `most` if it has a choice.
     pub(crate) fn scratch_within(&self, job: &Job<'_>, most: usize) -> Result<usize> {
-        match self.backend() {
-            Backend::Cpu(cpu) => Ok(job.op.cpu_scratch(cpu, job.operand_layouts())),
-            Backend::Cuda(gpu) => job.op.cuda_scratch(gpu, job.operand_layouts(), most),
-        }
+        let copies = Widening::new(self.backend(), &*job.op, &job.layouts).scratch();
+        let (layouts, most) = (job.operand_layouts(), most.saturating_sub(copies));
+        Ok(copies.saturating_add(match self.backend() {
+            Backend::Cpu(cpu) => job.op.cpu_scratch(cpu, layouts),
+            Backend::Cuda(gpu) => job.op.cuda_scratch(gpu, layouts, most)?,
+        }))
     }
 
     /// Names a tensor that is elsewhere, beside one that is here.

@@ -7,7 +7,7 @@ use plimsoll_cuda::Gpu;
 
 use crate::open::{Opened, open};
 use crate::residency::Residency;
-use crate::{DeviceKind, DeviceOptions, Error, Result};
+use crate::{DType, DeviceKind, DeviceOptions, Error, Precision, RawTensor, Result};
 
 /// Where tensors live and ops run, with an allocator and a memory limit of its own.
 ///
@@ -20,6 +20,7 @@ struct Inner {
     allocator: Allocator,
     reason: Option<String>,
     dry_run: bool,
+    precision: Precision,
     residency: Residency,
 }
 
@@ -47,6 +48,7 @@ impl Device {
             allocator,
             reason,
             dry_run: options.dry_run,
+            precision: options.precision,
             residency,
         })))
     }
@@ -61,15 +63,34 @@ impl Device {
         self.0.dry_run
     }
 
+    /// The precision that it was opened with.
+    pub fn precision(&self) -> Precision {
+        self.0.precision
+    }
+
+    /// The type of a convolution's or matrix product's result.
+    pub(crate) fn product_dtype(&self, [a, b]: [&RawTensor; 2]) -> DType {
+        match self.precision().dtype() {
+            DType::F32 => a.dtype().promoted(b.dtype()),
+            half => half,
+        }
+    }
+
     /// What does the arithmetic, such as "2 threads, avx2" or "NVIDIA T4, sm_75, f32".
     pub fn description(&self) -> String {
+        let half = Some(self.precision()).filter(|precision| precision.dtype().is_half());
         match self.backend() {
             Backend::Cpu(cpu) => {
                 let plural = if cpu.threads() == 1 { "" } else { "s" };
-                format!("{} thread{plural}, {}", cpu.threads(), cpu.isa())
+                let half = half.map(|half| format!(", {half}")).unwrap_or_default();
+                format!("{} thread{plural}, {}{half}", cpu.threads(), cpu.isa())
             }
             Backend::Cuda(gpu) => {
-                let precision = if gpu.uses_tf32() { "tf32" } else { "f32" };
+                let precision = match half {
+                    Some(half) => half,
+                    None if gpu.uses_tf32() => Precision::Tf32,
+                    None => Precision::F32,
+                };
                 format!("{}, sm_{}, {precision}", gpu.card().name, gpu.card().arch)
             }
         }

@@ -2,39 +2,54 @@
 
 use std::sync::Arc;
 
-use plimsoll_alloc::Allocator;
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::Gpu;
 
 use crate::device::Backend;
-use crate::pin::DeviceSlice;
+use crate::pin::{DeviceSlice, HostSliceMut};
 use crate::storage::Storage;
+use crate::widening::Widening;
 use crate::{CpuLaunch, CudaLaunch, Device, Error, Layout, Op, Result};
 
 const ROOM_FOR_CODE: usize = 64 << 20;
 
 impl Device {
-    /// `written` has the updated tensors, then the new outputs.
+    /// `written` has the tensors to update, of which there are `updated`, then the new outputs.
     pub(crate) fn launch(
         &self,
         op: &dyn Op,
         layouts: &[Layout],
         inputs: &[&Storage],
         written: &mut [&mut Storage],
+        updated: usize,
         scratch: Option<&mut Storage>,
     ) -> Result<()> {
+        let widening = Widening::new(self.backend(), op, layouts);
         match self.backend() {
             _ if self.is_dry_run() => {}
-            Backend::Cpu(cpu) => launch_on_cpu(op, cpu, layouts, inputs, written, scratch),
-            Backend::Cuda(gpu) => launch_on_gpu(
-                op,
-                gpu,
-                self.allocator(),
-                layouts,
-                inputs,
-                written,
-                scratch.as_deref(),
-            )?,
+            Backend::Cpu(cpu) => pin_for_cpu(cpu, layouts, inputs, written, scratch, |launch| {
+                widening.launch_on_cpu(op, launch, updated);
+            }),
+            Backend::Cuda(gpu) => {
+                pin_for_gpu(
+                    gpu,
+                    layouts,
+                    inputs,
+                    written,
+                    scratch.as_deref(),
+                    |launch| {
+                        match widening.launch_on_gpu(op, launch, updated) {
+                            // The driver and the libraries load code as they go, into memory that our
+                            // cache may hold.
+                            Err(Error::OutOfMemory(_)) => {
+                                self.allocator().release_cache();
+                                widening.launch_on_gpu(op, launch, updated)
+                            }
+                            outcome => outcome,
+                        }
+                    },
+                )?;
+            }
         }
         Ok(())
     }
@@ -47,13 +62,23 @@ impl Device {
         layouts: &[Layout],
         inputs: &[Arc<Storage>],
         written: impl Iterator<Item = &'a mut Storage>,
+        updated: usize,
         mut scratch: Option<Storage>,
     ) -> Result<()> {
         let (inputs, mut written): (Vec<_>, Vec<_>) = (
             inputs.iter().map(|input| &**input).collect(),
             written.collect(),
         );
-        let mut launch = || self.launch(op, layouts, &inputs, &mut written, scratch.as_mut());
+        let mut launch = || {
+            self.launch(
+                op,
+                layouts,
+                &inputs,
+                &mut written,
+                updated,
+                scratch.as_mut(),
+            )
+        };
         match launch() {
             Err(Error::OutOfMemory(_)) if self.give_back(ROOM_FOR_CODE)? => launch(),
             outcome => outcome,
@@ -61,13 +86,13 @@ impl Device {
     }
 }
 
-fn launch_on_cpu(
-    op: &dyn Op,
+fn pin_for_cpu(
     cpu: &Cpu,
     layouts: &[Layout],
     inputs: &[&Storage],
     written: &mut [&mut Storage],
     scratch: Option<&mut Storage>,
+    run: impl FnOnce(CpuLaunch<'_>),
 ) {
     let input_pins: Vec<_> = inputs.iter().map(|input| input.pin_on_host()).collect();
     let mut output_pins: Vec<_> = written
@@ -75,27 +100,27 @@ fn launch_on_cpu(
         .map(|output| output.pin_on_host_mut())
         .collect();
     let mut scratch_pin = scratch.map(Storage::pin_on_host_mut);
-    op.launch_cpu(CpuLaunch {
+    let inputs = (input_pins.iter().zip(layouts))
+        .map(|(pin, layout)| pin.elements().slice(layout.span()))
+        .collect();
+    let outputs = output_pins.iter_mut().map(HostSliceMut::elements).collect();
+    let scratch = scratch_pin.as_mut().map(|pin| pin.elements().of());
+    run(CpuLaunch::new(
         cpu,
         layouts,
-        inputs: input_pins
-            .iter()
-            .zip(layouts)
-            .map(|(pin, layout)| &pin[layout.span()])
-            .collect(),
-        outputs: output_pins.iter_mut().map(|pin| &mut **pin).collect(),
-        scratch: scratch_pin.as_deref_mut().unwrap_or_default(),
-    });
+        inputs,
+        outputs,
+        scratch.unwrap_or_default(),
+    ));
 }
 
-fn launch_on_gpu(
-    op: &dyn Op,
+fn pin_for_gpu(
     gpu: &Gpu,
-    allocator: &Allocator,
     layouts: &[Layout],
     inputs: &[&Storage],
     written: &[&mut Storage],
     scratch: Option<&Storage>,
+    run: impl FnOnce(CudaLaunch<'_>) -> Result<()>,
 ) -> Result<()> {
     let pins = (inputs.iter().map(|input| input.pin_on_gpu()))
         .chain(written.iter().map(|output| output.pin_on_gpu()))
@@ -106,19 +131,11 @@ fn launch_on_gpu(
         .collect();
     let (inputs, outputs) = spans.split_at(inputs.len());
     let scratch = scratch.as_ref().map(DeviceSlice::span).unwrap_or_default();
-    let launch = CudaLaunch {
+    run(CudaLaunch {
         gpu,
         layouts,
         inputs,
         outputs,
         scratch,
-    };
-    match op.launch_cuda(launch) {
-        // The driver and the libraries load code as they go, into memory that our cache may hold.
-        Err(Error::OutOfMemory(_)) => {
-            allocator.release_cache();
-            op.launch_cuda(launch)
-        }
-        outcome => outcome,
-    }
+    })
 }

@@ -6,6 +6,7 @@
 mod apply;
 mod device;
 mod dtype;
+mod elements;
 mod error;
 mod launch;
 mod layout;
@@ -23,9 +24,11 @@ mod scope;
 mod shortage;
 mod storage;
 mod transfer;
+mod widening;
 
 pub use device::Device;
 pub use dtype::{DType, Element};
+pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Result};
 pub use layout::{Layout, Order};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};

@@ -3,12 +3,15 @@ use std::fmt::Debug;
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::{Gpu, Span};
 
-use crate::{Error, Layout, Result};
+use crate::{DType, Elements, ElementsMut, Error, Layout, Result};
 
 /// A computation as a value: attributes, and no tensors.
 ///
 /// Wherever layouts are passed, those of the inputs come first, then those of the tensors that the
 /// op [updates](crate::Device::update).
+///
+/// Kernels that know only `f32` work in every precision: they are lent `f32` copies of 16-bit
+/// tensors, with the same strides, and what they write is rounded to the planned type.
 pub trait Op: Debug + Send + Sync + 'static {
     /// The name that errors give.
     fn name(&self) -> &'static str;
@@ -21,6 +24,12 @@ pub trait Op: Debug + Send + Sync + 'static {
         0
     }
 
+    /// Whether [`launch_cpu`](Self::launch_cpu) takes the tensor at this place among the layouts
+    /// as it is, when it has a 16-bit type. That saves the copy's time and memory.
+    fn cpu_takes_half(&self, _place: usize) -> bool {
+        false
+    }
+
     /// Runs the kernel. It cannot fail and must not allocate anything large.
     fn launch_cpu(&self, launch: CpuLaunch<'_>);
 
@@ -28,6 +37,11 @@ pub trait Op: Debug + Send + Sync + 'static {
     /// algorithms asks for at most `most`, and if that is refused it is asked again with less.
     fn cuda_scratch(&self, _gpu: &Gpu, _layouts: &[Layout], _most: usize) -> Result<usize> {
         Ok(0)
+    }
+
+    /// As [`cpu_takes_half`](Self::cpu_takes_half), for [`launch_cuda`](Self::launch_cuda).
+    fn cuda_takes_half(&self, _place: usize) -> bool {
+        false
     }
 
     /// Queues the kernels. After an error the updated tensors must be as they were, unless the
@@ -69,23 +83,55 @@ pub struct CpuLaunch<'a> {
     pub cpu: &'a Cpu,
     /// The layouts of the inputs, then the updated tensors, then the new outputs.
     pub layouts: &'a [Layout],
-    /// The inputs.
+    /// The inputs. One that is not `f32` is empty here, and [`input`](Self::input) has it.
     pub inputs: Vec<&'a [f32]>,
     /// Scratch, holding stale values.
     pub scratch: &'a mut [f32],
-    pub(crate) outputs: Vec<&'a mut [f32]>,
+    pub(crate) typed_inputs: Vec<Elements<'a>>,
+    pub(crate) outputs: Vec<ElementsMut<'a>>,
 }
 
 impl<'a> CpuLaunch<'a> {
+    /// An input of any type.
+    pub fn input(&self, place: usize) -> Elements<'a> {
+        self.typed_inputs[place]
+    }
+
     /// Takes the updated tensors, then the new outputs, which hold stale values.
     ///
     /// # Panics
-    /// If there are not `N` of them.
+    /// If there are not `N` of them, or one is not `f32`.
     pub fn outputs<const N: usize>(&mut self) -> [&'a mut [f32]; N] {
+        self.typed_outputs().map(ElementsMut::of)
+    }
+
+    /// As [`outputs`](Self::outputs), for tensors of any type.
+    pub fn typed_outputs<const N: usize>(&mut self) -> [ElementsMut<'a>; N] {
         let outputs = std::mem::take(&mut self.outputs);
         outputs
             .try_into()
             .unwrap_or_else(|_| panic!("the op did not plan {N} outputs"))
+    }
+
+    pub(crate) fn new(
+        cpu: &'a Cpu,
+        layouts: &'a [Layout],
+        typed_inputs: Vec<Elements<'a>>,
+        outputs: Vec<ElementsMut<'a>>,
+        scratch: &'a mut [f32],
+    ) -> Self {
+        let inputs = typed_inputs.iter().map(|input| match input.dtype {
+            DType::F32 => input.of(),
+            _ => &[][..],
+        });
+        Self {
+            cpu,
+            layouts,
+            inputs: inputs.collect(),
+            scratch,
+            typed_inputs,
+            outputs,
+        }
     }
 }
 

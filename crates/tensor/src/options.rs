@@ -1,9 +1,10 @@
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
 
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 /// Which device to open. Parses from `auto`, `cpu`, `cuda` and `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,7 +75,9 @@ impl FromStr for MemoryLimit {
     }
 }
 
-/// The arithmetic of convolutions and matrix products. Parses from `f32` and `tf32`.
+/// The arithmetic of convolutions and matrix products. Parses from `f32`, `tf32`, `bf16` and `f16`.
+///
+/// Parameters, their gradients and all sums are `f32` in every precision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
@@ -84,6 +87,34 @@ pub enum Precision {
     /// devices compute as for `F32`.
     #[default]
     Tf32,
+    /// Products give [`DType::Bf16`], which halves the memory of activations, and may round their
+    /// factors to it.
+    Bf16,
+    /// The same with [`DType::F16`]. Small gradients vanish in it unless the loss is scaled, which a
+    /// trainer does.
+    F16,
+}
+
+impl Precision {
+    /// The type of what convolutions and matrix products make of `f32` tensors.
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::F32 | Self::Tf32 => DType::F32,
+            Self::Bf16 => DType::Bf16,
+            Self::F16 => DType::F16,
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::F32 => "f32",
+            Self::Tf32 => "tf32",
+            Self::Bf16 => "bf16",
+            Self::F16 => "f16",
+        })
+    }
 }
 
 impl FromStr for Precision {
@@ -93,8 +124,10 @@ impl FromStr for Precision {
         match text.trim().to_ascii_lowercase().as_str() {
             "f32" => Ok(Self::F32),
             "tf32" => Ok(Self::Tf32),
+            "bf16" => Ok(Self::Bf16),
+            "f16" => Ok(Self::F16),
             _ => Err(Error::Input(format!(
-                "precision '{text}' is not available in this version; use f32 or tf32"
+                "'{text}' is not a precision; use f32, tf32, bf16 or f16"
             ))),
         }
     }
@@ -146,7 +179,7 @@ impl DeviceOptions {
         Self { precision, ..self }
     }
 
-    /// Does without cuDNN and cuBLAS on a GPU, as a cross-check of them. It is slower, and in `f32`.
+    /// Does without cuDNN and cuBLAS on a GPU, as a cross-check of them. It is slower, and multiplies in `f32`.
     #[must_use]
     pub fn own_kernels(self, own_kernels: bool) -> Self {
         Self {

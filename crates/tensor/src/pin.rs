@@ -1,25 +1,23 @@
 //! The pin guards: the only way to a storage's bytes. While one lives, the bytes stay put.
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
 use std::{ptr, slice};
 
 use plimsoll_alloc::Pinned;
-use plimsoll_cuda::Span;
+use plimsoll_cuda::{Format, Span};
 
 use crate::storage::Storage;
-use crate::{DType, Element, Result};
+use crate::{DType, Elements, ElementsMut, Result};
 
 /// A storage's elements in host memory, for reading.
-pub(crate) struct HostSlice<'a, T> {
+pub(crate) struct HostSlice<'a> {
     pin: Pinned<'a>,
-    count: usize,
-    element: PhantomData<T>,
+    dtype: DType,
+    bytes: usize,
 }
 
 /// A storage's elements in host memory, for writing.
-pub(crate) struct HostSliceMut<'a, T>(HostSlice<'a, T>);
+pub(crate) struct HostSliceMut<'a>(HostSlice<'a>);
 
 /// A storage's elements on a GPU. Work that is queued on them may outlive this guard, because the
 /// allocator waits for that work before it moves or releases any memory.
@@ -38,52 +36,53 @@ impl Storage {
     pub(crate) fn pin_on_gpu(&self) -> Result<DeviceSlice<'_>> {
         let gpu = self.device.gpu().filter(|_| !self.device.is_dry_run());
         let gpu = gpu.expect("the storage is on a GPU");
-        assert!(self.dtype == DType::F32 && self.count <= self.block.len() / size_of::<f32>());
+        assert!(self.count <= self.block.len() / self.dtype.size());
+        let format = match self.dtype {
+            DType::F32 => Format::F32,
+            DType::Bf16 => Format::Bf16,
+            DType::F16 => Format::F16,
+        };
         let pin = self.block.pin();
         // SAFETY: the block is from this GPU's allocator and holds `count` elements. The span is
         // lent only while the pin lives.
-        let span = unsafe { gpu.span(pin.address(), self.count) }?;
+        let span = unsafe { gpu.span(pin.address(), self.count, format) }?;
         Ok(DeviceSlice { _pin: pin, span })
     }
 
-    pub(crate) fn pin_on_host<T: Element>(&self) -> HostSlice<'_, T> {
-        assert!(self.device.gpu().is_none() && !self.device.is_dry_run() && self.dtype == T::DTYPE);
-        assert!(self.count <= self.block.len() / size_of::<T>());
+    pub(crate) fn pin_on_host(&self) -> HostSlice<'_> {
+        assert!(self.device.gpu().is_none() && !self.device.is_dry_run());
+        assert!(self.count <= self.block.len() / self.dtype.size());
         HostSlice {
             pin: self.block.pin(),
-            count: self.count,
-            element: PhantomData,
+            dtype: self.dtype,
+            bytes: self.count * self.dtype.size(),
         }
     }
 
-    pub(crate) fn pin_on_host_mut<T: Element>(&mut self) -> HostSliceMut<'_, T> {
+    pub(crate) fn pin_on_host_mut(&mut self) -> HostSliceMut<'_> {
         HostSliceMut(self.pin_on_host())
     }
 }
 
-impl<T: Element> Deref for HostSlice<'_, T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
+impl HostSlice<'_> {
+    pub(crate) fn elements(&self) -> Elements<'_> {
         let start = ptr::with_exposed_provenance(self.pin.address());
-        // SAFETY: the pinned block holds `count` aligned, initialised elements in host memory.
-        // Writing takes `&mut Storage`, which this guard's borrow rules out.
-        unsafe { slice::from_raw_parts(start, self.count) }
+        Elements {
+            dtype: self.dtype,
+            // SAFETY: the pinned block holds so many initialised bytes in host memory. Writing
+            // takes `&mut Storage`, which this guard's borrow rules out.
+            bytes: unsafe { slice::from_raw_parts(start, self.bytes) },
+        }
     }
 }
 
-impl<T: Element> Deref for HostSliceMut<'_, T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.0
-    }
-}
-
-impl<T: Element> DerefMut for HostSliceMut<'_, T> {
-    fn deref_mut(&mut self) -> &mut [T] {
+impl HostSliceMut<'_> {
+    pub(crate) fn elements(&mut self) -> ElementsMut<'_> {
         let start = ptr::with_exposed_provenance_mut(self.0.pin.address());
-        // SAFETY: as for reading; and this guard came from `&mut Storage`, so it is the only one.
-        unsafe { slice::from_raw_parts_mut(start, self.0.count) }
+        ElementsMut {
+            dtype: self.0.dtype,
+            // SAFETY: as for reading; and this guard came from `&mut Storage`, so it is the only one.
+            bytes: unsafe { slice::from_raw_parts_mut(start, self.0.bytes) },
+        }
     }
 }

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::residency::Value;
-use crate::{Device, Layout, Order, Result, Unary, Usage, is_rehearsing};
+use crate::{DType, Device, Layout, Order, Result, Unary, Usage, is_rehearsing};
 
 /// An immutable array on a device, without a gradient. Clones and views share storage.
 #[derive(Clone)]
@@ -22,6 +22,11 @@ impl RawTensor {
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         self.layout.shape()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.layout.dtype()
     }
 
     /// The device that holds the elements.

@@ -9,7 +9,7 @@ use plimsoll_cuda::Gpu;
 use crate::ledger::booked_size;
 use crate::residency::{Found, Value};
 use crate::storage::Storage;
-use crate::{Device, Element, Error, Layout, Order, RawTensor, Result, Usage, rehearsal};
+use crate::{Device, Element, Elements, Error, Layout, Order, RawTensor, Result, Usage, rehearsal};
 
 const UPLOAD: &str = "upload";
 
@@ -32,7 +32,7 @@ impl RawTensor {
         let mut storage = reserved.map_err(|error| device.explain(error, || Ok(bytes)))?;
         match device.gpu() {
             _ if device.is_dry_run() => {}
-            None => fill(&mut storage.pin_on_host_mut()),
+            None => fill(storage.pin_on_host_mut().elements().of()),
             Some(gpu) => gpu.upload(storage.pin_on_gpu()?.span(), |bytes| {
                 fill(cast_slice_mut(bytes))
             })?,
@@ -56,7 +56,7 @@ impl RawTensor {
         })
     }
 
-    /// The values in row-major order. This takes no memory from the device, except to
+    /// The values in row-major order, with 16-bit ones widened. This takes no memory from the device, except to
     /// recompute a tensor that was dropped.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         Ok(Self::to_vecs(&[self])?.remove(0))
@@ -71,9 +71,10 @@ impl RawTensor {
                 let layout = tensor.layout();
                 all.push(match tensor.value().find(layout.span())? {
                     Found::Nowhere => row_major(None, layout)?,
-                    Found::OnHost(span) => row_major(Some(&span), layout)?,
+                    Found::OnHost(words) => row_major(Some(cast_slice(&words)), layout)?,
                     Found::OnDevice(storage) if device.gpu().is_none() => {
-                        row_major(Some(&storage.pin_on_host()[layout.span()]), layout)?
+                        let pin = storage.pin_on_host();
+                        row_major(Some(pin.elements().slice(layout.span()).bytes), layout)?
                     }
                     Found::OnDevice(storage) => {
                         on_gpu.push((all.len(), storage, layout));
@@ -97,7 +98,8 @@ impl RawTensor {
         let values = self.permute(&order.0)?.to_vec::<f32>()?;
         Self::from_host(device, self.shape(), &order, |elements| {
             elements.copy_from_slice(&values)
-        })
+        })?
+        .to_dtype(self.layout().dtype())
     }
 }
 
@@ -112,22 +114,34 @@ fn download<T: Element>(
     let spans: Vec<_> = (pins.iter().zip(tensors))
         .map(|(pin, (.., layout))| pin.span().slice(layout.span()))
         .collect();
-    gpu.read(&spans, |bytes| {
-        let mut rest = cast_slice(bytes);
-        tensors.iter().try_for_each(|&(place, _, layout)| {
-            all[place] = row_major(rest.split_off(..layout.span().len()), layout)?;
+    gpu.read(&spans, |stored| {
+        (tensors.iter().zip(stored)).try_for_each(|(&(place, _, layout), bytes)| {
+            all[place] = row_major(Some(bytes), layout)?;
             Ok(())
         })
     })?
 }
 
 /// `stored` starts at the first element. A dry run has none, and reads as zeros.
-fn row_major<T: Element>(stored: Option<&[T]>, layout: &Layout) -> Result<Vec<T>> {
-    let mut values = host_vec(layout.count())?;
-    match stored.filter(|stored| !stored.is_empty()) {
-        Some(stored) => gather(stored, layout.shape(), layout.strides(), &mut values),
-        None => values.resize(layout.count(), T::default()),
+fn row_major<T: Element>(stored: Option<&[u8]>, layout: &Layout) -> Result<Vec<T>> {
+    let (mut values, dtype, len) = (
+        host_vec(layout.count())?,
+        layout.dtype(),
+        layout.span().len(),
+    );
+    let Some(bytes) = stored.filter(|_| len > 0) else {
+        values.resize(layout.count(), T::default());
+        return Ok(values);
+    };
+    let mut widened;
+    let mut stored = Elements { dtype, bytes }.slice(0..len);
+    if dtype.is_half() {
+        widened = host_vec(len)?;
+        widened.resize(len, 0.0);
+        stored.floats().widen(&mut widened);
+        stored = Elements::new(&widened);
     }
+    gather(stored.of(), layout.shape(), layout.strides(), &mut values);
     Ok(values)
 }
 

@@ -31,6 +31,10 @@ inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
 inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 
+// These two stand for the kernels' inline PTX.
+inline float f16_to_float(unsigned short bits) { return std::bit_cast<_Float16>(bits); }
+inline unsigned short float_to_f16(float value) { return std::bit_cast<unsigned short>(_Float16(value)); }
+
 inline void __syncthreads(int line = __builtin_LINE()) { stand_in::barrier(line); }
 
 template <class T>

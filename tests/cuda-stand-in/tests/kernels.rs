@@ -4,7 +4,7 @@
 use plimsoll::data::Random;
 use plimsoll::memory::Usage;
 use plimsoll::{ConvOptions, Device, PaddingMode, Parameter, Tensor, manual_seed};
-use plimsoll_cuda::{Card, Gpu, Products};
+use plimsoll_cuda::{Card, Format, Gpu, Products};
 
 use crate::control::{counts_during, fail};
 use crate::learner::{Learner, card, options};
@@ -143,10 +143,12 @@ fn a_block_can_be_used_again_as_soon_as_its_copy_to_the_host_is_queued() {
             .unwrap();
         let pin = block.pin();
         // SAFETY: the block is this GPU's, holds 1,024 elements, and is pinned to the end.
-        let span = || unsafe { gpu.span(pin.address(), 1024) }.unwrap();
+        let span = || unsafe { gpu.span(pin.address(), 1024, Format::F32) }.unwrap();
         let holds = |value: f32| {
-            gpu.read(&[span()], |bytes| bytes == value.to_ne_bytes().repeat(1024))
-                .unwrap()
+            gpu.read(&[span()], |bytes| {
+                bytes[0] == value.to_ne_bytes().repeat(1024)
+            })
+            .unwrap()
         };
         let mut buffer = gpu.host_buffer(3 * 4096).unwrap();
         let waits = counts_during(["waits"], || {

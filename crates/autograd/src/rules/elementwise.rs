@@ -73,14 +73,18 @@ impl Tensor {
     }
 
     pub(crate) fn plus(&self, other: &Self) -> Result<Self> {
-        let y = self.raw().zip(Add, other.raw())?;
-        Ok(Self::derived(
-            y,
-            [
-                self.broadcast_rule(|g| Ok(g.clone())),
-                other.broadcast_rule(|g| Ok(g.clone())),
-            ],
-        ))
+        Ok(self.sum_with(other, self.raw().zip(Add, other.raw())?))
+    }
+
+    /// Adds a parameter without widening the result to its type.
+    #[doc(hidden)]
+    pub fn plus_bias(&self, bias: &Self) -> Result<Self> {
+        Ok(self.sum_with(bias, self.raw().zip_as(Add, bias.raw(), self.dtype())?))
+    }
+
+    fn sum_with(&self, other: &Self, sum: RawTensor) -> Self {
+        let rules = [self, other].map(|term| term.broadcast_rule(|g| Ok(g.clone())));
+        Self::derived(sum, rules)
     }
 
     pub(crate) fn minus(&self, other: &Self) -> Result<Self> {

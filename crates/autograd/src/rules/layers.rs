@@ -10,8 +10,9 @@ impl Tensor {
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         let (a, b) = (self.raw().clone(), other.raw().clone());
         let y = a.matmul(&b)?;
-        let by_a = self.rule(move |g| g.matmul(&b.permute(&[1, 0])?));
-        let by_b = other.rule(move |g| a.permute(&[1, 0])?.matmul(g));
+        let (a_type, b_type) = (a.dtype(), b.dtype());
+        let by_a = self.rule(move |g| g.matmul_as(&b.permute(&[1, 0])?, a_type));
+        let by_b = other.rule(move |g| a.permute(&[1, 0])?.matmul_as(g, b_type));
         Ok(Self::derived(y, [by_a, by_b]))
     }
 

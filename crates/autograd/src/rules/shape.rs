@@ -1,6 +1,6 @@
 //! Views, joins and reductions.
 
-use plimsoll_tensor::{Device, RawTensor, Result};
+use plimsoll_tensor::{DType, Device, RawTensor, Result};
 
 use crate::Tensor;
 
@@ -12,6 +12,16 @@ impl Tensor {
             self.raw().to_device(device)?,
             [self.rule(move |g| g.to_device(&home))],
         ))
+    }
+
+    /// The values rounded to another type, copied unless they have it already. Gradients come back
+    /// in this tensor's type.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        if self.dtype() == dtype {
+            return Ok(self.clone());
+        }
+        let y = self.raw().to_dtype(dtype)?;
+        Ok(Self::derived(y, [self.rule(|g| Ok(g.clone()))]))
     }
 
     /// The same row-major sequence under another shape: a view where the layout allows.

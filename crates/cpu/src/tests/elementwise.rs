@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Binary, Strided, Unary};
+use crate::{Binary, Floats, FloatsMut, Strided, Unary};
 
 /// The offset of each element, in row-major order.
 fn offsets(shape: &[usize], strides: &[usize]) -> Vec<usize> {
@@ -62,11 +62,11 @@ fn any_layout_is_read_and_placed_in_row_major_order() {
         let case = (shape, &a_strides, &b_strides);
         let (a, b) = (
             Strided {
-                data: &a,
+                data: Floats::F32(&a),
                 strides: &a_strides,
             },
             Strided {
-                data: &b,
+                data: Floats::F32(&b),
                 strides: &b_strides,
             },
         );
@@ -79,15 +79,15 @@ fn any_layout_is_read_and_placed_in_row_major_order() {
             case,
             &sums,
             |_| 0,
-            |cpu, out, _| cpu.binary(Binary::Add, shape, a, b, out),
+            |cpu, out, _| cpu.binary(Binary::Add, shape, a, b, out.into()),
         );
         verify(
             case,
             &sums,
             |_| 0,
             |cpu, out, _| {
-                cpu.unary(Unary::Identity, shape, a, out);
-                cpu.accumulate(shape, b, out);
+                cpu.unary(Unary::Identity, shape, a, FloatsMut::F32(out));
+                cpu.accumulate(shape, b, out.into());
             },
         );
 
@@ -103,7 +103,7 @@ fn any_layout_is_read_and_placed_in_row_major_order() {
             |_| 0,
             |cpu, out, _| {
                 cpu.fill(0.5, out);
-                cpu.place(shape, a, out, &window);
+                cpu.place(shape, a, out.into(), &window);
             },
         );
     }
@@ -151,12 +151,12 @@ fn unary_functions_are_accurate_over_the_whole_range() {
         1e-45,
     ]);
     let x = Strided {
-        data: &xs,
+        data: Floats::F32(&xs),
         strides: &[1],
     };
     for (f, reference) in references {
         for [_, cpu, _] in CPUS.iter() {
-            let out = with_garbage(xs.len(), |out| cpu.unary(f, &[xs.len()], x, out));
+            let out = with_garbage(xs.len(), |out| cpu.unary(f, &[xs.len()], x, out.into()));
             for (&x, found) in xs.iter().zip(out) {
                 let expected = reference(x.into()) as f32;
                 let close = match expected {
@@ -195,14 +195,14 @@ fn binary_functions_match_the_reference() {
             .map(|(&a, &b)| reference(a.into(), b.into()))
             .collect();
         let [a, b] = [&a, &b].map(|data| Strided {
-            data,
+            data: Floats::F32(data),
             strides: &[1],
         });
         verify(
             f,
             &expected,
             |_| 0,
-            |cpu, out, _| cpu.binary(f, &[1031], a, b, out),
+            |cpu, out, _| cpu.binary(f, &[1031], a, b, out.into()),
         );
     }
 }
@@ -211,8 +211,8 @@ fn binary_functions_match_the_reference() {
 #[should_panic(expected = "overlaps itself")]
 fn an_overlapping_window_is_refused() {
     let x = Strided {
-        data: &[1.0],
+        data: Floats::F32(&[1.0]),
         strides: &[0, 0],
     };
-    CPUS[0][0].place(&[2, 3], x, &mut [0.0; 6], &[2, 1]);
+    CPUS[0][0].place(&[2, 3], x, FloatsMut::F32(&mut [0.0; 6]), &[2, 1]);
 }

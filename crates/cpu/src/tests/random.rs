@@ -49,7 +49,13 @@ fn values_follow_the_documented_recipes() {
             &expected,
             |_| 0,
             |cpu, out, _| {
-                cpu.dropout(probability as f32, key, offset, &vec![3.0; COUNT], out);
+                cpu.dropout(
+                    probability as f32,
+                    key,
+                    offset,
+                    crate::Floats::F32(&vec![3.0; COUNT]),
+                    out.into(),
+                );
             },
         );
     }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::InstanceNorm;
+use crate::{Floats, InstanceNorm};
 
 #[test]
 fn sums_match_the_reference() {
@@ -27,7 +27,7 @@ fn sums_match_the_reference() {
             (outer, len, inner),
             &expected,
             |cpu| cpu.sum_scratch(outer, len, inner),
-            |cpu, out, scratch| cpu.sum(outer, len, inner, 0.5, &x, out, scratch),
+            |cpu, out, scratch| cpu.sum(outer, len, inner, 0.5, Floats::F32(&x), out, scratch),
         );
     }
 }
@@ -39,7 +39,7 @@ fn millions_of_equal_terms_do_not_drift() {
         &CPUS[0][1],
         1,
         |cpu| cpu.sum_scratch(1, x.len(), 1),
-        |cpu, out, scratch| cpu.sum(1, x.len(), 1, 1.0, &x, out, scratch),
+        |cpu, out, scratch| cpu.sum(1, x.len(), 1, 1.0, Floats::F32(&x), out, scratch),
     );
     assert!(relative_error(&sum, &[2_000_000.1]) < 1e-6);
 }

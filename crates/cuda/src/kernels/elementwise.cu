@@ -51,15 +51,15 @@ template <int N> DEVICE Pack<N> evaluate(Function f, Pack<N> as, Pack<N> bs) {
 }
 
 // An absent input is null, and one whose innermost stride is zero repeats.
-template <int N> DEVICE Pack<N> fetch(const float* input, u64 offset, u64 stride) {
-    if (input == nullptr) return Pack<N>{};
-    if (stride != 0) return load<N>(input + offset);
-    float value = input[offset];
-    return pack_of<N>([&](int) { return value; });
+template <int N> DEVICE Pack<N> fetch_operand(Floats input, u64 offset, u64 stride) {
+    if (input.data == nullptr) return Pack<N>{};
+    if (stride != 0) return input.fetch<N>(offset);
+    unsigned bits = __float_as_int(input.fetch<1>(offset).at[0]);
+    float word = __int_as_float(input.format == F32 ? bits : bits << 16 | bits);
+    return pack_of<N>([&](int) { return word; });
 }
 
-template <int N>
-DEVICE void combine(Function f, const Axes& axes, const float* a, const float* b, float* out) {
+template <int N> DEVICE void combine(Function f, const Axes& axes, Floats a, Floats b, Floats out) {
     unsigned rest = (unsigned)thread_number() * N;
     if (rest >= axes.count) return;
     u64 offsets[3] = {};
@@ -70,14 +70,14 @@ DEVICE void combine(Function f, const Axes& axes, const float* a, const float* b
 #pragma unroll
         for (int i = 0; i < 3; i++) offsets[i] += index * axes.strides[axis][i];
     }
-    Pack<N> as = fetch<N>(a, offsets[0], axes.strides[0][0]);
-    Pack<N> bs = fetch<N>(b, offsets[1], axes.strides[0][1]);
-    store(out + offsets[2], evaluate(f, as, bs));
+    Pack<N> as = fetch_operand<N>(a, offsets[0], axes.strides[0][0]);
+    Pack<N> bs = fetch_operand<N>(b, offsets[1], axes.strides[0][1]);
+    out.write(offsets[2], evaluate(f, a.widen(as), b.widen(bs)));
 }
 
 // The output may be one of the inputs.
 extern "C" __global__ void __launch_bounds__(THREADS)
-elementwise(Function f, Axes axes, unsigned wide, const float* a, const float* b, float* out) {
+elementwise(Function f, Axes axes, unsigned wide, Floats a, Floats b, Floats out) {
     if (wide) combine<4>(f, axes, a, b, out);
     else combine<1>(f, axes, a, b, out);
 }

@@ -2,6 +2,7 @@ use plimsoll_cpu::{Binary, Unary};
 
 use super::{Divisor, MAX_INDEX, pack};
 use crate::module::{launch, threads_for};
+use crate::span::Floats;
 use crate::{Gpu, Result, Span, Strided};
 
 const MAX_RANK: usize = 8;
@@ -86,12 +87,12 @@ struct Axes {
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Axis(usize, [usize; 3]);
 
-/// One launch's work: the axes, innermost first, and the addresses of the inputs and the output.
-/// An absent input has address zero and no strides.
+/// One launch's work: the axes, innermost first, and the starts of the inputs and the output.
+/// An absent input is null and has no strides.
 #[derive(Clone, Debug)]
 struct Walk {
     axes: Vec<Axis>,
-    addresses: [u64; 3],
+    starts: [Floats; 3],
 }
 
 impl Walk {
@@ -120,8 +121,8 @@ impl Walk {
         if axes.is_empty() {
             axes.push(Axis(1, [0; 3]));
         }
-        let addresses = operands.map(|operand| operand.map_or(0, |operand| operand.data.address));
-        Self { axes, addresses }
+        let starts = operands.map(|operand| operand.map(|x| x.data).unwrap_or_default().floats());
+        Self { axes, starts }
     }
 
     fn count(&self) -> usize {
@@ -133,7 +134,7 @@ impl Walk {
         let Axis(len, steps) = self.axes[0];
         let in_packs = |operand: usize| {
             steps[operand] == 1
-                && self.addresses[operand].is_multiple_of(16)
+                && self.starts[operand].is_aligned()
                 && self.axes[1..]
                     .iter()
                     .all(|axis| axis.1[operand].is_multiple_of(4))
@@ -152,8 +153,8 @@ impl Walk {
         let (mut first, mut second) = (self.clone(), self);
         let cut = len.next_power_of_two() / 2;
         (first.axes[longest].0, second.axes[longest].0) = (cut, len - cut);
-        for (address, stride) in second.addresses.iter_mut().zip(strides) {
-            *address += (cut * stride * size_of::<f32>()) as u64;
+        for (start, stride) in second.starts.iter_mut().zip(strides) {
+            *start = start.skip(cut * stride);
         }
         [first, second]
     }
@@ -168,6 +169,15 @@ impl Gpu {
             [None, None],
             out,
         )
+    }
+
+    /// Copies `from` into `to`, rounding to its format.
+    pub fn convert(&self, from: Span, to: Span) -> Result<()> {
+        let x = Strided {
+            data: from,
+            strides: &[1],
+        };
+        self.unary(Unary::Identity, &[from.len()], x, to)
     }
 
     /// `out = f(x)`, over a `shape` of up to eight axes.
@@ -217,7 +227,7 @@ impl Gpu {
         [a, b]: [Option<Strided>; 2],
         out: Span,
     ) -> Result<()> {
-        out.expect(shape);
+        out.expect_floats(shape);
         let out = Strided {
             data: out,
             strides: &dense_strides(shape),
@@ -244,7 +254,7 @@ impl Gpu {
             axes.sizes[place] = Divisor::new(len);
             axes.strides[place] = strides.map(|stride| stride as u64);
         }
-        let (wide, [a, b, out]) = (u32::from(walk.is_wide()), walk.addresses);
+        let (wide, [a, b, out]) = (u32::from(walk.is_wide()), walk.starts);
         // SAFETY: the walk was checked against its operands' lengths.
         unsafe {
             launch!(
@@ -270,7 +280,7 @@ mod tests {
         let dense = dense_strides(shape);
         let [x, out] = [(address, strides), (256, &dense)].map(|(address, strides)| {
             Some(Strided {
-                data: Span::new(address, 1 << 40),
+                data: Span::new(address, 1 << 40, crate::Format::F32),
                 strides,
             })
         });
@@ -291,6 +301,9 @@ mod tests {
         let [first, second] = walk(&[3, 1 << 30], 512, &[1 << 30, 1]).halves();
         assert_eq!(first.axes, [Axis(2 << 30, [1, 0, 1])]);
         assert_eq!(second.axes, [Axis(1 << 30, [1, 0, 1])]);
-        assert_eq!(second.addresses, [512 + (8 << 30), 0, 256 + (8 << 30)]);
+        assert_eq!(
+            second.starts.map(|start| start.address),
+            [512 + (8 << 30), 0, 256 + (8 << 30)]
+        );
     }
 }

@@ -49,7 +49,7 @@ impl Layer for Linear {
             let rows = input.reshape(&[leading.iter().product(), inputs])?;
             let mut output = rows.matmul(&weight.permute(&[1, 0])?)?;
             if let Some(bias) = &self.bias {
-                output = (output + bias.tensor())?;
+                output = output.plus_bias(&bias.tensor())?;
             }
             output.reshape(&[leading, &[outputs]].concat())
         })

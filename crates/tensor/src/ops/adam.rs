@@ -1,6 +1,9 @@
 use plimsoll_cuda::AdamState;
 
-use crate::{AdamStep, CpuLaunch, CudaLaunch, Error, Layout, Op, Plan, RawTensor, Result, Staging};
+use crate::{
+    AdamStep, CpuLaunch, CudaLaunch, ElementsMut, Error, Layout, Op, Plan, RawTensor, Result,
+    Staging,
+};
 
 impl RawTensor {
     /// One Adam update of several parameters on one device. For each gradient, `states` has a
@@ -47,9 +50,9 @@ impl Op for Adam {
         Ok(Plan::new([]).flops([12, gradients.iter().map(Layout::count).sum()]))
     }
 
-    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        for (gradient, [weight, mean, square]) in
-            launch.inputs.iter().zip(launch.outputs.as_chunks_mut().0)
+    fn launch_cpu(&self, launch: CpuLaunch<'_>) {
+        let mut states: Vec<_> = launch.outputs.into_iter().map(ElementsMut::of).collect();
+        for (gradient, [weight, mean, square]) in launch.inputs.iter().zip(states.as_chunks_mut().0)
         {
             launch.cpu.adam(&self.0, gradient, weight, mean, square);
         }

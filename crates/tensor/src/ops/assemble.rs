@@ -1,18 +1,21 @@
 use plimsoll_cpu::Strided;
 
-use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, Order, Plan, RawTensor, Result};
+use crate::{
+    CpuLaunch, CudaLaunch, DType, ElementsMut, Error, Layout, Op, Plan, RawTensor, Result,
+};
 
 impl RawTensor {
-    /// Joins tensors that differ only in the length of `axis`.
+    /// Joins tensors that differ only in the length of `axis`. Parts of several types give `f32`.
     pub fn concat(parts: &[&Self], axis: usize) -> Result<Self> {
         let first = parts
             .first()
             .ok_or_else(|| Error::Shape("concat: no tensors".into()))?;
-        let mut len = 0_usize;
+        let (mut len, mut dtype) = (0_usize, first.dtype());
         for part in parts {
             len = len.saturating_add(part.layout().len_of(axis)?);
+            dtype = dtype.promoted(part.dtype());
         }
-        let mut whole = first.zeros_with_len(axis, len)?;
+        let mut whole = first.zeros_with_len(axis, len, dtype)?;
         let mut start = 0;
         for part in parts {
             part.device()
@@ -24,17 +27,17 @@ impl RawTensor {
 
     /// Undoes [`narrow`](Self::narrow): this tensor at `start`, among zeros, on an axis of `len`.
     pub fn widen(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
-        let mut whole = self.zeros_with_len(axis, len)?;
+        let mut whole = self.zeros_with_len(axis, len, self.dtype())?;
         self.device()
             .update(Place { axis, start }, &[self], &mut [&mut whole])?;
         Ok(whole)
     }
 
-    fn zeros_with_len(&self, axis: usize, len: usize) -> Result<Self> {
+    fn zeros_with_len(&self, axis: usize, len: usize, dtype: DType) -> Result<Self> {
         self.layout().len_of(axis)?;
         let mut shape = self.shape().to_vec();
         shape[axis] = len;
-        Self::full(self.device(), &shape, &Order::standard(shape.len()), 0.0)
+        Self::filled(self.device(), Layout::standard(dtype, &shape)?, 0.0)
     }
 }
 
@@ -69,8 +72,16 @@ impl Op for Place {
         Ok(Plan::new([]).flops([part.count()]))
     }
 
+    fn cpu_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [whole] = launch.outputs();
+        let [mut whole] = launch.typed_outputs().map(ElementsMut::floats);
         let window = self
             .window(launch.layouts)
             .expect("the plan checked the window");
@@ -79,10 +90,10 @@ impl Op for Place {
         launch.cpu.place(
             &order.arrange(window.shape()),
             Strided {
-                data: launch.inputs[0],
+                data: launch.input(0).floats(),
                 strides: &strides,
             },
-            &mut whole[window.span()],
+            whole.slice(window.span()),
             &order.arrange(window.strides()),
         );
     }

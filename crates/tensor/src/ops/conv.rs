@@ -3,7 +3,9 @@
 use plimsoll_cpu::{Conv, ConvPass, Cpu, Epilogue};
 use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, PaddingMode, Plan, RawTensor, Result};
+use crate::{
+    CpuLaunch, CudaLaunch, DType, Error, Layout, Op, PaddingMode, Plan, RawTensor, Result,
+};
 
 /// Strides and paddings above this are refused, which keeps arithmetic on sizes from overflowing.
 const MAX_STEP: usize = 1 << 16;
@@ -150,9 +152,12 @@ fn convolve(
         .map(RawTensor::standard)
         .collect::<Result<Vec<_>>>()?;
     let inputs: Vec<_> = inputs.iter().collect();
-    let [result] = operands[0]
-        .device()
-        .apply(Convolve { conv, pass }, &inputs)?;
+    let device = operands[0].device();
+    let dtype = match pass {
+        ConvPass::WeightGradient => DType::F32,
+        _ => device.product_dtype(operands),
+    };
+    let [result] = device.apply(Convolve { conv, pass, dtype }, &inputs)?;
     Ok(result)
 }
 
@@ -160,6 +165,7 @@ fn convolve(
 struct Convolve {
     conv: Conv,
     pass: ConvPass,
+    dtype: DType,
 }
 
 impl Op for Convolve {
@@ -197,7 +203,7 @@ impl Op for Convolve {
                 )));
             }
         }
-        let plan = Plan::new([Layout::standard(layouts[0].dtype(), &output)?]);
+        let plan = Plan::new([Layout::standard(self.dtype, &output)?]);
         Ok(plan.flops(y.into_iter().chain([2, in_channels, kernel[0], kernel[1]])))
     }
 

@@ -1,27 +1,50 @@
-use plimsoll_cpu::Strided;
+use plimsoll_cpu::{Floats, FloatsMut, Strided};
 
 use crate::layout::broadcast_shapes;
 use crate::{
-    Binary, CpuLaunch, CudaLaunch, DType, Device, Error, Layout, Op, Order, Plan, RawTensor,
-    Result, Unary,
+    Binary, CpuLaunch, CudaLaunch, DType, Device, ElementsMut, Error, Layout, Op, Order, Plan,
+    RawTensor, Result, Unary,
 };
 
 impl RawTensor {
-    /// A tensor with one value everywhere, dense in the given order.
+    /// An `f32` tensor with one value everywhere, dense in the given order.
     pub fn full(device: &Device, shape: &[usize], order: &Order, value: f32) -> Result<Self> {
-        let layout = Layout::dense(DType::F32, shape, order)?;
-        let [filled] = device.apply(Fill { layout, value }, &[])?;
-        Ok(filled)
+        Self::filled(device, Layout::dense(DType::F32, shape, order)?, value)
     }
 
-    /// Zeros that lie as this tensor does.
+    /// Zeros of this tensor's type that lie as it does.
     pub fn zeros_like(&self) -> Result<Self> {
-        Self::full(self.device(), self.shape(), &self.layout().order(), 0.0)
+        let layout = Layout::dense(self.dtype(), self.shape(), &self.layout().order())?;
+        Self::filled(self.device(), layout, 0.0)
     }
 
-    /// Applies a function to each element.
+    /// The values rounded to another type, copied unless they have it already. What a view
+    /// repeats is converted once.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        if self.dtype() == dtype {
+            return Ok(self.clone());
+        }
+        let mut stored = self.clone();
+        for (axis, &len) in self.shape().iter().enumerate() {
+            if len > 1 && self.layout().strides()[axis] == 0 {
+                stored = stored.narrow(axis, 0, 1)?;
+            }
+        }
+        let converted = stored.map_as(Unary::Identity, stored.layout().order(), dtype)?;
+        if converted.shape() == self.shape() {
+            return Ok(converted);
+        }
+        converted.broadcast_to(self.shape())
+    }
+
+    /// Applies a function to each element. Those that soon outgrow 16 bits, or that losses are
+    /// made of, give `f32`.
     pub fn map(&self, function: Unary) -> Result<Self> {
-        self.map_in(function, leading_order(&[self]))
+        let dtype = match function {
+            Unary::Square | Unary::Exp | Unary::Log | Unary::Softplus => DType::F32,
+            _ => self.dtype(),
+        };
+        self.map_as(function, leading_order(&[self]), dtype)
     }
 
     /// `self * scale + shift`.
@@ -29,27 +52,61 @@ impl RawTensor {
         self.map(Unary::Affine { scale, shift })
     }
 
-    /// Applies a function to each pair of elements, after broadcasting.
+    /// Applies a function to each pair of elements, after broadcasting. Operands of two types give
+    /// `f32`, except that one with no axes takes on the other's type.
     pub fn zip(&self, function: Binary, other: &Self) -> Result<Self> {
+        let dtype = match (self.shape(), other.shape()) {
+            ([], [_, ..]) => other.dtype(),
+            ([_, ..], []) => self.dtype(),
+            _ => self.dtype().promoted(other.dtype()),
+        };
+        self.zip_as(function, other, dtype)
+    }
+
+    /// As [`zip`](Self::zip), rounding the result to the given type.
+    pub fn zip_as(&self, function: Binary, other: &Self, dtype: DType) -> Result<Self> {
         let shape = broadcast_shapes(self.shape(), other.shape())
             .map_err(|error| error.context(binary_name(function)))?;
         let inputs = [&self.broadcast_to(&shape)?, &other.broadcast_to(&shape)?];
         let order = leading_order(&inputs);
-        let [result] = self.device().apply(Zip { function, order }, &inputs)?;
+        let [result] = self.device().apply(
+            Zip {
+                function,
+                order,
+                dtype,
+            },
+            &inputs,
+        )?;
         Ok(result)
     }
 
-    /// Adds a tensor of the same shape, in place where nothing else holds this one.
+    /// Adds a tensor of the same shape and any type, in place where nothing else holds this one.
     pub fn accumulate(&mut self, addend: &Self) -> Result<()> {
         if self.is_exclusive() {
             return addend.device().update(Accumulate, &[addend], &mut [self]);
         }
-        *self = self.zip(Binary::Add, addend)?;
+        *self = self.zip_as(Binary::Add, addend, self.dtype())?;
         Ok(())
     }
 
+    pub(crate) fn filled(device: &Device, layout: Layout, value: f32) -> Result<Self> {
+        let [filled] = device.apply(Fill { layout, value }, &[])?;
+        Ok(filled)
+    }
+
     pub(crate) fn map_in(&self, function: Unary, order: Order) -> Result<Self> {
-        let [result] = self.device().apply(Map { function, order }, &[self])?;
+        self.map_as(function, order, self.dtype())
+    }
+
+    fn map_as(&self, function: Unary, order: Order, dtype: DType) -> Result<Self> {
+        let [result] = self.device().apply(
+            Map {
+                function,
+                order,
+                dtype,
+            },
+            &[self],
+        )?;
         Ok(result)
     }
 }
@@ -78,9 +135,24 @@ impl Op for Fill {
         Ok(Plan::new([self.layout.clone()]))
     }
 
+    fn cpu_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [out] = launch.outputs();
-        launch.cpu.fill(self.value, out);
+        let [out] = launch.typed_outputs().map(ElementsMut::floats);
+        if let FloatsMut::F32(out) = out {
+            return launch.cpu.fill(self.value, out);
+        }
+        let value = Strided {
+            data: Floats::F32(&[self.value]),
+            strides: &[0],
+        };
+        launch.cpu.unary(Unary::Identity, &[out.len()], value, out);
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
@@ -92,6 +164,7 @@ impl Op for Fill {
 struct Map {
     function: Unary,
     order: Order,
+    dtype: DType,
 }
 
 impl Op for Map {
@@ -114,18 +187,26 @@ impl Op for Map {
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         Ok(Plan::new([Layout::dense(
-            layouts[0].dtype(),
+            self.dtype,
             layouts[0].shape(),
             &self.order,
         )?]))
     }
 
+    fn cpu_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [out] = launch.outputs();
+        let [out] = launch.typed_outputs().map(ElementsMut::floats);
         let shape = self.order.arrange(launch.layouts[0].shape());
         let strides = self.order.arrange(launch.layouts[0].strides());
         let x = Strided {
-            data: launch.inputs[0],
+            data: launch.input(0).floats(),
             strides: &strides,
         };
         launch.cpu.unary(self.function, &shape, x, out);
@@ -147,6 +228,7 @@ impl Op for Map {
 struct Zip {
     function: Binary,
     order: Order,
+    dtype: DType,
 }
 
 fn binary_name(function: Binary) -> &'static str {
@@ -168,18 +250,26 @@ impl Op for Zip {
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         Ok(Plan::new([Layout::dense(
-            layouts[0].dtype(),
+            self.dtype,
             layouts[0].shape(),
             &self.order,
         )?]))
     }
 
+    fn cpu_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [out] = launch.outputs();
+        let [out] = launch.typed_outputs().map(ElementsMut::floats);
         let shape = self.order.arrange(launch.layouts[0].shape());
         let strides = [0, 1].map(|input| self.order.arrange(launch.layouts[input].strides()));
         let [a, b] = [0, 1].map(|input| Strided {
-            data: launch.inputs[input],
+            data: launch.input(input).floats(),
             strides: &strides[input],
         });
         launch.cpu.binary(self.function, &shape, a, b, out);
@@ -216,12 +306,20 @@ impl Op for Accumulate {
         Ok(Plan::new([]).flops([layouts[0].count()]))
     }
 
+    fn cpu_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [total] = launch.outputs();
+        let [total] = launch.typed_outputs().map(ElementsMut::floats);
         let order = launch.layouts[1].order();
         let strides = order.arrange(launch.layouts[0].strides());
         let addend = Strided {
-            data: launch.inputs[0],
+            data: launch.input(0).floats(),
             strides: &strides,
         };
         launch

@@ -1,18 +1,23 @@
 use plimsoll_cpu::{Cpu, Strided};
 use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, Plan, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, RawTensor, Result};
 
 impl RawTensor {
     /// The product of two matrices, with any strides.
     pub fn matmul(&self, other: &Self) -> Result<Self> {
-        let [product] = self.device().apply(Matmul, &[self, other])?;
+        self.matmul_as(other, self.device().product_dtype([self, other]))
+    }
+
+    /// As [`matmul`](Self::matmul), with a result of this type whatever the device's precision.
+    pub fn matmul_as(&self, other: &Self, dtype: DType) -> Result<Self> {
+        let [product] = self.device().apply(Matmul(dtype), &[self, other])?;
         Ok(product)
     }
 }
 
 #[derive(Debug)]
-struct Matmul;
+struct Matmul(DType);
 
 fn extents(layouts: &[Layout]) -> [usize; 3] {
     [
@@ -29,11 +34,9 @@ impl Op for Matmul {
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         match (layouts[0].shape(), layouts[1].shape()) {
-            (&[m, k], &[rows, n]) if k == rows => Ok(Plan::new([Layout::row_major(
-                layouts[0].dtype(),
-                &[m, n],
-            )?])
-            .flops([2, m, k, n])),
+            (&[m, k], &[rows, n]) if k == rows => {
+                Ok(Plan::new([Layout::row_major(self.0, &[m, n])?]).flops([2, m, k, n]))
+            }
             (a, b) => Err(Error::Shape(format!(
                 "expected [m, k] and [k, n], but got {a:?} and {b:?}"
             ))),

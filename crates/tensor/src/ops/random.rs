@@ -94,15 +94,14 @@ impl Op for Dropout {
         )?]))
     }
 
+    fn cpu_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [out] = launch.outputs();
-        launch.cpu.dropout(
-            self.probability,
-            self.draw.key,
-            self.draw.offset,
-            launch.inputs[0],
-            out,
-        );
+        let (Draw { key, offset }, [out]) = (self.draw, launch.typed_outputs());
+        let (x, out) = (launch.input(0).floats(), out.floats());
+        launch.cpu.dropout(self.probability, key, offset, x, out);
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {

@@ -1,10 +1,10 @@
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, Order, Plan, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result};
 
 impl RawTensor {
-    /// `scale` times the sum over `axes`, which stay with length 1.
+    /// `scale` times the sum over `axes`, which stay with length 1, in `f32`.
     pub fn sum_over(&self, axes: &[usize], scale: f32) -> Result<Self> {
         let mut shape = self.shape().to_vec();
         for (place, &axis) in axes.iter().enumerate() {
@@ -28,7 +28,7 @@ impl RawTensor {
         let op = Sum {
             extents: [count(outer), count(&summed), count(&inner)],
             scale,
-            output: Layout::dense(self.layout().dtype(), &shape, &order)?,
+            output: Layout::dense(DType::F32, &shape, &order)?,
         };
         let [sum] = self.device().apply(op, &[&self.dense_in(&order)?])?;
         Ok(sum)
@@ -70,6 +70,10 @@ impl Op for Sum {
         cpu.sum_scratch(outer, len, inner)
     }
 
+    fn cpu_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
         let ([out], [outer, len, inner]) = (launch.outputs(), self.extents);
         launch.cpu.sum(
@@ -77,7 +81,7 @@ impl Op for Sum {
             len,
             inner,
             self.scale,
-            launch.inputs[0],
+            launch.input(0).floats(),
             out,
             launch.scratch,
         );

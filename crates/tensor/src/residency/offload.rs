@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use plimsoll_alloc::{OutOfMemory, host_memory};
 use plimsoll_cuda::{Gpu, HostBuffer};
 
@@ -13,7 +13,7 @@ use super::file::OffloadFile;
 use crate::device::Backend;
 use crate::storage::Storage;
 use crate::transfer::host_vec;
-use crate::{DeviceOptions, Element, Error, Result, lock, size};
+use crate::{DeviceOptions, Error, Result, lock, size};
 
 const PAGE: usize = 4096;
 
@@ -146,7 +146,7 @@ impl Offloaded {
     pub(super) fn write(&mut self, storage: &Storage) -> Result<()> {
         match (&mut self.slot, &*self.store, storage.device.gpu()) {
             (Slot::File { offset }, Store::File(file), _) => {
-                file.write(*offset, cast_slice(&storage.pin_on_host::<f32>()))
+                file.write(*offset, storage.pin_on_host().elements().bytes)
             }
             (Slot::Host(buffer), _, Some(gpu)) => {
                 Ok(gpu.copy_to_host(storage.pin_on_gpu()?.span(), buffer, 0)?)
@@ -158,10 +158,9 @@ impl Offloaded {
     pub(super) fn fetch(&mut self, storage: &mut Storage) -> Result<()> {
         let device = storage.device.clone();
         match (&mut self.slot, &*self.store, device.gpu()) {
-            (Slot::File { offset }, Store::File(file), _) => file.read(
-                *offset,
-                cast_slice_mut(&mut storage.pin_on_host_mut::<f32>()),
-            ),
+            (Slot::File { offset }, Store::File(file), _) => {
+                file.read(*offset, storage.pin_on_host_mut().elements().bytes)
+            }
             (Slot::Host(buffer), _, Some(gpu)) => {
                 Ok(gpu.copy_to_device(buffer, 0, storage.pin_on_gpu()?.span())?)
             }
@@ -169,24 +168,20 @@ impl Offloaded {
         }
     }
 
-    /// Some of the elements, straight to the host.
-    pub(super) fn read<T: Element>(&mut self, span: Range<usize>) -> Result<Vec<T>> {
-        let mut elements = host_vec(span.len())?;
-        elements.resize(span.len(), T::default());
-        let (start, bytes) = (
-            span.start * size_of::<T>(),
-            cast_slice_mut::<T, u8>(&mut elements),
-        );
+    /// Some of the bytes, straight to the host, in words that align them for any type.
+    pub(super) fn read(&mut self, range: Range<usize>) -> Result<Vec<u64>> {
+        let count = range.len().div_ceil(size_of::<u64>());
+        let mut words = host_vec(count)?;
+        words.resize(count, 0);
+        let (start, bytes) = (range.start, &mut cast_slice_mut(&mut words)[..range.len()]);
         match (&mut self.slot, &*self.store) {
             (Slot::File { offset }, Store::File(file)) => {
                 file.read(*offset + start as u64, bytes)?
             }
-            (Slot::Host(buffer), _) => {
-                bytes.copy_from_slice(&buffer.bytes()?[start..start + bytes.len()])
-            }
+            (Slot::Host(buffer), _) => bytes.copy_from_slice(&buffer.bytes()?[range]),
             _ => {}
         }
-        Ok(elements)
+        Ok(words)
     }
 
     pub(super) fn read_ahead(&self) {

@@ -45,6 +45,7 @@ impl Device {
             &recipe.layouts,
             &inputs,
             outputs.iter_mut(),
+            0,
             scratch,
         )?;
 

@@ -90,7 +90,8 @@ impl Staging {
                 written.push(buffer);
             }
         }
-        device.launch(&*job.op, &job.layouts, &read, &mut written, None)?;
+        let updated = written.len();
+        device.launch(&*job.op, &job.layouts, &read, &mut written, updated, None)?;
 
         for (position, (place, buffer)) in
             places.iter_mut().zip(buffers).enumerate().skip(job.inputs)

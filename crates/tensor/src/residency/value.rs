@@ -6,7 +6,7 @@ use super::order::Uses;
 use super::recipe::Recipe;
 use crate::ledger::{Entry, booked_size};
 use crate::storage::Storage;
-use crate::{DType, Device, Element, Error, Layout, Result, Usage, is_rehearsing, lock};
+use crate::{DType, Device, Error, Layout, Result, Usage, is_rehearsing, lock};
 
 /// The elements behind a tensor and its views, wherever they are just now.
 pub(crate) struct Value {
@@ -32,10 +32,10 @@ pub(super) struct Place {
 }
 
 /// Where a value can be read.
-pub(crate) enum Found<T> {
+pub(crate) enum Found {
     OnDevice(Arc<Storage>),
-    /// The stretch that was asked for.
-    OnHost(Vec<T>),
+    /// The stretch that was asked for, at the start of these words.
+    OnHost(Vec<u64>),
     /// It was never computed, and reads as zeros.
     Nowhere,
 }
@@ -120,15 +120,17 @@ impl Value {
     }
 
     /// Finds these elements without fetching them, so that saving needs no room on the device.
-    pub(crate) fn find<T: Element>(self: &Arc<Self>, span: Range<usize>) -> Result<Found<T>> {
+    pub(crate) fn find(self: &Arc<Self>, span: Range<usize>) -> Result<Found> {
         if self.device.is_dry_run() {
             return Ok(Found::Nowhere);
         }
         self.settle()?;
-        let place = &mut *self.place();
+        let (place, size) = (&mut *self.place(), self.dtype.size());
         match (&place.storage, &mut place.copy) {
             (Some(storage), _) => Ok(Found::OnDevice(Arc::clone(storage))),
-            (None, Some(copy)) => copy.read(span).map(Found::OnHost),
+            (None, Some(copy)) => copy
+                .read(span.start * size..span.end * size)
+                .map(Found::OnHost),
             (None, None) if is_rehearsing() => Ok(Found::Nowhere),
             (None, None) => Err(never_computed()),
         }

@@ -23,7 +23,7 @@ pub struct RunArgs {
     /// Never split a step whose samples are coupled, as by batch norm; recompute and offload instead
     #[arg(long)]
     pub exact: bool,
-    /// f32 or tf32. By default tf32 on cards that have it, and otherwise f32
+    /// f32, tf32, or bf16 or f16 for half the activations' memory. By default tf32 on cards that have it, and otherwise f32
     #[arg(long)]
     pub precision: Option<Precision>,
     /// Where the CPU offloads tensors that do not fit. By default a temporary folder on a disk
