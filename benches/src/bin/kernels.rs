@@ -258,11 +258,11 @@ fn products(cpu: &Cpu) -> Result<(), StartError> {
             let mut scratch = Buffer::new(cpu, cpu.matmul_scratch(m, k, n));
             let (a, b) = (
                 Strided {
-                    data: a,
+                    data: &*a,
                     strides: &[k, 1],
                 },
                 Strided {
-                    data: b,
+                    data: &*b,
                     strides: &[n, 1],
                 },
             );

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use plimsoll_autograd::{Counter, Parameter};
 use plimsoll_nn::{Module, TensorFile, Walk, WeightFile, some_of};
-use plimsoll_tensor::{Error, Order, RawTensor, Result, Usage};
+use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +25,18 @@ struct Saved {
     steps: u64,
     optimizers: Vec<SavedOptimizer>,
     stash_lengths: BTreeMap<String, usize>,
+    /// The type of each stashed tensor that is not `f32`, by its name in the file.
+    #[serde(default)]
+    stash_types: BTreeMap<String, HalfType>,
     recovery: Recovery,
     memory_limit: u64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum HalfType {
+    Bf16,
+    F16,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +72,11 @@ impl Trainer {
                     .map(|(place, tensor)| (stash_name(path, place), tensor.raw().clone())),
             );
         }
+        let half_type = |(name, tensor): &(String, RawTensor)| match tensor.dtype() {
+            DType::Bf16 => Some((name.clone(), HalfType::Bf16)),
+            DType::F16 => Some((name.clone(), HalfType::F16)),
+            _ => None,
+        };
         let optimizers = self
             .optimizers
             .values()
@@ -79,6 +94,7 @@ impl Trainer {
             steps: self.steps,
             optimizers: optimizers.collect(),
             stash_lengths,
+            stash_types: tensors.iter().filter_map(half_type).collect(),
             recovery: self.training.clone(),
             memory_limit: self.device.allocator().limit() as u64,
         };
@@ -206,7 +222,14 @@ impl Trainer {
         }
         for (path, stash) in &model.stashes {
             for place in 0..saved.stash_lengths.get(path).copied().unwrap_or_default() {
-                let stored = file.tensor(&stash_name(path, place), &self.device)?;
+                let name = stash_name(path, place);
+                let stored = file.tensor(&name, &self.device)?.to_dtype(
+                    match saved.stash_types.get(&name) {
+                        Some(HalfType::Bf16) => DType::Bf16,
+                        Some(HalfType::F16) => DType::F16,
+                        None => DType::F32,
+                    },
+                )?;
                 stash.set(&[stash.get(), vec![stored]].concat())?;
             }
         }

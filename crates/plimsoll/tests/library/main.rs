@@ -13,6 +13,7 @@ mod modules;
 mod op_table;
 mod ops;
 mod optimizers;
+mod precision;
 mod random_graphs;
 mod recovery;
 mod support;

@@ -3,8 +3,8 @@
 
 use plimsoll::loss::{bce_with_logits_to, l1, mse, mse_to};
 use plimsoll::{
-    Buffer, ConvOptions, Device, Layer, PaddingMode, Parameter, Result, Tensor, eval_mode,
-    manual_seed, nn,
+    Buffer, ConvOptions, DType, Device, Layer, PaddingMode, Parameter, Precision, Result, Tensor,
+    eval_mode, manual_seed, nn,
 };
 use plimsoll_autograd::{Counter, RunningStatistics};
 
@@ -29,6 +29,10 @@ pub struct Outcome {
     /// For each input, the gradient of the output's dot product with [`output_weights`].
     pub gradients: Vec<Vec<f32>>,
 }
+
+/// The relative error allowed against `f32`: about four units in the last place.
+pub const HALF_TOLERANCES: [(Precision, f64); 2] =
+    [(Precision::Bf16, 2e-2), (Precision::F16, 3e-3)];
 
 const ODD: &[&[usize]] = &[&[3, 5, 7]];
 const IMAGES: &[&[usize]] = &[&[2, 5, 7, 3]];
@@ -146,9 +150,46 @@ impl Case {
             .collect()
     }
 
+    /// The largest relative error, over the output and the gradients, against an `f32` device.
+    pub fn error(
+        &self,
+        arrangement: Arrangement,
+        device: &Device,
+        reference: &Device,
+    ) -> Result<f64> {
+        // Numbers that 16 bits hold exactly, so that rounding moves no input across a kink.
+        let dropped = if device.precision().dtype() == DType::F32 {
+            0
+        } else {
+            16
+        };
+        let shorten = |values: Vec<f32>| {
+            let bits = values.into_iter().map(f32::to_bits);
+            Vec::from_iter(bits.map(|bits| f32::from_bits(bits >> dropped << dropped)))
+        };
+        let inputs: Vec<_> = self.inputs().into_iter().map(shorten).collect();
+        let weights = |count| shorten(output_weights(count));
+        let actual = self.run_weighted(&inputs, &weights, arrangement, device)?;
+        let expected = self.run_weighted(&inputs, &weights, arrangement, reference)?;
+        let gradients = actual.gradients.iter().zip(&expected.gradients);
+        let errors = gradients.map(|(actual, expected)| error_of(actual, expected));
+        Ok(errors.fold(error_of(&actual.output, &expected.output), f64::max))
+    }
+
     pub fn run(
         &self,
         inputs: &[Vec<f32>],
+        arrangement: Arrangement,
+        device: &Device,
+    ) -> Result<Outcome> {
+        self.run_weighted(inputs, &output_weights, arrangement, device)
+    }
+
+    /// In a 16-bit precision, dense inputs all take its type. Of strided ones only the first does.
+    fn run_weighted(
+        &self,
+        inputs: &[Vec<f32>],
+        weights: &dyn Fn(usize) -> Vec<f32>,
         arrangement: Arrangement,
         device: &Device,
     ) -> Result<Outcome> {
@@ -160,13 +201,17 @@ impl Case {
             .zip(self.shapes)
             .map(store)
             .collect::<Result<Vec<_>>>()?;
-        let views = parameters
-            .iter()
-            .map(|parameter| arrangement.view(parameter.tensor()));
+        let views = parameters.iter().enumerate().map(|(place, parameter)| {
+            let dtype = match (arrangement, place) {
+                (Arrangement::Strided, 1..) => DType::F32,
+                _ => device.precision().dtype(),
+            };
+            arrangement.view(parameter.tensor().to_dtype(dtype)?)
+        });
         manual_seed(0);
         let output = (self.op)(&views.collect::<Result<Vec<_>>>()?)?;
         let weights = Tensor::from_slice(
-            &output_weights(output.shape().iter().product()),
+            &weights(output.shape().iter().product()),
             output.shape(),
             device,
         )?;
@@ -221,6 +266,11 @@ pub fn numbers(seed: u32, count: usize) -> Vec<f32> {
             * if state >> 31 == 0 { 1.0 } else { -1.0 }
     };
     states.skip(1).take(count).map(number).collect()
+}
+
+/// Not a number counts as the worst of errors.
+pub fn error_of(actual: &[f32], expected: &[f32]) -> f64 {
+    relative_error(actual, expected).min(f64::INFINITY)
 }
 
 /// The norm of the difference over the norm of what was expected. Infinite for unequal lengths.

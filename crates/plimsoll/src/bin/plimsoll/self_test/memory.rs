@@ -7,9 +7,10 @@ use plimsoll::{
     TrainerOptions, loss, manual_seed,
 };
 
-use super::ops::{error_of, within};
+use super::ops::within;
 use super::{Finding, ensure};
 use crate::doctor::size;
+use crate::op_table::error_of;
 use crate::op_table::numbers;
 
 const MIB: usize = 1 << 20;

@@ -7,6 +7,8 @@ use std::io::{self, Write};
 
 use plimsoll::{Device, DeviceKind, DeviceOptions, Error, MemoryLimit, Precision, Result};
 
+use crate::op_table::HALF_TOLERANCES;
+
 /// The relative errors allowed. Sums run in another order, and TF32 keeps 11 bits of each factor.
 const IN_F32: f64 = 2e-4;
 const IN_TF32: f64 = 1e-2;
@@ -58,6 +60,11 @@ pub fn run(kind: DeviceKind) -> Result<()> {
     }
     if usual.description() != device.description() {
         report("the same in TF32", ops::table(usual, reference, IN_TF32))?;
+    }
+    for (precision, tolerance) in HALF_TOLERANCES {
+        let half = Device::open(&DeviceOptions::new(kind).precision(precision))?;
+        let name = format!("the same in {precision}");
+        report(&name, ops::table(&half, reference, tolerance))?;
     }
     report("repeating them", ops::repeat(usual))?;
     report("random numbers", ops::random(device, reference))?;

@@ -5,7 +5,7 @@ use plimsoll::{Adam, Device, Error, Optimizer, Parameter, Result, Tensor, manual
 
 use super::{Finding, ensure};
 use crate::op_table::{
-    Arrangement, CASES, Case, batch_norm, case, conv, conv_transpose, numbers, relative_error,
+    Arrangement, CASES, Case, batch_norm, case, conv, conv_transpose, error_of, numbers,
 };
 
 /// Sizes at which a GPU moves four elements at a time, or shares a sum among blocks.
@@ -29,11 +29,6 @@ const LARGE_CASES: &[Case] = &[
     case("large_conv_transpose", &[&[2, 16, 8, 8], &[16, 8, 3, 3], &[8]], |x| conv_transpose(x, [2, 2], [1, 1], [1, 1])),
 ];
 
-/// Not a number counts as the worst of errors.
-pub fn error_of(actual: &[f32], expected: &[f32]) -> f64 {
-    relative_error(actual, expected).min(f64::INFINITY)
-}
-
 pub fn within(tolerance: f64, error: f64) -> Finding {
     ensure(error <= tolerance, || {
         format!("relative error {error:.1e}, above {tolerance:.0e}")
@@ -45,10 +40,14 @@ pub fn table(device: &Device, reference: &Device, tolerance: f64) -> Finding {
     let (mut worst, mut failures) = (0.0_f64, Vec::new());
     for case in CASES.iter().chain(LARGE_CASES) {
         for arrangement in [Arrangement::Dense, Arrangement::Strided] {
-            let checked = case_error(case, arrangement, device, reference).and_then(|error| {
-                worst = worst.max(error);
-                within(tolerance, error)
-            });
+            // So that a case's blocks lie at the ends of fresh memory, where a sanitizer sees overruns.
+            device.allocator().release_cache();
+            let checked = case
+                .error(arrangement, device, reference)
+                .and_then(|error| {
+                    worst = worst.max(error);
+                    within(tolerance, error)
+                });
             let Err(error) = checked else { continue };
             let error = error.context(format_args!("{} ({arrangement:?})", case.name));
             if matches!(error.root(), Error::Fault(_)) {
@@ -60,22 +59,6 @@ pub fn table(device: &Device, reference: &Device, tolerance: f64) -> Finding {
     ensure(failures.is_empty(), || failures.concat())?;
     let count = CASES.len() + LARGE_CASES.len();
     Ok(format!("{count} cases, {}", within(tolerance, worst)?))
-}
-
-fn case_error(
-    case: &Case,
-    arrangement: Arrangement,
-    device: &Device,
-    reference: &Device,
-) -> Result<f64> {
-    // So that a case's blocks lie at the ends of fresh memory, where a sanitizer sees overruns.
-    device.allocator().release_cache();
-    let inputs = case.inputs();
-    let actual = case.run(&inputs, arrangement, device)?;
-    let expected = case.run(&inputs, arrangement, reference)?;
-    let gradients = actual.gradients.iter().zip(&expected.gradients);
-    let errors = gradients.map(|(actual, expected)| error_of(actual, expected));
-    Ok(errors.fold(error_of(&actual.output, &expected.output), f64::max))
 }
 
 /// Which algorithms are deterministic is cuDNN's word, so it is checked.
