@@ -157,7 +157,15 @@ fn convolve(
         ConvPass::WeightGradient => DType::F32,
         _ => device.product_dtype(operands),
     };
-    let [result] = device.apply(Convolve { conv, pass, dtype }, &inputs)?;
+    let [result] = device.apply(
+        Convolve {
+            conv,
+            pass,
+            dtype,
+            has_bias: bias.is_some(),
+        },
+        &inputs,
+    )?;
     Ok(result)
 }
 
@@ -166,6 +174,7 @@ struct Convolve {
     conv: Conv,
     pass: ConvPass,
     dtype: DType,
+    has_bias: bool,
 }
 
 impl Op for Convolve {
@@ -211,29 +220,28 @@ impl Op for Convolve {
         cpu.conv_scratch(&self.conv, self.pass)
     }
 
+    fn cpu_takes_half(&self, place: usize) -> bool {
+        let is_weight = place == 1 && self.pass != ConvPass::WeightGradient;
+        let is_bias = place == 2 && self.has_bias;
+        !is_weight && !is_bias
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [out] = launch.outputs();
-        let CpuLaunch {
-            cpu,
-            inputs,
-            scratch,
-            ..
-        } = launch;
-        let (conv, first, second, bias) =
-            (&self.conv, inputs[0], inputs[1], inputs.get(2).copied());
+        let ([out], [first, second]) = (launch.typed_outputs(), [0, 1].map(|at| launch.input(at)));
+        let (cpu, conv, first, scratch) = (launch.cpu, &self.conv, first.floats(), launch.scratch);
         let epilogue = Epilogue {
-            bias,
+            bias: launch.inputs.get(2).copied(),
             ..Epilogue::default()
         };
         match self.pass {
             ConvPass::Forward => {
-                cpu.conv_forward(conv, first.into(), second, epilogue, out.into(), scratch)
+                cpu.conv_forward(conv, first, second.of(), epilogue, out.floats(), scratch)
             }
             ConvPass::InputGradient => {
-                cpu.conv_input_gradient(conv, first.into(), second, epilogue, out.into(), scratch)
+                cpu.conv_input_gradient(conv, first, second.of(), epilogue, out.floats(), scratch)
             }
             ConvPass::WeightGradient => {
-                cpu.conv_weight_gradient(conv, first.into(), second.into(), out, None, scratch)
+                cpu.conv_weight_gradient(conv, first, second.floats(), out.of(), None, scratch)
             }
         }
     }

@@ -132,7 +132,10 @@ impl Op for Resample {
                 stray.shape()
             )));
         }
-        Ok(Plan::new([Layout::standard(layouts[0].dtype(), &output)?]))
+        let dtype = layouts[0]
+            .dtype()
+            .promoted(layouts[layouts.len() - 1].dtype());
+        Ok(Plan::new([Layout::standard(dtype, &output)?]))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

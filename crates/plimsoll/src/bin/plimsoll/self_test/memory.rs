@@ -10,8 +10,7 @@ use plimsoll::{
 use super::ops::within;
 use super::{Finding, ensure};
 use crate::doctor::size;
-use crate::op_table::error_of;
-use crate::op_table::numbers;
+use crate::op_table::{error_of, numbers};
 
 const MIB: usize = 1 << 20;
 const SAMPLES: usize = 16;
