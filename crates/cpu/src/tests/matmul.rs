@@ -36,11 +36,11 @@ fn products_match_the_reference_for_any_strides() {
             .map(|at| (0..k).map(|i| term(at / n, at % n, i)).sum())
             .collect();
         let a = Strided {
-            data: &a,
+            data: &a[..],
             strides: &a_strides,
         };
         let b = Strided {
-            data: &b,
+            data: &b[..],
             strides: &b_strides,
         };
         verify(
@@ -63,7 +63,7 @@ fn a_row_of_a_product_does_not_depend_on_the_other_rows() {
                 strides: &[k, 1],
             };
             let b = Strided {
-                data: &b,
+                data: &b[..],
                 strides: &[1, k],
             };
             let scratch = |cpu: &Cpu| cpu.matmul_scratch(m, k, n);
@@ -79,7 +79,7 @@ fn a_row_of_a_product_does_not_depend_on_the_other_rows() {
 #[should_panic(expected = "reaches past 5 elements")]
 fn a_short_operand_is_refused() {
     let a = Strided {
-        data: &[0.0; 5],
+        data: &[0.0; 5][..],
         strides: &[3, 1],
     };
     CPUS[0][0].matmul(2, 3, 2, a, a, &mut [0.0; 4], &mut [0.0; 4096]);
