@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::{fmt, io};
 
 use crate::block::Block;
@@ -97,6 +98,11 @@ impl Allocator {
     /// The books as they stand.
     pub fn stats(&self) -> Stats {
         self.shared.lock().heap.stats.clone()
+    }
+
+    /// The addresses that have memory behind them, live or cached, in no particular order.
+    pub fn reserved_ranges(&self) -> Vec<Range<usize>> {
+        self.shared.lock().heap.reserved_ranges()
     }
 
     /// Lowers the peaks in [`Stats`] to the present values.

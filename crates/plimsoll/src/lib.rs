@@ -60,6 +60,10 @@ pub mod data {
     pub use plimsoll_data::{Batch, Batches, Dataset, Image, ImageFolder, Loader, Random, Sample};
 }
 
+/// Compares allocators, your own among them, on recorded traces.
+#[doc(inline)]
+pub use plimsoll_replay as replay;
+
 /// The allocator behind a [`Device`](crate::Device), and its books.
 pub mod memory {
     pub use plimsoll_alloc::{Allocator, Cause, OutOfMemory, Stats, Usage};

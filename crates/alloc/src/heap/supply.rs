@@ -74,6 +74,14 @@ impl Heap {
         }
     }
 
+    pub fn reserved_ranges(&self) -> Vec<Range<usize>> {
+        let regions = self.regions.iter().map(|&id| self.layout[id].range());
+        match &self.pages {
+            Some(pages) => regions.flat_map(|region| pages.mapped(region)).collect(),
+            None => regions.collect(),
+        }
+    }
+
     pub fn release_cache(&mut self) -> usize {
         self.release(self.cached(0..0))
     }

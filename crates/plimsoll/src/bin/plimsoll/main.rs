@@ -3,6 +3,7 @@
 
 mod doctor;
 mod op_table;
+mod replay;
 mod self_test;
 
 use std::process::ExitCode;
@@ -28,10 +29,13 @@ enum Command {
         #[arg(long, default_value = "auto", requires = "self_test")]
         device: DeviceKind,
     },
+    /// Compare allocators on a trace of allocations. It counts bytes, and needs no real memory
+    Replay(replay::Args),
 }
 
 fn main() -> ExitCode {
     program::main(|| match Command::parse() {
+        Command::Replay(args) => replay::run(&args),
         Command::Doctor { self_test, device } => {
             let health = doctor::examine();
             match (self_test, device) {
