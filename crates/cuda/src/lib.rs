@@ -17,6 +17,7 @@ mod api;
 mod card;
 mod compile;
 mod context;
+mod driver_heap;
 mod error;
 mod gpu;
 mod memory;
@@ -29,6 +30,7 @@ mod transfer;
 
 pub use card::{Card, driver_version};
 pub use compile::{Compiler, kernel_source};
+pub use driver_heap::{DriverBlock, DriverHeap};
 pub use error::{Error, Fault, Result};
 pub use gpu::{Gpu, Products};
 pub use ops::{AdamState, Strided};

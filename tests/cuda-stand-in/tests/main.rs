@@ -13,4 +13,5 @@ mod offloading;
 mod planted;
 mod quirks;
 mod recovery;
+mod replay;
 mod steady;

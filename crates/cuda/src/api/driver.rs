@@ -3,8 +3,8 @@ use std::ffi::{c_char, c_void};
 pub use cudarc::driver::sys;
 use sys::{
     CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUmemAccessDesc,
-    CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemGenericAllocationHandle, CUmodule,
-    CUstream,
+    CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemGenericAllocationHandle,
+    CUmemPool_attribute, CUmemoryPool, CUmodule, CUstream,
 };
 
 pub const OUT_OF_MEMORY: u32 = 2;
@@ -51,6 +51,12 @@ super::table! {
     cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream) -> u32;
     cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream) -> u32;
     cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream) -> u32;
+
+    cuDeviceGetDefaultMemPool(*mut CUmemoryPool, CUdevice) -> u32;
+    cuMemAllocAsync(*mut CUdeviceptr, usize, CUstream) -> u32;
+    cuMemFreeAsync(CUdeviceptr, CUstream) -> u32;
+    cuMemPoolTrimTo(CUmemoryPool, usize) -> u32;
+    cuMemPoolGetAttribute(CUmemoryPool, CUmemPool_attribute, *mut c_void) -> u32;
 
     cuMemGetAllocationGranularity(
         *mut usize, *const CUmemAllocationProp, CUmemAllocationGranularity_flags

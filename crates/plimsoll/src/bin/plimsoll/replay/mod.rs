@@ -1,11 +1,14 @@
 //! `plimsoll replay`.
 
+mod driver;
+
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use plimsoll::replay::{Comparison, Peer, ReadOptions, Trace};
-use plimsoll::{Error, MemoryLimit, Result};
+use plimsoll::{DeviceKind, Error, MemoryLimit, Result};
 use plimsoll_alloc::OutOfMemory;
 use plimsoll_nn::write_atomically;
 
@@ -14,8 +17,8 @@ pub struct Args {
     /// A table of lifetimes (id,lower,upper,size) such as --trace writes, a table of events
     /// (action,addr,size), or a pickle from torch.cuda.memory._dump_snapshot
     trace: PathBuf,
-    /// Replay only these: plimsoll, plimsoll-no-compaction, no-cache, offset-allocator, and the
-    /// models pytorch, pytorch-expandable and tensorflow-bfc
+    /// Replay only these: plimsoll, plimsoll-no-compaction, no-cache, offset-allocator, the models
+    /// pytorch, pytorch-expandable and tensorflow-bfc, and on a GPU cuMemAlloc and cuMemAllocAsync
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     allocator: Vec<String>,
     /// The most that an allocator may reserve: a size such as 512MiB, or a multiple of the trace's
@@ -28,6 +31,10 @@ pub struct Args {
     /// Also write a page with the bytes over time and maps of the address space
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Where cuMemAlloc and cuMemAllocAsync run, on real memory: auto, cuda or cuda:N, or cpu to
+    /// leave them out
+    #[arg(long, default_value = "auto")]
+    device: DeviceKind,
     /// Start with the blocks that were live before PyTorch began to record
     #[arg(long)]
     earlier_blocks: bool,
@@ -57,7 +64,14 @@ impl FromStr for Limit {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let peers = chosen(Peer::built_in(), &args.allocator)?;
+    let mut peers = Peer::built_in();
+    let is_drivers = |name: &String| driver::NAMES.iter().any(|known| is_same(known, name));
+    let wants_card = matches!(args.device, DeviceKind::Cuda(_)) && args.allocator.is_empty();
+    if wants_card || (args.device != DeviceKind::Cpu && args.allocator.iter().any(is_drivers)) {
+        let on_card = driver::peers(args.device);
+        peers.extend(on_card.map_err(|error| error.context("cannot use the GPU's allocators"))?);
+    }
+    let mut peers = chosen(peers, &args.allocator)?;
     let overwrites_trace = |page| same_file::is_same_file(page, &args.trace).unwrap_or(false);
     if args.html.as_ref().is_some_and(overwrites_trace) {
         return Err(Error::bad_file(
@@ -68,8 +82,9 @@ pub fn run(args: &Args) -> Result<()> {
     let mut options = ReadOptions::default();
     (options.device, options.earlier_blocks) = (args.snapshot_device, args.earlier_blocks);
     let trace = Trace::read(&args.trace, &options).map_err(|bad| Error::Input(bad.to_string()))?;
-    for note in trace.notes() {
-        writeln!(io::stderr(), "note: {note}")?;
+    trace.notes().iter().for_each(note);
+    if args.device == DeviceKind::Auto && args.allocator.is_empty() {
+        peers.extend(driver::peers_that_suit(&trace));
     }
 
     let limit = args.memory_limit.map(|limit| match limit {
@@ -93,8 +108,17 @@ pub fn run(args: &Args) -> Result<()> {
         {
             Ok(())
         }
-        _ => Err(OutOfMemory::system("no allocator completes the trace under this limit").into()),
+        _ => Err(OutOfMemory::system("no allocator completed the trace").into()),
     }
+}
+
+fn note(text: impl Display) {
+    // A closed terminal or pipe is no reason to lose the page.
+    let _ = writeln!(io::stderr(), "note: {text}");
+}
+
+fn is_same(known: &str, typed: &str) -> bool {
+    known.eq_ignore_ascii_case(typed.trim())
 }
 
 /// The peers with these names, in this order and once each, or all if none is named.
@@ -102,7 +126,7 @@ fn chosen(mut all: Vec<Peer>, names: &[String]) -> Result<Vec<Peer>> {
     let known = Vec::from_iter(all.iter().map(Peer::name)).join(", ");
     let mut chosen: Vec<Peer> = Vec::new();
     for name in names {
-        let is_it = |peer: &Peer| peer.name().eq_ignore_ascii_case(name.trim());
+        let is_it = |peer: &Peer| is_same(peer.name(), name);
         chosen.extend(all.extract_if(.., |peer| is_it(peer)));
         if !chosen.iter().any(is_it) {
             return Err(Error::Input(format!(
