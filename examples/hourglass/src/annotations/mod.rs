@@ -1,0 +1,123 @@
+//! Annotation files. The format is told from the content.
+
+mod coco;
+mod json;
+mod mpii;
+mod mpii_hdf5;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use plimsoll::{Error, Result};
+use serde::Serialize;
+
+use crate::skeleton::{MOST_JOINTS, Skeleton};
+use crate::view::{Point, View};
+
+/// The crop's side over that of the person's box.
+pub const MARGIN: f32 = 1.25;
+/// No picture has pixels this far out, and `f32` could not tell them apart.
+const FARTHEST: f32 = 1e7;
+
+/// What is wrong with a file, without the file's name.
+type Fault = Box<dyn std::error::Error>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Person {
+    /// Where the file has this person, for messages.
+    pub entry: String,
+    /// The picture's path within its folder.
+    pub image: String,
+    /// The picture's width and height, if the file gives them.
+    pub image_size: Option<[usize; 2]>,
+    /// Of the square to crop.
+    pub centre: Point,
+    pub side: f32,
+    /// `None` where a joint is not labelled. An occluded joint is a joint like any other.
+    pub joints: Vec<Option<Point>>,
+    pub head_size: Option<f32>,
+}
+
+impl Person {
+    pub fn view(&self) -> View {
+        View::upright(self.centre, self.side)
+    }
+}
+
+/// Entries that give nothing to learn from or to score.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Skipped {
+    pub crowds: usize,
+    pub unlabelled: usize,
+    pub missing_images: usize,
+    pub unreadable_images: usize,
+}
+
+pub struct Annotations {
+    pub skeleton: Skeleton,
+    pub people: Vec<Person>,
+    pub skipped: Skipped,
+}
+
+impl Annotations {
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let mut file = BufReader::new(File::open(path)?);
+            let annotations = match file.fill_buf()? {
+                start if start.starts_with(mpii_hdf5::SIGNATURE) => mpii_hdf5::read(path),
+                _ => json::read(file),
+            };
+            annotations?.checked()
+        };
+        read().map_err(|fault| Error::bad_file(path, fault))
+    }
+
+    fn checked(self) -> Result<Self, Fault> {
+        if self.people.is_empty() {
+            return Err("has no person with a labelled joint".into());
+        }
+        for person in &self.people {
+            let (entry, found, wanted) = (&person.entry, person.joints.len(), self.skeleton.len());
+            if found != wanted {
+                return Err(format!(
+                    "{entry} has {found} joints, where this file's people have {wanted}"
+                )
+                .into());
+            }
+            let points = person.joints.iter().flatten().chain([&person.centre]);
+            if let Some(number) = points
+                .flatten()
+                .find(|number| !(-FARTHEST..FARTHEST).contains(*number))
+            {
+                return Err(format!("{entry} has {number} as a coordinate").into());
+            }
+            let is_size = |size: f32| size > 0.0 && size < FARTHEST;
+            if !is_size(person.side) || !person.head_size.is_none_or(is_size) {
+                return Err(format!(
+                    "{entry} has a scale, box or head whose size is not a positive number"
+                )
+                .into());
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// How many joints most people have, so that a message names the odd one out even if it is first.
+fn usual_joints(people: &[Person]) -> Result<usize, Fault> {
+    let mut counts = BTreeMap::new();
+    for person in people {
+        *counts.entry(person.joints.len()).or_insert(0) += 1;
+    }
+    let usual = counts.into_iter().max_by_key(|&(_, people)| people);
+    within_limit(usual.map_or(0, |(joints, _)| joints))
+}
+
+fn within_limit(joints: usize) -> Result<usize, Fault> {
+    match joints {
+        0..=MOST_JOINTS => Ok(joints),
+        _ => Err(format!("has {joints} joints, and the limit is {MOST_JOINTS}").into()),
+    }
+}

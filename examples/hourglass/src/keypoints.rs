@@ -1,0 +1,57 @@
+//! The joints that the network finds, and the JSON file that lists them.
+
+use std::path::Path;
+
+use plimsoll::Result;
+use plimsoll::program::write_atomically;
+use serde_json::json;
+
+use crate::skeleton::Skeleton;
+use crate::view::{Point, View};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Keypoint {
+    pub point: Point,
+    /// The height of the heatmap's peak: near 1 when the network is sure.
+    pub score: f32,
+}
+
+impl Keypoint {
+    pub fn in_picture(self, view: &View) -> Self {
+        Self {
+            point: view.in_picture(self.point),
+            ..self
+        }
+    }
+}
+
+/// `keypoints.json`, with a line for each person.
+#[derive(Default)]
+pub struct KeypointFile {
+    lines: Vec<String>,
+}
+
+impl KeypointFile {
+    /// `source` is an object that says who this is.
+    pub fn add(&mut self, mut source: serde_json::Value, keypoints: &[Keypoint]) {
+        let rounded = |value: f32, scale: f64| (f64::from(value) * scale).round() / scale;
+        let triple =
+            |&Keypoint {
+                 point: [x, y],
+                 score,
+             }| json!([rounded(x, 1e2), rounded(y, 1e2), rounded(score, 1e4)]);
+        source["keypoints"] = keypoints.iter().map(triple).collect();
+        self.lines.push(source.to_string());
+    }
+
+    pub fn save(&self, folder: &Path, skeleton: &Skeleton) -> Result<()> {
+        write_atomically(&folder.join("keypoints.json"), |out| {
+            let (joints, bones) = (json!(skeleton.names()), json!(skeleton.bones()));
+            writeln!(
+                out,
+                "{{\"joints\": {joints},\n \"bones\": {bones},\n \"people\": ["
+            )?;
+            writeln!(out, "  {}]}}", self.lines.join(",\n  "))
+        })
+    }
+}

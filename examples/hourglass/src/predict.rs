@@ -1,0 +1,174 @@
+//! `hourglass predict`.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::path::{Path, PathBuf};
+
+use plimsoll::data::{Image, ImageFolder};
+use plimsoll::program::{Gallery, Run};
+use plimsoll::{Error, Result, WeightFile};
+use serde_json::json;
+use tracing::{info, warn};
+
+use crate::args::PredictArgs;
+use crate::draw;
+use crate::keypoints::KeypointFile;
+use crate::model::{Estimate, Model};
+use crate::network::STRIDE;
+use crate::skeleton::Skeleton;
+use crate::view::View;
+use crate::weights::Weights;
+
+pub fn predict(args: &PredictArgs) -> Result<()> {
+    let weights = Weights::open(&args.model.weights)?;
+    let skeleton = weights
+        .skeleton
+        .clone()
+        .unwrap_or_else(|| guess_skeleton(&weights));
+    let paths = list_pictures(&args.images)?;
+    args.run.run(|run| {
+        let mut model = Model::load(run, &args.model, &weights, &skeleton)?;
+        if args.run.dry_run {
+            return model.play_estimates(run, args.model.batch_size);
+        }
+        let mut results = Results {
+            args,
+            model,
+            gallery: Gallery::new(&args.out, "Poses"),
+            keypoints: KeypointFile::default(),
+            heatmaps: Vec::new(),
+            done: 0,
+            unreadable: 0,
+        };
+        run.expect_steps(paths.len().div_ceil(args.model.batch_size) as u64);
+        for batch in paths.chunks(args.model.batch_size) {
+            if !run.should_stop() {
+                results.add_batch(run, batch)?;
+            }
+        }
+        results.save()
+    })
+}
+
+fn guess_skeleton(weights: &Weights) -> Skeleton {
+    let skeleton = Skeleton::guess(weights.shape.joints, &[Skeleton::mpii(), Skeleton::coco()]);
+    let guess = match skeleton.len() {
+        16 => "taken to be MPII's",
+        17 => "taken to be COCO's",
+        _ => "numbered, with no bones and no flip test",
+    };
+    info!(
+        "{} does not name its {} joints, so they are {guess}",
+        weights.path().display(),
+        skeleton.len()
+    );
+    skeleton
+}
+
+fn list_pictures(given: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for path in given {
+        if path
+            .metadata()
+            .map_err(|cause| Error::bad_file(path, cause))?
+            .is_dir()
+        {
+            let folder = ImageFolder::open(path)?;
+            paths.extend((0..folder.len()).map(|index| folder.path(index).to_owned()));
+        } else {
+            paths.push(path.clone());
+        }
+    }
+    Ok(paths)
+}
+
+struct Results<'a> {
+    args: &'a PredictArgs,
+    model: Model,
+    gallery: Gallery,
+    keypoints: KeypointFile,
+    heatmaps: Vec<f32>,
+    done: usize,
+    unreadable: usize,
+}
+
+impl Results<'_> {
+    fn add_batch(&mut self, run: &mut Run, paths: &[PathBuf]) -> Result<()> {
+        let (mut readable, mut inputs) = (Vec::new(), Vec::new());
+        for path in paths {
+            match Image::open(path) {
+                Ok(picture) => {
+                    inputs.push(View::whole(&picture).cut(&picture, self.model.input_size)?);
+                    readable.push((path, picture));
+                }
+                Err(Error::Input(cause)) => {
+                    warn!("skipping {cause}");
+                    self.unreadable += 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let mut estimates = Vec::new();
+        if !inputs.is_empty() {
+            run.step(|| {
+                let (found, report) = self.model.estimate(inputs)?;
+                estimates = found;
+                Ok(report)
+            })?;
+        }
+        (readable.into_iter().zip(estimates))
+            .try_for_each(|((path, picture), estimate)| self.add(path, &picture, estimate))
+    }
+
+    fn add(&mut self, path: &Path, picture: &Image, estimate: Estimate) -> Result<()> {
+        let view = View::whole(picture);
+        let keypoints: Vec<_> = estimate
+            .keypoints
+            .iter()
+            .map(|keypoint| keypoint.in_picture(&view))
+            .collect();
+        let joints = draw::confident(&keypoints, self.args.min_score as f32);
+        let drawing = draw::pose(picture, &self.model.skeleton, &joints)?;
+        let name = self
+            .gallery
+            .claim_name(&path.file_stem().unwrap_or_default().to_string_lossy());
+        let image = path.to_string_lossy();
+        self.gallery.add(&name, &image, &[("pose", drawing)])?;
+        let source = json!({"image": image, "drawing": format!("images/{name}_pose.png")});
+        self.keypoints.add(source, &keypoints);
+        if self.args.heatmaps.is_some() {
+            self.heatmaps.extend(estimate.heatmaps.values);
+        }
+        self.done += 1;
+        Ok(())
+    }
+
+    /// Broken pictures do not cost the others their results, but the exit status tells of them.
+    fn save(mut self) -> Result<()> {
+        if self.done > 0 {
+            self.keypoints.save(&self.args.out, &self.model.skeleton)?;
+            if let Some(path) = &self.args.heatmaps {
+                let side = self.model.input_size / STRIDE;
+                let entry = (
+                    "heatmaps".into(),
+                    vec![self.done, self.model.skeleton.len(), side, side],
+                );
+                WeightFile::write(path, &[entry], &BTreeMap::new(), |_| {
+                    Ok(mem::take(&mut self.heatmaps))
+                })?;
+            }
+            info!(
+                "found the joints in {} pictures: keypoints.json and {}",
+                self.done,
+                self.gallery.save()?.display()
+            );
+        }
+        match self.unreadable {
+            0 => Ok(()),
+            count => Err(Error::Input(format!(
+                "{count} of the {} pictures could not be read",
+                count + self.done
+            ))),
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! `hourglass train`.
+
+use std::mem;
+
+use plimsoll::Result;
+use plimsoll::data::Loader;
+use plimsoll::program::{Course, Gallery, Run};
+use tracing::{info, warn};
+
+use crate::args::{Recipe, TrainArgs};
+use crate::augment::Augmented;
+use crate::folder::RunFolder;
+use crate::model::{LOSS, Learner, Model};
+use crate::score::Score;
+use crate::setup::Setup;
+use crate::{demo, eval, weights};
+
+/// What `--lr-drop-step` leaves of the rate.
+const DROPPED_RATE: f64 = 0.2;
+/// The page follows the same few people through the run.
+const SHOWN_PEOPLE: usize = 4;
+
+pub fn train(args: &TrainArgs) -> Result<()> {
+    let setup = Setup::new(args)?;
+    let loader = setup.loader()?;
+    let first_batch = || loader.epoch(1, 0)?.next().unwrap_or(Ok(Vec::new()));
+    args.run.run(|run| {
+        let mut learner = run.build(
+            |device, trainer| setup.learner(device, trainer),
+            |learner| learner.dry_run(&first_batch()?),
+        )?;
+        if args.run.dry_run {
+            let batch = first_batch()?;
+            return run.play(&learner.dry_run(&batch)?, || {
+                learner.step(&batch, args.recipe.lr)
+            });
+        }
+        Training::start(&setup, run, learner, setup.loader()?)?.run_and_save()
+    })
+}
+
+impl Recipe {
+    fn rate_after(&self, steps: u64) -> f64 {
+        self.lr
+            * if steps < self.lr_drop_step {
+                1.0
+            } else {
+                DROPPED_RATE
+            }
+    }
+}
+
+struct Training<'a> {
+    setup: &'a Setup<'a>,
+    run: &'a mut Run,
+    learner: Learner,
+    course: Course<Augmented>,
+    folder: RunFolder,
+    /// Until the first save, so that a run which cannot start leaves the folder as it was.
+    has_earlier_run: bool,
+    gallery: Gallery,
+    shown_step: Option<u64>,
+    /// Since the last line of the log.
+    losses: Vec<f64>,
+}
+
+impl<'a> Training<'a> {
+    fn start(
+        setup: &'a Setup<'a>,
+        run: &'a mut Run,
+        mut learner: Learner,
+        loader: Loader<Augmented>,
+    ) -> Result<Self> {
+        let (
+            args,
+            Model {
+                network, trainer, ..
+            },
+        ) = (setup.args, &mut learner.model);
+        let (folder, title) = (RunFolder::new(&args.out), args.out.to_string_lossy());
+        let mut course = Course::new(
+            loader,
+            trainer,
+            &args.out,
+            &(setup.recipe(), args.augmentation),
+        );
+        let gallery = if args.resume {
+            course = course.resume(&folder.checkpoint(), trainer, network)?;
+            Gallery::reopen(folder.web(), title)
+        } else {
+            Gallery::new(folder.web(), title)
+        };
+        let has_earlier_run = !args.resume && folder.holds_a_run();
+        if has_earlier_run {
+            warn!(
+                "{} holds an earlier run, which the first save moves aside; --resume goes on with it instead",
+                args.out.display()
+            );
+        }
+        // This also finds a folder that cannot be written before any work is done.
+        course.log(&format!(
+            "training on {} people with --stacks {} --channels {} --input-size {} --batch-size {}, from step {} of {}",
+            setup.training.len(),
+            setup.shape.stacks,
+            setup.shape.channels,
+            setup.input_size,
+            args.recipe.batch_size,
+            trainer.steps(),
+            args.recipe.total_steps
+        ))?;
+        Ok(Self {
+            setup,
+            run,
+            learner,
+            course,
+            folder,
+            has_earlier_run,
+            gallery: gallery.newest_first(),
+            shown_step: None,
+            losses: Vec::new(),
+        })
+    }
+
+    fn run_and_save(mut self) -> Result<()> {
+        let first_step = self.steps();
+        self.run.expect_steps(
+            self.setup
+                .args
+                .recipe
+                .total_steps
+                .saturating_sub(first_step),
+        );
+        let outcome = self.train_steps();
+        self.setup.training.count_unreadable();
+        let saved = if self.course.is_worth_saving(self.run, &outcome) {
+            self.save()
+        } else if self.setup.args.resume && self.steps() == first_step {
+            // The last run may have been killed between its checkpoint and its weights.
+            self.save_weights()
+        } else {
+            Ok(())
+        };
+        outcome.and(saved)?;
+        if self.has_earlier_run {
+            return Ok(());
+        }
+        self.log_loss()?;
+        self.show()?;
+        if let Some(score) = self.validate()? {
+            self.run.print(&score);
+            score.summarise(self.run);
+        }
+        info!("weights: {}", self.folder.weights().display());
+        if !self.setup.args.progress.no_html {
+            info!("sample pictures: {}", self.gallery.save()?.display());
+        }
+        Ok(())
+    }
+
+    fn train_steps(&mut self) -> Result<()> {
+        let TrainArgs {
+            recipe, progress, ..
+        } = self.setup.args;
+        while !self.is_over() {
+            self.run.set_stage(format!("epoch {}", self.course.epoch()));
+            let rate = recipe.rate_after(self.steps());
+            let report = self
+                .course
+                .step(self.run, |batch| self.learner.step(&batch, rate))?;
+            self.losses.extend(report.loss(LOSS));
+            if self.steps().is_multiple_of(progress.print_freq) {
+                self.log_loss()?;
+            }
+            if self.steps().is_multiple_of(progress.save_freq) {
+                self.save()?;
+                self.show()?;
+            }
+            if self.steps().is_multiple_of(progress.eval_freq) && !self.is_over() {
+                self.validate()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn steps(&self) -> u64 {
+        self.learner.model.trainer.steps()
+    }
+
+    fn is_over(&self) -> bool {
+        self.steps() >= self.setup.args.recipe.total_steps || self.run.should_stop()
+    }
+
+    fn log_loss(&mut self) -> Result<()> {
+        let losses = mem::take(&mut self.losses);
+        if losses.is_empty() {
+            return Ok(());
+        }
+        let mean = losses.iter().sum::<f64>() / losses.len() as f64;
+        self.course.log(&format!(
+            "step {}  {LOSS} {mean:.6}  {}",
+            self.steps(),
+            self.run.status()
+        ))
+    }
+
+    /// The checkpoint goes first: it alone is enough to resume, wherever the writing stops.
+    fn save(&mut self) -> Result<()> {
+        if self.has_earlier_run {
+            self.folder.keep_earlier_run()?;
+            self.has_earlier_run = false;
+        }
+        let Model {
+            network, trainer, ..
+        } = &self.learner.model;
+        self.course
+            .save(&self.folder.checkpoint(), trainer, network)?;
+        self.save_weights()
+    }
+
+    fn save_weights(&self) -> Result<()> {
+        let Model {
+            network,
+            skeleton,
+            input_size,
+            ..
+        } = &self.learner.model;
+        weights::save(network, skeleton, *input_size, &self.folder.weights())
+    }
+
+    fn validate(&mut self) -> Result<Option<Score<'a>>> {
+        let recipe = &self.setup.args.recipe;
+        let is_worth_it =
+            recipe.annotations.is_some() || self.steps() >= demo::STEPS_BEFORE_SCORING;
+        let Some(people) = self.setup.validation.as_ref().filter(|_| is_worth_it) else {
+            return Ok(None);
+        };
+        self.run.set_stage("scoring");
+        // The mirrored pass doubles the batch.
+        let score = eval::validate(
+            self.run,
+            &mut self.learner.model,
+            people,
+            recipe.batch_size.div_ceil(2),
+        )?;
+        if let Some((score, pck)) = score.as_ref().and_then(|score| Some((score, score.pck()?))) {
+            self.course.log(&format!(
+                "step {}  {} {pck:.4}",
+                self.steps(),
+                score.metric()
+            ))?;
+        }
+        Ok(score)
+    }
+
+    /// Adds a row to the page. The first row has the labels.
+    fn show(&mut self) -> Result<()> {
+        let step = self.steps();
+        let earlier = self.shown_step.replace(step);
+        if self.setup.args.progress.no_html || earlier == Some(step) {
+            return Ok(());
+        }
+        let people = self
+            .setup
+            .validation
+            .as_ref()
+            .unwrap_or(&self.setup.training);
+        let mut found = Vec::new();
+        for batch in eval::crops(people, SHOWN_PEOPLE, self.setup.input_size, 1)? {
+            found.extend(eval::find(&mut self.learner.model, people, batch?)?.0);
+        }
+        let mut add_row = |name: &str, heading: &str, is_labels: bool| {
+            let captions = Vec::from_iter((1..=found.len()).map(|number| number.to_string()));
+            let pictures = captions
+                .iter()
+                .zip(&found)
+                .map(|(caption, (index, keypoints))| {
+                    let keypoints = Some(&keypoints[..]).filter(|_| !is_labels);
+                    Ok((caption.as_str(), eval::drawing(people, *index, keypoints)?))
+                });
+            self.gallery
+                .add(name, heading, &pictures.collect::<Result<Vec<_>>>()?)
+        };
+        if earlier.is_none() {
+            add_row("labels", "labels", true)?;
+        }
+        add_row(&format!("step{step:06}"), &format!("step {step}"), false)?;
+        self.gallery.save().map(drop)
+    }
+}
