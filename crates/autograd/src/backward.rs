@@ -54,6 +54,18 @@ impl Gradients {
         })
     }
 
+    /// Multiplies every gradient by `factor`. On an error some have been, and some not.
+    #[doc(hidden)]
+    pub fn scale(&mut self, factor: f32) -> Result<()> {
+        self.0.values_mut().try_for_each(|gradient| {
+            let order = gradient.layout().order();
+            *gradient = gradient
+                .affine(factor, 0.0)?
+                .kept_as(Usage::Gradients, &order)?;
+            Ok(())
+        })
+    }
+
     #[doc(hidden)]
     pub fn iter(&self) -> impl Iterator<Item = &RawTensor> {
         self.0.values()

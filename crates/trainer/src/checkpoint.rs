@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Trainer;
+use crate::loss_scale::LossScale;
 use crate::recovery::Recovery;
 
 const VERSION_KEY: &str = "plimsoll_checkpoint";
@@ -30,6 +31,7 @@ struct Saved {
     stash_types: BTreeMap<String, HalfType>,
     recovery: Recovery,
     memory_limit: u64,
+    loss_scale: Option<LossScale>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -97,6 +99,7 @@ impl Trainer {
             stash_types: tensors.iter().filter_map(half_type).collect(),
             recovery: self.training.clone(),
             memory_limit: self.device.allocator().limit() as u64,
+            loss_scale: self.loss_scale,
         };
         let metadata = [
             (VERSION_KEY, VERSION.into()),
@@ -234,6 +237,8 @@ impl Trainer {
             }
         }
         (self.seed, self.steps) = (saved.seed, saved.steps);
+        self.loss_scale =
+            LossScale::for_device(&self.device).map(|first| saved.loss_scale.unwrap_or(first));
         // Under a clearly larger limit, the micro-batch that fitted before says nothing.
         if self.device.allocator().limit() as u64
             <= saved.memory_limit.saturating_add(saved.memory_limit / 4)

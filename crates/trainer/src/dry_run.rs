@@ -104,6 +104,7 @@ impl Trainer {
                 device,
                 split,
                 random_key: self.random_key(0),
+                loss_scale: self.loss_scale.map_or(1.0, |scale| scale.factor),
                 optimizers,
             };
             device.rehearse(|| attempt.run_first(micro_batches, body).map(drop))

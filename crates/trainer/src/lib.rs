@@ -4,8 +4,10 @@
 
 mod adam;
 mod checkpoint;
+mod commit;
 mod dry_run;
 mod leak;
+mod loss_scale;
 mod optimizer;
 pub mod program;
 mod reach;

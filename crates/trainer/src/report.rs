@@ -20,6 +20,8 @@ pub struct StepReport {
     pub evictions: Evictions,
     /// How far the tensors kept between steps have grown, once the growth is steady; otherwise 0.
     pub leaked_bytes: usize,
+    /// What the loss was multiplied by for the backward pass, which is 1 except in `f16`.
+    pub loss_scale: f64,
 }
 
 impl StepReport {

@@ -27,16 +27,25 @@ pub(crate) struct Attempt<'a, P> {
     pub(crate) random_key: u64,
     /// `None` in evaluation.
     pub(crate) optimizers: Option<&'a BTreeMap<OptimizerId, Optimizer>>,
+    pub(crate) loss_scale: f32,
 }
 
 /// What an attempt made, none of which has taken effect.
 pub(crate) struct Staged<T> {
     pub(crate) outputs: Vec<T>,
     pub(crate) losses: Vec<(String, f64)>,
-    /// What is not finite, among the terms that were trained on and their gradients.
-    pub(crate) non_finite: Option<String>,
+    pub(crate) non_finite: Option<NonFinite>,
     pub(crate) gradients: BTreeMap<OptimizerId, Gradients>,
     pub(crate) transaction: Transaction,
+}
+
+/// What is not finite, among the terms that were trained on and their gradients.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NonFinite {
+    #[error("the loss {0} is {1}")]
+    Loss(String, f64),
+    #[error("the losses are finite but a gradient is not")]
+    Gradient,
 }
 
 #[derive(Default)]
@@ -97,9 +106,14 @@ impl<P> Attempt<'_, P> {
         let Totals {
             mut terms,
             minimized,
-            gradients,
+            mut gradients,
             ..
         } = totals.into_inner();
+        if self.loss_scale != 1.0 {
+            gradients
+                .values_mut()
+                .try_for_each(|gradients| gradients.scale(self.loss_scale.recip()))?;
+        }
 
         // It is read in the same wait as the terms.
         let sum = self.sum_of(&gradients)?;
@@ -112,8 +126,8 @@ impl<P> Attempt<'_, P> {
             .chain(&sum)
             .find(|(_, value)| !value.is_finite())
             .map(|(name, value)| match name.as_str() {
-                ALL_GRADIENTS => "the losses are finite but a gradient is not".into(),
-                _ => format!("the loss {name} is {value}"),
+                ALL_GRADIENTS => NonFinite::Gradient,
+                _ => NonFinite::Loss(name.clone(), *value),
             });
         Ok(Staged {
             outputs,
@@ -196,7 +210,8 @@ impl<P> Step<'_, P> {
 
         let backward = |into: &mut Gradients| {
             let parameters = chosen.values().flat_map(|optimizer| optimizer.parameters());
-            into.add_backward(&loss, self.share() as f32, self.started, parameters)
+            let weight = self.share() as f32 * self.attempt.loss_scale;
+            into.add_backward(&loss, weight, self.started, parameters)
         };
         if let [id] = optimizers.as_ref() {
             return backward(gradients.entry(*id).or_default());

@@ -1,16 +1,16 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use plimsoll_autograd::Gradients;
 use plimsoll_data::Batch;
 use plimsoll_nn::Module;
-use plimsoll_tensor::{Device, Error, Result, Staging, random_bits, size};
+use plimsoll_tensor::{Device, Error, Result, random_bits, size};
 
+use crate::commit::Commit;
 use crate::dry_run::Work;
 use crate::leak::LeakWatch;
-use crate::optimizer::Prepared;
+use crate::loss_scale::LossScale;
 use crate::recovery::{Fitted, Recovery};
-use crate::step::{Attempt, Staged};
+use crate::step::{Attempt, NonFinite, Staged};
 use crate::{Adam, Optimizer, Step, StepReport};
 
 /// How a [`Trainer`] starts.
@@ -72,6 +72,7 @@ pub struct Trainer {
     pub(crate) training: Recovery,
     /// Evaluation needs less memory, so it finds a size of its own.
     pub(crate) evaluation: Recovery,
+    pub(crate) loss_scale: Option<LossScale>,
     evaluations_since_step: u64,
     leaks: LeakWatch,
     /// Set while state is part old and part new.
@@ -91,6 +92,7 @@ impl Trainer {
             optimizers: BTreeMap::new(),
             training: Recovery::new(options.micro_batch, options.is_exact),
             evaluation: Recovery::new(options.micro_batch, options.is_exact),
+            loss_scale: LossScale::for_device(device),
             evaluations_since_step: 0,
             leaks: LeakWatch::default(),
             is_poisoned: false,
@@ -120,34 +122,27 @@ impl Trainer {
         let (device, optimizers, earlier) =
             (&self.device, &mut self.optimizers, self.device.evictions());
         let work = format!("step {}", self.steps + 1);
-        let fitted = self.training.fit(device, &work, samples, |split| {
-            optimizers
-                .values_mut()
-                .for_each(|optimizer| optimizer.reach.restart());
-            let attempt = Attempt {
-                batch,
-                device,
-                split,
-                random_key,
-                optimizers: Some(optimizers),
-            };
-            let Staged {
-                losses,
-                non_finite,
-                gradients,
-                transaction,
-                ..
-            } = attempt.run(&body)?;
-            if let Some(cause) = non_finite {
-                return Err(Error::NonFinite(format!(
-                    "{work}: {cause}, so the step was not applied; a lower learning rate may help"
-                )));
+        let mut loss_scale = self.loss_scale;
+        let factor = |scale: Option<LossScale>| scale.map_or(1.0, |scale| scale.factor);
+        let fitted = self.training.fit(device, &work, samples, |split| loop {
+            for optimizer in optimizers.values_mut() {
+                optimizer.reach.restart();
             }
-            Ok((
-                losses,
-                Commit::prepare(optimizers, &gradients)?,
-                transaction.prepare()?,
-            ))
+            let attempt = Attempt { batch, device, split, random_key, optimizers: Some(optimizers), loss_scale: factor(loss_scale) };
+            let staged = attempt.run(&body)?;
+            match (staged.non_finite, loss_scale.and_then(LossScale::after_overflow)) {
+                (None, _) => {
+                    let commit = Commit::prepare(optimizers, &staged.gradients)?;
+                    return Ok((staged.losses, commit, staged.transaction.prepare()?));
+                }
+                (Some(NonFinite::Gradient), lower @ Some(_)) => loss_scale = lower,
+                (Some(cause), _) => {
+                    let wider = loss_scale.map_or("", |_| " or bf16");
+                    return Err(Error::NonFinite(format!(
+                        "{work}: {cause}, so the step was not applied; a lower learning rate{wider} may help"
+                    )));
+                }
+            }
         });
         let Fitted {
             outcome: (losses, commit, transaction),
@@ -160,6 +155,7 @@ impl Trainer {
         self.is_poisoned = true;
         commit.apply(&mut self.optimizers)?;
         transaction.commit();
+        self.loss_scale = loss_scale.map(LossScale::after_step);
         self.steps += 1;
         self.evaluations_since_step = 0;
         self.is_poisoned = false;
@@ -174,6 +170,7 @@ impl Trainer {
             retries,
             evictions,
             leaked_bytes,
+            loss_scale: factor(loss_scale).into(),
         })
     }
 
@@ -244,6 +241,7 @@ impl Trainer {
                 split,
                 random_key,
                 optimizers: None,
+                loss_scale: 1.0,
             }
             .run(&body)
         });
@@ -265,6 +263,7 @@ impl Trainer {
                 retries,
                 evictions,
                 leaked_bytes,
+                loss_scale: 1.0,
             },
         ))
     }
@@ -296,43 +295,6 @@ impl Trainer {
             ));
         }
         Ok(())
-    }
-}
-
-/// All that the optimizers need to move, so that moving cannot run out of memory.
-struct Commit {
-    updates: Vec<Option<Prepared>>,
-    staging: Staging,
-}
-
-impl Commit {
-    fn prepare(
-        optimizers: &mut BTreeMap<OptimizerId, Optimizer>,
-        gradients: &BTreeMap<OptimizerId, Gradients>,
-    ) -> Result<Self> {
-        let mut updates = Vec::new();
-        for (id, optimizer) in optimizers.iter_mut() {
-            updates.push(
-                gradients
-                    .get(id)
-                    .map(|gradients| optimizer.prepare(gradients))
-                    .transpose()?,
-            );
-        }
-        let moving = optimizers
-            .values()
-            .zip(&updates)
-            .filter_map(|(optimizer, update)| Some(optimizer.groups(update.as_ref()?)));
-        let staging = Staging::for_groups(&moving.flatten().collect::<Vec<_>>())
-            .map_err(|error| error.context("Adam"))?;
-        Ok(Self { updates, staging })
-    }
-
-    fn apply(mut self, optimizers: &mut BTreeMap<OptimizerId, Optimizer>) -> Result<()> {
-        let mut moves = optimizers.values_mut().zip(self.updates);
-        moves.try_for_each(|(optimizer, update)| {
-            update.map_or(Ok(()), |update| optimizer.commit(update, &mut self.staging))
-        })
     }
 }
 

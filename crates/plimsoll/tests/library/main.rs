@@ -8,6 +8,7 @@ mod devices;
 mod evaluation;
 mod eviction;
 mod gradients;
+mod loss_scale;
 mod modules;
 #[path = "../../src/bin/plimsoll/op_table.rs"]
 mod op_table;

@@ -238,7 +238,8 @@ impl Learner {
                 .names()
                 .map(|name| (name.into(), file.read(name).unwrap()))
                 .collect(),
-            counters: ["seed", "steps", "optimizers"].map(|key| counters[key].to_string()),
+            counters: ["seed", "steps", "optimizers", "loss_scale"]
+                .map(|key| counters[key].to_string()),
         }
     }
 }
@@ -246,7 +247,7 @@ impl Learner {
 #[derive(Debug, PartialEq)]
 pub struct State {
     pub tensors: Vec<(String, Vec<f32>)>,
-    pub counters: [String; 3],
+    pub counters: [String; 4],
 }
 
 impl State {
