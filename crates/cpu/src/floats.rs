@@ -6,6 +6,8 @@ use std::{marker::PhantomData, ops::Range};
 
 use half::{bf16, f16};
 
+pub use convert::to_bf16;
+
 /// Elements to read, of a type that is known only at run time.
 #[derive(Clone, Copy, Debug)]
 pub enum Floats<'a> {

@@ -6,6 +6,9 @@ use std::{fmt, str::FromStr};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
+    /// [`Isa::Avx512`] with BF16 dot products, on an AMD processor. Intel's take longer over them
+    /// than over the same sums in `f32`.
+    Avx512Bf16,
     /// x86-64 with AVX-512 F, DQ and VL.
     Avx512,
     /// x86-64 with AVX2, FMA and F16C.
@@ -14,12 +17,18 @@ pub enum Isa {
     Neon,
     /// Plain Rust, for any processor.
     Portable,
-    /// Plain Rust with AVX-512's lanes and tiles, so that any processor can test those shapes.
+    /// Plain Rust with AVX-512's lanes, tiles and bf16 pairs, so that any processor can test them.
     #[cfg(test)]
     Wide,
 }
 
-const BEST_FIRST: [Isa; 4] = [Isa::Avx512, Isa::Avx2, Isa::Neon, Isa::Portable];
+const BEST_FIRST: [Isa; 5] = [
+    Isa::Avx512Bf16,
+    Isa::Avx512,
+    Isa::Avx2,
+    Isa::Neon,
+    Isa::Portable,
+];
 
 impl Isa {
     /// The instruction sets that this processor runs, best first. Never empty.
@@ -34,6 +43,14 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         use std::arch::is_x86_feature_detected as has;
         match self {
+            // Only AMD's processors have SSE4a.
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16 => {
+                Isa::Avx512.is_supported()
+                    && has!("avx512bf16")
+                    && has!("avx512bw")
+                    && has!("sse4a")
+            }
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => {
                 Isa::Avx2.is_supported() && has!("avx512f") && has!("avx512dq") && has!("avx512vl")
@@ -41,7 +58,7 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
             #[cfg(not(target_arch = "x86_64"))]
-            Isa::Avx512 | Isa::Avx2 => false,
+            Isa::Avx512Bf16 | Isa::Avx512 | Isa::Avx2 => false,
             Isa::Neon => cfg!(all(target_arch = "aarch64", target_feature = "neon")),
             Isa::Portable => true,
             #[cfg(test)]
@@ -53,6 +70,7 @@ impl Isa {
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Isa::Avx512Bf16 => "avx512bf16",
             Isa::Avx512 => "avx512",
             Isa::Avx2 => "avx2",
             Isa::Neon => "neon",

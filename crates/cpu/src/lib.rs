@@ -79,7 +79,7 @@ pub enum StartError {
 
 impl Cpu {
     /// Uses the best instruction set of this processor, or the one that the environment variable
-    /// `PLIMSOLL_ISA` names: `avx512`, `avx2`, `neon` or `portable`.
+    /// `PLIMSOLL_ISA` names: `avx512bf16`, `avx512`, `avx2`, `neon` or `portable`.
     ///
     /// `threads` includes the thread that calls a kernel. Zero means one for each core.
     pub fn new(threads: usize) -> Result<Cpu, StartError> {

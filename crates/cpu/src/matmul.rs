@@ -9,7 +9,7 @@ use crate::{
 
 /// Terms summed in registers at a time. A block of A then stays in the second-level cache.
 const MAX_DEPTH: usize = 256;
-const MAX_COLUMNS: usize = 256;
+const MAX_COLUMNS: usize = 1024;
 
 struct Plan {
     /// The largest block: rows, depth and columns.

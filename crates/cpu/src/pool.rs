@@ -1,12 +1,14 @@
 //! Sharing numbered tasks between the calling thread and a rayon pool.
 
 use std::{
+    cell::Cell,
     marker::PhantomData,
     ops::Range,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::{Duration, Instant},
 };
 
-use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder, Yield};
 
 /// The work that pays for waking one more thread: some tens of microseconds.
 /// Tests lower it so that their small shapes are shared too.
@@ -14,6 +16,9 @@ const COST_PER_WORKER: usize = if cfg!(test) { 1 << 6 } else { 1 << 17 };
 
 /// How often the caller yields, for about a microsecond, before it sleeps until helpers finish.
 const PATIENCE: usize = 2000;
+
+/// How long a helper waits for the next kernel before it sleeps.
+const LINGER: Duration = Duration::from_micros(500);
 
 /// Elements in one task of a streaming kernel.
 const CHUNK: usize = 1 << 14;
@@ -47,6 +52,9 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// Runs every task on the calling thread, for work inside a task.
+    pub const CALLER: Pool = Pool { helpers: None };
+
     pub fn new(threads: usize) -> Result<Pool, ThreadPoolBuildError> {
         let threads = match threads {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
@@ -110,6 +118,9 @@ impl Pool {
                 scope.spawn(|_| {
                     drain(own);
                     busy.fetch_sub(1, Relaxed);
+                    if !LINGERING.get() {
+                        rayon::spawn(linger);
+                    }
                 });
             }
             drain(rest);
@@ -145,6 +156,26 @@ impl Pool {
             job(range.start, unsafe { out.slice(range) })
         });
     }
+}
+
+thread_local! {
+    static LINGERING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Keeps a helper awake, and taking work, until none has come for a while. Waking one takes longer
+/// than many of a step's kernels do.
+fn linger() {
+    if LINGERING.replace(true) {
+        return;
+    }
+    let mut last_work = Instant::now();
+    while last_work.elapsed() < LINGER {
+        match rayon::yield_now() {
+            Some(Yield::Executed) => last_work = Instant::now(),
+            _ => std::thread::yield_now(),
+        }
+    }
+    LINGERING.set(false);
 }
 
 /// Range number `index` when `0..len` is cut every `step`.

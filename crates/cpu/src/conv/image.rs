@@ -80,21 +80,36 @@ impl Image<'_> {
         ((sample * self.size[0] + row) * self.size[1] + column) * self.channels
     }
 
-    /// The bytes of `count` pixels, from number `first` of the whole batch on.
-    pub fn ahead(&self, first: usize, count: usize) -> Ahead {
-        each!(Floats, self.data, |data| {
-            Ahead::new(
-                data.as_ptr().wrapping_add(first * self.channels),
-                count * self.channels,
-            )
-        })
+    /// A row of the patch that lies `shift` pixels to the right of this one. It has every channel,
+    /// so it is empty if the patch would waste most of them.
+    pub fn ahead(&self, patch: &Patch, row: usize, shift: usize) -> Ahead {
+        let [top, left] = patch.origin;
+        let [row, column] =
+            [top + row as isize, left + shift as isize].map(|at| at.max(0) as usize);
+        let worthwhile = 2 * patch.channels.len() >= self.channels;
+        let len = if worthwhile {
+            patch.size[1] * self.channels
+        } else {
+            0
+        };
+        let start = self.offset(patch.sample, row, column);
+        each!(Floats, self.data, |data| Ahead::new(
+            data.as_ptr().wrapping_add(start),
+            len
+        ))
     }
 
     /// Copies `patch` to the start of `out`, as `f32` and with its padding filled in.
     pub fn copy_patch<V: Vector>(&self, patch: &Patch, out: &mut [f32]) {
+        each!(Floats, self.data, |data| self
+            .copy_from::<V, _>(data, patch, out));
+    }
+
+    /// As [`Image::copy_patch`], from `data` of this image's shape.
+    pub fn copy_from<V: Vector, E: Element>(&self, data: &[E], patch: &Patch, out: &mut [f32]) {
         assert!(patch.channels.end <= self.channels);
         let out = &mut out[..patch.len()];
-        each!(Floats, self.data, |data| V::enter(
+        V::enter(
             #[inline(always)]
             || {
                 for (index, row) in (patch.origin[0]..).take(patch.size[0]).enumerate() {
@@ -105,7 +120,7 @@ impl Image<'_> {
                     self.copy_row::<V, _>(patch, source, out);
                 }
             },
-        ));
+        );
     }
 
     /// Copies one row of a patch from a row of the image, or from padding.
@@ -146,15 +161,16 @@ impl Image<'_> {
             // SAFETY: the pixels were sliced from the source, and each group has a plane of `out`.
             unsafe {
                 if group == self.channels {
-                    copy_run::<V, E>(from, to, pixels * group, ahead);
+                    copy_runs::<V, E>((from, 0), (to, 0), [1, pixels * group], ahead);
                 } else {
-                    for pixel in 0..pixels {
-                        let mut to = to.add(pixel * group);
-                        for channels in groups.clone() {
-                            let from = from.add(pixel * self.channels + channels.start);
-                            copy_run::<V, E>(from, to, channels.len(), ahead);
-                            to = to.wrapping_add(plane);
-                        }
+                    for (index, channels) in groups.clone().enumerate() {
+                        let (from, to) = (from.add(channels.start), to.add(index * plane));
+                        copy_runs::<V, E>(
+                            (from, self.channels),
+                            (to, group),
+                            [pixels, channels.len()],
+                            ahead,
+                        );
                     }
                 }
             }
@@ -163,14 +179,34 @@ impl Image<'_> {
     }
 }
 
-/// As [`copy`], and prefetches the run that lies `ahead`.
+/// Copies `count` runs of `len` that lie at the given pitches, and prefetches what is `ahead`.
 #[inline(always)]
-unsafe fn copy_run<V: Vector, E: Element>(from: *const E, to: *mut f32, len: usize, ahead: usize) {
-    for line in 0..len.div_ceil(LINE) {
-        V::prefetch(from.wrapping_add(ahead + line * LINE).cast());
+unsafe fn copy_runs<V: Vector, E: Element>(
+    (from, from_pitch): (*const E, usize),
+    (to, to_pitch): (*mut f32, usize),
+    [count, len]: [usize; 2],
+    ahead: usize,
+) {
+    let piece = |run: usize, at: usize| {
+        let from = from.wrapping_add(run * from_pitch + at);
+        V::prefetch(from.wrapping_add(ahead).cast());
+        (from, to.wrapping_add(run * to_pitch + at))
+    };
+    // Whole lines come first, since a copy of a known length needs no loop.
+    for line in 0..len / LINE {
+        for run in 0..count {
+            let (from, to) = piece(run, line * LINE);
+            // SAFETY: the line is within a run, and the caller vouches for those.
+            unsafe { copy::<V, E>(from, to, LINE) };
+        }
     }
-    // SAFETY: the contract is the same.
-    unsafe { copy::<V, E>(from, to, len) };
+    if !len.is_multiple_of(LINE) {
+        for run in 0..count {
+            let (from, to) = piece(run, len - len % LINE);
+            // SAFETY: this is the end of a run.
+            unsafe { copy::<V, E>(from, to, len % LINE) };
+        }
+    }
 }
 
 /// The pixels under `count` windows of `taps` that are `stride` apart.

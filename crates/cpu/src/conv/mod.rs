@@ -2,6 +2,7 @@
 
 mod direct;
 mod image;
+mod shares;
 mod sweep;
 mod target;
 mod weights;

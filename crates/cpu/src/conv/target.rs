@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use crate::{
     Floats, FloatsMut, check,
-    floats::{SharedFloats, Start},
+    floats::{SharedFloats, Start, each},
     math::leaky_relu,
-    pool::blocks,
+    pool::{LINE, blocks},
     product::{Base, ZEROS, copy},
     simd::Vector,
 };
@@ -63,6 +63,21 @@ impl<'a> Target<'a> {
             Some(_) => return None,
         };
         Some((start.wrapping_add(index), base))
+    }
+
+    /// Hints that [`Target::store`] will soon be called for these `elements`.
+    #[inline(always)]
+    pub fn prefetch<V: Vector>(&self, elements: Range<usize>) {
+        for index in elements.step_by(LINE) {
+            each!(Start, self.data.start(), |data| V::prefetch(
+                data.wrapping_add(index).cast()
+            ));
+            if let Some(addend) = self.epilogue.addend {
+                each!(Floats, addend, |data| V::prefetch(
+                    data.as_ptr().wrapping_add(index).cast()
+                ));
+            }
+        }
     }
 
     /// Finishes `sums`, which already hold the bias, and stores them from element `index` on.

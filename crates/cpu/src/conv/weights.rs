@@ -7,7 +7,7 @@ use super::{
     Conv, ConvPass,
     sweep::{Phase, Sweep},
 };
-use crate::{product::Matrix, simd::Vector};
+use crate::{pool::block, product::Matrix, simd::Vector};
 
 #[derive(Clone, Copy)]
 pub struct Weights {
@@ -33,6 +33,22 @@ impl Weights {
             strides: sides.map(|side| side.1),
             tap_stride: conv.in_channels,
         }
+    }
+
+    /// The source and target channels of block number `index`, where blocks are at most `steps`
+    /// and are numbered in the order of the weights in memory.
+    pub fn block(&self, index: usize, steps: [usize; 2]) -> [Range<usize>; 2] {
+        let channels = [self.sources, self.targets];
+        let near = usize::from(self.strides[1] < self.strides[0]);
+        let across = channels[near].div_ceil(steps[near]);
+        [0, 1].map(|side| {
+            let index = if side == near {
+                index % across
+            } else {
+                index / across
+            };
+            block(index, steps[side], channels[side])
+        })
     }
 
     /// Packs one phase's taps, for some channels, as `[tap, source, pitch]`.

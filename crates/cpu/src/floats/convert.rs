@@ -10,7 +10,7 @@ pub fn from_bf16(value: bf16) -> f32 {
 }
 
 #[inline(always)]
-fn to_bf16(value: f32) -> bf16 {
+pub fn to_bf16(value: f32) -> bf16 {
     const QUIET: u32 = 1 << 22;
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));

@@ -9,6 +9,7 @@ mod outer;
 mod pack;
 
 use crate::simd::Vector;
+pub use outer::Kernel;
 pub use pack::{Matrix, copy};
 
 /// Rows of a full register tile.
@@ -143,7 +144,7 @@ impl Ahead {
 
     /// Part number `index` of `parts`, for products that share the fetching.
     pub fn part(self, index: usize, parts: usize) -> Ahead {
-        let bytes = self.bytes / parts;
+        let bytes = if index < parts { self.bytes / parts } else { 0 };
         Ahead {
             start: self.start.wrapping_add(index * bytes),
             bytes,

@@ -2,7 +2,9 @@
 //! tile of C held in registers.
 
 use super::{Product, Rows, TILE_ROWS, load};
-use crate::{pool::LINE, simd::Vector};
+#[cfg(any(target_arch = "x86_64", test))]
+use crate::simd::paired::Paired;
+use crate::{Isa, pool::LINE, simd::Vector};
 
 /// How far prefetching has come, and the bytes that it moves at each step.
 #[derive(Clone, Copy)]
@@ -11,7 +13,21 @@ struct Cursor {
     step: usize,
 }
 
+/// [`Product::run`] for some vector type.
+pub type Kernel = unsafe fn(&Product, &Rows);
+
 impl Product {
+    /// The kernel for an A and a B of bf16 pairs, if `isa` has one.
+    pub fn paired_kernel(isa: Isa) -> Option<Kernel> {
+        match isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16 => Some(Product::run::<Paired<crate::simd::x86::Avx512>>),
+            #[cfg(test)]
+            Isa::Wide => Some(Product::run::<Paired<crate::simd::portable::Portable<16, 4>>>),
+            _ => None,
+        }
+    }
+
     /// Runs the product for at most `V::PANEL` columns, which are adjacent in B and in C.
     ///
     /// # Safety
@@ -19,24 +35,21 @@ impl Product {
     /// rows rounded up to whole vectors. No other task may use those elements of C.
     pub unsafe fn run<V: Vector>(&self, rows: &Rows) {
         let rows = rows.as_slice();
-        // One or two rows cannot keep the multipliers busy, so they share with a full tile.
-        let spare = match rows.len() % TILE_ROWS {
-            few @ (1 | 2) if rows.len() > TILE_ROWS => few + TILE_ROWS,
-            other => other,
-        };
-        let (full, rest) = rows.split_at(rows.len() - spare);
-        let (first, second) = rest.split_at(if spare > TILE_ROWS { 4 } else { spare });
+        // Few rows cannot keep the multipliers busy, so no tile is two rows shorter than another.
+        let tiles = rows.len().div_ceil(TILE_ROWS).max(1);
+        let height = rows.len() / tiles;
+        let (tall, short) = rows.split_at(rows.len() % tiles * (height + 1));
         // Each step of each tile fetches at most one line.
-        let steps = rows.len().div_ceil(TILE_ROWS) * self.outer.count * self.inner.count;
+        let steps = tiles * self.outer.count * self.inner.count;
         let ahead = &mut Cursor {
             address: self.ahead.start,
             step: self.ahead.bytes.div_ceil(steps.max(1)).min(4 * LINE),
         };
-        for rows in [full, first, second] {
+        for (rows, height) in [(tall, height + 1), (short, height)] {
             // SAFETY: the caller's promise covers every row.
             unsafe {
-                match rows.len() {
-                    0 => {}
+                match height {
+                    _ if rows.is_empty() => {}
                     1 => self.of_height::<V, 1>(rows, ahead),
                     2 => self.of_height::<V, 2>(rows, ahead),
                     3 => self.of_height::<V, 3>(rows, ahead),
@@ -119,8 +132,8 @@ impl Product {
                     *vector = unsafe { V::load(b.add(index * V::LANES)) };
                 }
                 for row in 0..R {
-                    // SAFETY: this is an element of A.
-                    let factor = V::splat(unsafe { *a.add(rows[row][0]) });
+                    // SAFETY: this is an element of A. Pairs of bf16 need not be aligned.
+                    let factor = V::splat(unsafe { a.add(rows[row][0]).read_unaligned() });
                     for index in 0..W {
                         sums[row][index] = factor.mul_add(b_row[index], sums[row][index]);
                     }

@@ -1,6 +1,9 @@
 //! Copying operands into the layouts that the micro-kernels read fastest.
 
-use crate::simd::{Element, Vector};
+use crate::{
+    pool::LINE,
+    simd::{Element, Vector},
+};
 
 /// A strided matrix.
 #[derive(Clone, Copy)]
@@ -27,6 +30,7 @@ impl Matrix<'_> {
             || unsafe {
                 if across == 1 {
                     for row in 0..rows {
+                        prefetch_next::<V>(from.add(row * down), columns);
                         copy::<V, f32>(from.add(row * down), to.add(row * pitch), columns);
                     }
                     return;
@@ -37,6 +41,9 @@ impl Matrix<'_> {
                     [0, 0]
                 };
                 for column in (0..squares[1]).map(|square| 8 * square) {
+                    for column in column..column + 8 {
+                        prefetch_next::<V>(from.add(column * across), rows);
+                    }
                     for row in (0..squares[0]).map(|square| 8 * square) {
                         let to = to.add(row * pitch + column);
                         V::transpose8(from.add(row + column * across), across, to, pitch);
@@ -54,6 +61,14 @@ impl Matrix<'_> {
                 }
             },
         );
+    }
+}
+
+/// Prefetches the run that follows the `len` elements at `start`, which is most often packed next.
+#[inline(always)]
+fn prefetch_next<V: Vector>(start: *const f32, len: usize) {
+    for line in 0..len.div_ceil(LINE) {
+        V::prefetch(start.wrapping_add(len + line * LINE));
     }
 }
 

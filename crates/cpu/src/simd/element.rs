@@ -54,3 +54,12 @@ impl Element for f16 {
         unsafe { V::load_f16(from) }
     }
 }
+
+/// Two channels, which fill one lane as they are.
+impl Element for [bf16; 2] {
+    #[inline(always)]
+    unsafe fn load<V: Vector>(from: *const Self) -> V {
+        // SAFETY: a pair is as large as a lane, and the load needs no alignment.
+        unsafe { V::load(from.cast()) }
+    }
+}

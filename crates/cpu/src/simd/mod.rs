@@ -6,6 +6,8 @@
 mod element;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
+#[cfg(any(target_arch = "x86_64", test))]
+pub mod paired;
 pub mod portable;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
@@ -149,7 +151,7 @@ macro_rules! dispatch {
     ($cpu:expr, $V:ident => $body:expr) => {
         match $cpu.isa {
             #[cfg(target_arch = "x86_64")]
-            $crate::Isa::Avx512 => {
+            $crate::Isa::Avx512 | $crate::Isa::Avx512Bf16 => {
                 type $V = $crate::simd::x86::Avx512;
                 $body
             }

@@ -50,3 +50,15 @@ impl<const L: usize, const T: usize> Vector for Portable<L, T> {
         self.0.iter().sum()
     }
 }
+
+/// What AVX-512's instruction computes, but for flushing subnormal values to zero.
+#[cfg(test)]
+impl<const L: usize, const T: usize> super::paired::DotPairs for Portable<L, T> {
+    #[inline(always)]
+    fn dot_pairs(self, other: Self, sum: Self) -> Self {
+        let high = |pair: f32| f32::from_bits(pair.to_bits() & 0xffff_0000);
+        let low = |pair: f32| f32::from_bits(pair.to_bits() << 16);
+        sum.add(self.zip(other, |a, b| high(a) * high(b)))
+            .add(self.zip(other, |a, b| low(a) * low(b)))
+    }
+}

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
-use super::{Vector, arithmetic};
+use super::{Vector, arithmetic, paired::DotPairs};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -193,5 +193,26 @@ impl Vector for Avx512 {
     #[inline(always)]
     fn prefetch(address: *const f32) {
         Avx2::prefetch(address);
+    }
+}
+
+impl DotPairs for Avx512 {
+    #[inline(always)]
+    fn enter_paired<R>(kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512dq,avx512vl,avx512bf16")]
+        fn compiled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: pairs are used only with `Isa::Avx512Bf16`.
+        unsafe { compiled(kernel) }
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, other: Self, sum: Self) -> Self {
+        // SAFETY: pairs are used only with `Isa::Avx512Bf16`, and any bits are valid in both types.
+        unsafe {
+            let [a, b] = std::mem::transmute::<[__m512; 2], [__m512bh; 2]>([self.0, other.0]);
+            Self(_mm512_dpbf16_ps(sum.0, a, b))
+        }
     }
 }

@@ -109,7 +109,7 @@ struct Case {
 }
 
 impl Case {
-    /// Each image has one of `types`.
+    /// Each image has one of `types`, and the weights fit in the first.
     fn new(conv: Conv, types: &[Type], dice: &mut Dice) -> Case {
         let count = |size: [usize; 2]| size[0] * size[1];
         let mut x = dice.values(conv.batch * count(conv.in_size) * conv.in_channels);
@@ -118,6 +118,9 @@ impl Case {
             x.iter_mut().for_each(|x| *x = x.abs());
         }
         let dy = dice.values(conv.batch * count(conv.out_size()) * conv.out_channels);
+        let weight = dice.values(conv.out_channels * count(conv.kernel) * conv.in_channels);
+        // Products of bf16 pairs round the weights, so give them weights that it does not change.
+        let weight = Pixels::new(types[0], &weight).values();
         let endings =
             [(conv.out_channels, dy.len()), (conv.in_channels, x.len())].map(|(channels, len)| {
                 Ending {
@@ -131,7 +134,7 @@ impl Case {
         Case {
             conv,
             x: Pixels::new(dice.pick(types), &x),
-            weight: dice.values(conv.out_channels * count(conv.kernel) * conv.in_channels),
+            weight,
             dy: Pixels::new(dice.pick(types), &dy),
             endings,
             with_dbias: dice.pick(&[true, true, false]),
@@ -259,6 +262,32 @@ fn methods() -> [Conv; 5] {
 }
 
 #[test]
+fn pairs_round_the_weights_and_nothing_else() {
+    let mut dice = Dice(7);
+    let cpu = |isa| Cpu::with_isa(1, isa).unwrap();
+    for conv in [
+        square(9, [40, 80], [1, 1, 0], Zeros),
+        square(12, [24, 72], [3, 2, 1], Reflect),
+    ] {
+        let mut rounded = Case::new(conv, &[Type::Bf16], &mut dice);
+        let exact = Case {
+            weight: dice.values(rounded.weight.len()),
+            ..rounded.clone()
+        };
+        rounded.weight = Pixels::new(Type::Bf16, &exact.weight).values();
+        for pass in [Forward, InputGradient] {
+            let agree = |cpu: Cpu| {
+                exact.image(&cpu, pass, Type::F32) == rounded.image(&cpu, pass, Type::F32)
+            };
+            assert!(
+                agree(cpu(Isa::Wide)) && !agree(cpu(Isa::Portable)),
+                "{pass:?} of {conv:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_16_bit_output_is_rounded_once() {
     let mut dice = Dice(6);
     for (conv, of) in methods()
@@ -371,6 +400,7 @@ fn winograd_matches_the_reference_wherever_the_tiles_end() {
     verify_all([
         square(14, [80, 144], [3, 1, 1], Reflect),
         square(70, [16, 16], [3, 1, 1], Reflect),
+        square(95, [16, 32], [3, 1, 1], Zeros),
         square(14, [1024, 16], [3, 1, 1], Zeros),
         square(14, [16, 288], [3, 1, 1], Zeros),
         Conv {

@@ -1,6 +1,7 @@
 //! The direct method, which suits any convolution: the micro-kernel reads overlapping windows
 //! straight from a small copied patch of the image.
 
+mod pairs;
 mod panels;
 mod sides;
 pub mod slide;

@@ -3,14 +3,14 @@
 
 use std::{marker::PhantomData, ops::Range};
 
+use super::pairs::pair_rows;
 use crate::{
-    Cpu,
     conv::{
         Conv, ConvPass,
         sweep::{Phase, Sweep},
         weights::Weights,
     },
-    pool::{LINE, Shared, Work, block, even_step},
+    pool::{LINE, Pool, Shared, Work, even_step},
     simd::Vector,
 };
 
@@ -20,9 +20,12 @@ const MAX_TERMS: usize = 768;
 const MAX_DOT_TERMS: usize = 2048;
 const MAX_DEPTH: usize = 256;
 
+#[derive(Clone, Copy)]
 pub struct Panels<V> {
     sweeps: [Sweep; 2],
     pub weights: Weights,
+    /// The first of the target channels, of which `weights` counts only these panels'.
+    first: usize,
     /// Source channels in a block.
     pub depth: usize,
     /// Whether the target has so few channels that the dot-product kernel is faster.
@@ -48,10 +51,17 @@ impl<V: Vector> Panels<V> {
         Panels {
             sweeps,
             weights,
+            first: 0,
             depth: depth_for(if dots { MAX_DOT_TERMS } else { MAX_TERMS }),
             dots,
             vector: PhantomData,
         }
+    }
+
+    /// The panels of only some target channels.
+    pub fn of(mut self, targets: Range<usize>) -> Self {
+        (self.first, self.weights.targets) = (targets.start, targets.len());
+        self
     }
 
     /// The room that this many target channels take for each term.
@@ -74,23 +84,23 @@ impl<V: Vector> Panels<V> {
         let earlier = row.earlier_taps * self.sweeps[1].kernel + row.taps * column.earlier_taps;
         let taps = row.taps * column.taps;
         (earlier * self.weights.sources + taps * sources.start) * self.width(self.weights.targets)
-            + taps * sources.len() * target
+            + taps * sources.len() * (target - self.first)
     }
 
-    pub fn pack(&self, cpu: &Cpu, weight: &[f32], packed: &mut [f32]) {
+    /// If `paired`, each panel fills half of its room, with pairs of source channels.
+    pub fn pack(&self, pool: &Pool, weight: &[f32], paired: bool, packed: &mut [f32]) {
         let Weights {
             sources, targets, ..
         } = self.weights;
         let width = if self.dots { 1 } else { V::PANEL };
-        let panels = targets.div_ceil(width);
         let work = Work {
-            tasks: panels * sources.div_ceil(self.depth),
+            tasks: targets.div_ceil(width) * sources.div_ceil(self.depth),
             cost: 2 * weight.len(),
         };
         let packed = Shared::new(packed);
-        cpu.pool.run(work, &|task| {
-            let sources = block(task / panels, self.depth, sources);
-            let targets = block(task % panels, width, targets);
+        pool.run(work, &|task| {
+            let [sources, targets] = self.weights.block(task, [self.depth, width]);
+            let targets = self.first + targets.start..self.first + targets.end;
             let step = self.step(targets.len());
             for row in self.sweeps[0].phases() {
                 for column in self.sweeps[1].phases() {
@@ -101,6 +111,12 @@ impl<V: Vector> Panels<V> {
                     let taps = (&self.sweeps, [row, column]);
                     self.weights
                         .pack::<V>(weight, taps, [&sources, &targets], panel, step);
+                    if paired {
+                        V::enter(
+                            #[inline(always)]
+                            || pair_rows(panel, step),
+                        );
+                    }
                 }
             }
         });

@@ -5,20 +5,25 @@
 
 use std::ops::Range;
 
-use super::panels::Panels;
+use super::{pairs::ChannelPairs, panels::Panels};
 use crate::{
     Cpu, Floats,
     conv::{
         Conv, ConvPass, Operands,
-        image::{Patch, plane_pitch, span, tile_size},
+        image::{Image, Patch, plane_pitch, span, tile_size},
         sweep::{Leg, Stripe, Sweep},
+        target::Target,
     },
-    pool::{Work, block, blocks, even_step, part},
+    pool::{Pool, Work, block, blocks, even_step, part},
     product::{Ahead, Base, Product, Rows, Steps},
     simd::Vector,
 };
 
+/// The fewest and the most target channels in a task.
+const MIN_CHANNELS: usize = 32;
 const MAX_CHANNELS: usize = 256;
+/// Up to this many pixels, or more for a larger window, the weights outweigh the images.
+const FEW_PIXELS: usize = 256;
 /// Windows in a tile: enough to pay for fetching the weights once.
 const PIXELS: usize = 192;
 /// The same where the source is read in place, and the next tile must fit in the cache as well.
@@ -30,12 +35,25 @@ pub struct Plan<'a, V> {
     panels: Panels<V>,
     /// Whether each window is one pixel, of an image that is one row.
     pointwise: bool,
+    /// Whether a task takes every region, and packs its own weights. They then stay in its cache.
+    own_weights: bool,
     /// Target channels in a task.
     share: usize,
+    /// Regions down and across a sample, and in the batch.
     regions: [usize; 2],
+    areas: usize,
     /// The most windows in a patch.
     tile: [usize; 2],
     work: Work,
+}
+
+/// What a task reads.
+struct Inputs<'a, V> {
+    source: Image<'a>,
+    /// The source again, if the products take pairs of its channels.
+    pairs: Option<ChannelPairs<'a>>,
+    panels: Panels<V>,
+    packed: &'a [f32],
 }
 
 /// Pixels of the target that have the same phases, and some of their channels.
@@ -78,13 +96,21 @@ impl<'a, V: Vector> Plan<'a, V> {
 
         // Sharing out channels changes no sum, so it alone may follow the batch and the threads.
         let areas = conv.batch * regions[0] * regions[1];
-        let shares = (8 * cpu.threads()).div_ceil(areas.max(1));
+        let narrowest = V::PANEL.max(MIN_CHANNELS);
+        let own_weights = conv.batch * grid[0] * grid[1] <= FEW_PIXELS * conv.taps().min(4)
+            && targets >= narrowest * cpu.threads();
+        let shares = if own_weights {
+            targets
+        } else {
+            (8 * cpu.threads()).div_ceil(areas.max(1))
+        };
         let share = even_step(
             targets,
-            (targets / shares).clamp(32, MAX_CHANNELS),
+            (targets / shares).clamp(MIN_CHANNELS, MAX_CHANNELS),
             V::PANEL,
         );
-        let mut work = Work::multiplying(areas * targets.div_ceil(share), &conv.products());
+        let tasks = targets.div_ceil(share) * if own_weights { 1 } else { areas };
+        let mut work = Work::multiplying(tasks, &conv.products());
         if targets < V::LANES {
             work.cost = work.cost.saturating_mul(2);
         }
@@ -93,15 +119,17 @@ impl<'a, V: Vector> Plan<'a, V> {
             sweeps,
             panels,
             pointwise: conv.is_pointwise(),
+            own_weights,
             share,
             regions,
+            areas,
             tile,
             work,
         }
     }
 
     pub fn scratch(&self) -> usize {
-        self.panels.len() + self.cpu.pool.scratch(self.work, self.per_worker())
+        self.packed_lens()[0] + self.cpu.pool.scratch(self.work, self.per_worker())
     }
 
     fn patch_len(&self) -> usize {
@@ -110,39 +138,86 @@ impl<'a, V: Vector> Plan<'a, V> {
         plane_pitch(pixels * self.panels.depth)
     }
 
+    /// The room for packed weights: those that all tasks read, and a task's own.
+    fn packed_lens(&self) -> [usize; 2] {
+        match self.own_weights {
+            true => [0, self.panels.of(0..self.share).len()],
+            false => [self.panels.len(), 0],
+        }
+    }
+
     fn per_worker(&self) -> usize {
-        self.patch_len() + self.tile[0] * self.tile[1] * self.share.min(self.panels.weights.targets)
+        let staged = self.tile[0] * self.tile[1] * self.share.min(self.panels.weights.targets);
+        self.packed_lens()[1] + self.patch_len() + staged
     }
 
-    pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
-        let (packed, scratch) = scratch.split_at_mut(self.panels.len());
-        self.panels.pack(self.cpu, operands.weight, packed);
-        let ([down, across], targets) = (self.regions, self.panels.weights.targets);
-        let shares = targets.div_ceil(self.share);
-        let job = |task: usize, scratch: &mut [f32]| {
-            let area = task / shares;
-            let [rows, columns] =
-                [(0, area / across % down), (1, area % across)].map(|(axis, region)| {
-                    let sweep = self.sweeps[axis];
-                    sweep.stripes(part(region, self.regions[axis], sweep.cells()))
-                });
-            for row in rows {
-                for column in columns.clone() {
-                    let block = Block {
-                        sample: area / across / down,
-                        stripes: [row, column],
-                        channels: block(task % shares, self.share, targets),
-                    };
-                    self.compute(&operands, packed, &block, scratch);
-                }
-            }
+    pub fn run(
+        &self,
+        Operands {
+            source,
+            weight,
+            target,
+        }: Operands,
+        scratch: &mut [f32],
+    ) {
+        let (pool, targets) = (&self.cpu.pool, self.panels.weights.targets);
+        let pairs = ChannelPairs::new(self.cpu, source).filter(|_| !self.panels.dots);
+        let (packed, scratch) = scratch.split_at_mut(self.packed_lens()[0]);
+        if !self.own_weights {
+            self.panels.pack(pool, weight, pairs.is_some(), packed);
+        }
+        let inputs = Inputs {
+            source,
+            pairs,
+            panels: self.panels,
+            packed,
         };
-        self.cpu
-            .pool
-            .run_with(self.work, scratch, self.per_worker(), &job);
+        pool.run_with(self.work, scratch, self.per_worker(), &|task, scratch| {
+            if !self.own_weights {
+                let channels = block(task / self.areas, self.share, targets);
+                return self.run_area(&inputs, &target, task % self.areas, &channels, scratch);
+            }
+            let channels = block(task, self.share, targets);
+            let panels = self.panels.of(channels.clone());
+            let (packed, scratch) = scratch.split_at_mut(self.packed_lens()[1]);
+            panels.pack(&Pool::CALLER, weight, pairs.is_some(), packed);
+            let inputs = Inputs {
+                panels,
+                packed,
+                ..inputs
+            };
+            (0..self.areas)
+                .for_each(|area| self.run_area(&inputs, &target, area, &channels, scratch));
+        });
     }
 
-    fn compute(&self, operands: &Operands, packed: &[f32], block: &Block, scratch: &mut [f32]) {
+    fn run_area(
+        &self,
+        inputs: &Inputs<V>,
+        target: &Target,
+        area: usize,
+        channels: &Range<usize>,
+        scratch: &mut [f32],
+    ) {
+        let [down, across] = self.regions;
+        let [rows, columns] =
+            [(0, area / across % down), (1, area % across)].map(|(axis, region)| {
+                let sweep = self.sweeps[axis];
+                sweep.stripes(part(region, self.regions[axis], sweep.cells()))
+            });
+        for row in rows {
+            for column in columns.clone() {
+                let block = Block {
+                    sample: area / across / down,
+                    stripes: [row, column],
+                    channels: channels.clone(),
+                };
+                self.compute(inputs, target, &block, scratch);
+            }
+        }
+    }
+
+    fn compute(&self, inputs: &Inputs<V>, target: &Target, block: &Block, scratch: &mut [f32]) {
         let ([down, across], [rows, columns]) = (self.sweeps, block.stripes);
         let (targets, channels) = (self.panels.weights.targets, block.channels.len());
         let pixel = (block.sample * down.size + rows.first) * across.size + columns.first;
@@ -150,7 +225,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         let pitches = [down.phases * across.size * targets, across.phases * targets];
 
         let (buffer, staged) = scratch.split_at_mut(self.patch_len());
-        let in_place = operands.target.in_place(first);
+        let in_place = target.in_place(first);
         let mut sums = match in_place {
             Some((start, base)) => Sums {
                 start,
@@ -163,10 +238,10 @@ impl<'a, V: Vector> Plan<'a, V> {
                 base: Base::ZERO,
             },
         };
-        sums.base.row = operands.target.bias(block.channels.clone()).as_ptr();
+        sums.base.row = target.bias(block.channels.clone()).as_ptr();
         for row in down.legs(rows) {
             for column in across.legs(columns) {
-                self.add_windows(operands, packed, block, [row, column], &mut sums, buffer);
+                self.add_windows(inputs, block, [row, column], &mut sums, buffer);
             }
         }
         if in_place.is_some() {
@@ -185,11 +260,7 @@ impl<'a, V: Vector> Plan<'a, V> {
                         let sums =
                             &mut staged[(y * columns.count + x) * channels..][..run * channels];
                         // SAFETY: these channels of these pixels are the task's.
-                        unsafe {
-                            operands
-                                .target
-                                .store::<V>(first + y * pitches[0] + x * pitches[1], sums)
-                        };
+                        unsafe { target.store::<V>(first + y * pitches[0] + x * pitches[1], sums) };
                     }
                 }
             },
@@ -199,8 +270,12 @@ impl<'a, V: Vector> Plan<'a, V> {
     /// Adds a rectangle of windows to the block's sums.
     fn add_windows(
         &self,
-        Operands { source, .. }: &Operands,
-        packed: &[f32],
+        Inputs {
+            source,
+            pairs,
+            panels,
+            packed,
+        }: &Inputs<V>,
         block: &Block,
         legs: [Leg; 2],
         sums: &mut Sums,
@@ -210,23 +285,27 @@ impl<'a, V: Vector> Plan<'a, V> {
         let origin = [0, 1].map(|axis| sweeps[axis].source(phases[axis], legs[axis].first_window));
         let size =
             [0, 1].map(|axis| span(legs[axis].count, sweeps[axis].stride, phases[axis].taps));
-        for sources in blocks(0..source.channels, self.panels.depth) {
-            let run = phases[1].taps * sources.len();
-            let (a, pitch) = match source.data {
-                Floats::F32(data) if self.pointwise => {
-                    let first = origin[1] as usize * source.channels + sources.start;
-                    (data[first..].as_ptr(), source.channels)
+        let per_term = if pairs.is_some() { 2 } else { 1 };
+        for sources in blocks(0..source.channels, panels.depth) {
+            let patch = Patch {
+                sample: block.sample,
+                origin,
+                size,
+                channels: sources.start / per_term..sources.end / per_term,
+                group: sources.len() / per_term,
+            };
+            let run = phases[1].taps * patch.group;
+            let (a, pitch) = match (source.data, pairs) {
+                (Floats::F32(data), _) if self.pointwise => in_place(data, source.channels, &patch),
+                (_, Some(pairs)) if self.pointwise => {
+                    in_place(pairs.data, source.channels / 2, &patch)
                 }
                 _ => {
-                    let patch = Patch {
-                        sample: block.sample,
-                        origin,
-                        size,
-                        channels: sources.clone(),
-                        group: sources.len(),
-                    };
-                    source.copy_patch::<V>(&patch, buffer);
-                    (buffer.as_ptr(), sources.len())
+                    match pairs {
+                        Some(pairs) => pairs.copy_patch::<V>(&patch, buffer),
+                        None => source.copy_patch::<V>(&patch, buffer),
+                    }
+                    (buffer.as_ptr(), patch.group)
                 }
             };
             let rows = Rows::grid(
@@ -244,13 +323,13 @@ impl<'a, V: Vector> Plan<'a, V> {
                     ]
                 },
             );
-            let panels = block.channels.len().div_ceil(V::PANEL);
+            let products = block.channels.len().div_ceil(V::PANEL);
             for (index, targets) in blocks(block.channels.clone(), V::PANEL).enumerate() {
-                let (skipped, step) = (index * V::PANEL, self.panels.step(targets.len()));
-                let b =
-                    packed
-                        .as_ptr()
-                        .wrapping_add(self.panels.at(phases, &sources, targets.start));
+                let (skipped, step) = (index * V::PANEL, panels.step(targets.len()));
+                let b = packed
+                    .as_ptr()
+                    .wrapping_add(panels.at(phases, &sources, targets.start));
+                let len = phases[0].taps * run * step;
                 let product = Product {
                     a,
                     b,
@@ -268,22 +347,27 @@ impl<'a, V: Vector> Plan<'a, V> {
                     },
                     base: sums.base.offset(skipped),
                     ahead: match self.pointwise {
-                        true => source
-                            .ahead(origin[1] as usize + size[1], size[1])
-                            .part(index, panels),
-                        false => Ahead::following(b, phases[0].taps * run * step),
+                        true => source.ahead(&patch, 0, size[1]).part(index, products),
+                        false => Ahead::new(b.wrapping_add(per_term * len), len),
                     },
                 };
                 // SAFETY: the patch spans every window, the panel was packed to this shape, and
                 // the windows land only on the task's own block.
                 unsafe {
-                    match self.panels.dots {
-                        true => product.run_dots::<V>(&rows, phases[0].taps * run),
-                        false => product.run::<V>(&rows),
+                    match pairs {
+                        Some(pairs) => (pairs.kernel)(&product, &rows),
+                        None if panels.dots => product.run_dots::<V>(&rows, len),
+                        None => product.run::<V>(&rows),
                     }
                 }
             }
             sums.base = Base::matrix(sums.start);
         }
     }
+}
+
+/// Where a patch of a one-row image starts, and the distance between its pixels.
+fn in_place<E>(data: &[E], channels: usize, patch: &Patch) -> (*const f32, usize) {
+    let pixels = &data[patch.origin[1] as usize * channels..][..patch.size[1] * channels];
+    (pixels[patch.channels.start..].as_ptr().cast(), channels)
 }

@@ -5,22 +5,24 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-use super::sides::{Side, Sides};
+use super::{
+    pairs::pair_pixels,
+    sides::{Side, Sides},
+};
 use crate::{
-    Cpu,
+    Cpu, Floats,
     conv::{
         Conv, Gradients,
-        image::{Image, tile_size},
+        image::{Image, Patch, tile_size},
+        shares::{Copies, Shares},
     },
-    pool::{LINE, Shared, Work, block, blocks, even_step, part},
-    product::{Ahead, Base, MAX_ROWS, Matrix, Product, Rows, Steps},
+    pool::{LINE, Work, block, blocks, even_step, part},
+    product::{Ahead, Base, Kernel, MAX_ROWS, Matrix, Product, Rows, Steps},
     simd::Vector,
 };
 
 /// Small weights make few tasks, so the pixels are shared out too, up to about this many tasks.
-/// Each share has its own copy of the gradient, and together those stay under `MAX_COPIES` elements.
 const WANTED_TASKS: usize = 64;
-const MAX_COPIES: usize = 1 << 20;
 /// The pixels that pay for writing a share's copy and adding it to the others.
 const MIN_SHARE: usize = 1024;
 /// Pixels in a tile, so that what one register tile reads stays in the first-level cache.
@@ -39,8 +41,7 @@ pub struct Plan<'a, V> {
     tile: [usize; 2],
     /// Tiles down and across one sample.
     tiles: [usize; 2],
-    /// Shares of the tiles. It fixes the order of the sums, so it must not follow the threads.
-    shares: usize,
+    shares: Shares,
     work: Work,
     vector: PhantomData<fn() -> V>,
 }
@@ -78,24 +79,23 @@ impl<'a, V: Vector> Plan<'a, V> {
         } else {
             (columns, steps[1])
         };
-        let tile = tile_size(
+        let mut tile = tile_size(
             grid,
             PIXELS,
             windowed.stride,
             windowed.kernel,
             step.min(windowed.channels),
         );
+        // An even width lets pixels go in pairs.
+        tile[1] = even_step(grid[1], tile[1], tile[1].min(2));
         let blocks = |steps: [usize; 2]| {
             rows.channels.div_ceil(steps[0]) * columns.channels.div_ceil(steps[1])
         };
-        let shares = (WANTED_TASKS / blocks(steps))
-            .min(MAX_COPIES / conv.weights())
-            .min(conv.batch * grid[0] * grid[1] / MIN_SHARE)
-            .max(1);
-        // A power of two divides evenly among the usual numbers of threads.
-        let shares = 1 << shares.ilog2();
+        let by_pixels = conv.batch * grid[0] * grid[1] / MIN_SHARE;
+        let shares = Shares::new(conv, by_pixels.min(WANTED_TASKS / blocks(steps)));
         // Sharing out channels changes no sum, so it may follow the threads.
-        while shares * blocks(steps) < 4 * (cpu.threads() - 1) && steps[0].max(steps[1]) > 64 {
+        while shares.count * blocks(steps) < 4 * (cpu.threads() - 1) && steps[0].max(steps[1]) > 64
+        {
             let wider = usize::from(steps[1] >= steps[0]);
             steps[wider] = (steps[wider] / 2).next_multiple_of(Self::GROUPS[wider]);
         }
@@ -107,22 +107,22 @@ impl<'a, V: Vector> Plan<'a, V> {
             tile,
             tiles: [0, 1].map(|axis| grid[axis].div_ceil(tile[axis])),
             shares,
-            work: Work::multiplying(shares * blocks(steps), &conv.products()),
+            work: Work::multiplying(shares.count * blocks(steps), &conv.products()),
             vector: PhantomData,
         }
     }
 
     pub fn scratch(&self) -> usize {
-        let [rows, columns] = self.patch_lens();
-        self.copies_lens().iter().sum::<usize>() + self.cpu.pool.scratch(self.work, rows + columns)
-    }
-
-    /// The room for every share's gradient of the weight and of the bias. A lone share of the
-    /// right layout writes the weight's in place.
-    fn copies_lens(&self) -> [usize; 2] {
-        let in_place = self.shares == 1 && !self.sides.transposed;
-        let weights = if in_place { 0 } else { self.conv.weights() };
-        [weights, self.conv.out_channels].map(|len| (self.shares * len).next_multiple_of(LINE))
+        let tasks = self
+            .cpu
+            .pool
+            .scratch(self.work, self.patch_lens().iter().sum());
+        let transposing = if self.sides.transposed {
+            self.conv.weights()
+        } else {
+            0
+        };
+        transposing.max(self.shares.scratch() + tasks)
     }
 
     fn side(&self, index: usize) -> Side {
@@ -140,94 +140,76 @@ impl<'a, V: Vector> Plan<'a, V> {
         })
     }
 
-    pub fn run(&self, mut images: [Image; 2], gradients: Gradients, scratch: &mut [f32]) {
+    pub fn run(&self, mut images: [Image; 2], mut gradients: Gradients, scratch: &mut [f32]) {
+        if !self.sides.transposed {
+            images.reverse();
+        }
+        self.shares
+            .sum(self.cpu, &mut gradients, scratch, &|copies, scratch| {
+                let each = self.patch_lens().iter().sum();
+                self.cpu
+                    .pool
+                    .run_with(self.work, scratch, each, &|task, scratch| {
+                        self.run_task(task, images, copies, scratch);
+                    });
+            });
+        if self.sides.transposed {
+            let (data, outputs) = (
+                &mut scratch[..gradients.weight.len()],
+                self.conv.out_channels,
+            );
+            data.copy_from_slice(gradients.weight);
+            let shape = [outputs, data.len() / outputs];
+            Matrix {
+                data,
+                shape,
+                strides: [1, outputs],
+            }
+            .pack::<V>(gradients.weight, shape[1]);
+        }
+    }
+
+    fn run_task(&self, task: usize, images: [Image; 2], copies: Copies, scratch: &mut [f32]) {
         let Sides {
             grid,
             rows,
             columns,
             transposed,
         } = self.sides;
-        let (weights, outputs) = (self.conv.weights(), self.conv.out_channels);
-        let (copies, scratch) = scratch.split_at_mut(self.copies_lens()[0]);
-        let (bias_copies, scratch) = scratch.split_at_mut(self.copies_lens()[1]);
-        let out = Shared::new(if copies.is_empty() {
-            &mut *gradients.weight
-        } else {
-            &mut *copies
-        });
-        bias_copies.fill(0.0);
-        let bias = gradients.bias.as_ref().map(|_| Shared::new(bias_copies));
-        if !transposed {
-            images.reverse();
-        }
-        let (blocks, [down, across]) = (self.work.tasks / self.shares, self.tiles);
+        let (blocks, [down, across]) = (self.work.tasks / self.shares.count, self.tiles);
         let column_blocks = columns.channels.div_ceil(self.steps[1]);
-        let job = |task: usize, scratch: &mut [f32]| {
-            let share = task / blocks;
-            let channels = [
-                block(task % blocks / column_blocks, self.steps[0], rows.channels),
-                block(task % column_blocks, self.steps[1], columns.channels),
-            ];
-            let [of_x, of_dy] =
-                if transposed { [0, 1] } else { [1, 0] }.map(|side| &channels[side]);
-            let mut bias = bias.filter(|_| of_x.start == 0).map(|bias| {
-                // SAFETY: one task of each share has these output channels and the first input.
-                unsafe { bias.slice(share * outputs + of_dy.start..share * outputs + of_dy.end) }
-            });
-            let tiles = part(share, self.shares, self.conv.batch * down * across);
-            for index in tiles.clone() {
-                let tile = Tile {
-                    sample: index / across / down,
-                    pixels: [
-                        part(index / across % down, down, grid[0]),
-                        part(index % across, across, grid[1]),
-                    ],
-                    channels: channels.clone(),
-                    accumulate: index > tiles.start,
-                };
-                // SAFETY: these channels of this share's copy are the task's.
-                unsafe {
-                    self.add_tile(
-                        images,
-                        &tile,
-                        out.at(share * weights),
-                        bias.as_deref_mut(),
-                        scratch,
-                    )
-                };
-            }
-        };
-        self.cpu
-            .pool
-            .run_with(self.work, scratch, self.patch_lens().iter().sum(), &job);
-
-        if let Some(bias) = gradients.bias {
-            self.add_copies(bias_copies, bias);
-        }
-        if !copies.is_empty() {
-            self.add_copies(copies, gradients.weight);
-        }
-        if transposed {
-            copies[..weights].copy_from_slice(gradients.weight);
-            let shape = [outputs, weights / outputs];
-            let transpose = Matrix {
-                data: copies,
-                shape,
-                strides: [1, outputs],
+        let share = task / blocks;
+        let channels = [
+            block(task % blocks / column_blocks, self.steps[0], rows.channels),
+            block(task % column_blocks, self.steps[1], columns.channels),
+        ];
+        let [of_x, of_dy] = if transposed { [0, 1] } else { [1, 0] }.map(|side| &channels[side]);
+        // SAFETY: one task of each share has these output channels and the first input channel.
+        let mut bias = (of_x.start == 0)
+            .then(|| unsafe { copies.bias(share, of_dy) })
+            .flatten();
+        let tiles = part(share, self.shares.count, self.conv.batch * down * across);
+        for index in tiles.clone() {
+            let tile = Tile {
+                sample: index / across / down,
+                pixels: [
+                    part(index / across % down, down, grid[0]),
+                    block(index % across, self.tile[1], grid[1]),
+                ],
+                channels: channels.clone(),
+                accumulate: index > tiles.start,
             };
-            transpose.pack::<V>(gradients.weight, shape[1]);
+            // SAFETY: these channels of this share's copy are the task's.
+            unsafe {
+                self.add_tile(
+                    images,
+                    &tile,
+                    copies.weight(share),
+                    bias.as_deref_mut(),
+                    scratch,
+                )
+            };
         }
-    }
-
-    fn add_copies(&self, copies: &[f32], total: &mut [f32]) {
-        let len = total.len();
-        self.cpu.pool.chunks(total, self.shares, &|start, total| {
-            total.copy_from_slice(&copies[start..][..total.len()]);
-            for share in 1..self.shares {
-                let terms = total.iter_mut().zip(&copies[share * len + start..]);
-                terms.for_each(|(total, term)| *total += term);
-            }
-        });
     }
 
     /// # Safety
@@ -266,17 +248,40 @@ impl<'a, V: Vector> Plan<'a, V> {
         }
 
         let (a, b) = (rows.pitches(&patches[0]), columns.pitches(&patches[1]));
-        let [outer, inner] = [0, 1].map(|axis| Steps {
+        let [outer, mut inner] = [0, 1].map(|axis| Steps {
             count: size[axis],
             a: a[axis],
             b: b[axis],
         });
+        let mut kernel: Kernel = Product::run::<V>;
+        if let Some(paired) = Product::paired_kernel(self.cpu.isa)
+            && images
+                .iter()
+                .all(|image| matches!(image.data, Floats::Bf16(_)))
+            && inner.count.is_multiple_of(2)
+        {
+            V::enter(
+                #[inline(always)]
+                || {
+                    pair_pixels(buffers[0], &patches[0], inner.a);
+                    pair_pixels(buffers[1], &patches[1], inner.b);
+                },
+            );
+            (kernel, inner) = (
+                paired,
+                Steps {
+                    count: inner.count / 2,
+                    a: 2 * inner.a,
+                    b: 2 * inner.b,
+                },
+            );
+        }
         let [channel_pitch, tap_pitch] = match transposed {
             true => [1, rows.channels],
             false => [self.conv.taps(), 1],
         }
         .map(|pitch| pitch * columns.channels);
-        let panels = tile.channels[1].len().div_ceil(V::PANEL);
+        let products = tile.channels[1].len().div_ceil(V::PANEL) * columns.taps();
         let channels = &tile.channels[0];
         for taps in blocks(0..rows.taps(), MAX_ROWS / channels.len()) {
             let table = Rows::grid(
@@ -301,18 +306,32 @@ impl<'a, V: Vector> Plan<'a, V> {
                         outer,
                         inner,
                         base: Base::matrix_if(tile.accumulate, c),
-                        ahead: match self.conv.is_pointwise() {
-                            true => images[index % 2]
-                                .ahead(tile.pixels[1].end, size[1])
-                                .part(index / 2, panels.div_ceil(2)),
-                            false => Ahead::following(buffers[1].as_ptr(), 0),
-                        },
+                        ahead: self.ahead(images, &patches, index * columns.taps() + tap, products),
                     };
                     // SAFETY: the patches span every window with a vector to spare, and the
                     // caller vouches for C.
-                    unsafe { product.run::<V>(&table) };
+                    unsafe { kernel(&product, &table) };
                 }
             }
         }
+    }
+
+    /// What product number `index` of a tile prefetches: its part of the next tile's rows.
+    fn ahead(
+        &self,
+        images: [Image; 2],
+        patches: &[Patch; 2],
+        index: usize,
+        products: usize,
+    ) -> Ahead {
+        let rows = patches[0].size[0] + patches[1].size[0];
+        let (side, row) = match (index % rows).checked_sub(patches[0].size[0]) {
+            Some(row) => (1, row),
+            None => (0, index % rows),
+        };
+        let shift = self.tile[1] * self.side(side).stride[1];
+        images[side]
+            .ahead(&patches[side], row, shift)
+            .part(index / rows, (products / rows).max(1))
     }
 }

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     Floats,
     floats::each,
+    pool::LINE,
     product::ZEROS,
     simd::{Element, Vector},
 };
@@ -24,6 +25,8 @@ use transform::{Transform, apply};
 /// Pixels along the side of an output tile.
 const SIDE: usize = 4;
 const POINTS: usize = 36;
+/// With fewer output pixels, transforming the weights costs more than it saves.
+const MIN_PIXELS: usize = 64;
 const MAX_CHANNELS: usize = ZEROS.len();
 
 /// Whether this method applies and is faster than the direct one. The batch has no say, because
@@ -36,11 +39,11 @@ pub fn suits<V: Vector>(conv: &Conv) -> bool {
     (conv.kernel, conv.stride) == ([3, 3], [1, 1])
         && fits(conv.in_channels)
         && fits(conv.out_channels)
-        && (conv.padding_mode == PaddingMode::Zeros || conv.padding.iter().all(|&padding| padding <= 1))
+        && (conv.padding_mode == PaddingMode::Zeros
+            || conv.padding.iter().all(|&padding| padding <= 1))
         && conv.in_size.iter().all(|&size| size >= SIDE)
-        // With only a few tiles, transforming the weights costs more than it saves.
         && height.min(width) >= SIDE
-        && height.saturating_mul(width) >= 144
+        && height.saturating_mul(width) >= MIN_PIXELS
 }
 
 /// The layout `[point, group of channels, row, channel]` of transformed values.
@@ -118,6 +121,12 @@ impl Planes {
             || {
                 for channel in (0..channels).step_by(V::LANES) {
                     let out = out.wrapping_add(self.at(row, channel));
+                    if channel.is_multiple_of(LINE) {
+                        // The next tile is most often the one to the right.
+                        for pixel in pixels.iter().flat_map(|row| &row[N - SIDE..]) {
+                            V::prefetch(pixel.wrapping_add(SIDE * channels + channel).cast());
+                        }
+                    }
                     // SAFETY: channels come in whole vectors, and the caller vouches for the rest.
                     unsafe {
                         apply::<V, T, N, 6>(

@@ -178,20 +178,13 @@ impl<'a, V: Vector> Plan<'a, V> {
     }
 
     fn transform_weights(&self, weight: &[f32], out: Shared, scratch: &mut [f32]) {
-        let Weights {
-            sources, targets, ..
-        } = self.weights;
-        let depths = sources.div_ceil(LINE);
         let sweeps = [0, 1].map(|axis| self.tilings[axis].sweep);
         self.cpu.pool.run_with(
             self.weight_work(),
             scratch,
             Self::TAPS_LEN,
             &|task, taps| {
-                let (sources, targets) = (
-                    block(task % depths, LINE, sources),
-                    block(task / depths, V::PANEL, targets),
-                );
+                let [sources, targets] = self.weights.block(task, [LINE, V::PANEL]);
                 let width = self.band.width;
                 let len = sources.len() * width;
                 let phases = sweeps.map(|sweep| sweep.phase(0));
@@ -266,6 +259,9 @@ impl<'a, V: Vector> Plan<'a, V> {
                             let pixel = (sample * height + row.pixel) * width + column.pixel;
                             let sums = std::slice::from_raw_parts_mut(output(y, x), band.len());
                             target.store::<V>(pixel * self.weights.targets + band.start, sums);
+                            // The next tile is most often the one to the right.
+                            let next = (pixel + SIDE) * self.weights.targets;
+                            target.prefetch::<V>(next + band.start..next + band.end);
                         }
                     }
                 }

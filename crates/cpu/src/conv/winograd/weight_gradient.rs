@@ -1,7 +1,10 @@
 //! The weight gradient.
 //!
-//! Tiles are taken in rounds. All threads transform a round's tiles of `x` and `dy`, and then add
-//! their products to the gradient of the transformed weights, which is transformed back at the end.
+//! Tiles are taken in rounds. A round's tiles of `x` and `dy` are transformed, and their products
+//! are added to the gradient of the transformed weights, which is transformed back at the end.
+//!
+//! Where the weights are small, each thread does all that for its own share of the tiles, and nothing
+//! crosses between caches. Otherwise all threads work on each stage together.
 
 use std::{marker::PhantomData, ops::Range};
 
@@ -11,15 +14,18 @@ use super::{
 };
 use crate::{
     Cpu,
-    conv::{Conv, Gradients, image::Image},
-    pool::{Shared, Work, block, blocks, even_step},
+    conv::{Conv, Gradients, image::Image, shares::Shares},
+    pool::{Pool, Shared, Work, block, blocks, even_step, part},
     product::{Ahead, Base, Product, Rows, Steps, TILE_ROWS},
     simd::Vector,
 };
 
 /// The most tiles in a round, and the most tiles times channels, which comes to 6 MiB.
-const MAX_TILES: usize = 256;
+const MAX_TILES: usize = 64;
 const MAX_TILE_CHANNELS: usize = 86 * 512;
+/// The tiles that pay for transforming a share's gradient back, and the most shares.
+const MIN_SHARE: usize = 128;
+const MAX_SHARES: usize = 16;
 /// Channels that lie together in a transformed tile: enough that writing them is not one cache miss
 /// after another, and few enough that reading down a column stays in the first-level cache.
 const GROUP: usize = 64;
@@ -40,14 +46,19 @@ pub struct Plan<'a, V> {
     gradient: Planes,
     /// Tiles down and across one sample.
     tiles: [usize; 2],
+    shares: Shares,
+    /// The shares as tasks, if there are enough to keep every thread busy.
+    apart: Option<Work>,
     vector: PhantomData<fn() -> V>,
 }
 
 impl<'a, V: Vector> Plan<'a, V> {
     pub fn new(cpu: &'a Cpu, conv: &'a Conv) -> Self {
         let tiles = conv.out_size().map(|size| size.div_ceil(SIDE));
-        let limit = (MAX_TILE_CHANNELS / (conv.in_channels + conv.out_channels)).min(MAX_TILES);
-        let round = even_step(conv.batch * tiles[0] * tiles[1], limit, 1);
+        let limit = MAX_TILE_CHANNELS / (conv.in_channels + conv.out_channels);
+        let count = conv.batch * tiles[0] * tiles[1];
+        let shares = Shares::new(conv, (count / MIN_SHARE).min(MAX_SHARES));
+        let round = even_step(count.div_ceil(shares.count), limit.min(MAX_TILES), 1);
         Plan {
             cpu,
             conv,
@@ -55,30 +66,79 @@ impl<'a, V: Vector> Plan<'a, V> {
             outputs: Planes::new(round, conv.out_channels, GROUP),
             gradient: Planes::new(conv.out_channels, conv.in_channels, V::PANEL),
             tiles,
+            shares,
+            apart: (shares.count >= cpu.threads())
+                .then(|| Work::multiplying(shares.count, &conv.products())),
             vector: PhantomData,
         }
     }
 
     pub fn scratch(&self) -> usize {
+        let each = self.per_share();
+        self.shares.scratch()
+            + self
+                .apart
+                .map_or(each, |work| self.cpu.pool.scratch(work, each))
+    }
+
+    fn per_share(&self) -> usize {
         self.inputs.len() + self.outputs.len() + self.gradient.len()
     }
 
     pub fn run(&self, images: [Image; 2], mut gradients: Gradients, scratch: &mut [f32]) {
-        gradients.bias.iter_mut().for_each(|bias| bias.fill(0.0));
+        self.shares
+            .sum(self.cpu, &mut gradients, scratch, &|copies, scratch| {
+                let run_share = |pool: &Pool, share: usize, scratch: &mut [f32]| {
+                    let tiles = part(
+                        share,
+                        self.shares.count,
+                        self.conv.batch * self.tiles[0] * self.tiles[1],
+                    );
+                    // SAFETY: each share is run once.
+                    self.run_tiles(pool, tiles, images, unsafe { copies.whole(share) }, scratch);
+                };
+                match self.apart {
+                    Some(work) => self.cpu.pool.run_with(
+                        work,
+                        scratch,
+                        self.per_share(),
+                        &|share, scratch| run_share(&Pool::CALLER, share, scratch),
+                    ),
+                    None => (0..self.shares.count)
+                        .for_each(|share| run_share(&self.cpu.pool, share, scratch)),
+                }
+            });
+    }
+
+    fn run_tiles(
+        &self,
+        pool: &Pool,
+        tiles: Range<usize>,
+        images: [Image; 2],
+        mut gradients: Gradients,
+        scratch: &mut [f32],
+    ) {
         let (inputs, scratch) = scratch.split_at_mut(self.inputs.len());
         let (outputs, scratch) = scratch.split_at_mut(self.outputs.len());
         let gradient = &mut scratch[..self.gradient.len()];
-        for round in blocks(
-            0..self.conv.batch * self.tiles[0] * self.tiles[1],
-            self.inputs.rows,
-        ) {
-            self.transform_tiles(&round, images, [Shared::new(inputs), Shared::new(outputs)]);
-            self.multiply(&round, [inputs, outputs], Shared::new(gradient));
+        for round in blocks(tiles.clone(), self.inputs.rows) {
+            self.transform_tiles(
+                pool,
+                &round,
+                images,
+                [Shared::new(inputs), Shared::new(outputs)],
+            );
+            self.multiply(
+                pool,
+                (round.len(), round.start > tiles.start),
+                [inputs, outputs],
+                Shared::new(gradient),
+            );
             if let Some(bias) = &mut gradients.bias {
                 self.add_tile_sums(round.len(), outputs, bias);
             }
         }
-        self.transform_back(gradient, Shared::new(gradients.weight));
+        self.transform_back(pool, gradient, Shared::new(gradients.weight));
     }
 
     /// Adds a round's part of the bias's gradient, which one point of the transformed `dy` holds.
@@ -103,6 +163,7 @@ impl<'a, V: Vector> Plan<'a, V> {
 
     fn transform_tiles(
         &self,
+        pool: &Pool,
         round: &Range<usize>,
         [x, dy]: [Image; 2],
         [inputs, outputs]: [Shared; 2],
@@ -112,7 +173,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             tasks: round.len().div_ceil(ROWS_PER_TASK),
             cost: round.len() * POINTS * (x.channels + dy.channels),
         };
-        self.cpu.pool.run(work, &|task| {
+        pool.run(work, &|task| {
             for row in block(task, ROWS_PER_TASK, round.len()) {
                 let tile = round.start + row;
                 let sample = tile / across / down;
@@ -134,24 +195,27 @@ impl<'a, V: Vector> Plan<'a, V> {
         });
     }
 
-    fn multiply(&self, round: &Range<usize>, [inputs, outputs]: [&[f32]; 2], gradient: Shared) {
+    fn multiply(
+        &self,
+        pool: &Pool,
+        (tiles, accumulate): (usize, bool),
+        [inputs, outputs]: [&[f32]; 2],
+        gradient: Shared,
+    ) {
         let Conv {
             in_channels,
             out_channels,
             ..
         } = *self.conv;
-        let fair = POINTS * out_channels / (4 * self.cpu.threads());
+        let fair = POINTS * out_channels / (4 * pool.threads());
         let step = even_step(
             out_channels,
             fair.clamp(4 * TILE_ROWS, MAX_OUTPUTS),
             TILE_ROWS,
         );
         let shares = out_channels.div_ceil(step);
-        let work = Work::multiplying(
-            POINTS * shares,
-            &[POINTS, round.len(), in_channels, out_channels],
-        );
-        self.cpu.pool.run(work, &|task| {
+        let work = Work::multiplying(POINTS * shares, &[POINTS, tiles, in_channels, out_channels]);
+        pool.run(work, &|task| {
             let (point, share) = (task / shares, block(task % shares, step, out_channels));
             let rows = Rows::new(share.len(), |row| {
                 [
@@ -171,12 +235,12 @@ impl<'a, V: Vector> Plan<'a, V> {
                     columns: columns.len(),
                     outer: Steps::ONCE,
                     inner: Steps {
-                        count: round.len(),
+                        count: tiles,
                         a: self.outputs.width,
                         b: self.inputs.width,
                     },
-                    base: Base::matrix_if(round.start > 0, c),
-                    ahead: Ahead::following(b, round.len() * self.inputs.width),
+                    base: Base::matrix_if(accumulate, c),
+                    ahead: Ahead::following(b, tiles * self.inputs.width),
                 };
                 // SAFETY: each operand is one plane of its layout, and these rows of C are the task's.
                 unsafe { product.run::<V>(&rows) };
@@ -184,7 +248,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         });
     }
 
-    fn transform_back(&self, gradient: &[f32], dweight: Shared) {
+    fn transform_back(&self, pool: &Pool, gradient: &[f32], dweight: Shared) {
         let Conv {
             in_channels,
             out_channels,
@@ -195,7 +259,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             tasks: out_channels.div_ceil(ROWS_PER_TASK),
             cost: gradient.len(),
         };
-        self.cpu.pool.run(work, &|task| {
+        pool.run(work, &|task| {
             V::enter(
                 #[inline(always)]
                 || {
