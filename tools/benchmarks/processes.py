@@ -41,7 +41,7 @@ class Paused:
 
     def __exit__(self, *_: object) -> None:
         self.child.kill()
-        self.child.communicate()
+        self.child.wait()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -55,9 +55,21 @@ class Paused:
         said = ""
         while cue not in (line := self.child.stdout.readline()):
             if not line:
-                raise SystemExit(f"{said}error: this stopped early: {' '.join(self.command)}")
+                raise self.failure(said)
             said += line
         return line
+
+    def run_to_end(self) -> None:
+        with self.running():
+            said, _ = self.child.communicate()
+        if self.child.returncode:
+            raise self.failure(said)
+
+    def failure(self, said: str) -> SystemExit:
+        return SystemExit(f"{said}error: this stopped early: {' '.join(self.command)}")
+
+    def peak_resident_mib(self) -> float:
+        return int(Path(f"/proc/{self.child.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
     def page_faults(self) -> int:
         fields = Path(f"/proc/{self.child.pid}/stat").read_text().rsplit(")")[-1].split()

@@ -1,0 +1,59 @@
+"""Runs the contenders of many rows together, so that rows can share them."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from . import disk
+from .contenders import Contender, Outcome, PyTorch, PyTorchRun, Run, Training, Translation, Work
+from .options import Options
+from .processes import FORMATS
+from .report import Row
+from .rounds import take_turns
+
+
+@dataclass(frozen=True)
+class Case:
+    """A row of a table, which `cells` makes from its contenders' outcomes."""
+
+    label: str
+    contenders: list[Contender]
+    cells: Callable[..., Row]
+    rounds: int = 3
+
+
+def decide(cases: Iterable[Case], options: Options) -> dict[Contender, Outcome]:
+    """Cases whose first contenders do the same work are in one contest, with the most rounds that any asks."""
+    contests: dict[Work, list[Case]] = {}
+    for case in cases:
+        contests.setdefault(case.contenders[0].work, []).append(case)
+    outcomes: dict[Contender, Outcome] = {}
+    for work, members in contests.items():
+        contenders = list(dict.fromkeys(contender for case in members for contender in case.contenders))
+        rounds = options.rounds or max(case.rounds for case in members)
+        print(f"{work}: {len(contenders)} contenders, {rounds} rounds", file=sys.stderr)
+        outcomes |= hold(contenders, rounds, options)
+    return outcomes
+
+
+def hold(contenders: list[Contender], rounds: int, options: Options) -> dict[Contender, Outcome]:
+    with ExitStack() as stack:
+        runs = [(contender, run) for contender in contenders for run in start(contender, rounds, options, stack)]
+        rivals = [[entry for entry in runs if entry[0] == contender] for contender in contenders]
+        seconds = take_turns({entry: entry[1].turn for entry in runs}, rounds, rivals)
+        return {contender: replace(run.finish(), seconds=times) for (contender, run), times in seconds.items()}
+
+
+def start(contender: Contender, rounds: int, options: Options, stack: ExitStack) -> list[Run]:
+    """One run for each way in which the contender may be fastest."""
+    if isinstance(contender, PyTorch):
+        # The compiler makes convolutions channels-last whatever it is given.
+        formats = ["channels_last"] if contender.is_compiled else FORMATS
+        return [PyTorchRun(contender, name, options, stack) for name in formats]
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=disk.FOLDER)))
+    if contender.work.model == "generator":
+        return [Translation(contender, options, folder)]
+    return [Training(contender, rounds + 1, options, folder, stack)]

@@ -1,0 +1,154 @@
+"""The sections that time whole steps, with their targets."""
+
+from functools import partial
+
+from .contenders import Contender, Ours, Outcome, PyTorch, Work
+from .contest import Case
+from .options import Options
+from .report import Ratio, Row, Verdict, at_least, at_most
+
+MIB = 2**20
+
+CYCLEGAN = Work("cyclegan")
+HOURGLASS = Work("hourglass", batch=4, stacks=2)
+GENERATOR = Work("generator")
+TRAINING = {"CycleGAN": CYCLEGAN, "hourglass": HOURGLASS}
+
+# Each limit in MiB, with the most that it may cost.
+LIMITS = {1024: 1.15, 512: 1.35, 256: 1.6}
+
+
+def against_pytorch(options: Options) -> list[Case]:
+    def cells(target: float, ours: Outcome, eager: Outcome, compiled: Outcome | None = None) -> Row:
+        ratio = Ratio.of(eager.seconds, ours.seconds)
+        return {
+            "Ours, s": ours.step_seconds(),
+            "Eager, s": eager.step_seconds(),
+            "Eager over ours": ratio,
+            "Target": at_least(target, ratio.median),
+            "`torch.compile`, s": compiled.step_seconds() if compiled else None,
+            "Compiled over ours": Ratio.of(compiled.seconds, ours.seconds) if compiled else None,
+        }
+
+    def case(label: str, ours: Ours, target: float, rounds: int = 3) -> Case:
+        contenders: list[Contender] = [ours, PyTorch(ours.work, forces_avx2=ours.forces_avx2)]
+        if options.compiles and not ours.forces_avx2:
+            contenders.append(PyTorch(ours.work, is_compiled=True))
+        return Case(label, contenders, partial(cells, target), rounds)
+
+    avx2_cases = {
+        "avx512": [case("CycleGAN, AVX2 forced on both sides", Ours(CYCLEGAN, forces_avx2=True), 1.5)],
+        "avx2": [case("CycleGAN on AVX2: the first row's run, as the processor has no more", Ours(CYCLEGAN), 1.5)],
+    }
+    return [
+        case("CycleGAN step, 256 px, batch 1", Ours(CYCLEGAN), 2.0),
+        case("CycleGAN, ours in 512 MiB and PyTorch unlimited", Ours(CYCLEGAN, 512), 1.3),
+        case("hourglass step, 2 stacks, batch 4", Ours(HOURGLASS), 1.5),
+        case("generator inference, 256 px", Ours(GENERATOR), 2.0, rounds=7),
+        *avx2_cases.get(options.isa, []),
+    ]
+
+
+def limited(target: float | None, is_exact: bool, unlimited: Outcome, ours: Outcome) -> Row:
+    ratio, last = Ratio.of(ours.seconds, unlimited.seconds), ours.summary["steps"][-1]
+    is_same = ours.weights == unlimited.weights
+    row: Row = {
+        "Seconds": ours.step_seconds(),
+        "Over unlimited": ratio,
+        "Target": at_most(target, ratio.median) if target else None,
+        "Reserved": round(ours.summary["peak_reserved_bytes"] / MIB),
+        "Resident": round(ours.resident_mib),
+        "Recomputed": round(last["recomputed_bytes"] / MIB),
+        "Offloaded": round(last["offloaded_bytes"] / MIB),
+        "Weights": Verdict("same", is_same) if is_exact else f"micro-batches of {last['micro_batch']}",
+    }
+    return row | dict.fromkeys(["Over unlimited", "Weights"] if ours is unlimited else [])
+
+
+def limit_case(label: str, ours: Ours, target: float | None = None, is_exact: bool = True, rounds: int = 3) -> Case:
+    return Case(label, [Ours(ours.work), ours], partial(limited, target, is_exact), rounds)
+
+
+def limits(_: Options) -> list[Case]:
+    return [
+        limit_case("no limit", Ours(CYCLEGAN)),
+        *(limit_case(f"{limit} MiB", Ours(CYCLEGAN, limit), target) for limit, target in LIMITS.items()),
+        limit_case("the smallest limit", Ours(CYCLEGAN, "smallest")),
+        limit_case("512 MiB, past the page cache", Ours(CYCLEGAN, 512, is_cached=False)),
+    ]
+
+
+def published(_: Options) -> list[Case]:
+    work = Work("hourglass", batch=16, stacks=8)
+    return [
+        limit_case("no limit", Ours(work), rounds=2),
+        limit_case("2 GiB, by halving", Ours(work, 2048), is_exact=False, rounds=2),
+        limit_case("2 GiB, `--exact`", Ours(work, 2048, "--exact"), 1.5, rounds=2),
+    ]
+
+
+def threads(options: Options) -> list[Case]:
+    def cells(two: Outcome, one: Outcome) -> Row:
+        ratio = Ratio.of(one.seconds, two.seconds)
+        seconds = {"One, s": one.step_seconds(), "Two, s": two.step_seconds()}
+        return {**seconds, "One over two": ratio, "Target": at_least(1.8, ratio.median)}
+
+    two = "" if options.threads == 2 else "--threads 2"
+    return [
+        Case(name, [Ours(work, flags=two), Ours(work, flags="--threads 1")], cells) for name, work in TRAINING.items()
+    ]
+
+
+def scale(_: Options) -> list[Case]:
+    def cells(times: float, small: Outcome, large: Outcome) -> Row:
+        ratio = Ratio.of([seconds / times for seconds in large.seconds], small.seconds)
+        seconds = {"Before, s": small.step_seconds(), "After, s": large.step_seconds()}
+        return {**seconds, "Time a pixel, after over before": ratio, "Target": at_most(1.1, ratio.median)}
+
+    small = Ours(Work("cyclegan", size=128))
+    grown = {"batch 10": Work("cyclegan", batch=10, size=128), "404 px": Work("cyclegan", size=404)}
+    return [
+        Case(f"to {name}", [small, Ours(work)], partial(cells, work.batch * (work.size / 128) ** 2), rounds=2)
+        for name, work in grown.items()
+    ]
+
+
+def precision(options: Options) -> list[Case]:
+    def cells(full: Outcome, half: Outcome) -> Row:
+        ratio = Ratio.of(half.seconds, full.seconds)
+        share = half.summary["activation_bytes_at_peak"] / full.summary["activation_bytes_at_peak"]
+        return {
+            "f32, s": full.step_seconds(),
+            "bf16, s": half.step_seconds(),
+            "bf16 over f32": ratio,
+            "Target": at_most(1.0, ratio.median) if options.has_bf16 else "none: no bf16 instructions",
+            "Activation bytes, bf16 over f32": share,
+            "Their target": at_most(0.55, share),
+        }
+
+    return [Case(name, [Ours(work), Ours(work, flags="--precision bf16")], cells) for name, work in TRAINING.items()]
+
+
+def steady(_: Options) -> list[Case]:
+    def cells(ours: Outcome) -> Row:
+        calls, conversions = (ours.summary["steps"][-1][key] for key in ("source_calls", "layout_conversions"))
+        return {
+            "Page faults, first step": ours.page_faults[0],
+            "Page faults, last step": ours.page_faults[-1],
+            "Allocator's system calls": calls,
+            "Layout conversions": conversions,
+            "Target": Verdict("no calls or conversions", calls == conversions == 0),
+        }
+
+    return [Case(name, [Ours(work)], cells) for name, work in TRAINING.items()]
+
+
+SECTIONS = {
+    "steps": ("Whole steps against PyTorch", against_pytorch),
+    "limits": ("CycleGAN under a limit", limits),
+    "threads": ("One thread against two", threads),
+    "precision": ("bf16 against f32", precision),
+    "steady": ("A steady step", steady),
+    "scale": ("CycleGAN from batch 1 at 128 px to ten times the work", scale),
+    "published": ("The hourglass of 8 stacks at batch 16 under a limit", published),
+}
