@@ -2,7 +2,7 @@
 
 use plimsoll_autograd::{Parameter, Tensor};
 use plimsoll_cpu::Cpu;
-use plimsoll_tensor::{ConvWindow, Device, PaddingMode, RawTensor, Result};
+use plimsoll_tensor::{ConvWindow, Device, Epilogue, PaddingMode, RawTensor, Result};
 use serde::Deserialize;
 
 pub type Call<'a> = Box<dyn Fn() -> Result<()> + 'a>;
@@ -90,15 +90,20 @@ impl Layer {
         let [in_size, kernel, out_size] =
             [self.input, self.weight, self.output].map(|[_, _, size @ ..]| size);
         Ok(Box::new(move || {
+            let plain = Epilogue::default();
+            let biased = Epilogue {
+                bias: Some(&bias),
+                ..plain
+            };
             match (direction, self.is_transposed) {
-                (Direction::Forward, false) => x.conv(&weight, Some(&bias), window),
+                (Direction::Forward, false) => x.conv(&weight, biased, window),
                 (Direction::Forward, true) => {
-                    x.conv_input_gradient(&weight, Some(&bias), out_size, window)
+                    x.conv_input_gradient(&weight, biased, out_size, window)
                 }
                 (Direction::InputGradient, false) => {
-                    dy.conv_input_gradient(&weight, None, in_size, window)
+                    dy.conv_input_gradient(&weight, plain, in_size, window)
                 }
-                (Direction::InputGradient, true) => dy.conv(&weight, None, window),
+                (Direction::InputGradient, true) => dy.conv(&weight, plain, window),
                 (Direction::WeightGradient, false) => dy.conv_weight_gradient(&x, kernel, window),
                 (Direction::WeightGradient, true) => x.conv_weight_gradient(&dy, kernel, window),
             }

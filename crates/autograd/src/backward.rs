@@ -1,5 +1,6 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
+use std::iter;
 use std::sync::Arc;
 
 use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage, in_layer};
@@ -112,8 +113,12 @@ impl Gradients {
                 .expect("gradients go only to nodes on the route");
             let mut edges = node.take_edges()?;
             edges.retain(|edge| route.contains_key(&edge.input.id));
-            let flow = |Edge { input, rule }| self.deliver(&mut pending, &input, rule(&gradient)?);
-            in_layer(node.layer.clone(), || edges.into_iter().try_for_each(flow)).map_err(
+            // The last edge gets the gradient itself, and the others get clones.
+            let copies = iter::repeat_n(gradient, edges.len());
+            let flow = |(gradient, Edge { input, rule })| {
+                self.deliver(&mut pending, &input, rule(gradient)?)
+            };
+            in_layer(node.layer.clone(), || copies.zip(edges).try_for_each(flow)).map_err(
                 |error| match &node.layer {
                     Some(layer) => error.context(format_args!("backward through layer {layer}")),
                     None => error.context("backward"),

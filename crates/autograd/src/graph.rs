@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use plimsoll_tensor::{DType, Error, RawTensor, Result, current_layer, lock};
 
 /// Turns the gradient of a result into that of one input. It owns just the values that it reads.
-pub(crate) type Rule = Box<dyn FnOnce(&RawTensor) -> Result<RawTensor> + Send>;
+pub(crate) type Rule = Box<dyn FnOnce(RawTensor) -> Result<RawTensor> + Send>;
 
 pub(crate) struct Edge {
     pub(crate) input: Arc<Node>,

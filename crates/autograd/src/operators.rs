@@ -1,5 +1,7 @@
 //! `+`, `-`, `*` and `/`, which broadcast and return a `Result`. Beside a tensor, the other operand
 //! may be a tensor, a number or a `Result<Tensor>`, so `(&a * &b + &c)?` needs one `?`.
+//!
+//! An operand that is passed by value may give its buffer to the result.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
@@ -24,18 +26,18 @@ macro_rules! operator {
 macro_rules! arithmetic {
     ($trait:ident::$method:ident, $op:ident, $by_number:expr, $of_number:expr) => {
         operator!($trait::$method:
-            |a: &Tensor, b: &Tensor| a.$op(b),
-            |a: &Tensor, b: Tensor| a.$op(&b),
-            |a: Tensor, b: &Tensor| a.$op(b),
-            |a: Tensor, b: Tensor| a.$op(&b),
-            |a: &Tensor, b: Result<Tensor>| a.$op(&b?),
-            |a: Tensor, b: Result<Tensor>| a.$op(&b?),
-            |a: Result<Tensor>, b: &Tensor| a?.$op(b),
-            |a: Result<Tensor>, b: Tensor| a?.$op(&b),
-            |a: &Tensor, b: f64| $by_number(a, b),
-            |a: Tensor, b: f64| $by_number(&a, b),
-            |a: f64, b: &Tensor| $of_number(b, a),
-            |a: f64, b: Tensor| $of_number(&b, a),
+            |a: &Tensor, b: &Tensor| a.clone().$op(b.clone()),
+            |a: &Tensor, b: Tensor| a.clone().$op(b),
+            |a: Tensor, b: &Tensor| a.$op(b.clone()),
+            |a: Tensor, b: Tensor| a.$op(b),
+            |a: &Tensor, b: Result<Tensor>| a.clone().$op(b?),
+            |a: Tensor, b: Result<Tensor>| a.$op(b?),
+            |a: Result<Tensor>, b: &Tensor| a?.$op(b.clone()),
+            |a: Result<Tensor>, b: Tensor| a?.$op(b),
+            |a: &Tensor, b: f64| $by_number(a.clone(), b),
+            |a: Tensor, b: f64| $by_number(a, b),
+            |a: f64, b: &Tensor| $of_number(b.clone(), a),
+            |a: f64, b: Tensor| $of_number(b, a),
         );
     };
 }
@@ -45,7 +47,7 @@ arithmetic!(
     Sub::sub,
     minus,
     |x, number: f64| shifted(x, -number),
-    |x, number| Tensor::affine(x, -1.0, number)
+    |x, number| Tensor::into_affine(x, -1.0, number)
 );
 arithmetic!(Mul::mul, times, scaled, scaled);
 arithmetic!(
@@ -55,15 +57,15 @@ arithmetic!(
     number_over
 );
 
-fn shifted(x: &Tensor, shift: f64) -> Result<Tensor> {
-    x.affine(1.0, shift)
+fn shifted(x: Tensor, shift: f64) -> Result<Tensor> {
+    x.into_affine(1.0, shift)
 }
 
-fn scaled(x: &Tensor, scale: f64) -> Result<Tensor> {
-    x.affine(scale, 0.0)
+fn scaled(x: Tensor, scale: f64) -> Result<Tensor> {
+    x.into_affine(scale, 0.0)
 }
 
-fn number_over(x: &Tensor, number: f64) -> Result<Tensor> {
+fn number_over(x: Tensor, number: f64) -> Result<Tensor> {
     Tensor::full(number, &[], x.device())?.over(x)
 }
 
@@ -71,7 +73,7 @@ impl Neg for &Tensor {
     type Output = Result<Tensor>;
 
     fn neg(self) -> Result<Tensor> {
-        scaled(self, -1.0)
+        -self.clone()
     }
 }
 
@@ -79,6 +81,6 @@ impl Neg for Tensor {
     type Output = Result<Tensor>;
 
     fn neg(self) -> Result<Tensor> {
-        -&self
+        scaled(self, -1.0)
     }
 }

@@ -123,6 +123,10 @@ impl Tensor {
         &self.raw
     }
 
+    pub(crate) fn into_raw(self) -> RawTensor {
+        self.raw
+    }
+
     pub(crate) fn node(&self) -> Option<&Arc<Node>> {
         self.node.as_ref()
     }
@@ -148,6 +152,14 @@ impl Tensor {
     pub(crate) fn rule(
         &self,
         rule: impl FnOnce(&RawTensor) -> Result<RawTensor> + Send + 'static,
+    ) -> Option<Edge> {
+        self.spending_rule(move |g| rule(&g))
+    }
+
+    /// A rule that is given the gradient to keep. An op's last rule can take over its buffer.
+    pub(crate) fn spending_rule(
+        &self,
+        rule: impl FnOnce(RawTensor) -> Result<RawTensor> + Send + 'static,
     ) -> Option<Edge> {
         let input = self.node.as_ref().filter(|_| is_recording())?;
         Some(Edge {

@@ -122,8 +122,15 @@ impl Binary {
     }
 }
 
-/// Combines a block of each input into a block of the output, with a buffer to write it through.
+/// Combines a block of each input into a block of the output, with room for two more to work in.
 type BlockKernel<'a, const N: usize> = &'a (dyn Fn([&[f32]; N], FloatsMut, &mut [f32]) + Sync);
+
+/// Copies a block that is about to be overwritten into `buffer`, and also returns the rest of that.
+fn set_aside<'a>(block: &FloatsMut, buffer: &'a mut [f32]) -> (&'a [f32], &'a mut [f32]) {
+    let (copy, rest) = buffer.split_at_mut(block.len());
+    block.as_floats().widen(copy);
+    (copy, rest)
+}
 
 impl Cpu {
     /// Sets every element of `out` to `value`.
@@ -152,15 +159,19 @@ impl Cpu {
         });
     }
 
-    /// `total += x`, where `total` is dense over `shape`.
-    pub fn accumulate(&self, shape: &[usize], x: Strided<Floats>, total: FloatsMut) {
-        self.blockwise(shape, [x], 1, total, &|[x], mut total, buffer| {
-            total.update(buffer, |total| {
-                vectorised!(
-                    self,
-                    total.iter_mut().zip(x).for_each(|(total, x)| *total += x)
-                )
-            });
+    /// `x = f(x)`.
+    pub fn unary_in_place(&self, f: Unary, x: FloatsMut) {
+        self.blockwise(&[x.len()], [], f.weight(), x, &|[], mut x, buffer| {
+            let (before, buffer) = set_aside(&x, buffer);
+            x.write(buffer, |out| vectorised!(self, f.apply(before, out)));
+        });
+    }
+
+    /// `a = f(a, b)`, where `a` is dense over `shape`.
+    pub fn binary_in_place(&self, f: Binary, shape: &[usize], a: FloatsMut, b: Strided<Floats>) {
+        self.blockwise(shape, [b], 1, a, &|[b], mut a, buffer| {
+            let (before, buffer) = set_aside(&a, buffer);
+            a.write(buffer, |out| vectorised!(self, f.apply(before, b, out)));
         });
     }
 
@@ -217,7 +228,7 @@ impl Cpu {
         let weight = readers.iter().map(Reader::weight).fold(weight, usize::max);
         let (len, out) = (out.len(), SharedFloats::new(out));
         self.pool.ranges(len, weight, &|range| {
-            let (mut buffers, mut out_buffer) = ([[0.0; BLOCK]; N], [0.0; BLOCK]);
+            let (mut buffers, mut out_buffer) = ([[0.0; BLOCK]; N], [0.0; 2 * BLOCK]);
             for place in blocks(range, BLOCK) {
                 let mut blocks = [&[][..]; N];
                 for ((block, reader), buffer) in blocks.iter_mut().zip(&readers).zip(&mut buffers) {

@@ -41,6 +41,7 @@ mod product;
 mod random;
 mod reduce;
 mod resample;
+mod share;
 mod simd;
 mod strided;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use plimsoll_alloc::Allocator;
 use plimsoll_cpu::Cpu;
@@ -7,7 +8,7 @@ use plimsoll_cuda::Gpu;
 
 use crate::open::{Opened, open};
 use crate::residency::Residency;
-use crate::{DType, DeviceKind, DeviceOptions, Error, Precision, RawTensor, Result};
+use crate::{DType, DeviceKind, DeviceOptions, Error, Order, Precision, RawTensor, Result};
 
 /// Where tensors live and ops run, with an allocator and a memory limit of its own.
 ///
@@ -22,6 +23,7 @@ struct Inner {
     dry_run: bool,
     precision: Precision,
     residency: Residency,
+    layout_conversions: AtomicU64,
 }
 
 pub(crate) enum Backend {
@@ -50,6 +52,7 @@ impl Device {
             dry_run: options.dry_run,
             precision: options.precision,
             residency,
+            layout_conversions: AtomicU64::new(0),
         })))
     }
 
@@ -105,6 +108,19 @@ impl Device {
     /// timing.
     pub fn synchronize(&self) -> Result<()> {
         Ok(self.gpu().map_or(Ok(()), Gpu::synchronize)?)
+    }
+
+    /// How many tensors have been copied or combined in an order other than the one that they lie in.
+    #[doc(hidden)]
+    pub fn layout_conversions(&self) -> u64 {
+        self.0.layout_conversions.load(Ordering::Relaxed)
+    }
+
+    /// Notes that an elementwise op goes through `inputs` in this order.
+    pub(crate) fn note_order(&self, order: &Order, inputs: &[&RawTensor]) {
+        for _ in inputs.iter().filter(|input| !input.layout().follows(order)) {
+            self.0.layout_conversions.fetch_add(1, Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn backend(&self) -> &Backend {

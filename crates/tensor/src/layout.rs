@@ -1,13 +1,18 @@
 use std::cmp::Reverse;
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::{DType, Error, Result};
 
 /// The most axes that a tensor may have.
 const MAX_RANK: usize = 8;
 
+/// One number for each axis. Every op copies several, so the usual few stay off the heap.
+pub(crate) type PerAxis = SmallVec<[usize; 4]>;
+
 /// Axes from the slowest-varying in memory to the fastest.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Order(pub(crate) Vec<usize>);
+pub struct Order(pub(crate) PerAxis);
 
 impl Order {
     /// The last axis varies fastest.
@@ -18,13 +23,13 @@ impl Order {
     /// Channels-last for four axes, as images and convolution weights lie; otherwise row-major.
     pub fn standard(rank: usize) -> Self {
         match rank {
-            4 => Self(vec![0, 2, 3, 1]),
+            4 => Self(smallvec![0, 2, 3, 1]),
             _ => Self::row_major(rank),
         }
     }
 
     /// Rearranges one value per axis into this order.
-    pub(crate) fn arrange(&self, values: &[usize]) -> Vec<usize> {
+    pub(crate) fn arrange(&self, values: &[usize]) -> PerAxis {
         self.0.iter().map(|&axis| values[axis]).collect()
     }
 }
@@ -33,8 +38,8 @@ impl Order {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     dtype: DType,
-    shape: Vec<usize>,
-    strides: Vec<usize>,
+    shape: PerAxis,
+    strides: PerAxis,
     offset: usize,
 }
 
@@ -42,7 +47,7 @@ impl Layout {
     /// Elements side by side, in the given order of axes.
     pub fn dense(dtype: DType, shape: &[usize], order: &Order) -> Result<Self> {
         check_size(dtype, shape)?;
-        let mut strides = vec![0; shape.len()];
+        let mut strides = smallvec![0; shape.len()];
         let mut stride = 1;
         for &axis in order.0.iter().rev() {
             strides[axis] = stride;
@@ -50,7 +55,7 @@ impl Layout {
         }
         Ok(Self {
             dtype,
-            shape: shape.to_vec(),
+            shape: PerAxis::from_slice(shape),
             strides,
             offset: 0,
         })
@@ -119,6 +124,15 @@ impl Layout {
             })
     }
 
+    /// Whether the axes lie in this order, with or without gaps and repeats.
+    pub(crate) fn follows(&self, order: &Order) -> bool {
+        let long_axes = order.0.iter().filter(|&&axis| self.shape[axis] > 1);
+        let strides = long_axes.map(|&axis| self.strides[axis]);
+        strides
+            .filter(|&stride| stride > 0)
+            .is_sorted_by_key(Reverse)
+    }
+
     /// Whether one stored element stands for several.
     pub(crate) fn repeats(&self) -> bool {
         self.axes().any(|(len, stride)| len > 1 && stride == 0)
@@ -150,7 +164,7 @@ impl Layout {
                 self.shape
             )));
         }
-        let order = Order(axes.to_vec());
+        let order = Order(PerAxis::from_slice(axes));
         Ok(self.view(order.arrange(&self.shape), order.arrange(&self.strides)))
     }
 
@@ -176,12 +190,12 @@ impl Layout {
                 self.shape
             )));
         }
-        let mut strides = vec![0; shape.len() - self.shape.len()];
+        let mut strides = smallvec![0; shape.len() - self.shape.len()];
         strides.extend(
             self.axes()
                 .map(|(len, stride)| if len == 1 { 0 } else { stride }),
         );
-        Ok(self.view(shape.to_vec(), strides))
+        Ok(self.view(PerAxis::from_slice(shape), strides))
     }
 
     /// The same elements under another shape, or `None` where that takes a copy.
@@ -214,7 +228,7 @@ impl Layout {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
-    fn view(&self, shape: Vec<usize>, strides: Vec<usize>) -> Self {
+    fn view(&self, shape: PerAxis, strides: PerAxis) -> Self {
         Self {
             dtype: self.dtype,
             shape,
@@ -225,9 +239,9 @@ impl Layout {
 }
 
 /// The shape to which both broadcast, by NumPy's rule.
-pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<PerAxis> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = long.to_vec();
+    let mut shape = PerAxis::from_slice(long);
     for (len, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         if *len == 1 {
             *len = other;

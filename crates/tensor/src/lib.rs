@@ -32,7 +32,7 @@ pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Result};
 pub use layout::{Layout, Order};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
-pub use ops::{ConvWindow, Draw, Moments, Normalisation, PoolWindow};
+pub use ops::{ConvWindow, Draw, Epilogue, Moments, Normalisation, PoolWindow};
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use plimsoll_alloc::Usage;
 pub use plimsoll_cpu::{AdamStep, Binary, Distribution, PaddingMode, Unary, random_bits};

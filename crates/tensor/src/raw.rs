@@ -43,6 +43,10 @@ impl RawTensor {
         }
     }
 
+    pub(crate) fn unnamed(self) -> Self {
+        Self { name: None, ..self }
+    }
+
     pub(crate) fn describe(&self) -> String {
         format!(
             "{} {:?}",

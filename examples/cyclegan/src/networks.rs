@@ -148,8 +148,8 @@ pub fn critic(args: &NetworkArgs, inputs: usize, device: &Device) -> Result<Netw
     let (filters, norm, has_bias) = (args.ndf, args.norm, args.norm == Norm::Instance);
     let Some(halvings) = critic_halvings(args) else {
         let layers = Sequential::new()
-            .then(Conv2d::new(inputs, filters, 1, device)?)
-            .then(LeakyRelu(CRITIC_SLOPE))
+            .then(Conv2d::new(inputs, filters, 1, device)?.leaky_relu(CRITIC_SLOPE))
+            .gap()
             .then(Conv2d::new(filters, 2 * filters, 1, device)?.with_bias(has_bias));
         let last = Conv2d::new(2 * filters, 1, 1, device)?.with_bias(has_bias);
         return Ok(Network {
@@ -161,8 +161,8 @@ pub fn critic(args: &NetworkArgs, inputs: usize, device: &Device) -> Result<Netw
         |inputs, outputs| Conv2d::new(inputs, outputs, 4, device).map(|conv| conv.padding(1));
     let width = |level: usize| filters << level.min(3);
     let mut layers = Sequential::new()
-        .then(conv(inputs, filters)?.stride(2))
-        .then(LeakyRelu(CRITIC_SLOPE));
+        .then(conv(inputs, filters)?.stride(2).leaky_relu(CRITIC_SLOPE))
+        .gap();
     for level in 1..=halvings {
         let stride = if level < halvings { 2 } else { 1 };
         let wider = conv(width(level - 1), width(level))?

@@ -191,7 +191,7 @@ impl Conv {
     }
 
     fn forward_plus(&self, input: &Tensor, addend: &Tensor) -> Result<Tensor> {
-        self.conv.forward(input) + addend
+        self.conv.forward_plus(input, addend)
     }
 }
 

@@ -1,4 +1,6 @@
-use plimsoll_tensor::{ConvWindow, Error, Result};
+use std::sync::{Arc, Mutex};
+
+use plimsoll_tensor::{Binary, ConvWindow, Epilogue, Error, RawTensor, Result, lock};
 
 use crate::Tensor;
 use crate::graph::Edge;
@@ -53,12 +55,85 @@ impl ConvOptions {
     }
 }
 
+/// What follows a convolution in the same op, in this order.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConvEpilogue<'a> {
+    /// A term for each channel.
+    pub bias: Option<&'a Tensor>,
+    /// A term of the result's shape.
+    pub addend: Option<&'a Tensor>,
+    /// The slope of a leaky ReLU.
+    pub slope: Option<f64>,
+}
+
+impl<'a> ConvEpilogue<'a> {
+    fn of_bias(bias: Option<&'a Tensor>) -> Self {
+        Self {
+            bias,
+            ..Self::default()
+        }
+    }
+
+    /// The gradient goes by the sign of the result, which a negative slope hides.
+    fn fused_slope(self) -> Option<f32> {
+        self.slope
+            .filter(|&slope| slope >= 0.0)
+            .map(|slope| slope as f32)
+    }
+
+    fn raw(self) -> Epilogue<'a> {
+        Epilogue {
+            bias: self.bias.map(Tensor::raw),
+            addend: self.addend.map(Tensor::raw),
+            slope: self.fused_slope(),
+        }
+    }
+
+    /// The result `y`, given the rules of the weight, the bias and the input.
+    fn derive(self, y: RawTensor, rules: [Option<Edge>; 3]) -> Result<Tensor> {
+        let by_addend = self.addend.and_then(|addend| addend.spending_rule(Ok));
+        // With an activation the sum is never stored, but its node lets all rules share one gradient.
+        let sum = Tensor::derived(y.clone(), rules.into_iter().chain([by_addend]));
+        match (self.fused_slope(), self.slope) {
+            (Some(slope), _) => {
+                let signs = y.clone();
+                let rule = sum.spending_rule(move |g| {
+                    g.into_zip(Binary::LeakyReluGradient { slope }, &signs)
+                });
+                Ok(Tensor::derived(y, [rule]))
+            }
+            (None, Some(slope)) => sum.leaky_relu(slope),
+            (None, None) => Ok(sum),
+        }
+    }
+}
+
 impl Tensor {
     /// Convolves images `[n, in, h, w]` with a weight `[out, in, kh, kw]` and adds a bias `[out]`.
     pub fn conv2d(
         &self,
         weight: &Self,
         bias: Option<&Self>,
+        options: &ConvOptions,
+    ) -> Result<Self> {
+        self.conv2d_then(weight, ConvEpilogue::of_bias(bias), options)
+    }
+
+    /// The transpose of [`conv2d`](Self::conv2d), with a weight `[in, out, kh, kw]`.
+    pub fn conv_transpose2d(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: &ConvOptions,
+    ) -> Result<Self> {
+        self.conv_transpose2d_then(weight, ConvEpilogue::of_bias(bias), options)
+    }
+
+    #[doc(hidden)]
+    pub fn conv2d_then(
+        &self,
+        weight: &Self,
+        epilogue: ConvEpilogue<'_>,
         options: &ConvOptions,
     ) -> Result<Self> {
         if options.output_padding != [0; 2] {
@@ -72,21 +147,36 @@ impl Tensor {
             weight.raw().standard()?,
             options.window(),
         );
-        let y = x.conv(&w, bias.map(Self::raw), window)?;
+        let y = x.conv(&w, epilogue.raw(), window)?;
         // The weight's rule goes first, so that `x` is freed before the input's gradient is made.
-        let by_weight = weight.rule(move |g| g.conv_weight_gradient(&x, kernel, window));
-        let by_input = self.rule(move |g| g.conv_input_gradient(&w, None, size, window));
-        Ok(Self::derived(
-            y,
-            [by_weight, bias.and_then(Self::bias_rule), by_input],
-        ))
+        // It may find the bias's gradient on the way, and then leaves it here.
+        let found = Arc::new(Mutex::new(None));
+        let for_bias = Arc::downgrade(&found);
+        let by_weight = weight.rule(move |g| {
+            let Some(for_bias) = for_bias.upgrade() else {
+                return g.conv_weight_gradient(&x, kernel, window);
+            };
+            let by_weight;
+            (by_weight, *lock(&for_bias)) = g.conv_weight_and_bias_gradients(&x, kernel, window)?;
+            Ok(by_weight)
+        });
+        let by_bias = epilogue.bias.and_then(|bias| {
+            bias.rule(move |g| {
+                lock(&found)
+                    .take()
+                    .map_or_else(|| sum_of_each_channel(g), Ok)
+            })
+        });
+        let by_input =
+            self.rule(move |g| g.conv_input_gradient(&w, Epilogue::default(), size, window));
+        epilogue.derive(y, [by_weight, by_bias, by_input])
     }
 
-    /// The transpose of [`conv2d`](Self::conv2d), with a weight `[in, out, kh, kw]`.
-    pub fn conv_transpose2d(
+    #[doc(hidden)]
+    pub fn conv_transpose2d_then(
         &self,
         weight: &Self,
-        bias: Option<&Self>,
+        epilogue: ConvEpilogue<'_>,
         options: &ConvOptions,
     ) -> Result<Self> {
         if options.padding_mode != PaddingMode::Zeros {
@@ -101,16 +191,16 @@ impl Tensor {
             options.window(),
         );
         let out_size = window.transposed_size(size, kernel, options.output_padding)?;
-        let y = x.conv_input_gradient(&w, bias.map(Self::raw), out_size, window)?;
+        let y = x.conv_input_gradient(&w, epilogue.raw(), out_size, window)?;
         let by_weight = weight.rule(move |g| x.conv_weight_gradient(g, kernel, window));
-        let by_input = self.rule(move |g| g.conv(&w, None, window));
-        Ok(Self::derived(
-            y,
-            [by_weight, bias.and_then(Self::bias_rule), by_input],
-        ))
+        let by_bias = epilogue
+            .bias
+            .and_then(|bias| bias.rule(sum_of_each_channel));
+        let by_input = self.rule(move |g| g.conv(&w, Epilogue::default(), window));
+        epilogue.derive(y, [by_weight, by_bias, by_input])
     }
+}
 
-    fn bias_rule(&self) -> Option<Edge> {
-        self.rule(|g| g.sum_over(&[0, 2, 3], 1.0)?.reshape(&g.shape()[1..2]))
-    }
+fn sum_of_each_channel(g: &RawTensor) -> Result<RawTensor> {
+    g.sum_over(&[0, 2, 3], 1.0)?.reshape(&g.shape()[1..2])
 }

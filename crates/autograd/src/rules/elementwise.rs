@@ -7,49 +7,53 @@ use crate::graph::Edge;
 impl Tensor {
     /// `self * scale + shift`, in one pass.
     pub fn affine(&self, scale: f64, shift: f64) -> Result<Self> {
-        let scale = scale as f32;
-        let y = self.raw().affine(scale, shift as f32)?;
-        Ok(Self::derived(y, [self.rule(move |g| g.affine(scale, 0.0))]))
+        self.clone().into_affine(scale, shift)
     }
 
     /// The absolute value of each element.
     pub fn abs(&self) -> Result<Self> {
-        self.map_saving_input(Unary::Abs, |g, x| x.map(Unary::Sign)?.zip(Mul, g))
+        self.map_saving_input(Unary::Abs, |g, x| {
+            x.into_map(Unary::Sign)?.into_zip(Mul, &g)
+        })
     }
 
     /// The square of each element.
     pub fn square(&self) -> Result<Self> {
-        self.map_saving_input(Unary::Square, |g, x| x.affine(2.0, 0.0)?.zip(Mul, g))
+        self.map_saving_input(Unary::Square, |g, x| scaled(x, 2.0)?.into_zip(Mul, &g))
     }
 
     /// The natural logarithm of each element.
     pub fn log(&self) -> Result<Self> {
-        self.map_saving_input(Unary::Log, |g, x| g.zip(Div, x))
+        self.map_saving_input(Unary::Log, |g, x| g.into_zip(Div, &x))
     }
 
     /// `log(1 + exp(x))` for each element, without overflow.
     pub fn softplus(&self) -> Result<Self> {
-        self.map_saving_input(Unary::Softplus, |g, x| x.map(Unary::Sigmoid)?.zip(Mul, g))
+        self.map_saving_input(Unary::Softplus, |g, x| {
+            x.into_map(Unary::Sigmoid)?.into_zip(Mul, &g)
+        })
     }
 
     /// The square root of each element.
     pub fn sqrt(&self) -> Result<Self> {
-        self.map_saving_output(Unary::Sqrt, |g, y| g.zip(Div, &y.affine(2.0, 0.0)?))
+        self.map_saving_output(Unary::Sqrt, |g, y| g.into_zip(Div, &scaled(y, 2.0)?))
     }
 
     /// The exponential of each element.
     pub fn exp(&self) -> Result<Self> {
-        self.map_saving_output(Unary::Exp, |g, y| y.zip(Mul, g))
+        self.map_saving_output(Unary::Exp, |g, y| y.into_zip(Mul, &g))
     }
 
     /// The hyperbolic tangent of each element.
     pub fn tanh(&self) -> Result<Self> {
-        self.map_saving_output(Unary::Tanh, |g, y| g.zip(Binary::TanhGradient, y))
+        self.map_saving_output(Unary::Tanh, |g, y| g.into_zip(Binary::TanhGradient, &y))
     }
 
     /// The logistic function of each element.
     pub fn sigmoid(&self) -> Result<Self> {
-        self.map_saving_output(Unary::Sigmoid, |g, y| g.zip(Binary::SigmoidGradient, y))
+        self.map_saving_output(Unary::Sigmoid, |g, y| {
+            g.into_zip(Binary::SigmoidGradient, &y)
+        })
     }
 
     /// Each element, or 0 for a negative one.
@@ -61,8 +65,8 @@ impl Tensor {
     pub fn leaky_relu(&self, slope: f64) -> Result<Self> {
         let slope = slope as f32;
         let function = Unary::LeakyRelu { slope };
-        let rule = move |g: &RawTensor, signs: &RawTensor| {
-            g.zip(Binary::LeakyReluGradient { slope }, signs)
+        let rule = move |g: RawTensor, signs: RawTensor| {
+            g.into_zip(Binary::LeakyReluGradient { slope }, &signs)
         };
         // The next layer usually saves the output anyway, but a negative slope hides the sign in it.
         if slope >= 0.0 {
@@ -72,85 +76,99 @@ impl Tensor {
         }
     }
 
-    pub(crate) fn plus(&self, other: &Self) -> Result<Self> {
-        Ok(self.sum_with(other, self.raw().zip(Add, other.raw())?))
+    pub(crate) fn into_affine(self, scale: f64, shift: f64) -> Result<Self> {
+        let (scale, shift) = (scale as f32, shift as f32);
+        let rule = self.spending_rule(move |g| scaled(g, scale));
+        let y = self.into_raw().into_map(Unary::Affine { scale, shift })?;
+        Ok(Self::derived(y, [rule]))
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Result<Self> {
+        let rules = [&self, &other].map(|term| term.broadcast_rule(Ok));
+        Ok(Self::derived(
+            self.into_raw().into_sum(other.into_raw())?,
+            rules,
+        ))
     }
 
     /// Adds a parameter without widening the result to its type.
     #[doc(hidden)]
     pub fn plus_bias(&self, bias: &Self) -> Result<Self> {
-        Ok(self.sum_with(bias, self.raw().zip_as(Add, bias.raw(), self.dtype())?))
-    }
-
-    fn sum_with(&self, other: &Self, sum: RawTensor) -> Self {
-        let rules = [self, other].map(|term| term.broadcast_rule(|g| Ok(g.clone())));
-        Self::derived(sum, rules)
-    }
-
-    pub(crate) fn minus(&self, other: &Self) -> Result<Self> {
-        let y = self.raw().zip(Sub, other.raw())?;
+        let y = self.raw().zip_as(Add, bias.raw(), self.dtype())?;
         Ok(Self::derived(
             y,
-            [
-                self.broadcast_rule(|g| Ok(g.clone())),
-                other.broadcast_rule(|g| g.affine(-1.0, 0.0)),
-            ],
+            [self, bias].map(|term| term.broadcast_rule(Ok)),
         ))
     }
 
-    pub(crate) fn times(&self, other: &Self) -> Result<Self> {
+    pub(crate) fn minus(self, other: Self) -> Result<Self> {
+        let rules = [
+            self.broadcast_rule(Ok),
+            other.broadcast_rule(|g| scaled(g, -1.0)),
+        ];
+        Ok(Self::derived(
+            self.into_raw().into_zip(Sub, other.raw())?,
+            rules,
+        ))
+    }
+
+    pub(crate) fn times(self, other: Self) -> Result<Self> {
         let (a, b) = (self.raw().clone(), other.raw().clone());
-        let y = a.zip(Mul, &b)?;
+        let rules = [
+            self.broadcast_rule(move |g| g.into_zip(Mul, &b)),
+            other.broadcast_rule(move |g| g.into_zip(Mul, &a)),
+        ];
         Ok(Self::derived(
-            y,
-            [
-                self.broadcast_rule(move |g| g.zip(Mul, &b)),
-                other.broadcast_rule(move |g| g.zip(Mul, &a)),
-            ],
+            self.into_raw().into_zip(Mul, other.raw())?,
+            rules,
         ))
     }
 
-    pub(crate) fn over(&self, other: &Self) -> Result<Self> {
-        let y = self.raw().zip(Div, other.raw())?;
-        let (b, divisor, quotient) = (other.raw().clone(), other.raw().clone(), y.clone());
-        let by_divisor =
-            move |g: &RawTensor| quotient.zip(Div, &divisor)?.zip(Mul, g)?.affine(-1.0, 0.0);
-        Ok(Self::derived(
-            y,
-            [
-                self.broadcast_rule(move |g| g.zip(Div, &b)),
-                other.broadcast_rule(by_divisor),
-            ],
-        ))
+    pub(crate) fn over(self, other: Self) -> Result<Self> {
+        let (b, divisor) = (other.raw().clone(), other.raw().clone());
+        let by_dividend = self.broadcast_rule(move |g| g.into_zip(Div, &b));
+        let y = self.into_raw().into_zip(Div, &divisor)?;
+        let quotient = y.clone();
+        let by_divisor = other.broadcast_rule(move |g| {
+            scaled(quotient.into_zip(Div, &divisor)?.into_zip(Mul, &g)?, -1.0)
+        });
+        Ok(Self::derived(y, [by_dividend, by_divisor]))
     }
 
     /// A rule for an input that the op broadcast.
     pub(crate) fn broadcast_rule(
         &self,
-        rule: impl FnOnce(&RawTensor) -> Result<RawTensor> + Send + 'static,
+        rule: impl FnOnce(RawTensor) -> Result<RawTensor> + Send + 'static,
     ) -> Option<Edge> {
-        let shape = self.shape().to_vec();
-        self.rule(move |g| rule(g)?.sum_to(&shape))
+        let layout = self.raw().layout().clone();
+        self.spending_rule(move |g| rule(g)?.sum_to(layout.shape()))
     }
 
     fn map_saving_input(
         &self,
         function: Unary,
-        rule: impl FnOnce(&RawTensor, &RawTensor) -> Result<RawTensor> + Send + 'static,
+        rule: impl FnOnce(RawTensor, RawTensor) -> Result<RawTensor> + Send + 'static,
     ) -> Result<Self> {
         let x = self.raw().clone();
         Ok(Self::derived(
             x.map(function)?,
-            [self.rule(move |g| rule(g, &x))],
+            [self.spending_rule(move |g| rule(g, x))],
         ))
     }
 
     fn map_saving_output(
         &self,
         function: Unary,
-        rule: impl FnOnce(&RawTensor, &RawTensor) -> Result<RawTensor> + Send + 'static,
+        rule: impl FnOnce(RawTensor, RawTensor) -> Result<RawTensor> + Send + 'static,
     ) -> Result<Self> {
         let y = self.raw().map(function)?;
-        Ok(Self::derived(y.clone(), [self.rule(move |g| rule(g, &y))]))
+        Ok(Self::derived(
+            y.clone(),
+            [self.spending_rule(move |g| rule(g, y))],
+        ))
     }
+}
+
+fn scaled(x: RawTensor, scale: f32) -> Result<RawTensor> {
+    x.into_map(Unary::Affine { scale, shift: 0.0 })
 }

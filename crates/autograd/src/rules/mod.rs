@@ -9,4 +9,4 @@ mod layers;
 mod resample;
 mod shape;
 
-pub use conv::{ConvOptions, PaddingMode};
+pub use conv::{ConvEpilogue, ConvOptions, PaddingMode};

@@ -55,7 +55,7 @@ impl Tensor {
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
         Ok(Self::derived(
             self.raw().broadcast_to(shape)?,
-            [self.broadcast_rule(|g| Ok(g.clone()))],
+            [self.broadcast_rule(Ok)],
         ))
     }
 

@@ -87,7 +87,8 @@ fn any_layout_is_read_and_placed_in_row_major_order() {
             |_| 0,
             |cpu, out, _| {
                 cpu.unary(Unary::Identity, shape, a, FloatsMut::F32(out));
-                cpu.accumulate(shape, b, out.into());
+                cpu.unary_in_place(Unary::Identity, FloatsMut::F32(out));
+                cpu.binary_in_place(Binary::Add, shape, out.into(), b);
             },
         );
 

@@ -1,10 +1,11 @@
-use plimsoll_autograd::{ConvOptions, Label, PaddingMode, Parameter, Tensor};
+use plimsoll_autograd::{ConvEpilogue, ConvOptions, Label, PaddingMode, Parameter, Tensor};
 use plimsoll_tensor::{Device, Result};
 
 use super::weight_and_bias;
 use crate::{Layer, Module};
 
-/// A convolution over images, with its padding built in.
+/// A convolution over images, with its padding built in. It can take on the sum and the activation
+/// that follow it, which saves passes over memory.
 #[derive(Debug, Module)]
 pub struct Conv2d {
     /// `[out_channels, in_channels, kernel, kernel]`.
@@ -13,6 +14,7 @@ pub struct Conv2d {
     pub bias: Option<Parameter>,
     #[module(skip)]
     options: ConvOptions,
+    slope: Option<f64>,
     label: Label,
 }
 
@@ -25,6 +27,7 @@ pub struct ConvTranspose2d {
     pub bias: Option<Parameter>,
     #[module(skip)]
     options: ConvOptions,
+    slope: Option<f64>,
     label: Label,
 }
 
@@ -46,6 +49,7 @@ macro_rules! convolution {
                     weight,
                     bias,
                     options: ConvOptions::default(),
+                    slope: None,
                     label: Label::default(),
                 })
             }
@@ -72,21 +76,49 @@ macro_rules! convolution {
                     ..self
                 }
             }
+
+            /// Applies a ReLU to the result.
+            #[must_use]
+            pub fn relu(self) -> Self {
+                self.leaky_relu(0.0)
+            }
+
+            /// Applies a leaky ReLU to the result.
+            #[must_use]
+            pub fn leaky_relu(mut self, slope: f64) -> Self {
+                self.slope = Some(slope);
+                self
+            }
+
+            /// The convolution of `input` plus `addend`, which has the result's shape, as in a
+            /// residual block. The layer's activation, if it has one, comes after the sum.
+            pub fn forward_plus(&self, input: &Tensor, addend: &Tensor) -> Result<Tensor> {
+                self.run(input, Some(addend))
+            }
+
+            fn run(&self, input: &Tensor, addend: Option<&Tensor>) -> Result<Tensor> {
+                let bias = self.bias.as_ref().map(Parameter::tensor);
+                let epilogue = ConvEpilogue {
+                    bias: bias.as_ref(),
+                    addend,
+                    slope: self.slope,
+                };
+                self.label.run(stringify!($layer), || {
+                    input.$op(&self.weight.tensor(), epilogue, &self.options)
+                })
+            }
         }
 
         impl Layer for $layer {
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
-                let bias = self.bias.as_ref().map(Parameter::tensor);
-                self.label.run(stringify!($layer), || {
-                    input.$op(&self.weight.tensor(), bias.as_ref(), &self.options)
-                })
+                self.run(input, None)
             }
         }
     };
 }
 
-convolution!(Conv2d, conv2d, |inputs, outputs| [outputs, inputs]);
-convolution!(ConvTranspose2d, conv_transpose2d, |inputs, outputs| [
+convolution!(Conv2d, conv2d_then, |inputs, outputs| [outputs, inputs]);
+convolution!(ConvTranspose2d, conv_transpose2d_then, |inputs, outputs| [
     inputs, outputs
 ]);
 

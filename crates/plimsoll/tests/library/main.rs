@@ -7,6 +7,7 @@ mod coupling;
 mod devices;
 mod evaluation;
 mod eviction;
+mod fusion;
 mod gradients;
 mod loss_scale;
 mod modules;

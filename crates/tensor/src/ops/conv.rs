@@ -1,126 +1,42 @@
 //! Convolution and its two gradients. Transposed convolution is the same three with roles swapped.
 
-use plimsoll_cpu::{Conv, ConvPass, Cpu, Epilogue};
+use plimsoll_cpu::{Conv, ConvPass, Cpu};
 use plimsoll_cuda::Gpu;
 
 use crate::{
-    CpuLaunch, CudaLaunch, DType, Error, Layout, Op, PaddingMode, Plan, RawTensor, Result,
+    Binary, ConvWindow, CpuLaunch, CudaLaunch, DType, Device, Error, Layout, Op, Plan, RawTensor,
+    Result, Unary,
 };
 
-/// Strides and paddings above this are refused, which keeps arithmetic on sizes from overflowing.
-const MAX_STEP: usize = 1 << 16;
-
-/// How a convolution's window moves, as height then width.
-#[derive(Clone, Copy, Debug)]
-pub struct ConvWindow {
-    /// The step between windows.
-    pub stride: [usize; 2],
-    /// Pixels added on each side.
-    pub padding: [usize; 2],
-    /// What those pixels hold.
-    pub padding_mode: PaddingMode,
-}
-
-impl ConvWindow {
-    /// The height and width that a transposed convolution makes from `size`.
-    pub fn transposed_size(
-        &self,
-        size: [usize; 2],
-        kernel: [usize; 2],
-        extra: [usize; 2],
-    ) -> Result<[usize; 2]> {
-        let side = |axis: usize| {
-            let reach = size[axis].checked_sub(1)?.checked_mul(self.stride[axis])?;
-            let padded = reach.checked_add(kernel[axis])?.checked_add(extra[axis])?;
-            padded
-                .checked_sub(self.padding[axis].checked_mul(2)?)
-                .filter(|&side| side > 0)
-        };
-        if extra[0] >= self.stride[0] || extra[1] >= self.stride[1] {
-            return Err(Error::Shape(format!(
-                "output padding {extra:?} must be less than the stride {:?}",
-                self.stride
-            )));
-        }
-        side(0).zip(side(1)).map(Into::into).ok_or_else(|| {
-            Error::Shape(format!(
-                "an input of {}×{} leaves no output with padding {:?}",
-                size[0], size[1], self.padding
-            ))
-        })
-    }
-
-    fn geometry(
-        &self,
-        [batch, in_channels, height, width]: [usize; 4],
-        weight: [usize; 4],
-    ) -> Result<Conv> {
-        let Self {
-            stride,
-            padding,
-            padding_mode,
-        } = *self;
-        let [out_channels, expected_channels, kernel @ ..] = weight;
-        let in_size = [height, width];
-        let on_any_axis = |wrong: &dyn Fn(usize) -> bool| wrong(0) || wrong(1);
-        let problem = if weight.contains(&0) {
-            format!("the weight {weight:?} is empty")
-        } else if in_channels != expected_channels {
-            format!(
-                "expected {expected_channels} input channels, but the input is {:?}",
-                [batch, in_channels, height, width]
-            )
-        } else if on_any_axis(&|axis| {
-            stride[axis] == 0 || stride[axis].max(padding[axis]) > MAX_STEP
-        }) {
-            format!(
-                "stride {stride:?} must be from 1, and with padding {padding:?} at most {MAX_STEP}"
-            )
-        } else if on_any_axis(&|axis| {
-            in_size[axis] == 0 || in_size[axis] + 2 * padding[axis] < kernel[axis]
-        }) {
-            format!(
-                "an input of {height}×{width} is too small for a {}×{} kernel with padding {padding:?}",
-                kernel[0], kernel[1]
-            )
-        } else if padding_mode == PaddingMode::Reflect
-            && on_any_axis(&|axis| padding[axis] >= in_size[axis])
-        {
-            format!("an input of {height}×{width} is too small to reflect by {padding:?}")
-        } else {
-            return Ok(Conv {
-                batch,
-                in_size,
-                in_channels,
-                out_channels,
-                kernel,
-                stride,
-                padding,
-                padding_mode,
-            });
-        };
-        Err(Error::Shape(problem))
-    }
+/// What follows a convolution, in this order. The CPU does it while the sums are in registers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Epilogue<'a> {
+    /// A term for each channel.
+    pub bias: Option<&'a RawTensor>,
+    /// A term for each element.
+    pub addend: Option<&'a RawTensor>,
+    /// The slope of a leaky ReLU.
+    pub slope: Option<f32>,
 }
 
 impl RawTensor {
     /// Convolves `[n, in, h, w]` with a weight `[out, in, kh, kw]`.
-    pub fn conv(&self, weight: &Self, bias: Option<&Self>, window: ConvWindow) -> Result<Self> {
+    pub fn conv(&self, weight: &Self, epilogue: Epilogue<'_>, window: ConvWindow) -> Result<Self> {
         let conv = window.geometry(self.layout().dims()?, weight.layout().dims()?)?;
-        convolve(conv, ConvPass::Forward, [self, weight], bias)
+        convolve(conv, ConvPass::Forward, [self, weight], epilogue)
     }
 
     /// From the gradient of a convolution's output, that of its input of height and width `size`.
     pub fn conv_input_gradient(
         &self,
         weight: &Self,
-        bias: Option<&Self>,
+        epilogue: Epilogue<'_>,
         size: [usize; 2],
         window: ConvWindow,
     ) -> Result<Self> {
         let ([batch, ..], weight_dims) = (self.layout().dims::<4>()?, weight.layout().dims()?);
         let conv = window.geometry([batch, weight_dims[1], size[0], size[1]], weight_dims)?;
-        convolve(conv, ConvPass::InputGradient, [self, weight], bias)
+        convolve(conv, ConvPass::InputGradient, [self, weight], epilogue)
     }
 
     /// From the gradient of a convolution's output, that of its weight.
@@ -130,63 +46,126 @@ impl RawTensor {
         kernel: [usize; 2],
         window: ConvWindow,
     ) -> Result<Self> {
+        let [by_weight] = self.parameter_gradients(input, kernel, window)?;
+        Ok(by_weight)
+    }
+
+    /// As [`conv_weight_gradient`](Self::conv_weight_gradient), and then the bias's gradient on a
+    /// device that finds it in the same pass.
+    pub fn conv_weight_and_bias_gradients(
+        &self,
+        input: &Self,
+        kernel: [usize; 2],
+        window: ConvWindow,
+    ) -> Result<(Self, Option<Self>)> {
+        if !fuses(self.device()) {
+            return Ok((self.conv_weight_gradient(input, kernel, window)?, None));
+        }
+        let [by_weight, by_bias] = self.parameter_gradients(input, kernel, window)?;
+        Ok((by_weight, Some(by_bias)))
+    }
+
+    fn parameter_gradients<const N: usize>(
+        &self,
+        input: &Self,
+        kernel: [usize; 2],
+        window: ConvWindow,
+    ) -> Result<[Self; N]> {
         let ([_, out_channels, ..], input_dims) =
             (self.layout().dims::<4>()?, input.layout().dims()?);
-        let conv = window.geometry(
-            input_dims,
-            [out_channels, input_dims[1], kernel[0], kernel[1]],
-        )?;
-        convolve(conv, ConvPass::WeightGradient, [input, self], None)
+        let op = Convolve {
+            conv: window.geometry(
+                input_dims,
+                [out_channels, input_dims[1], kernel[0], kernel[1]],
+            )?,
+            pass: ConvPass::WeightGradient,
+            dtype: DType::F32,
+            has_bias: N == 2,
+            has_addend: false,
+            slope: None,
+        };
+        op.apply([input, self].into_iter())
     }
+}
+
+/// A GPU's libraries take only a bias, so there the rest follows in place.
+fn fuses(device: &Device) -> bool {
+    device.gpu().is_none()
 }
 
 fn convolve(
     conv: Conv,
     pass: ConvPass,
     operands: [&RawTensor; 2],
-    bias: Option<&RawTensor>,
+    Epilogue {
+        bias,
+        addend,
+        slope,
+    }: Epilogue<'_>,
 ) -> Result<RawTensor> {
-    let inputs = operands
-        .into_iter()
-        .chain(bias)
-        .map(RawTensor::standard)
-        .collect::<Result<Vec<_>>>()?;
-    let inputs: Vec<_> = inputs.iter().collect();
     let device = operands[0].device();
-    let dtype = match pass {
-        ConvPass::WeightGradient => DType::F32,
-        _ => device.product_dtype(operands),
+    let plain = Convolve {
+        conv,
+        pass,
+        dtype: device.product_dtype(operands),
+        has_bias: bias.is_some(),
+        has_addend: false,
+        slope: None,
     };
-    let [result] = device.apply(
-        Convolve {
-            conv,
-            pass,
-            dtype,
-            has_bias: bias.is_some(),
-        },
-        &inputs,
-    )?;
-    Ok(result)
+    let [.., shape] = plain.shapes();
+    if let Some(stray) = addend
+        .map(RawTensor::shape)
+        .filter(|&addend| addend != shape)
+    {
+        return Err(Error::Shape(format!(
+            "the addend is {stray:?}, but the result is {shape:?}"
+        )));
+    }
+    let inputs = operands.into_iter().chain(bias);
+    if fuses(device) {
+        let fused = Convolve {
+            dtype: addend.map_or(plain.dtype, |addend| plain.dtype.promoted(addend.dtype())),
+            has_addend: addend.is_some(),
+            slope,
+            ..plain
+        };
+        return fused.apply(inputs.chain(addend)).map(|[result]| result);
+    }
+    let [mut result] = plain.apply(inputs)?;
+    if let Some(addend) = addend {
+        result = result.into_zip(Binary::Add, addend)?;
+    }
+    match slope {
+        Some(slope) => result.into_map(Unary::LeakyRelu { slope }),
+        None => Ok(result),
+    }
 }
 
+/// Its tensors are two operands, the bias and the addend if it has them, and the result. In a
+/// weight gradient the bias is a second result instead.
 #[derive(Debug)]
 struct Convolve {
     conv: Conv,
     pass: ConvPass,
     dtype: DType,
     has_bias: bool,
+    has_addend: bool,
+    slope: Option<f32>,
 }
 
-impl Op for Convolve {
-    fn name(&self) -> &'static str {
-        match self.pass {
-            ConvPass::Forward => "convolution",
-            ConvPass::InputGradient => "transposed convolution",
-            ConvPass::WeightGradient => "convolution's weight gradient",
-        }
+impl Convolve {
+    fn apply<'a, const N: usize>(
+        self,
+        inputs: impl Iterator<Item = &'a RawTensor>,
+    ) -> Result<[RawTensor; N]> {
+        let inputs = inputs
+            .map(RawTensor::standard)
+            .collect::<Result<Vec<_>>>()?;
+        inputs[0].device().apply(self, &Vec::from_iter(&inputs))
     }
 
-    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+    /// Those of the two operands, and of the result.
+    fn shapes(&self) -> [[usize; 4]; 3] {
         let Conv {
             batch,
             in_size,
@@ -199,12 +178,30 @@ impl Op for Convolve {
         let x = [batch, in_channels, in_size[0], in_size[1]];
         let y = [batch, out_channels, out_size[0], out_size[1]];
         let weight = [out_channels, in_channels, kernel[0], kernel[1]];
-        let [first, second, output] = match self.pass {
+        match self.pass {
             ConvPass::Forward => [x, weight, y],
             ConvPass::InputGradient => [y, weight, x],
             ConvPass::WeightGradient => [x, y, weight],
-        };
-        for (layout, expected) in layouts.iter().zip([&first[..], &second, &[output[1]]]) {
+        }
+    }
+}
+
+impl Op for Convolve {
+    fn name(&self) -> &'static str {
+        match self.pass {
+            ConvPass::Forward => "convolution",
+            ConvPass::InputGradient => "transposed convolution",
+            ConvPass::WeightGradient => "convolution's weight gradient",
+        }
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let [first, second, output] = self.shapes();
+        let bias = self.has_bias.then_some(&output[1..2]);
+        for (layout, expected) in layouts
+            .iter()
+            .zip([&first[..], &second].into_iter().chain(bias))
+        {
             if layout.shape() != expected {
                 return Err(Error::Shape(format!(
                     "expected {expected:?}, but got {:?}",
@@ -212,8 +209,24 @@ impl Op for Convolve {
                 )));
             }
         }
-        let plan = Plan::new([Layout::standard(self.dtype, &output)?]);
-        Ok(plan.flops(y.into_iter().chain([2, in_channels, kernel[0], kernel[1]])))
+        let mut outputs = vec![Layout::standard(self.dtype, &output)?];
+        if self.has_bias && self.pass == ConvPass::WeightGradient {
+            outputs.push(Layout::standard(self.dtype, &output[..1])?);
+        }
+        let Conv {
+            batch,
+            in_channels,
+            out_channels,
+            kernel,
+            ..
+        } = self.conv;
+        let factors = [
+            [2, batch],
+            [in_channels, out_channels],
+            kernel,
+            self.conv.out_size(),
+        ];
+        Ok(Plan::new(outputs).flops(factors.into_iter().flatten()))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
@@ -227,23 +240,50 @@ impl Op for Convolve {
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let ([out], [first, second]) = (launch.typed_outputs(), [0, 1].map(|at| launch.input(at)));
-        let (cpu, conv, first, scratch) = (launch.cpu, &self.conv, first.floats(), launch.scratch);
-        let epilogue = Epilogue {
-            bias: launch.inputs.get(2).copied(),
-            ..Epilogue::default()
-        };
-        match self.pass {
-            ConvPass::Forward => {
-                cpu.conv_forward(conv, first, second.of(), epilogue, out.floats(), scratch)
-            }
-            ConvPass::InputGradient => {
-                cpu.conv_input_gradient(conv, first, second.of(), epilogue, out.floats(), scratch)
-            }
+        let (cpu, conv, first, second) = (
+            launch.cpu,
+            &self.conv,
+            launch.input(0).floats(),
+            launch.input(1),
+        );
+        let slide = match self.pass {
+            ConvPass::Forward => Cpu::conv_forward,
+            ConvPass::InputGradient => Cpu::conv_input_gradient,
             ConvPass::WeightGradient => {
-                cpu.conv_weight_gradient(conv, first, second.floats(), out.of(), None, scratch)
+                let (by_weight, by_bias) = if self.has_bias {
+                    let [by_weight, by_bias] = launch.outputs();
+                    (by_weight, Some(by_bias))
+                } else {
+                    let [by_weight] = launch.outputs();
+                    (by_weight, None)
+                };
+                return cpu.conv_weight_gradient(
+                    conv,
+                    first,
+                    second.floats(),
+                    by_weight,
+                    by_bias,
+                    launch.scratch,
+                );
             }
-        }
+        };
+        let epilogue = plimsoll_cpu::Epilogue {
+            bias: self.has_bias.then(|| launch.inputs[2]),
+            addend: self
+                .has_addend
+                .then(|| launch.input(launch.inputs.len() - 1).floats()),
+            slope: self.slope,
+        };
+        let [out] = launch.typed_outputs();
+        slide(
+            cpu,
+            conv,
+            first,
+            second.of(),
+            epilogue,
+            out.floats(),
+            launch.scratch,
+        );
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], most: usize) -> Result<usize> {

@@ -2,8 +2,8 @@ use plimsoll_cpu::{Floats, FloatsMut, Strided};
 
 use crate::layout::broadcast_shapes;
 use crate::{
-    Binary, CpuLaunch, CudaLaunch, DType, Device, ElementsMut, Error, Layout, Op, Order, Plan,
-    RawTensor, Result, Unary,
+    Binary, CpuLaunch, CudaLaunch, DType, Device, ElementsMut, Layout, Op, Order, Plan, RawTensor,
+    Result, Unary,
 };
 
 impl RawTensor {
@@ -40,11 +40,11 @@ impl RawTensor {
     /// Applies a function to each element. Those that soon outgrow 16 bits, or that losses are
     /// made of, give `f32`.
     pub fn map(&self, function: Unary) -> Result<Self> {
-        let dtype = match function {
-            Unary::Square | Unary::Exp | Unary::Log | Unary::Softplus => DType::F32,
-            _ => self.dtype(),
-        };
-        self.map_as(function, leading_order(&[self]), dtype)
+        self.map_as(
+            function,
+            leading_order(&[self]),
+            self.mapped_dtype(function),
+        )
     }
 
     /// `self * scale + shift`.
@@ -55,12 +55,7 @@ impl RawTensor {
     /// Applies a function to each pair of elements, after broadcasting. Operands of two types give
     /// `f32`, except that one with no axes takes on the other's type.
     pub fn zip(&self, function: Binary, other: &Self) -> Result<Self> {
-        let dtype = match (self.shape(), other.shape()) {
-            ([], [_, ..]) => other.dtype(),
-            ([_, ..], []) => self.dtype(),
-            _ => self.dtype().promoted(other.dtype()),
-        };
-        self.zip_as(function, other, dtype)
+        self.zip_as(function, other, self.zipped_dtype(other))
     }
 
     /// As [`zip`](Self::zip), rounding the result to the given type.
@@ -69,6 +64,7 @@ impl RawTensor {
             .map_err(|error| error.context(binary_name(function)))?;
         let inputs = [&self.broadcast_to(&shape)?, &other.broadcast_to(&shape)?];
         let order = leading_order(&inputs);
+        self.device().note_order(&order, &inputs);
         let [result] = self.device().apply(
             Zip {
                 function,
@@ -80,13 +76,19 @@ impl RawTensor {
         Ok(result)
     }
 
-    /// Adds a tensor of the same shape and any type, in place where nothing else holds this one.
-    pub fn accumulate(&mut self, addend: &Self) -> Result<()> {
-        if self.is_exclusive() {
-            return addend.device().update(Accumulate, &[addend], &mut [self]);
+    pub(super) fn mapped_dtype(&self, function: Unary) -> DType {
+        match function {
+            Unary::Square | Unary::Exp | Unary::Log | Unary::Softplus => DType::F32,
+            _ => self.dtype(),
         }
-        *self = self.zip_as(Binary::Add, addend, self.dtype())?;
-        Ok(())
+    }
+
+    pub(super) fn zipped_dtype(&self, other: &Self) -> DType {
+        match (self.shape(), other.shape()) {
+            ([], [_, ..]) => other.dtype(),
+            ([_, ..], []) => self.dtype(),
+            _ => self.dtype().promoted(other.dtype()),
+        }
     }
 
     pub(crate) fn filled(device: &Device, layout: Layout, value: f32) -> Result<Self> {
@@ -99,6 +101,7 @@ impl RawTensor {
     }
 
     fn map_as(&self, function: Unary, order: Order, dtype: DType) -> Result<Self> {
+        self.device().note_order(&order, &[self]);
         let [result] = self.device().apply(
             Map {
                 function,
@@ -167,22 +170,26 @@ struct Map {
     dtype: DType,
 }
 
+pub(super) fn unary_name(function: Unary) -> &'static str {
+    match function {
+        Unary::Identity => "copy",
+        Unary::Affine { .. } => "affine",
+        Unary::Abs => "abs",
+        Unary::Sign => "sign",
+        Unary::Square => "square",
+        Unary::Sqrt => "sqrt",
+        Unary::Exp => "exp",
+        Unary::Log => "log",
+        Unary::Tanh => "tanh",
+        Unary::Sigmoid => "sigmoid",
+        Unary::Softplus => "softplus",
+        Unary::LeakyRelu { .. } => "relu",
+    }
+}
+
 impl Op for Map {
     fn name(&self) -> &'static str {
-        match self.function {
-            Unary::Identity => "copy",
-            Unary::Affine { .. } => "affine",
-            Unary::Abs => "abs",
-            Unary::Sign => "sign",
-            Unary::Square => "square",
-            Unary::Sqrt => "sqrt",
-            Unary::Exp => "exp",
-            Unary::Log => "log",
-            Unary::Tanh => "tanh",
-            Unary::Sigmoid => "sigmoid",
-            Unary::Softplus => "softplus",
-            Unary::LeakyRelu { .. } => "relu",
-        }
+        unary_name(self.function)
     }
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
@@ -231,7 +238,7 @@ struct Zip {
     dtype: DType,
 }
 
-fn binary_name(function: Binary) -> &'static str {
+pub(super) fn binary_name(function: Binary) -> &'static str {
     match function {
         Binary::Add => "add",
         Binary::Sub => "sub",
@@ -285,56 +292,5 @@ impl Op for Zip {
         Ok(launch
             .gpu
             .binary(self.function, &shape, a, b, launch.outputs[0])?)
-    }
-}
-
-#[derive(Debug)]
-struct Accumulate;
-
-impl Op for Accumulate {
-    fn name(&self) -> &'static str {
-        "accumulate"
-    }
-
-    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
-        let (addend, total) = (layouts[0].shape(), layouts[1].shape());
-        if addend != total {
-            return Err(Error::Shape(format!(
-                "cannot add {addend:?} into {total:?}"
-            )));
-        }
-        Ok(Plan::new([]).flops([layouts[0].count()]))
-    }
-
-    fn cpu_takes_half(&self, _: usize) -> bool {
-        true
-    }
-
-    fn cuda_takes_half(&self, _: usize) -> bool {
-        true
-    }
-
-    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [total] = launch.typed_outputs().map(ElementsMut::floats);
-        let order = launch.layouts[1].order();
-        let strides = order.arrange(launch.layouts[0].strides());
-        let addend = Strided {
-            data: launch.input(0).floats(),
-            strides: &strides,
-        };
-        launch
-            .cpu
-            .accumulate(&order.arrange(launch.layouts[0].shape()), addend, total);
-    }
-
-    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (layout, order) = (&launch.layouts[0], launch.layouts[1].order());
-        let addend = plimsoll_cuda::Strided {
-            data: launch.inputs[0],
-            strides: &order.arrange(layout.strides()),
-        };
-        Ok(launch
-            .gpu
-            .accumulate(&order.arrange(layout.shape()), addend, launch.outputs[0])?)
     }
 }

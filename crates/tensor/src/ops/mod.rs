@@ -5,14 +5,17 @@ mod adam;
 mod assemble;
 mod batch_norm;
 mod conv;
+mod conv_window;
 mod elementwise;
 mod matmul;
 mod norm;
+mod overwrite;
 mod random;
 mod resample;
 mod sum;
 
 pub use batch_norm::{Moments, Normalisation};
-pub use conv::ConvWindow;
+pub use conv::Epilogue;
+pub use conv_window::ConvWindow;
 pub use random::Draw;
 pub use resample::PoolWindow;

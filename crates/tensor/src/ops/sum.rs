@@ -24,7 +24,7 @@ impl RawTensor {
         let (summed, inner): (Vec<usize>, Vec<usize>) =
             rest.iter().partition(|axis| is_summed(axis));
         let count = |axes: &[usize]| axes.iter().map(|&axis| self.shape()[axis]).product();
-        let order = Order([outer, &summed, &inner].concat());
+        let order = Order([outer, &summed, &inner].concat().into());
         let op = Sum {
             extents: [count(outer), count(&summed), count(&inner)],
             scale,
@@ -36,6 +36,9 @@ impl RawTensor {
 
     /// Undoes [`broadcast_to`](Self::broadcast_to) by summing over the repeated axes.
     pub fn sum_to(&self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape {
+            return Ok(self.clone());
+        }
         let added = self.shape().len().saturating_sub(shape.len());
         let wanted = |axis: usize| axis.checked_sub(added).map_or(1, |axis| shape[axis]);
         let axes: Vec<_> = (0..self.shape().len())

@@ -1,4 +1,7 @@
 //! The CPU's offload file. It has no name, so the system removes it however the process ends.
+//!
+//! Most file systems let one thread at a time write to a file, so it is really a few, which take
+//! stripes in turn.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -6,12 +9,17 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use plimsoll_cpu::Cpu;
+
 use crate::{Error, Result, lock, notice};
+
+const FILES: usize = 4;
+const STRIPE: usize = 512 << 10;
 
 pub(super) struct OffloadFile {
     folder: PathBuf,
-    /// Made at the first write, unless the user chose the folder.
-    file: Mutex<Option<File>>,
+    /// Each is made when it is first written.
+    files: [Mutex<Option<File>>; FILES],
     extents: Mutex<Extents>,
 }
 
@@ -25,32 +33,12 @@ struct Extents {
 
 impl OffloadFile {
     pub(super) fn new(chosen: Option<&Path>, is_dry_run: bool) -> Result<Self> {
-        let Some(folder) = chosen else {
-            let folders = [std::env::temp_dir(), "/var/tmp".into(), ".".into()];
-            let on_disk = folders
-                .iter()
-                .find(|folder| folder.is_dir() && !is_in_memory(folder));
-            return Ok(Self {
-                folder: on_disk.unwrap_or(&folders[0]).clone(),
-                file: Mutex::default(),
-                extents: Mutex::default(),
-            });
-        };
-        let create = || fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-        let file = (!is_dry_run).then(create).transpose();
-        let file = file.map_err(|cause| {
-            Error::Input(format!("cannot offload to {}: {cause}", folder.display()))
-        })?;
-        if is_in_memory(folder) {
-            notice!(
-                warn,
-                "{} is held in memory, so offloading there frees none; choose a folder on a disk",
-                folder.display()
-            );
+        if let Some(folder) = chosen {
+            check_folder(folder, is_dry_run)?;
         }
         Ok(Self {
-            folder: folder.into(),
-            file: Mutex::new(file),
+            folder: chosen.map_or_else(default_folder, PathBuf::from),
+            files: Default::default(),
             extents: Mutex::default(),
         })
     }
@@ -86,56 +74,110 @@ impl OffloadFile {
         }
     }
 
-    pub(super) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.at(offset, |file| file.write_all(bytes)).map_err(|cause| {
+    pub(super) fn write(&self, cpu: &Cpu, offset: u64, mut bytes: &[u8]) -> Result<()> {
+        let len = bytes.len();
+        let parts = stripes(offset, len)
+            .map(|stripe| (stripe, bytes.split_off(..stripe.len).unwrap_or_default()));
+        let written = cpu.share(parts, len, |(stripe, part)| {
+            self.at(stripe, |file| file.write_all(part))
+        });
+        written.map_err(|cause| {
             let error = Error::Io(cause).context(format_args!("cannot offload to {}", self.folder.display()));
             error.advise("fix", "free some space there, choose another folder (--offload-dir), or raise the memory limit")
         })
     }
 
-    pub(super) fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        let context = || {
-            format!(
-                "cannot read back what was offloaded to {}",
-                self.folder.display()
+    pub(super) fn read(&self, cpu: &Cpu, offset: u64, mut bytes: &mut [u8]) -> Result<()> {
+        let len = bytes.len();
+        let parts = stripes(offset, len).map(|stripe| {
+            (
+                stripe,
+                bytes.split_off_mut(..stripe.len).unwrap_or_default(),
             )
-        };
-        self.at(offset, |file| file.read_exact(bytes))
-            .map_err(|cause| Error::Io(cause).context(context()))
+        });
+        let read = cpu.share(parts, len, |(stripe, part)| {
+            self.at(stripe, |file| file.read_exact(part))
+        });
+        read.map_err(|cause| {
+            let folder = self.folder.display();
+            Error::Io(cause).context(format_args!(
+                "cannot read back what was offloaded to {folder}"
+            ))
+        })
     }
 
     /// Asks the system to bring these bytes into its cache. Only Linux is asked.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub(super) fn read_ahead(&self, offset: u64, len: u64) {
+    pub(super) fn read_ahead(&self, offset: u64, len: usize) {
         #[cfg(target_os = "linux")]
-        if let Some(file) = &*lock(&self.file) {
-            // One request reads no more than the disk's own window.
-            const WINDOW: u64 = 1 << 20;
-            for start in (0..len).step_by(WINDOW as usize) {
-                let stretch = std::num::NonZeroU64::new(WINDOW.min(len - start));
-                let _ = rustix::fs::fadvise(
-                    file,
-                    offset + start,
-                    stretch,
-                    rustix::fs::Advice::WillNeed,
-                );
+        for stripe in stripes(offset, len) {
+            if let Some(file) = &*lock(&self.files[stripe.file]) {
+                let len = std::num::NonZeroU64::new(stripe.len as u64);
+                let _ = rustix::fs::fadvise(file, stripe.offset, len, rustix::fs::Advice::WillNeed);
             }
         }
     }
 
     fn at(
         &self,
-        offset: u64,
+        stripe: Stripe,
         transfer: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut slot = lock(&self.file);
+        let mut slot = lock(&self.files[stripe.file]);
         let file = match &mut *slot {
             Some(file) => file,
             None => slot.insert(tempfile::tempfile_in(&self.folder)?),
         };
-        file.seek(SeekFrom::Start(offset))?;
+        file.seek(SeekFrom::Start(stripe.offset))?;
         transfer(file)
     }
+}
+
+/// Bytes that lie together in one of the files.
+#[derive(Clone, Copy)]
+struct Stripe {
+    file: usize,
+    offset: u64,
+    len: usize,
+}
+
+/// Where the `len` bytes from `offset` lie, in order.
+fn stripes(offset: u64, len: usize) -> impl Iterator<Item = Stripe> {
+    let (end, size, files) = (offset + len as u64, STRIPE as u64, FILES as u64);
+    (offset / size..end.div_ceil(size)).map(move |number| {
+        let start = offset.max(number * size);
+        Stripe {
+            file: (number % files) as usize,
+            offset: number / files * size + start % size,
+            len: (end.min((number + 1) * size) - start) as usize,
+        }
+    })
+}
+
+fn default_folder() -> PathBuf {
+    let folders = [std::env::temp_dir(), "/var/tmp".into(), ".".into()];
+    let on_disk = folders
+        .iter()
+        .find(|folder| folder.is_dir() && !is_in_memory(folder));
+    on_disk.unwrap_or(&folders[0]).clone()
+}
+
+fn check_folder(folder: &Path, is_dry_run: bool) -> Result<()> {
+    if !is_dry_run {
+        fs::create_dir_all(folder)
+            .and_then(|()| tempfile::tempfile_in(folder))
+            .map_err(|cause| {
+                Error::Input(format!("cannot offload to {}: {cause}", folder.display()))
+            })?;
+    }
+    if is_in_memory(folder) {
+        notice!(
+            warn,
+            "{} is held in memory, so offloading there frees none; choose a folder on a disk",
+            folder.display()
+        );
+    }
+    Ok(())
 }
 
 #[cfg(target_os = "linux")]
@@ -151,8 +193,31 @@ fn is_in_memory(_: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::OffloadFile;
+    use super::{Cpu, FILES, OffloadFile, STRIPE};
     use crate::random_bits;
+
+    #[test]
+    fn any_stretch_reads_back_as_written_across_stripes_and_threads() {
+        let (file, cpu) = (OffloadFile::new(None, false).unwrap(), Cpu::new(3).unwrap());
+        let whole = (2 * FILES + 1) * STRIPE;
+        let mut expected = vec![0; whole];
+        file.write(&cpu, 0, &expected).unwrap();
+        for round in 0..12 {
+            let [written, read] = [1, 3].map(|key| {
+                let [a, b] = [key, key + 1].map(|key| random_bits(key, round) as usize % whole);
+                a.min(b)..a.max(b)
+            });
+            for place in written.clone() {
+                expected[place] = (place % 251) as u8 ^ round as u8;
+            }
+            file.write(&cpu, written.start as u64, &expected[written])
+                .unwrap();
+            let mut found = vec![0; read.len()];
+            file.read(&cpu, read.start as u64, &mut found).unwrap();
+            assert!(found == expected[read], "round {round}");
+        }
+        assert!(file.read(&cpu, whole as u64, &mut [0; 8]).is_err());
+    }
 
     #[test]
     fn extents_of_changing_sizes_never_overlap_and_keep_the_file_small() {

@@ -13,7 +13,7 @@ use super::file::OffloadFile;
 use crate::device::Backend;
 use crate::storage::Storage;
 use crate::transfer::host_vec;
-use crate::{DeviceOptions, Error, Result, lock, size};
+use crate::{Device, DeviceOptions, Error, Result, lock, size};
 
 const PAGE: usize = 4096;
 
@@ -144,11 +144,11 @@ impl Buffers {
 impl Offloaded {
     /// Replaces the contents. On a GPU this only queues the copy, yet `storage` may be freed at once.
     pub(super) fn write(&mut self, storage: &Storage) -> Result<()> {
-        match (&mut self.slot, &*self.store, storage.device.gpu()) {
-            (Slot::File { offset }, Store::File(file), _) => {
-                file.write(*offset, storage.pin_on_host().elements().bytes)
+        match (&mut self.slot, &*self.store, storage.device.backend()) {
+            (Slot::File { offset }, Store::File(file), Backend::Cpu(cpu)) => {
+                file.write(cpu, *offset, storage.pin_on_host().elements().bytes)
             }
-            (Slot::Host(buffer), _, Some(gpu)) => {
+            (Slot::Host(buffer), _, Backend::Cuda(gpu)) => {
                 Ok(gpu.copy_to_host(storage.pin_on_gpu()?.span(), buffer, 0)?)
             }
             _ => Ok(()),
@@ -157,11 +157,11 @@ impl Offloaded {
 
     pub(super) fn fetch(&mut self, storage: &mut Storage) -> Result<()> {
         let device = storage.device.clone();
-        match (&mut self.slot, &*self.store, device.gpu()) {
-            (Slot::File { offset }, Store::File(file), _) => {
-                file.read(*offset, storage.pin_on_host_mut().elements().bytes)
+        match (&mut self.slot, &*self.store, device.backend()) {
+            (Slot::File { offset }, Store::File(file), Backend::Cpu(cpu)) => {
+                file.read(cpu, *offset, storage.pin_on_host_mut().elements().bytes)
             }
-            (Slot::Host(buffer), _, Some(gpu)) => {
+            (Slot::Host(buffer), _, Backend::Cuda(gpu)) => {
                 Ok(gpu.copy_to_device(buffer, 0, storage.pin_on_gpu()?.span())?)
             }
             _ => Ok(()),
@@ -169,16 +169,16 @@ impl Offloaded {
     }
 
     /// Some of the bytes, straight to the host, in words that align them for any type.
-    pub(super) fn read(&mut self, range: Range<usize>) -> Result<Vec<u64>> {
+    pub(super) fn read(&mut self, device: &Device, range: Range<usize>) -> Result<Vec<u64>> {
         let count = range.len().div_ceil(size_of::<u64>());
         let mut words = host_vec(count)?;
         words.resize(count, 0);
         let (start, bytes) = (range.start, &mut cast_slice_mut(&mut words)[..range.len()]);
-        match (&mut self.slot, &*self.store) {
-            (Slot::File { offset }, Store::File(file)) => {
-                file.read(*offset + start as u64, bytes)?
+        match (&mut self.slot, &*self.store, device.backend()) {
+            (Slot::File { offset }, Store::File(file), Backend::Cpu(cpu)) => {
+                file.read(cpu, *offset + start as u64, bytes)?
             }
-            (Slot::Host(buffer), _) => bytes.copy_from_slice(&buffer.bytes()?[range]),
+            (Slot::Host(buffer), ..) => bytes.copy_from_slice(&buffer.bytes()?[range]),
             _ => {}
         }
         Ok(words)
@@ -186,7 +186,7 @@ impl Offloaded {
 
     pub(super) fn read_ahead(&self) {
         if let (Slot::File { offset }, Store::File(file)) = (&self.slot, &*self.store) {
-            file.read_ahead(*offset, self.slot_size as u64);
+            file.read_ahead(*offset, self.slot_size);
         }
     }
 }

@@ -4,9 +4,11 @@
 //! earlier in the pass. That finds the same use in the next pass although the values are new ones,
 //! and a few ops more or less do not shift the rest. A wrong guess costs only time.
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
+
+use foldhash::{HashMap, quality::FixedState};
 
 use super::Value;
 
@@ -45,11 +47,10 @@ impl AccessOrder {
             self.gaps.clear();
             self.start_pass();
         }
-        let mut hasher = DefaultHasher::new();
-        (op, position, value.count).hash(&mut hasher);
-        let count = self.counts_in_pass.entry(hasher.finish()).or_default();
+        let kind = FixedState::default().hash_one((op, position, value.count));
+        let count = self.counts_in_pass.entry(kind).or_default();
         *count = count.wrapping_add(1);
-        let key = (hasher.finish(), *count);
+        let key = (kind, *count);
 
         self.clock += 1;
         let uses = &mut value.place().uses;

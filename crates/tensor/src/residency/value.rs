@@ -129,7 +129,7 @@ impl Value {
         match (&place.storage, &mut place.copy) {
             (Some(storage), _) => Ok(Found::OnDevice(Arc::clone(storage))),
             (None, Some(copy)) => copy
-                .read(span.start * size..span.end * size)
+                .read(&self.device, span.start * size..span.end * size)
                 .map(Found::OnHost),
             (None, None) if is_rehearsing() => Ok(Found::Nowhere),
             (None, None) => Err(never_computed()),

@@ -15,7 +15,7 @@ use tracing::info;
 
 use super::RunArgs;
 use super::console::{BARS, print_events};
-use super::summary::Summary;
+use super::summary::{Summary, Upkeep};
 use crate::{StepReport, Trainer};
 
 /// A program's run on one device: it shows progress, times the steps and knows when to stop.
@@ -110,13 +110,17 @@ impl Run {
     /// Times one step, and adds it to the progress bar and the summary. Fetch the batch inside
     /// `step`, so that the wait for data counts.
     pub fn step(&mut self, step: impl FnOnce() -> Result<StepReport>) -> Result<StepReport> {
-        let start = Instant::now();
+        let (upkeep, start) = (Upkeep::of(&self.device), Instant::now());
         let report = step()?;
         let time = start.elapsed();
         self.steps += 1;
         self.stepping_time += time;
         if let Some(summary) = self.summary.as_mut().filter(|_| !self.device.is_dry_run()) {
-            summary.add(&report, time.as_secs_f64())?;
+            summary.add(
+                &report,
+                time.as_secs_f64(),
+                [upkeep, Upkeep::of(&self.device)],
+            )?;
         }
         self.bar.inc(1);
         self.bar.set_message(format!(

@@ -3,10 +3,26 @@ use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Device, Error, Result};
+use plimsoll_tensor::{Device, Error, Result, Usage};
 use serde_json::{Map, Value, json};
 
 use crate::StepReport;
+
+/// Counts that a steady step leaves as they were.
+#[derive(Clone, Copy)]
+pub(super) struct Upkeep {
+    source_calls: u64,
+    layout_conversions: u64,
+}
+
+impl Upkeep {
+    pub(super) fn of(device: &Device) -> Self {
+        Self {
+            source_calls: device.allocator().stats().source_calls,
+            layout_conversions: device.layout_conversions(),
+        }
+    }
+}
 
 /// The JSON that `--summary` asks for. Steps wait in a nameless file, since a long run has many.
 pub(super) struct Summary {
@@ -28,7 +44,12 @@ impl Summary {
         })
     }
 
-    pub(super) fn add(&mut self, report: &StepReport, seconds: f64) -> Result<()> {
+    pub(super) fn add(
+        &mut self,
+        report: &StepReport,
+        seconds: f64,
+        [before, after]: [Upkeep; 2],
+    ) -> Result<()> {
         let losses: Map<_, _> = report
             .losses
             .iter()
@@ -42,6 +63,8 @@ impl Summary {
             "recomputed_bytes": report.evictions.recomputed_bytes,
             "offloaded_bytes": report.evictions.offloaded_bytes,
             "leaner_algorithms": report.evictions.leaner_algorithms,
+            "source_calls": after.source_calls - before.source_calls,
+            "layout_conversions": after.layout_conversions - before.layout_conversions,
         });
         let entry = format!("{}\n  {step}", std::mem::replace(&mut self.separator, ","));
         self.steps
@@ -51,6 +74,9 @@ impl Summary {
 
     pub(super) fn write(mut self, device: &Device) -> Result<()> {
         let stats = device.allocator().stats();
+        let activations = stats.at_peak_by(Usage::Activations);
+        self.results
+            .insert("activation_bytes_at_peak".into(), activations.into());
         write_atomically(&self.path, |out| {
             write!(
                 out,

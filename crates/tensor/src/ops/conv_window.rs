@@ -1,0 +1,101 @@
+//! The geometry of a convolution, and the checks of it.
+
+use plimsoll_cpu::Conv;
+
+use crate::{Error, PaddingMode, Result};
+
+/// Strides and paddings above this are refused, which keeps arithmetic on sizes from overflowing.
+const MAX_STEP: usize = 1 << 16;
+
+/// How a convolution's window moves, as height then width.
+#[derive(Clone, Copy, Debug)]
+pub struct ConvWindow {
+    /// The step between windows.
+    pub stride: [usize; 2],
+    /// Pixels added on each side.
+    pub padding: [usize; 2],
+    /// What those pixels hold.
+    pub padding_mode: PaddingMode,
+}
+
+impl ConvWindow {
+    /// The height and width that a transposed convolution makes from `size`.
+    pub fn transposed_size(
+        &self,
+        size: [usize; 2],
+        kernel: [usize; 2],
+        extra: [usize; 2],
+    ) -> Result<[usize; 2]> {
+        let side = |axis: usize| {
+            let reach = size[axis].checked_sub(1)?.checked_mul(self.stride[axis])?;
+            let padded = reach.checked_add(kernel[axis])?.checked_add(extra[axis])?;
+            padded
+                .checked_sub(self.padding[axis].checked_mul(2)?)
+                .filter(|&side| side > 0)
+        };
+        if extra[0] >= self.stride[0] || extra[1] >= self.stride[1] {
+            return Err(Error::Shape(format!(
+                "output padding {extra:?} must be less than the stride {:?}",
+                self.stride
+            )));
+        }
+        side(0).zip(side(1)).map(Into::into).ok_or_else(|| {
+            Error::Shape(format!(
+                "an input of {}×{} leaves no output with padding {:?}",
+                size[0], size[1], self.padding
+            ))
+        })
+    }
+
+    pub(super) fn geometry(
+        &self,
+        [batch, in_channels, height, width]: [usize; 4],
+        weight: [usize; 4],
+    ) -> Result<Conv> {
+        let Self {
+            stride,
+            padding,
+            padding_mode,
+        } = *self;
+        let [out_channels, expected_channels, kernel @ ..] = weight;
+        let in_size = [height, width];
+        let on_any_axis = |wrong: &dyn Fn(usize) -> bool| wrong(0) || wrong(1);
+        let problem = if weight.contains(&0) {
+            format!("the weight {weight:?} is empty")
+        } else if in_channels != expected_channels {
+            format!(
+                "expected {expected_channels} input channels, but the input is {:?}",
+                [batch, in_channels, height, width]
+            )
+        } else if on_any_axis(&|axis| {
+            stride[axis] == 0 || stride[axis].max(padding[axis]) > MAX_STEP
+        }) {
+            format!(
+                "stride {stride:?} must be from 1, and with padding {padding:?} at most {MAX_STEP}"
+            )
+        } else if on_any_axis(&|axis| {
+            in_size[axis] == 0 || in_size[axis] + 2 * padding[axis] < kernel[axis]
+        }) {
+            format!(
+                "an input of {height}×{width} is too small for a {}×{} kernel with padding {padding:?}",
+                kernel[0], kernel[1]
+            )
+        } else if padding_mode == PaddingMode::Reflect
+            && on_any_axis(&|axis| padding[axis] >= in_size[axis])
+        {
+            format!("an input of {height}×{width} is too small to reflect by {padding:?}")
+        } else {
+            return Ok(Conv {
+                batch,
+                in_size,
+                in_channels,
+                out_channels,
+                kernel,
+                stride,
+                padding,
+                padding_mode,
+            });
+        };
+        Err(Error::Shape(problem))
+    }
+}
