@@ -1,4 +1,4 @@
-"""Generated pictures that PyTorch and `cyclegan train` can both be given. Needs numpy and Pillow."""
+"""Generated pictures that PyTorch and our programs can both be given. Needs numpy and Pillow."""
 
 from pathlib import Path
 

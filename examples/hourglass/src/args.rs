@@ -32,12 +32,18 @@ impl Command {
         let mut words: Vec<_> = std::env::args_os().collect();
         let presets = match Self::parse_from(&words) {
             Self::Train(args) if args.resume => RunFolder::new(&args.out).flags()?,
-            Self::Train(args) if args.recipe.annotations.is_none() => demo::flags(&args),
+            Self::Train(args) if args.recipe.annotations.is_none() => demo::small_flags(&args),
             command => return Ok(command),
         };
         // They go before the user's own flags, which override them.
         words.splice(2..2, presets.into_iter().map(OsString::from));
-        Ok(Self::parse_from(words))
+        let mut command = Self::parse_from(words);
+        if let Self::Train(args) = &mut command
+            && args.recipe.annotations.is_none()
+        {
+            args.run.steps.get_or_insert(demo::STEPS);
+        }
+        Ok(command)
     }
 }
 

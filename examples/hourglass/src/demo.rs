@@ -15,8 +15,10 @@ const SMALL_FLAGS: &[&str] = &[
     "--input-size=64",
     "--batch-size=8",
     "--lr=0.004",
+    "--lr-drop-step=240",
 ];
-const STEPS: u64 = 300;
+/// The length of a run that is given none.
+pub const STEPS: u64 = 300;
 pub const TRAINING_KEYS: std::ops::Range<usize> = 0..2048;
 pub const VALIDATION_KEYS: std::ops::Range<usize> = 2048..2112;
 /// Before this a score says nothing, and a run so short is only measuring time or memory.
@@ -65,23 +67,17 @@ const PARTS: [Part; 15] = {
     ]
 };
 
-/// The flags that stand before the user's. Whoever names one of the network's sizes is trying that
-/// network out, so the rest keep their published values.
-pub fn flags(args: &TrainArgs) -> Vec<String> {
+/// Whoever names one of the network's sizes is trying that network out, so the rest keep their
+/// published values.
+pub fn small_flags(args: &TrainArgs) -> Vec<String> {
     let sizes = [
         args.recipe.stacks,
         args.recipe.channels,
         args.recipe.input_size,
     ];
-    let steps = STEPS.max(args.run.steps.unwrap_or(0));
-    let mut flags = vec![
-        format!("--total-steps={steps}"),
-        format!("--lr-drop-step={}", steps / 5 * 4),
-    ];
-    if args.weights.is_none() && sizes == [None; 3] {
-        flags.extend(SMALL_FLAGS.iter().map(|&flag| flag.into()));
-    }
-    flags
+    let is_small = args.weights.is_none() && sizes == [None; 3];
+    let flags = SMALL_FLAGS.iter().filter(|_| is_small);
+    flags.map(|&flag| flag.into()).collect()
 }
 
 /// A pose in a square picture. The same key gives the same pose.

@@ -15,6 +15,8 @@ use crate::weights::Weights;
 pub const LOSS: &str = "heatmap";
 
 pub type Batch = Vec<(Image, Targets)>;
+/// A micro-batch's pictures and target heatmaps.
+type Piece = (Tensor, Tensor);
 
 /// A network, with the trainer that recovers it from any shortage of memory.
 pub struct Model {
@@ -152,7 +154,7 @@ impl Learner {
 fn minimize(
     network: &Hourglass,
     optimizer: OptimizerId,
-) -> impl Fn(&Step<'_, (Tensor, Tensor)>, &(Tensor, Tensor)) -> Result<()> {
+) -> impl Fn(&Step<'_, Piece>, &Piece) -> Result<()> {
     move |step, (pictures, targets)| {
         let stacks = network.forward(pictures)?;
         let (count, zero) = (stacks.len() as f64, Tensor::zeros(&[], targets.device())?);

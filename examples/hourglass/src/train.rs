@@ -97,16 +97,19 @@ impl<'a> Training<'a> {
                 args.out.display()
             );
         }
+        let last_step = (trainer
+            .steps()
+            .saturating_add(args.run.steps.unwrap_or(u64::MAX)))
+        .min(args.recipe.total_steps);
         // This also finds a folder that cannot be written before any work is done.
         course.log(&format!(
-            "training on {} people with --stacks {} --channels {} --input-size {} --batch-size {}, from step {} of {}",
+            "training on {} people with --stacks {} --channels {} --input-size {} --batch-size {}, from step {} to {last_step}",
             setup.training.len(),
             setup.shape.stacks,
             setup.shape.channels,
             setup.input_size,
             args.recipe.batch_size,
-            trainer.steps(),
-            args.recipe.total_steps
+            trainer.steps()
         ))?;
         Ok(Self {
             setup,
@@ -141,7 +144,8 @@ impl<'a> Training<'a> {
             Ok(())
         };
         outcome.and(saved)?;
-        if self.has_earlier_run {
+        // Stopped before the first step, so there is nothing of this run to show.
+        if self.has_earlier_run || !self.folder.weights().exists() {
             return Ok(());
         }
         self.log_loss()?;

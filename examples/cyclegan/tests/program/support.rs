@@ -1,9 +1,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
 
 use plimsoll::WeightFile;
 use plimsoll::data::{Image, Random};
+pub use plimsoll_test_support::{Ending, relative_error};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -20,12 +21,6 @@ pub fn fixture(name: &str) -> PathBuf {
 
 /// A folder to run in.
 pub struct Workplace(TempDir);
-
-/// How a run ended.
-pub struct Ending {
-    pub status: Option<i32>,
-    pub text: String,
-}
 
 impl Workplace {
     pub fn empty() -> Self {
@@ -127,49 +122,4 @@ impl Workplace {
 
 pub fn training(flags: &str) -> String {
     format!("train --dataroot data --summary summary.json {TINY} {flags}")
-}
-
-impl From<Output> for Ending {
-    fn from(output: Output) -> Self {
-        Self {
-            status: output.status.code(),
-            text: String::from_utf8_lossy(&output.stderr).into(),
-        }
-    }
-}
-
-impl Ending {
-    #[track_caller]
-    pub fn succeeds(self) -> String {
-        assert_eq!(self.status, Some(0), "{}", self.text);
-        self.text
-    }
-
-    /// Checks for this status and one error line, which has these words.
-    #[track_caller]
-    pub fn fails(&self, status: i32, words: &str) {
-        let errors: Vec<_> = self
-            .text
-            .lines()
-            .filter(|line| line.starts_with("error: "))
-            .collect();
-        assert!(
-            self.status == Some(status) && errors.len() == 1 && errors[0].contains(words),
-            "{:?}: {}",
-            self.status,
-            self.text
-        );
-    }
-}
-
-pub fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
-    assert_eq!(actual.len(), expected.len());
-    let squares = actual
-        .iter()
-        .zip(expected)
-        .map(|(actual, expected)| ((actual - expected).powi(2), expected.powi(2)));
-    let (difference, size) = squares.fold((0.0, 0.0), |sums, squares| {
-        (sums.0 + squares.0, sums.1 + squares.1)
-    });
-    (difference / size).sqrt()
 }

@@ -1,0 +1,9 @@
+//! Runs the `hourglass` program as a user would.
+
+mod annotations;
+mod memory;
+mod predicting;
+mod pytorch;
+mod real_data;
+mod support;
+mod training;

@@ -1,0 +1,83 @@
+//! The whole network under a limit, where batch norm couples the samples.
+
+use serde_json::Value;
+
+use crate::support::{Workplace, coco};
+
+const RECIPE: &str = "--stacks 2 --batch-size 8 --steps 2";
+const WARNING: &str = "--exact keeps the batch whole";
+
+/// Trains without a limit into `plain`, and returns a limit of this share of the peak.
+fn limit_after_plain_run(place: &Workplace, percent: u64) -> u64 {
+    assert!(
+        !place
+            .train(&format!("{RECIPE} --out plain"))
+            .succeeds()
+            .contains(WARNING)
+    );
+    place.summary()["peak_live_bytes"].as_u64().unwrap() * percent / 100
+}
+
+fn last_step(place: &Workplace, limit: u64) -> Value {
+    assert!(place.summary()["peak_reserved_bytes"].as_u64().unwrap() <= limit);
+    place.summary()["steps"][1].clone()
+}
+
+#[test]
+fn exact_mode_gives_the_unlimited_runs_weights_and_running_statistics() {
+    let place = Workplace::new();
+    let limit = limit_after_plain_run(&place, 65);
+    let text = place
+        .train(&format!("{RECIPE} --exact --memory-limit {limit}"))
+        .succeeds();
+    let step = last_step(&place, limit);
+    assert!(
+        step["micro_batch"] == 8 && step["recomputed_bytes"] != 0,
+        "{step}"
+    );
+    assert!(!text.contains(WARNING), "{text}");
+    assert!(place.read("out/model.safetensors") == place.read("plain/model.safetensors"));
+}
+
+#[test]
+fn halving_stops_at_four_warns_once_and_counts_each_step_once() {
+    let place = Workplace::new();
+    let limit = limit_after_plain_run(&place, 45);
+    let text = place
+        .train(&format!("{RECIPE} --memory-limit {limit}"))
+        .succeeds();
+    assert_eq!(last_step(&place, limit)["micro_batch"], 4);
+    assert_eq!(text.matches(WARNING).count(), 1, "{text}");
+    let weights = place.tensors("out/model.safetensors");
+    assert_eq!(
+        weights
+            .read("hgs.1.0.low2.low1.bn2.num_batches_tracked")
+            .unwrap(),
+        [2.0]
+    );
+}
+
+#[test]
+fn a_hopeless_limit_ends_with_status_3_and_the_limit_that_would_do() {
+    let place = Workplace::new();
+    for flags in [
+        "--memory-limit 64KiB",
+        "--memory-limit 2MiB --exact --batch-size 16",
+    ] {
+        let ending = place.train(flags);
+        ending.fails(3, "");
+        assert!(ending.text.contains("--memory-limit"), "{}", ending.text);
+    }
+}
+
+#[test]
+fn a_dry_run_of_any_command_writes_no_results() {
+    let place = Workplace::with_weights_for(&coco(2));
+    place.train("--dry-run --out dry").succeeds();
+    place.eval("--dry-run --out dry").succeeds();
+    place
+        .run("predict --dry-run --weights out/model.safetensors --out dry images")
+        .succeeds();
+    assert!(place.summary()["peak_live_bytes"].as_u64() > Some(0));
+    assert!(!place.path("dry").exists());
+}
