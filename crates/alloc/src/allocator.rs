@@ -33,15 +33,16 @@ impl Allocator {
     ///
     /// If the block and those already live do not fit under the limit or in what the source will
     /// give, or pinned blocks or the edges of segments keep the free space apart.
+    #[inline]
     pub fn allocate(&self, bytes: usize, usage: Usage) -> Result<Block, OutOfMemory> {
-        let id = self.shared.lock().allocate(bytes, usage)?;
-        Ok(Block::new(self.shared.clone(), id, bytes))
+        let id = self.shared.allocate(bytes, usage)?;
+        Ok(Block::new(self.shared.clone(), id, bytes, usage))
     }
 
     /// Whether a request for `bytes` would be met with no page released and no block moved.
     #[doc(hidden)]
     pub fn has_vacancy(&self, bytes: usize) -> bool {
-        let books = self.shared.lock();
+        let mut books = self.shared.lock();
         bytes == 0 || (bytes <= books.heap.stats.usable() && books.heap.has_vacancy(bytes))
     }
 

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use crate::books::Shared;
 use crate::heap::Id;
@@ -11,11 +12,20 @@ pub struct Block {
     shared: Shared,
     id: Id,
     len: usize,
+    /// A place in [`Usage::ALL`], changed only under the lock. It is kept here so that a free
+    /// need not look the block up.
+    usage: AtomicU8,
 }
 
 impl Block {
-    pub(crate) fn new(shared: Shared, id: Id, len: usize) -> Self {
-        Self { shared, id, len }
+    #[inline]
+    pub(crate) fn new(shared: Shared, id: Id, len: usize, usage: Usage) -> Self {
+        Self {
+            shared,
+            id,
+            len,
+            usage: AtomicU8::new(usage as u8),
+        }
     }
 
     /// The number of bytes that was asked for.
@@ -29,13 +39,16 @@ impl Block {
     }
 
     /// What the block is booked as.
+    #[inline]
     pub fn usage(&self) -> Usage {
-        self.shared.lock().heap.usage(self.id)
+        Usage::ALL[usize::from(self.usage.load(Relaxed))]
     }
 
     /// Books the block as something else.
     pub fn set_usage(&self, usage: Usage) {
-        self.shared.lock().heap.set_usage(self.id, usage);
+        let mut books = self.shared.lock();
+        books.heap.rebook(self.id, self.usage(), usage);
+        self.usage.store(usage as u8, Relaxed);
     }
 
     /// Holds the block in place, first waiting for any compaction under way. A block can have many
@@ -49,8 +62,9 @@ impl Block {
 }
 
 impl Drop for Block {
+    #[inline]
     fn drop(&mut self) {
-        self.shared.lock().free(self.id);
+        self.shared.free(self.id, self.len, self.usage());
     }
 }
 

@@ -19,6 +19,16 @@ impl Shared {
         })))
     }
 
+    // These two hold the whole of the fast path, so that callers inline only the making of a block.
+    pub fn allocate(&self, bytes: usize, usage: Usage) -> Result<Id, OutOfMemory> {
+        self.lock().allocate(bytes, usage)
+    }
+
+    pub fn free(&self, block: Id, bytes: usize, usage: Usage) {
+        self.lock().free(block, bytes, usage);
+    }
+
+    #[inline]
     pub fn lock(&self) -> MutexGuard<'_, Books> {
         // Blocks are dropped while a panic unwinds, and a second panic would abort.
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
@@ -32,7 +42,8 @@ pub(crate) struct Books {
 }
 
 impl Books {
-    pub fn allocate(&mut self, bytes: usize, usage: Usage) -> Result<Id, OutOfMemory> {
+    #[inline]
+    fn allocate(&mut self, bytes: usize, usage: Usage) -> Result<Id, OutOfMemory> {
         let outcome = if self.fault.strikes() {
             Err(Cause::Injected)
         } else {
@@ -50,11 +61,12 @@ impl Books {
         Ok(block)
     }
 
-    pub fn free(&mut self, block: Id) {
+    #[inline]
+    fn free(&mut self, block: Id, bytes: usize, usage: Usage) {
         if let Some(trace) = &mut self.trace {
             trace.freed(block);
         }
-        self.heap.free(block);
+        self.heap.free(block, bytes, usage);
     }
 }
 

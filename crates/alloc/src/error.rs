@@ -47,6 +47,7 @@ impl OutOfMemory {
         Self::new(0, Cause::System(what), &Stats::default())
     }
 
+    #[cold]
     pub(crate) fn new(requested: usize, cause: Cause, stats: &Stats) -> Self {
         Self {
             requested,

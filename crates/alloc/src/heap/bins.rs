@@ -21,6 +21,7 @@ pub fn is_one_size(class: usize) -> bool {
 }
 
 /// The first hole of each class, with a two-level bitmap to find the next class that has one.
+/// Every size has a class below `CLASSES`: taking the remainder only spares a bounds check.
 pub struct Bins {
     first: Box<[Option<Id>; CLASSES]>,
     occupied: [u64; WORDS],
@@ -37,10 +38,11 @@ impl Bins {
     }
 
     pub fn first(&self, class: usize) -> Option<Id> {
-        self.first[class]
+        self.first[class % CLASSES]
     }
 
     pub fn set_first(&mut self, class: usize, hole: Option<Id>) {
+        let class = class % CLASSES;
         self.first[class] = hole;
         let word = class / 64;
         set_bit(&mut self.occupied[word], class % 64, hole.is_some());
@@ -48,8 +50,9 @@ impl Bins {
     }
 
     /// The lowest occupied class that is `class` or above.
+    #[inline]
     pub fn occupied_from(&self, class: usize) -> Option<usize> {
-        let word = class / 64;
+        let word = class % CLASSES / 64;
         if let Some(bit) = lowest_bit_from(self.occupied[word], class % 64) {
             return Some(word * 64 + bit);
         }

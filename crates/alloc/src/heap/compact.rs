@@ -12,6 +12,17 @@ use crate::error::Cause;
 /// Each sweep moves stretches of blocks this many times longer than the sweep before.
 const SWEEP_GROWTH: usize = 4;
 
+/// From this many blocks on, walking past those that are already packed takes longer than the
+/// moves, so a compaction first goes on from where the last one stopped.
+const LONG_WALK: usize = 1 << 10;
+
+/// Where a sweep stopped, and the longest stretch that it would move.
+#[derive(Clone, Copy)]
+pub(super) struct Bookmark {
+    chunk: Id,
+    longest: usize,
+}
+
 /// Something that a compaction is meant to make possible.
 trait Goal<T>: FnMut(&mut Heap) -> Result<T, Cause> {}
 impl<T, F: FnMut(&mut Heap) -> Result<T, Cause>> Goal<T> for F {}
@@ -19,6 +30,7 @@ impl<T, F: FnMut(&mut Heap) -> Result<T, Cause>> Goal<T> for F {}
 impl Heap {
     /// Packs everything that can move, and returns how many bytes did.
     pub fn compact(&mut self) -> usize {
+        self.settle();
         let moved_before = self.stats.moved_bytes;
         let mut never = |_: &mut Heap| Err::<(), _>(Cause::Immovable);
         self.source.fence();
@@ -35,10 +47,14 @@ impl Heap {
         &mut self,
         mut goal: impl FnMut(&mut Heap) -> Result<T, Cause>,
     ) -> Result<T, Cause> {
+        self.settle();
         if let Ok(reached) = goal(self) {
             return Ok(reached);
         }
         self.source.fence();
+        if let Some(reached) = self.resume_sweep(&mut goal) {
+            return Ok(reached);
+        }
         let mut longest = self.stats.page_size;
         loop {
             if let Some(reached) = self.sweep(longest, &mut goal) {
@@ -53,20 +69,40 @@ impl Heap {
         reached.map_or_else(|| goal(self), Ok)
     }
 
-    /// Slides down each stretch of at most `longest` bytes that follows a hole, until `goal` holds.
+    fn resume_sweep<T>(&mut self, goal: &mut impl Goal<T>) -> Option<T> {
+        let Bookmark { chunk, longest } = self.bookmark.take()?;
+        // Its id may have passed to another chunk by now, and any in the one region will do.
+        if self.block_count < LONG_WALK || self.pages.is_none() || !self.layout.is_placed(chunk) {
+            return None;
+        }
+        self.sweep_from([chunk], longest, goal)
+    }
+
     fn sweep<T>(&mut self, longest: usize, goal: &mut impl Goal<T>) -> Option<T> {
+        // Trying the goal can release empty segments, so those are not visited.
+        self.sweep_from(self.occupied_regions(), longest, goal)
+    }
+
+    /// From each of `starts` to the end of its region, slides down each stretch of at most
+    /// `longest` bytes that follows a hole, until `goal` holds.
+    fn sweep_from<T>(
+        &mut self,
+        starts: impl IntoIterator<Item = Id>,
+        longest: usize,
+        goal: &mut impl Goal<T>,
+    ) -> Option<T> {
         // Trying the goal takes a look at every hole, so it waits until a page's worth has moved.
         let mut tried_at = self.stats.moved_bytes;
-        // Trying it can also release empty segments, so those are not visited.
-        for region in self.occupied_regions() {
-            let mut next = self.layout[region].after;
-            while next != region {
-                let stretch = self.movable_stretch(next, longest);
+        let mut stretch = Vec::new();
+        for mut chunk in starts {
+            while let Some(next) = { self.layout.following(chunk).next() } {
+                self.find_movable_stretch(next, longest, &mut stretch);
                 stretch.iter().for_each(|&block| self.slide(block));
-                next = self.layout[stretch.last().map_or(next, |&last| last)].after;
+                chunk = stretch.last().copied().unwrap_or(next);
                 if self.stats.moved_bytes - tried_at >= self.stats.page_size as u64 {
                     tried_at = self.stats.moved_bytes;
                     if let Ok(reached) = goal(self) {
+                        self.bookmark = Some(Bookmark { chunk, longest });
                         return Some(reached);
                     }
                 }
@@ -77,17 +113,19 @@ impl Heap {
     }
 
     /// The unpinned blocks that directly follow `hole`, if it is one and they are few enough bytes.
-    fn movable_stretch(&self, hole: Id, longest: usize) -> Vec<Id> {
+    fn find_movable_stretch(&self, hole: Id, longest: usize, stretch: &mut Vec<Id>) {
+        stretch.clear();
         let layout = &self.layout;
         if !layout[hole].is_hole() {
-            return Vec::new();
+            return;
         }
         let movable = |&id: &Id| layout[id].is_block() && layout[id].pins == 0;
-        let stretch = || layout.following(hole).take_while(movable);
-        if stretch().any(|block| layout[block].end() - layout[hole].end() > longest) {
-            return Vec::new();
+        for block in layout.following(hole).take_while(movable) {
+            if layout[block].end() - layout[hole].end() > longest {
+                return stretch.clear();
+            }
+            stretch.push(block);
         }
-        stretch().collect()
     }
 
     /// Moves an unpinned block as far into the hole before it as there can be memory.

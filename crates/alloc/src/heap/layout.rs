@@ -5,7 +5,6 @@ use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut, Range};
 
 use super::bins::{Bins, class_of, is_one_size};
-use crate::usage::Usage;
 
 /// How many holes of one class are compared in search of the best fit.
 const CANDIDATES: usize = 8;
@@ -22,7 +21,7 @@ impl Id {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    Block(Usage),
+    Block,
     Hole,
     /// Stands for a whole region, and closes the ring of its chunks.
     Region,
@@ -38,11 +37,26 @@ pub struct Chunk {
     pub pins: u32,
     pub before: Id,
     pub after: Id,
+    class: u16,
     previous_in_class: Option<Id>,
     next_in_class: Option<Id>,
 }
 
 impl Chunk {
+    fn alone(id: Id, kind: Kind, range: Range<usize>) -> Self {
+        Self {
+            start: range.start,
+            size: range.len(),
+            kind,
+            pins: 0,
+            before: id,
+            after: id,
+            class: 0,
+            previous_in_class: None,
+            next_in_class: None,
+        }
+    }
+
     pub fn end(&self) -> usize {
         self.start + self.size
     }
@@ -61,13 +75,14 @@ impl Chunk {
     }
 
     pub fn is_block(&self) -> bool {
-        matches!(self.kind, Kind::Block(_))
+        self.kind == Kind::Block
     }
 }
 
 pub struct Layout {
     chunks: Vec<Chunk>,
-    spare_ids: Vec<Id>,
+    /// The discarded chunks form a list, as if they were a class.
+    first_spare: Option<Id>,
     bins: Bins,
 }
 
@@ -75,37 +90,38 @@ impl Layout {
     pub fn new() -> Self {
         Self {
             chunks: Vec::new(),
-            spare_ids: Vec::new(),
+            first_spare: None,
             bins: Bins::new(),
         }
     }
 
     /// A chunk that is in no region yet.
+    #[inline]
     pub fn create(&mut self, kind: Kind, range: Range<usize>) -> Id {
-        let id = self.spare_ids.pop().unwrap_or_else(|| {
-            let count = u32::try_from(self.chunks.len() + 1).ok();
-            Id(count.and_then(NonZeroU32::new).expect("under 2^32 blocks"))
-        });
-        let chunk = Chunk {
-            start: range.start,
-            size: range.len(),
-            kind,
-            pins: 0,
-            before: id,
-            after: id,
-            previous_in_class: None,
-            next_in_class: None,
-        };
-        match self.chunks.get_mut(id.index()) {
-            Some(slot) => *slot = chunk,
-            None => self.chunks.push(chunk),
-        }
+        let id = self.first_spare.unwrap_or_else(|| self.add_spare());
+        self.first_spare = self[id].next_in_class;
+        self[id] = Chunk::alone(id, kind, range);
+        id
+    }
+
+    #[cold]
+    fn add_spare(&mut self) -> Id {
+        let count = u32::try_from(self.chunks.len() + 1).ok();
+        let id = Id(count.and_then(NonZeroU32::new).expect("under 2^32 blocks"));
+        self.chunks.push(Chunk::alone(id, Kind::Hole, 0..0));
         id
     }
 
     /// Forgets a chunk that is in no region any more.
+    #[inline]
     pub fn discard(&mut self, id: Id) {
-        self.spare_ids.push(id);
+        self[id].size = 0;
+        self[id].next_in_class = self.first_spare.replace(id);
+    }
+
+    /// Whether an id, which may have been discarded, names a chunk that is in a region.
+    pub fn is_placed(&self, id: Id) -> bool {
+        self[id].size > 0
     }
 
     /// Adds a region that is one hole.
@@ -135,29 +151,56 @@ impl Layout {
         }
     }
 
+    /// Makes a block of the first `size` bytes of a hole.
+    #[inline]
+    pub fn take_front(&mut self, hole: Id, size: usize) -> Id {
+        let space = self[hole].range();
+        if space.len() == size {
+            self.leave_class(hole);
+            self[hole].kind = Kind::Block;
+            return hole;
+        }
+        let block = self.create(Kind::Block, space.start..space.start + size);
+        self.link(block, hole);
+        self.resize_hole(hole, space.start + size..space.end);
+        block
+    }
+
     /// Takes a block out of its region, and returns the hole that now covers its place.
     pub fn vacate(&mut self, block: Id) -> Id {
-        let Chunk { before, after, .. } = self[block];
-        let mut space = self[block].range();
+        let stand_in = self.create(Kind::Block, self[block].range());
+        self.link(stand_in, block);
         self.unlink(block);
-        if self[after].is_hole() {
-            space.end = self[after].end();
-            if self[before].is_hole() {
-                space.start = self[before].start;
-                self.remove_hole(before);
+        self.dissolve(stand_in)
+    }
+
+    /// Forgets an unpinned block, and returns the hole that now covers its place.
+    #[inline]
+    pub fn dissolve(&mut self, block: Id) -> Id {
+        let (before, after) = (self[block].before, self[block].after);
+        let (hole, space) = match (self[before].is_hole(), self[after].is_hole()) {
+            (false, false) => {
+                self[block].kind = Kind::Hole;
+                self.enter_class(block, class_of(self[block].size));
+                return block;
             }
-            self.resize_hole(after, space);
-            after
-        } else if self[before].is_hole() {
-            self.resize_hole(before, self[before].start..space.end);
-            before
-        } else {
-            self.add_hole(space, after)
-        }
+            (true, false) => (before, self[before].start..self[block].end()),
+            (false, true) => (after, self[block].start..self[after].end()),
+            (true, true) => {
+                let space = self[before].start..self[after].end();
+                self.remove_hole(before);
+                (after, space)
+            }
+        };
+        self.unlink(block);
+        self.discard(block);
+        self.resize_hole(hole, space);
+        hole
     }
 
     /// The smallest hole that holds `size`, among the first few of the nearest class. Looking at
     /// only a few keeps the time constant.
+    #[inline]
     pub fn good_fit(&self, size: usize) -> Option<Id> {
         let mut class = class_of(size);
         loop {
@@ -206,7 +249,7 @@ impl Layout {
     fn add_hole(&mut self, range: Range<usize>, after: Id) -> Id {
         let hole = self.create(Kind::Hole, range);
         self.link(hole, after);
-        self.enter_class(hole);
+        self.enter_class(hole, class_of(self[hole].size));
         hole
     }
 
@@ -216,14 +259,13 @@ impl Layout {
         self.discard(hole);
     }
 
+    #[inline(always)]
     fn resize_hole(&mut self, hole: Id, range: Range<usize>) {
-        let changes_class = class_of(range.len()) != class_of(self[hole].size);
-        if changes_class {
-            self.leave_class(hole);
-        }
         (self[hole].start, self[hole].size) = (range.start, range.len());
-        if changes_class {
-            self.enter_class(hole);
+        let class = class_of(range.len());
+        if class != usize::from(self[hole].class) {
+            self.leave_class(hole);
+            self.enter_class(hole, class);
         }
     }
 
@@ -241,8 +283,9 @@ impl Layout {
         self[after].before = before;
     }
 
-    fn enter_class(&mut self, hole: Id) {
-        let class = class_of(self[hole].size);
+    #[inline(always)]
+    fn enter_class(&mut self, hole: Id, class: usize) {
+        self[hole].class = class as u16;
         let next = self.bins.first(class);
         (self[hole].previous_in_class, self[hole].next_in_class) = (None, next);
         if let Some(next) = next {
@@ -251,6 +294,7 @@ impl Layout {
         self.bins.set_first(class, Some(hole));
     }
 
+    #[inline(always)]
     fn leave_class(&mut self, hole: Id) {
         let (previous, next) = (self[hole].previous_in_class, self[hole].next_in_class);
         if let Some(next) = next {
@@ -258,7 +302,7 @@ impl Layout {
         }
         match previous {
             Some(previous) => self[previous].next_in_class = next,
-            None => self.bins.set_first(class_of(self[hole].size), next),
+            None => self.bins.set_first(self[hole].class.into(), next),
         }
     }
 }
@@ -267,12 +311,17 @@ impl Index<Id> for Layout {
     type Output = Chunk;
 
     fn index(&self, id: Id) -> &Chunk {
-        &self.chunks[id.index()]
+        debug_assert!(id.index() < self.chunks.len());
+        // SAFETY: an id is made only with its chunk, no chunk is ever removed, and a block goes
+        // back only to the heap that it came from.
+        unsafe { self.chunks.get_unchecked(id.index()) }
     }
 }
 
 impl IndexMut<Id> for Layout {
     fn index_mut(&mut self, id: Id) -> &mut Chunk {
-        &mut self.chunks[id.index()]
+        debug_assert!(id.index() < self.chunks.len());
+        // SAFETY: as for `index`.
+        unsafe { self.chunks.get_unchecked_mut(id.index()) }
     }
 }

@@ -1,19 +1,23 @@
 //! Placing blocks under a limit.
 //!
 //! Blocks and holes tile *regions*: the one address range of a paged source, or each segment of a
-//! segmented one. A request takes the hole that fits best. Only if that lacks memory does it go on
-//! to `supply`, which gets some from the source, and then to `compact`, which moves blocks.
+//! segmented one. A request takes a freed block of its size from the `shelf`, or the hole that fits
+//! best. Only if that lacks memory does it go on to `supply`, which gets some from the source, and
+//! then to `compact`, which moves blocks.
 
 mod bins;
 mod compact;
 mod layout;
 mod page_map;
+mod shelf;
 mod supply;
 mod vacancy;
 
+use compact::Bookmark;
 pub(crate) use layout::Id;
 use layout::{Kind, Layout};
 use page_map::PageMap;
+use shelf::{MANY_BLOCKS, Shelf};
 
 use crate::ALIGNMENT;
 use crate::error::Cause;
@@ -25,6 +29,12 @@ pub(crate) struct Heap {
     pub stats: Stats,
     source: Box<dyn Source>,
     layout: Layout,
+    shelf: Shelf,
+    /// How many blocks are live, empty ones aside.
+    block_count: usize,
+    /// The pins on all blocks together.
+    pins: u64,
+    bookmark: Option<Bookmark>,
     regions: Vec<Id>,
     /// `None` for a segmented source, whose regions have memory throughout.
     pages: Option<PageMap>,
@@ -47,6 +57,10 @@ impl Heap {
             },
             source,
             layout: Layout::new(),
+            shelf: Shelf::new(),
+            block_count: 0,
+            pins: 0,
+            bookmark: None,
             regions: Vec::new(),
             pages: None,
             capacity: isize::MAX as usize,
@@ -62,22 +76,29 @@ impl Heap {
         heap
     }
 
+    #[inline]
     pub fn allocate(&mut self, bytes: usize, usage: Usage) -> Result<Id, Cause> {
         if bytes == 0 {
-            return Ok(self.layout.create(Kind::Block(usage), ALIGNMENT..ALIGNMENT));
+            return Ok(self.layout.create(Kind::Block, ALIGNMENT..ALIGNMENT));
         }
         let size = self.admit(bytes)?;
-        let hole = match self.layout.good_fit(size) {
-            Some(hole) if self.is_backed(self.front_of(hole, size)) => hole,
-            _ => self.make_room(size)?,
+        let block = match self.shelf.take(size) {
+            Some(block) => block,
+            None => {
+                let hole = match self.layout.good_fit(size) {
+                    Some(hole) if self.is_backed(self.front_of(hole, size)) => hole,
+                    _ => self.make_room(size)?,
+                };
+                self.layout.take_front(hole, size)
+            }
         };
-        let block = self.layout.create(Kind::Block(usage), 0..size);
-        self.layout.occupy(block, hole, self.layout[hole].start);
+        self.block_count += 1;
         self.stats.add_live(size, usage);
         Ok(block)
     }
 
     /// The aligned size of a request, unless no amount of releasing and moving could meet it.
+    #[inline]
     fn admit(&self, bytes: usize) -> Result<usize, Cause> {
         let fits_in = |room: usize| bytes <= room - self.stats.live;
         if !fits_in(self.stats.usable()) {
@@ -92,16 +113,46 @@ impl Heap {
     /// A hole with memory behind its first `size` bytes, by the cheapest means that works.
     #[cold]
     fn make_room(&mut self, size: usize) -> Result<Id, Cause> {
+        // In a heap with no holes, the shelf would otherwise be emptied before it had filled.
+        if self.shelf.is_still_filling(size, self.stats.reserved)
+            && self.page_ceiling(size) < self.unreserved()
+            && let Ok(hole) = self.supply(size)
+        {
+            return Ok(hole);
+        }
         self.compact_until(|heap| heap.supply(size))
     }
 
-    pub fn free(&mut self, block: Id) {
-        let size = self.layout[block].size;
-        self.stats.remove_live(size, self.usage(block));
-        if size > 0 {
-            self.layout.vacate(block);
+    /// Frees a block that was allocated with `bytes`, and is booked as `usage`.
+    #[inline]
+    pub fn free(&mut self, block: Id, bytes: usize, usage: Usage) {
+        let size = bytes.next_multiple_of(ALIGNMENT);
+        self.stats.remove_live(size, usage);
+        // A forgotten guard leaves its pin behind. Looking costs a cache miss, so it is put off.
+        if self.pins > 0 {
+            self.pins -= u64::from(std::mem::take(&mut self.layout[block].pins));
         }
-        self.layout.discard(block);
+        if size == 0 {
+            return self.layout.discard(block);
+        }
+        self.block_count -= 1;
+        // A step of training frees large blocks often. Settling then keeps small ones from splitting
+        // their holes, and has each step start from the same layout as the last.
+        if size > shelf::LARGEST && !self.shelf.is_empty() {
+            self.settle();
+        }
+        if self.block_count < MANY_BLOCKS || !self.shelf.put(block, size, self.stats.reserved) {
+            self.layout.dissolve(block);
+        }
+    }
+
+    /// Turns the shelf's blocks into holes.
+    fn settle(&mut self) {
+        self.shelf.empty(|block| {
+            let size = self.layout[block].size;
+            self.layout.dissolve(block);
+            size
+        });
     }
 
     pub fn set_limit(&mut self, limit: usize) -> Result<(), Cause> {
@@ -120,33 +171,28 @@ impl Heap {
         Ok(())
     }
 
-    pub fn usage(&self, block: Id) -> Usage {
-        match self.layout[block].kind {
-            Kind::Block(usage) => usage,
-            _ => unreachable!("only the ids of blocks leave the heap"),
-        }
-    }
-
-    pub fn set_usage(&mut self, block: Id, usage: Usage) {
+    pub fn rebook(&mut self, block: Id, from: Usage, to: Usage) {
         let size = self.layout[block].size;
-        self.stats.remove_live(size, self.usage(block));
-        self.stats.add_live(size, usage);
-        self.layout[block].kind = Kind::Block(usage);
+        self.stats.remove_live(size, from);
+        self.stats.add_live(size, to);
     }
 
     /// Adds a pin, and returns the block's address.
     pub fn pin(&mut self, block: Id) -> usize {
         let chunk = &mut self.layout[block];
         chunk.pins = chunk.pins.checked_add(1).expect("under 2^32 pins");
+        self.pins += 1;
         chunk.start
     }
 
     pub fn unpin(&mut self, block: Id) {
         self.layout[block].pins -= 1;
+        self.pins -= 1;
     }
 
     /// Every block that is not empty, with its size.
-    pub fn blocks(&self) -> impl Iterator<Item = (Id, usize)> {
+    pub fn blocks(&mut self) -> impl Iterator<Item = (Id, usize)> {
+        self.settle();
         let regions = self.regions.iter();
         regions
             .flat_map(|&region| self.layout.blocks_following(region))

@@ -8,6 +8,8 @@ pub struct PageMap {
     base: usize,
     page_bits: u32,
     words: Vec<u64>,
+    /// The lowest address that is not mapped.
+    first_gap: usize,
 }
 
 impl PageMap {
@@ -16,6 +18,7 @@ impl PageMap {
             base,
             page_bits: page_size.ilog2(),
             words: Vec::new(),
+            first_gap: base,
         }
     }
 
@@ -34,13 +37,21 @@ impl PageMap {
         if self.words.len() * 64 < pages.end {
             self.words.resize(pages.end.div_ceil(64), 0);
         }
-        for page in pages {
+        for page in pages.clone() {
             let word = &mut self.words[page / 64];
             *word = *word & !(1 << (page % 64)) | u64::from(mapped) << (page % 64);
         }
+        if self.address(pages.start) <= self.first_gap {
+            self.first_gap = self.address(self.find(pages.start..usize::MAX, false));
+        }
     }
 
+    #[inline]
     pub fn covers(&self, range: Range<usize>) -> bool {
+        range.end <= self.first_gap || self.covers_past_a_gap(range)
+    }
+
+    fn covers_past_a_gap(&self, range: Range<usize>) -> bool {
         let pages = self.pages(range);
         self.find(pages.clone(), false) == pages.end
     }

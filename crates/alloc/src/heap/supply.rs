@@ -26,7 +26,7 @@ impl Heap {
 
     /// Maps the pages that `range` lacks. It begins where a hole does.
     pub(super) fn back(&mut self, range: Range<usize>) -> Result<(), Cause> {
-        let Some(pages) = &self.pages else {
+        let Some(pages) = self.pages.as_ref().filter(|map| !map.covers(range.clone())) else {
             return Ok(());
         };
         let runs: Vec<_> = pages.missing(range.clone()).collect();
@@ -83,6 +83,7 @@ impl Heap {
     }
 
     pub fn release_cache(&mut self) -> usize {
+        self.settle();
         self.release(self.cached(0..0))
     }
 
@@ -169,6 +170,7 @@ impl Heap {
         }
     }
 
+    #[inline]
     pub(super) fn is_backed(&self, range: Range<usize>) -> bool {
         self.pages.as_ref().is_none_or(|pages| pages.covers(range))
     }
@@ -182,6 +184,7 @@ impl Heap {
         self.stats.usable() - self.stats.reserved
     }
 
+    #[inline]
     pub(super) fn front_of(&self, hole: Id, size: usize) -> Range<usize> {
         let start = self.layout[hole].start;
         start..start + size

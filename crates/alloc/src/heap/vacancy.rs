@@ -5,7 +5,8 @@ use super::{Heap, Id};
 
 impl Heap {
     /// Whether `size` can be had with no page released and no block moved.
-    pub fn has_vacancy(&self, size: usize) -> bool {
+    pub fn has_vacancy(&mut self, size: usize) -> bool {
+        self.settle();
         let mut holes = self.layout.holes_of_at_least(size);
         holes.any(|hole| self.can_back(hole, size))
             || (self.pages.is_none() && self.page_ceiling(size) <= self.unreserved())
@@ -13,10 +14,11 @@ impl Heap {
 
     /// The addresses of the neighbouring blocks, lowest in total price, whose freeing makes one.
     pub fn cheapest_vacancy(
-        &self,
+        &mut self,
         size: usize,
         price: impl Fn(usize) -> Option<f64>,
     ) -> Option<Vec<usize>> {
+        self.settle();
         let mut best: Option<(f64, Vec<usize>)> = None;
         for &region in &self.regions {
             let priced = |id: Id| {

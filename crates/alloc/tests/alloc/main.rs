@@ -3,9 +3,9 @@
 #![allow(unsafe_code)]
 
 mod behaviour;
+mod crowded;
 mod model;
 mod process;
-mod recorded;
 mod segments;
 mod strict;
 mod support;

@@ -191,6 +191,11 @@ impl Model {
         let stats = self.allocator.stats();
         assert_eq!(stats.live, self.live());
         assert_eq!(stats.reserved, self.watch.ledger().held());
+        let ranges = self.allocator.reserved_ranges();
+        assert_eq!(
+            ranges.iter().map(|r| r.len()).sum::<usize>(),
+            stats.reserved
+        );
         assert!(stats.live <= stats.reserved && stats.reserved <= stats.limit);
         for usage in Usage::ALL.iter().copied() {
             let blocks = self.blocks.iter().filter(|(_, booked)| *booked == usage);
