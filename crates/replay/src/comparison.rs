@@ -25,7 +25,8 @@ pub struct Outcome {
     /// The most that it held from its source.
     pub peak_reserved_bytes: usize,
     /// The smallest limit found under which it completes, whatever the comparison's own limit. The
-    /// search stops within 1/4096 of the live peak, or 1/128 from a million events on.
+    /// search stops within 1/4096 of the live peak. With a million events or 20,000 live blocks it
+    /// stops within 1/128 of the peak, or an eighth of the way above it if that is more.
     pub smallest_limit_bytes: Option<usize>,
     /// What it moved to make room.
     pub moved_bytes: u64,

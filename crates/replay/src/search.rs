@@ -4,8 +4,10 @@ use crate::peer::Peer;
 use crate::run::Watch;
 use crate::trace::Trace;
 
-/// From this many events on, the search is coarser.
-const LONG_TRACE: usize = 1_000_000;
+/// From this many events or live blocks on, the search is coarser. Just above the live peak, an
+/// allocator that compacts moves most of its blocks again and again.
+const MANY_EVENTS: usize = 1_000_000;
+const MANY_BLOCKS: usize = 20_000;
 /// The search gives up at this multiple of what the allocator reserves with no limit.
 const MOST_HEADROOM: usize = 4;
 
@@ -15,7 +17,8 @@ const MOST_HEADROOM: usize = 4;
 /// from the live peak in growing strides, which finds the low ones first, and a failure costs only
 /// part of a replay. Then it halves the last stride.
 pub(crate) fn smallest_limit(peer: &Peer, trace: &Trace, unlimited_peak: usize) -> Option<usize> {
-    let (peak, is_long) = (trace.peak_live_bytes(), trace.events() >= LONG_TRACE);
+    let peak = trace.peak_live_bytes();
+    let is_long = trace.events() >= MANY_EVENTS || trace.slots >= MANY_BLOCKS;
     let resolution = (peak / if is_long { 128 } else { 4096 }).max(1);
     let reserved_under = |limit| {
         let run = peer.replay(trace, limit, Watch::Nothing);
@@ -33,6 +36,7 @@ pub(crate) fn smallest_limit(peer: &Peer, trace: &Trace, unlimited_peak: usize) 
             None => (failed, stride) = (limit, stride.saturating_mul(2)),
         }
     };
+    let resolution = resolution.max(if is_long { (enough - peak) / 8 } else { 0 });
     while enough - failed > resolution {
         let limit = failed.midpoint(enough);
         match reserved_under(limit) {

@@ -46,7 +46,7 @@ impl Contender for Bfc {
 
     fn allocate(&mut self, bytes: usize) -> Option<Id> {
         let size = bytes.next_multiple_of(ROUNDING);
-        let best_fit = self.pool.free_from(size).next();
+        let best_fit = self.pool.best_fit(size);
         let chunk = best_fit.or_else(|| self.add_region(size))?;
         let remainder = self.pool[chunk].size - size;
         Some(

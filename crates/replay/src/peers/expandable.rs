@@ -73,7 +73,7 @@ impl Contender for Expandable {
 
     fn allocate(&mut self, bytes: usize) -> Option<Self::Block> {
         let (class, size) = Class::of(bytes);
-        let best_fit = self.pools[class as usize].free_from(size).next();
+        let best_fit = self.pools[class as usize].best_fit(size);
         let chunk = best_fit.or_else(|| self.expand(class, size)).or_else(|| {
             self.unmap_empty_pages();
             self.expand(class, size)

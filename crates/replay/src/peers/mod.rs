@@ -1,11 +1,14 @@
 //! The allocators that come with a replay.
 
 mod bfc;
+mod by_size;
 mod expandable;
 mod offset;
 mod ours;
 mod pool;
 mod pytorch;
+#[cfg(test)]
+mod tests;
 mod uncached;
 
 use crate::peer::Peer;

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use std::iter::successors;
 use std::ops::{Index, Range};
 
+use super::by_size::BySize;
+
 /// Names a chunk until it is merged into a neighbour.
 pub type Id = u32;
 
@@ -35,8 +37,7 @@ impl Chunk {
 pub struct Pool {
     chunks: Vec<Chunk>,
     spare: Vec<Id>,
-    /// By size, then address.
-    free: BTreeSet<(usize, usize, Id)>,
+    free: BySize,
     /// By address.
     unmapped: BTreeSet<(usize, Id)>,
 }
@@ -54,10 +55,10 @@ impl Pool {
         id
     }
 
-    /// Removes the segments that are wholly free, and returns their sizes.
-    pub fn remove_free_segments(&mut self) -> Vec<usize> {
+    /// Removes the segments that are wholly free, and returns their sizes. None is below `least`.
+    pub fn remove_free_segments(&mut self, least: usize) -> Vec<usize> {
         let is_whole = |&id: &Id| self[id].before.is_none() && self[id].after.is_none();
-        let whole = Vec::from_iter(self.free_from(0).filter(is_whole));
+        let whole = Vec::from_iter(self.free_from(least).filter(is_whole));
         let sizes = whole.iter().map(|&id| self[id].size).collect();
         for id in whole {
             self.unlist(id);
@@ -66,9 +67,14 @@ impl Pool {
         sizes
     }
 
-    /// The free chunks of at least `size`, smallest and then lowest first.
+    /// The smallest free chunk that holds `size`, and of those the lowest.
+    pub fn best_fit(&self, size: usize) -> Option<Id> {
+        self.free.best_fit(size)
+    }
+
+    /// The free chunks of at least `size`.
     pub fn free_from(&self, size: usize) -> impl Iterator<Item = Id> {
-        self.free.range((size, 0, 0)..).map(|&(.., id)| id)
+        self.free.at_least(size)
     }
 
     /// The unmapped chunks, lowest first.
@@ -175,7 +181,7 @@ impl Pool {
             start, size, state, ..
         } = self[id];
         match state {
-            State::Free => _ = self.free.insert((size, start, id)),
+            State::Free => self.free.insert(size, start, id),
             State::Unmapped => _ = self.unmapped.insert((start, id)),
             State::Used => {}
         }
@@ -186,7 +192,7 @@ impl Pool {
             start, size, state, ..
         } = self[id];
         match state {
-            State::Free => _ = self.free.remove(&(size, start, id)),
+            State::Free => self.free.remove(size, start, id),
             State::Unmapped => _ = self.unmapped.remove(&(start, id)),
             State::Used => {}
         }

@@ -69,7 +69,10 @@ impl Caching {
             false => size.next_multiple_of(2 * MIB),
         };
         if !self.books.reserve(bytes) {
-            let freed = self.pools.iter_mut().flat_map(Pool::remove_free_segments);
+            let freed = self
+                .pools
+                .iter_mut()
+                .flat_map(|pool| pool.remove_free_segments(Class::Small.unit()));
             freed.for_each(|bytes| self.books.release(bytes));
             self.books.reserve(bytes).then_some(())?;
         }
@@ -84,7 +87,7 @@ impl Contender for Caching {
 
     fn allocate(&mut self, bytes: usize) -> Option<Self::Block> {
         let (class, size) = Class::of(bytes);
-        let best_fit = self.pools[class as usize].free_from(size).next();
+        let best_fit = self.pools[class as usize].best_fit(size);
         let chunk = best_fit.or_else(|| self.add_segment(class, size))?;
         Some(class.take(&mut self.pools[class as usize], chunk, size))
     }
