@@ -101,7 +101,7 @@ def time_pytorch(scale: Scale, device: str, batch: int, precision: str) -> float
     import torch
 
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "f32"
     pictures = torch.rand(2, batch, 3, scale.side, scale.side) * 2 - 1
     if device == "cuda":
         pictures = pictures.pin_memory()
@@ -112,7 +112,9 @@ def time_pytorch(scale: Scale, device: str, batch: int, precision: str) -> float
         for _ in range(scale.warm_steps + scale.timed_steps):
             start = time.perf_counter()
             a, b = (side.to(device, non_blocking=True, memory_format=layout) for side in pictures)
-            for loss in model.step(a, b).values():
+            with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
+                losses = model.step(a, b)
+            for loss in losses.values():
                 loss.item()
             seconds.append(time.perf_counter() - start)
         medians.append(statistics.median(seconds[scale.warm_steps :]))
@@ -212,6 +214,14 @@ class Checker:
         expect(error < 1e-4, f"the losses differ by {error:.1e}")
         return f"the losses differ by {error:.1e}"
 
+    def match_f32(self, precision: str, tolerance: float) -> str:
+        half, exact = self.train(1, 2, precision=precision), self.train(1, 1)
+        error = losses_differ_by(half, exact)
+        share = half["peak_activation_bytes"] / exact["peak_activation_bytes"]
+        detail = f"the losses differ by {error:.1e}, with {share:.2f} of the activations' bytes"
+        expect(error < tolerance, detail)
+        return detail
+
     def recover(self, *flags: object) -> str:
         """Trains a batch that does not fit, and compares it with the same batch one sample at a time."""
         batch = self.scale.large_batch
@@ -248,11 +258,14 @@ class Checker:
         write_pictures(self.work, scale.side, 4 * scale.large_batch)
         self.check("self-test", 60, self.self_test)
         self.check("CycleGAN equals the CPU", 45, self.match_cpu)
+        for precision, tolerance in (("bf16", 5e-2), ("f16", 1e-2)):
+            self.check(f"CycleGAN in {precision}", 30, partial(self.match_f32, precision, tolerance))
         self.check(f"CycleGAN under {scale.limit // MIB} MiB", 40, partial(self.recover, "--memory-limit", scale.limit))
         self.check("beside a neighbour", 40, self.recover_beside_neighbour)
         self.check("refused below our limit", 40, partial(self.recover_beside_neighbour, "--memory-limit", "90%"))
         self.check("compute-sanitizer memcheck", 90, partial(self.sanitize, "memcheck"))
-        for batch, precision in itertools.product(scale.timed_batches, ("tf32", "f32")):
+        races = [*itertools.product(scale.timed_batches, ("tf32", "f32")), (scale.timed_batches[-1], "bf16")]
+        for batch, precision in races:
             self.check(f"step, batch {batch}, {precision}", 70, partial(self.race, batch, precision))
         self.check("compute-sanitizer racecheck", 90, partial(self.sanitize, "racecheck"))
 

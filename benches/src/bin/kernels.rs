@@ -217,10 +217,10 @@ fn streaming(cpu: &Cpu, size: usize, width: usize) {
         )
     });
     report("instance norm", &mut || {
-        cpu.norm_forward(&norm, x, out, stats, scratch)
+        cpu.norm_forward(&norm, a.data, FloatsMut::F32(out), stats, scratch)
     });
     report("its gradient", &mut || {
-        cpu.norm_gradient(&norm, x, stats, y, out, scratch)
+        cpu.norm_gradient(&norm, a.data, stats, b.data, FloatsMut::F32(out), scratch)
     });
     report("dropout", &mut || {
         cpu.dropout(0.5, 1, 0, a.data, FloatsMut::F32(out))

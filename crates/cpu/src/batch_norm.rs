@@ -3,10 +3,10 @@
 //! Taking the moments is apart from applying them. So evaluation is the second half alone, and an
 //! evicted result is recomputed in one pass.
 
-use std::ops::Range;
-
 use crate::{
-    Cpu, check, math,
+    Cpu, Floats, FloatsMut, check,
+    floats::SharedFloats,
+    math,
     pool::Shared,
     reduce::{Matrices, Strip, Totals, WIDTH},
     simd::vectorised,
@@ -28,13 +28,15 @@ pub struct BatchNorm {
 /// The array that a [`BatchNorm`] works on, and its four vectors of one value for each channel.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
-pub struct BatchNormInputs<T> {
-    pub x: T,
+pub struct BatchNormInputs<T, X = T> {
+    pub x: X,
     pub mean: T,
     pub variance: T,
     pub weight: T,
     pub bias: T,
 }
+
+type Inputs<'a> = BatchNormInputs<&'a [f32], Floats<'a>>;
 
 /// Mixes a second mean and variance into a first.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,9 +60,9 @@ impl BatchNorm {
     }
 
     #[track_caller]
-    fn check(&self, arrays: &[&[f32]], vectors: &[&[f32]]) {
+    fn check(&self, arrays: &[Floats], vectors: &[&[f32]]) {
         for array in arrays {
-            check::dense("an image", array, &[self.rows, self.channels]);
+            check::length("an image", array.len(), &[self.rows, self.channels]);
         }
         for vector in vectors {
             check::dense("a vector", vector, &[self.channels]);
@@ -78,7 +80,7 @@ impl Cpu {
     pub fn batch_moments(
         &self,
         norm: &BatchNorm,
-        x: &[f32],
+        x: Floats,
         [mean, variance]: [&mut [f32]; 2],
         scratch: &mut [f32],
     ) {
@@ -91,26 +93,20 @@ impl Cpu {
     }
 
     /// Normalises by the given moments.
-    pub fn batch_norm(
-        &self,
-        norm: &BatchNorm,
-        inputs: BatchNormInputs<&[f32]>,
-        y: &mut [f32],
-        scratch: &mut [f32],
-    ) {
-        norm.check(&[y], &[]);
+    pub fn batch_norm(&self, norm: &BatchNorm, inputs: Inputs, y: FloatsMut, scratch: &mut [f32]) {
+        norm.check(&[y.as_floats()], &[]);
         let (channels, _) = Channels::new(norm, inputs, scratch);
-        let y = Shared::new(y);
+        let y = SharedFloats::new(y);
         self.for_strips(norm.matrix(), &|strip| {
             let spread = channels.spread(strip);
-            vectorised!(self, {
-                for span in strip.spans() {
-                    // SAFETY: spans are disjoint.
-                    let y = unsafe { y.slice(span.clone()) };
-                    for (y, element) in y.iter_mut().zip(spread.elements(span)) {
-                        *y = math::leaky_relu(element.result, spread.slope);
-                    }
-                }
+            // SAFETY: strips are disjoint.
+            vectorised!(self, unsafe {
+                strip.map(
+                    [inputs.x],
+                    y,
+                    #[inline(always)]
+                    |[x], y| spread.normalise(x, y),
+                )
             });
         });
     }
@@ -119,8 +115,8 @@ impl Cpu {
     pub fn batch_norm_parameter_gradients(
         &self,
         norm: &BatchNorm,
-        inputs: BatchNormInputs<&[f32]>,
-        dy: &[f32],
+        inputs: Inputs,
+        dy: Floats,
         [by_weight, by_bias]: [&mut [f32]; 2],
         scratch: &mut [f32],
     ) {
@@ -129,7 +125,7 @@ impl Cpu {
         let (by_weight, by_bias) = (Shared::new(by_weight), Shared::new(by_bias));
         let total = |strip: &Strip, totals: &mut Totals<2>| {
             let spread = channels.spread(strip);
-            vectorised!(self, spread.add_terms(dy, strip, totals));
+            vectorised!(self, spread.add_terms([inputs.x, dy], strip, totals));
         };
         // SAFETY: each channel is finished once.
         self.reduce(norm.matrix(), scratch, &total, |_, channel, sums| unsafe {
@@ -142,25 +138,31 @@ impl Cpu {
     pub fn batch_norm_input_gradient(
         &self,
         norm: &BatchNorm,
-        inputs: BatchNormInputs<&[f32]>,
-        dy: &[f32],
+        inputs: Inputs,
+        dy: Floats,
         through_moments: Option<[&[f32]; 2]>,
-        dx: &mut [f32],
+        dx: FloatsMut,
         scratch: &mut [f32],
     ) {
-        norm.check(&[dy, dx], through_moments.as_slice().as_flattened());
+        norm.check(
+            &[dy, dx.as_floats()],
+            through_moments.as_slice().as_flattened(),
+        );
         let (channels, _) = Channels::new(norm, inputs, scratch);
-        let (dx, each) = (Shared::new(dx), (norm.rows as f32).recip());
+        let (dx, each) = (SharedFloats::new(dx), (norm.rows as f32).recip());
         self.for_strips(norm.matrix(), &|strip| {
             let spread = channels.spread(strip);
             let means = through_moments.map_or([[0.0; WIDTH]; 2], |sums| {
                 sums.map(|sums| strip.spread(|channel| sums[channel] * each))
             });
-            vectorised!(self, {
-                for span in strip.spans() {
-                    // SAFETY: spans are disjoint.
-                    spread.project(dy, span.clone(), &means, unsafe { dx.slice(span) });
-                }
+            // SAFETY: strips are disjoint.
+            vectorised!(self, unsafe {
+                strip.map(
+                    [inputs.x, dy],
+                    dx,
+                    #[inline(always)]
+                    |spans, dx| spread.project(spans, &means, dx),
+                )
             });
         });
     }
@@ -187,7 +189,7 @@ impl Cpu {
 
 /// The inputs, with `1 / sqrt(variance + epsilon)` for each channel.
 struct Channels<'a> {
-    inputs: BatchNormInputs<&'a [f32]>,
+    inputs: Inputs<'a>,
     scales: &'a [f32],
     slope: f32,
 }
@@ -195,11 +197,7 @@ struct Channels<'a> {
 impl<'a> Channels<'a> {
     /// Also returns the rest of the scratch.
     #[track_caller]
-    fn new(
-        norm: &BatchNorm,
-        inputs: BatchNormInputs<&'a [f32]>,
-        scratch: &'a mut [f32],
-    ) -> (Self, &'a mut [f32]) {
+    fn new(norm: &BatchNorm, inputs: Inputs<'a>, scratch: &'a mut [f32]) -> (Self, &'a mut [f32]) {
         let vectors = [inputs.mean, inputs.variance, inputs.weight, inputs.bias];
         norm.check(&[inputs.x], &vectors);
         check::scratch(scratch, norm.channels);
@@ -216,11 +214,10 @@ impl<'a> Channels<'a> {
         (channels, rest)
     }
 
-    fn spread(&self, strip: &Strip) -> Spread<'a> {
+    fn spread(&self, strip: &Strip) -> Spread {
         let inputs = self.inputs;
         let vectors = [inputs.mean, self.scales, inputs.weight, inputs.bias];
         Spread {
-            x: inputs.x,
             vectors: vectors.map(|vector| strip.spread(|channel| vector[channel])),
             slope: self.slope,
         }
@@ -228,8 +225,7 @@ impl<'a> Channels<'a> {
 }
 
 /// The means, scales, weights and biases, laid out as the columns lie in a strip's spans.
-struct Spread<'a> {
-    x: &'a [f32],
+struct Spread {
     vectors: [[f32; WIDTH]; 4],
     slope: f32,
 }
@@ -242,12 +238,12 @@ struct Element {
     gain: f32,
 }
 
-impl Spread<'_> {
+impl Spread {
     #[inline(always)]
-    fn elements(&self, span: Range<usize>) -> impl Iterator<Item = Element> {
+    fn elements(&self, x: &[f32]) -> impl Iterator<Item = Element> {
         let [means, scales, weights, biases] = &self.vectors;
         let channels = means.iter().zip(scales).zip(weights.iter().zip(biases));
-        (self.x[span].iter().zip(channels)).map(|(x, ((mean, scale), (weight, bias)))| {
+        (x.iter().zip(channels)).map(|(x, ((mean, scale), (weight, bias)))| {
             let normal = (x - mean) * scale;
             Element {
                 normal,
@@ -257,24 +253,32 @@ impl Spread<'_> {
         })
     }
 
+    #[inline(always)]
+    fn normalise(&self, x: &[f32], y: &mut [f32]) {
+        for (y, element) in y.iter_mut().zip(self.elements(x)) {
+            *y = math::leaky_relu(element.result, self.slope);
+        }
+    }
+
     /// Each element, with the gradient that reaches its result.
     #[inline(always)]
-    fn terms(&self, dy: &[f32], span: Range<usize>) -> impl Iterator<Item = (Element, f32)> {
+    fn terms(&self, [x, dy]: [&[f32]; 2]) -> impl Iterator<Item = (Element, f32)> {
         let slope = self.slope;
-        (self.elements(span.clone()).zip(&dy[span])).map(move |(element, &dy)| {
+        (self.elements(x).zip(dy)).map(move |(element, &dy)| {
             let gradient = math::leaky_relu_gradient(dy, element.result, slope);
             (element, gradient)
         })
     }
 
     #[inline(always)]
-    fn add_terms(&self, dy: &[f32], strip: &Strip, totals: &mut Totals<2>) {
+    fn add_terms(&self, images: [Floats; 2], strip: &Strip, totals: &mut Totals<2>) {
         totals.of(
             strip,
+            images,
             #[inline(always)]
-            |span, [products, sums]| {
+            |spans, [products, sums]| {
                 let totals = products.iter_mut().zip(sums);
-                for ((element, gradient), (product, sum)) in self.terms(dy, span).zip(totals) {
+                for ((element, gradient), (product, sum)) in self.terms(spans).zip(totals) {
                     *product += gradient * element.normal;
                     *sum += gradient;
                 }
@@ -284,8 +288,8 @@ impl Spread<'_> {
 
     /// Takes out of the gradient its component along the normalised value, and its mean.
     #[inline(always)]
-    fn project(&self, dy: &[f32], span: Range<usize>, means: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
-        let terms = self.terms(dy, span).zip(means[0].iter().zip(&means[1]));
+    fn project(&self, spans: [&[f32]; 2], means: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
+        let terms = self.terms(spans).zip(means[0].iter().zip(&means[1]));
         for (dx, ((element, gradient), (along, mean))) in dx.iter_mut().zip(terms) {
             *dx = (gradient - mean - element.normal * along) * element.gain;
         }

@@ -1,7 +1,7 @@
 //! The mean and variance of columns, in one pass.
 
 use crate::{
-    Cpu,
+    Cpu, Floats,
     reduce::{Matrices, Strip, Totals, WIDTH},
     simd::vectorised,
 };
@@ -12,7 +12,7 @@ impl Cpu {
     pub(crate) fn moments(
         &self,
         shape: Matrices,
-        x: &[f32],
+        x: Floats,
         scratch: &mut [f32],
         finish: impl Fn(usize, usize, [f64; 2]) + Sync,
     ) {
@@ -30,20 +30,24 @@ impl Cpu {
 }
 
 /// A value near a column's mean. Squares taken about it do not cancel, however large the mean.
-fn pivot(shape: Matrices, x: &[f32], matrix: usize, column: usize) -> f32 {
+fn pivot(shape: Matrices, x: Floats, matrix: usize, column: usize) -> f32 {
+    if x.is_empty() {
+        return 0.0;
+    }
     let row = |quarter: usize| matrix * shape.len + (2 * quarter + 1) * shape.len / 9;
-    let value = |quarter| x.get(row(quarter) * shape.inner + column).unwrap_or(&0.0) / 4.0;
+    let value = |quarter| x.at(row(quarter) * shape.inner + column) / 4.0;
     (value(0) + value(1)) + (value(2) + value(3))
 }
 
 #[inline(always)]
-fn add_deviations(x: &[f32], pivots: &[f32; WIDTH], strip: &Strip, totals: &mut Totals<2>) {
+fn add_deviations(x: Floats, pivots: &[f32; WIDTH], strip: &Strip, totals: &mut Totals<2>) {
     totals.of(
         strip,
+        [x],
         #[inline(always)]
-        |span, [sums, squares]| {
+        |[x], [sums, squares]| {
             for ((x, pivot), (sum, square)) in
-                x[span].iter().zip(pivots).zip(sums.iter_mut().zip(squares))
+                x.iter().zip(pivots).zip(sums.iter_mut().zip(squares))
             {
                 let deviation = x - pivot;
                 *sum += deviation;

@@ -1,9 +1,9 @@
 //! Instance normalisation of channels-last images, with an optional leaky ReLU.
 
-use std::ops::Range;
-
 use crate::{
-    Cpu, check, math,
+    Cpu, Floats, FloatsMut, check,
+    floats::SharedFloats,
+    math,
     pool::{Shared, blocks},
     reduce::{Matrices, Strip, Totals, WIDTH},
     simd::vectorised,
@@ -44,9 +44,9 @@ impl InstanceNorm {
     }
 
     #[track_caller]
-    fn check(&self, images: &[(&str, &[f32])], stats: &[f32]) {
-        for (name, image) in images {
-            check::dense(name, image, &[self.batch, self.pixels, self.channels]);
+    fn check(&self, images: &[(&str, usize)], stats: &[f32]) {
+        for &(name, len) in images {
+            check::length(name, len, &[self.batch, self.pixels, self.channels]);
         }
         check::dense("stats", stats, &[self.batch, 2, self.channels]);
     }
@@ -80,18 +80,21 @@ impl Cpu {
     pub fn norm_forward(
         &self,
         norm: &InstanceNorm,
-        x: &[f32],
-        y: &mut [f32],
+        x: Floats,
+        mut y: FloatsMut,
         stats: &mut [f32],
         scratch: &mut [f32],
     ) {
-        norm.check(&[("x", x), ("y", y)], stats);
+        norm.check(&[("x", x.len()), ("y", y.len())], stats);
         check::scratch(scratch, self.norm_scratch(norm));
         let (sample, slope) = (norm.pixels * norm.channels, norm.slope.unwrap_or(1.0));
         for group in blocks(0..norm.batch, norm.group()) {
             let shape = norm.samples(group.len());
             let elements = group.start * sample..group.end * sample;
-            let (x, y) = (&x[elements.clone()], Shared::new(&mut y[elements]));
+            let (x, y) = (
+                x.slice(elements.clone()),
+                SharedFloats::new(y.slice(elements)),
+            );
             let stats = &mut stats[2 * group.start * norm.channels..];
             let results = Shared::new(stats);
             self.moments(shape, x, scratch, |sample, channel, [mean, variance]| {
@@ -101,12 +104,14 @@ impl Cpu {
             });
             self.for_strips(shape, &|strip| {
                 let stats = norm.spread(stats, strip);
-                vectorised!(self, {
-                    for span in strip.spans() {
-                        // SAFETY: spans are disjoint.
-                        let y = unsafe { y.slice(span.clone()) };
-                        normalise(&x[span], &stats, slope, y);
-                    }
+                // SAFETY: strips are disjoint.
+                vectorised!(self, unsafe {
+                    strip.map(
+                        [x],
+                        y,
+                        #[inline(always)]
+                        |[x], y| normalise(x, &stats, slope, y),
+                    )
                 });
             });
         }
@@ -116,21 +121,20 @@ impl Cpu {
     pub fn norm_gradient(
         &self,
         norm: &InstanceNorm,
-        x: &[f32],
+        x: Floats,
         stats: &[f32],
-        dy: &[f32],
-        dx: &mut [f32],
+        dy: Floats,
+        mut dx: FloatsMut,
         scratch: &mut [f32],
     ) {
-        norm.check(&[("x", x), ("dy", dy), ("dx", dx)], stats);
+        norm.check(&[("x", x.len()), ("dy", dy.len()), ("dx", dx.len())], stats);
         check::scratch(scratch, self.norm_scratch(norm));
         let sample = norm.pixels * norm.channels;
         for group in blocks(0..norm.batch, norm.group()) {
             let shape = norm.samples(group.len());
             let elements = group.start * sample..group.end * sample;
+            let images = [x, dy].map(|image| image.slice(elements.clone()));
             let backward = |strip: &Strip| Backward {
-                x: &x[elements.clone()],
-                dy: &dy[elements.clone()],
                 stats: norm.spread(&stats[2 * group.start * norm.channels..], strip),
                 slope: norm.slope.unwrap_or(1.0),
             };
@@ -138,7 +142,7 @@ impl Cpu {
             let results = Shared::new(means);
             let total = |strip: &Strip, totals: &mut Totals<2>| {
                 let backward = backward(strip);
-                vectorised!(self, backward.add_terms(strip, totals));
+                vectorised!(self, backward.add_terms(images, strip, totals));
             };
             // SAFETY: each sample and channel is finished once.
             self.reduce(shape, scratch, &total, |sample, channel, sums| unsafe {
@@ -149,14 +153,17 @@ impl Cpu {
                     sums.map(|sum| sum / norm.pixels as f64),
                 );
             });
-            let dx = Shared::new(&mut dx[elements.clone()]);
+            let dx = SharedFloats::new(dx.slice(elements));
             self.for_strips(shape, &|strip| {
                 let (backward, means) = (backward(strip), norm.spread(means, strip));
-                vectorised!(self, {
-                    for span in strip.spans() {
-                        // SAFETY: spans are disjoint.
-                        backward.project(span.clone(), &means, unsafe { dx.slice(span) });
-                    }
+                // SAFETY: strips are disjoint.
+                vectorised!(self, unsafe {
+                    strip.map(
+                        images,
+                        dx,
+                        #[inline(always)]
+                        |spans, dx| backward.project(spans, &means, dx),
+                    )
                 });
             });
         }
@@ -170,21 +177,19 @@ fn normalise(x: &[f32], [means, scales]: &[[f32; WIDTH]; 2], slope: f32, y: &mut
     }
 }
 
-/// What the gradient reads in one strip.
-struct Backward<'a> {
-    x: &'a [f32],
-    dy: &'a [f32],
+/// What the gradient needs in one strip, beside `x` and `dy`.
+struct Backward {
     stats: [[f32; WIDTH]; 2],
     slope: f32,
 }
 
-impl Backward<'_> {
+impl Backward {
     /// For each element of a span, its normalised value and the gradient that reaches that.
     #[inline(always)]
-    fn terms(&self, span: Range<usize>) -> impl Iterator<Item = (f32, f32)> {
+    fn terms(&self, [x, dy]: [&[f32]; 2]) -> impl Iterator<Item = (f32, f32)> {
         let ([means, scales], slope) = (&self.stats, self.slope);
-        let inputs = self.x[span.clone()].iter().zip(&self.dy[span]);
-        inputs
+        x.iter()
+            .zip(dy)
             .zip(means.iter().zip(scales))
             .map(move |((x, &dy), (mean, scale))| {
                 let normal = (x - mean) * scale;
@@ -193,13 +198,14 @@ impl Backward<'_> {
     }
 
     #[inline(always)]
-    fn add_terms(&self, strip: &Strip, totals: &mut Totals<2>) {
+    fn add_terms(&self, images: [Floats; 2], strip: &Strip, totals: &mut Totals<2>) {
         totals.of(
             strip,
+            images,
             #[inline(always)]
-            |span, [sums, products]| {
+            |spans, [sums, products]| {
                 for ((normal, gradient), (sum, product)) in
-                    self.terms(span).zip(sums.iter_mut().zip(products))
+                    self.terms(spans).zip(sums.iter_mut().zip(products))
                 {
                     *sum += gradient;
                     *product += gradient * normal;
@@ -210,10 +216,10 @@ impl Backward<'_> {
 
     /// Takes out of the gradient its mean and its component along the normalised value.
     #[inline(always)]
-    fn project(&self, span: Range<usize>, [means, alongs]: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
+    fn project(&self, spans: [&[f32]; 2], [means, alongs]: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
         let columns = means.iter().zip(alongs).zip(&self.stats[1]);
         for ((dx, (normal, gradient)), ((mean, along), scale)) in
-            dx.iter_mut().zip(self.terms(span)).zip(columns)
+            dx.iter_mut().zip(self.terms(spans)).zip(columns)
         {
             *dx = (gradient - mean - normal * along) * scale;
         }

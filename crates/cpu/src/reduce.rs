@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use crate::{
     Cpu, Floats, check,
+    floats::SharedFloats,
     pool::{Shared, blocks, part},
     simd::{MAX_LANES, vectorised},
 };
@@ -42,10 +43,33 @@ pub struct Strip {
 impl Strip {
     /// The elements of each span. The last may be short.
     #[inline(always)]
-    pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+    fn spans(&self) -> impl Iterator<Item = Range<usize>> {
         let (end, width) = (self.elements.end, self.width);
         let starts = self.elements.clone().step_by(self.pitch);
         starts.map(move |start| start..end.min(start + width))
+    }
+
+    /// Has `compute` make each span of `out` from the same span of each input.
+    ///
+    /// # Safety
+    /// No other task may use this strip of `out`.
+    #[inline(always)]
+    pub unsafe fn map<const M: usize>(
+        &self,
+        inputs: [Floats; M],
+        out: SharedFloats,
+        compute: impl Fn([&[f32]; M], &mut [f32]),
+    ) {
+        let (mut buffers, mut out_buffer) = ([[0.0; WIDTH]; M], [0.0; WIDTH]);
+        for span in self.spans() {
+            let inputs = read_each(inputs, &span, &mut buffers);
+            // SAFETY: the caller vouches for the strip.
+            unsafe { out.slice(span) }.write(
+                &mut out_buffer,
+                #[inline(always)]
+                |out| compute(inputs, out),
+            );
+        }
     }
 
     /// Lays out one value for each column of the matrix as the columns lie in a span.
@@ -57,6 +81,19 @@ impl Strip {
     }
 }
 
+#[inline(always)]
+fn read_each<'a, const M: usize>(
+    inputs: [Floats<'a>; M],
+    span: &Range<usize>,
+    buffers: &'a mut [[f32; WIDTH]; M],
+) -> [&'a [f32]; M] {
+    let mut spans = [&[][..]; M];
+    for ((read, input), buffer) in spans.iter_mut().zip(inputs).zip(buffers) {
+        *read = input.read(span.clone(), buffer);
+    }
+    spans
+}
+
 /// Running totals of `N` quantities for each position in a span.
 pub struct Totals<const N: usize> {
     recent: [[f32; WIDTH]; N],
@@ -64,11 +101,18 @@ pub struct Totals<const N: usize> {
 }
 
 impl<const N: usize> Totals<N> {
-    /// Totals the strip. `add` is given each span in turn, and adds its terms to the subtotals.
+    /// Totals the strip. `add` is given each span of the inputs in turn, and adds its terms to the
+    /// subtotals.
     #[inline(always)]
-    pub fn of(&mut self, strip: &Strip, mut add: impl FnMut(Range<usize>, &mut [[f32; WIDTH]; N])) {
+    pub fn of<const M: usize>(
+        &mut self,
+        strip: &Strip,
+        inputs: [Floats; M],
+        add: impl Fn([&[f32]; M], &mut [[f32; WIDTH]; N]),
+    ) {
+        let mut buffers = [[0.0; WIDTH]; M];
         for (index, span) in strip.spans().enumerate() {
-            add(span, &mut self.recent);
+            add(read_each(inputs, &span, &mut buffers), &mut self.recent);
             if index % BURST == BURST - 1 {
                 self.settle(strip.width);
             }
@@ -259,12 +303,12 @@ impl Cpu {
 
 #[inline(always)]
 fn add_elements(x: Floats, strip: &Strip, totals: &mut Totals<1>) {
-    let mut buffer = [0.0; WIDTH];
     totals.of(
         strip,
+        [x],
         #[inline(always)]
-        |span, [sums]| {
-            for (sum, x) in sums.iter_mut().zip(x.read(span, &mut buffer)) {
+        |[x], [sums]| {
+            for (sum, x) in sums.iter_mut().zip(x) {
                 *sum += x;
             }
         },

@@ -2,13 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{
-    Cpu, check,
-    pool::{Shared, blocks},
-    simd::vectorised,
-};
+use crate::{Cpu, Floats, FloatsMut, check, floats::SharedFloats, pool::blocks, simd::vectorised};
 
-/// The channels whose maxima are held at once.
+/// The channels of one pixel that are worked on at once.
 const CHANNELS: usize = 256;
 
 /// The largest value in each square window. Padding never wins, and NaN always does.
@@ -73,35 +69,43 @@ impl Upsample {
 
 impl Cpu {
     /// Pools `x` into `y`.
-    pub fn max_pool(&self, pool: &MaxPool, x: &[f32], y: &mut [f32]) {
-        check::dense("x", x, &pool.input);
+    pub fn max_pool(&self, pool: &MaxPool, x: Floats, y: FloatsMut) {
+        check::length("x", x.len(), &pool.input);
         let ([_, height, width, channels], output) = (pool.input, pool.output());
         self.for_rows(output, pool.kernel * pool.kernel, y, &|row, y| {
-            let x = &x[row / output[1] * height * width * channels..];
-            vectorised!(self, {
-                for (column, y) in y.chunks_exact_mut(channels).enumerate() {
-                    y.fill(f32::NEG_INFINITY);
-                    for (_, pixel) in pool.pixels(row % output[1], column) {
-                        for (best, &value) in y.iter_mut().zip(&x[pixel * channels..]) {
-                            *best = if wins(value, *best) { value } else { *best };
+            let (first, mut buffer) = (row / output[1] * height * width, [0.0; CHANNELS]);
+            vectorised!(
+                self,
+                for_pixels(
+                    y,
+                    channels,
+                    #[inline(always)]
+                    |column, block, y| {
+                        y.fill(f32::NEG_INFINITY);
+                        for (_, pixel) in pool.pixels(row % output[1], column) {
+                            let x = x.read(block.of(first + pixel), &mut buffer);
+                            for (best, &value) in y.iter_mut().zip(x) {
+                                *best = if wins(value, *best) { value } else { *best };
+                            }
                         }
                     }
-                }
-            });
+                )
+            );
         });
     }
 
-    /// Sends each element of `dy` to the first largest element of its window in `x`.
-    pub fn max_pool_gradient(&self, pool: &MaxPool, x: &[f32], dy: &[f32], dx: &mut [f32]) {
+    /// Sends each element of `dy` to the first largest element of its window in `x`. Where windows
+    /// overlap, a 16-bit `dx` is rounded after each.
+    pub fn max_pool_gradient(&self, pool: &MaxPool, x: Floats, dy: Floats, dx: FloatsMut) {
         let ([batch, height, width, channels], output) = (pool.input, pool.output());
-        check::dense("x", x, &pool.input);
-        check::dense("dy", dy, &output);
-        check::dense("dx", dx, &pool.input);
+        check::length("x", x.len(), &pool.input);
+        check::length("dy", dy.len(), &output);
+        check::length("dx", dx.len(), &pool.input);
         // Windows may overlap, so a task owns a band of the input's rows, and no windows.
         let (bands, line, dx) = (
             height.div_ceil(pool.stride),
             width * channels,
-            Shared::new(dx),
+            SharedFloats::new(dx),
         );
         let weight = 2 * pool.stride.min(height) * line;
         self.pool.ranges(batch * bands, weight, &|indices| {
@@ -111,45 +115,64 @@ impl Cpu {
                 let start = |row: usize| (sample * height + row) * line;
                 // SAFETY: the bands are disjoint.
                 let dx = unsafe { dx.slice(start(rows.start)..start(rows.end)) };
-                let dy = &dy[sample * output[1] * output[2] * channels..];
-                vectorised!(self, route_band(pool, &x[start(0)..], dy, rows, dx));
+                let dy = dy.slice(sample * output[1] * output[2] * channels..dy.len());
+                let x = x.slice(start(0)..x.len());
+                vectorised!(self, route_band(pool, x, dy, rows, dx));
             }
         });
     }
 
     /// Enlarges `x` into `y`, and adds an `addend` of the output's shape.
-    pub fn upsample(&self, upsample: &Upsample, x: &[f32], addend: Option<&[f32]>, y: &mut [f32]) {
-        let ([_, _, width, channels], output) = (upsample.input, upsample.output());
-        check::dense("x", x, &upsample.input);
-        addend.inspect(|addend| check::dense("the addend", addend, &output));
+    pub fn upsample(&self, upsample: &Upsample, x: Floats, addend: Option<Floats>, y: FloatsMut) {
+        let ([_, _, width, channels], scale, output) =
+            (upsample.input, upsample.scale, upsample.output());
+        check::length("x", x.len(), &upsample.input);
+        addend.inspect(|addend| check::length("the addend", addend.len(), &output));
         self.for_rows(output, 1, y, &|row, y| {
-            let x = &x[row / upsample.scale * width * channels..];
-            let addend = addend.map(|addend| &addend[row * y.len()..]);
-            vectorised!(self, {
-                for (column, y) in y.chunks_exact_mut(channels).enumerate() {
-                    y.copy_from_slice(&x[column / upsample.scale * channels..][..channels]);
-                    if let Some(addend) = addend {
-                        add(y, &addend[column * channels..]);
+            let mut buffer = [0.0; CHANNELS];
+            vectorised!(
+                self,
+                for_pixels(
+                    y,
+                    channels,
+                    #[inline(always)]
+                    |column, block, y| {
+                        x.slice(block.of(row / scale * width + column / scale))
+                            .widen(y);
+                        if let Some(addend) = addend {
+                            add(
+                                y,
+                                addend.read(block.of(row * output[2] + column), &mut buffer),
+                            );
+                        }
                     }
-                }
-            });
+                )
+            );
         });
     }
 
     /// Sums each square of `dy` into `dx`.
-    pub fn upsample_gradient(&self, upsample: &Upsample, dy: &[f32], dx: &mut [f32]) {
+    pub fn upsample_gradient(&self, upsample: &Upsample, dy: Floats, dx: FloatsMut) {
         let ([.., width, channels], scale) = (upsample.output(), upsample.scale);
-        check::dense("dy", dy, &upsample.output());
+        check::length("dy", dy.len(), &upsample.output());
         self.for_rows(upsample.input, scale * scale, dx, &|row, dx| {
-            let lines = dy[row * scale * width * channels..].chunks_exact(width * channels);
-            dx.fill(0.0);
-            vectorised!(self, {
-                for line in lines.take(scale) {
-                    for (column, dy) in line.chunks_exact(channels).enumerate() {
-                        add(&mut dx[column / scale * channels..], dy);
+            let mut buffer = [0.0; CHANNELS];
+            vectorised!(
+                self,
+                for_pixels(
+                    dx,
+                    channels,
+                    #[inline(always)]
+                    |column, block, dx| {
+                        dx.fill(0.0);
+                        for line in row * scale..(row + 1) * scale {
+                            for pixel in (line * width + column * scale..).take(scale) {
+                                add(dx, dy.read(block.of(pixel), &mut buffer));
+                            }
+                        }
                     }
-                }
-            });
+                )
+            );
         });
     }
 
@@ -159,12 +182,12 @@ impl Cpu {
         &self,
         shape: [usize; 4],
         weight: usize,
-        images: &mut [f32],
-        job: &(dyn Fn(usize, &mut [f32]) + Sync),
+        images: FloatsMut,
+        job: &(dyn Fn(usize, FloatsMut) + Sync),
     ) {
-        check::dense("the output", images, &shape);
+        check::length("the output", images.len(), &shape);
         let line = shape[2] * shape[3];
-        let (count, images) = (images.len() / line.max(1), Shared::new(images));
+        let (count, images) = (images.len() / line.max(1), SharedFloats::new(images));
         self.pool
             .ranges(count, line.saturating_mul(weight), &|rows| {
                 for row in rows {
@@ -172,6 +195,44 @@ impl Cpu {
                     job(row, unsafe { images.slice(row * line..(row + 1) * line) });
                 }
             });
+    }
+}
+
+/// Some of the channels of images that have `all`.
+struct Block {
+    channels: Range<usize>,
+    all: usize,
+}
+
+impl Block {
+    #[inline(always)]
+    fn each(all: usize) -> impl Iterator<Item = Self> {
+        blocks(0..all, CHANNELS).map(move |channels| Self { channels, all })
+    }
+
+    /// Where they lie in a pixel.
+    #[inline(always)]
+    fn of(&self, pixel: usize) -> Range<usize> {
+        pixel * self.all + self.channels.start..pixel * self.all + self.channels.end
+    }
+}
+
+/// Has `compute` make each block of each pixel of a row.
+#[inline(always)]
+fn for_pixels(
+    mut row: FloatsMut,
+    channels: usize,
+    mut compute: impl FnMut(usize, &Block, &mut [f32]),
+) {
+    let mut buffer = [0.0; CHANNELS];
+    for block in Block::each(channels) {
+        for column in 0..row.len() / channels {
+            row.slice(block.of(column)).write(
+                &mut buffer,
+                #[inline(always)]
+                |out| compute(column, &block, out),
+            );
+        }
     }
 }
 
@@ -189,31 +250,40 @@ fn add(sums: &mut [f32], terms: &[f32]) {
 
 /// Computes these `rows` of one sample's gradient.
 #[inline(always)]
-fn route_band(pool: &MaxPool, x: &[f32], dy: &[f32], rows: Range<usize>, dx: &mut [f32]) {
+fn route_band(pool: &MaxPool, x: Floats, dy: Floats, rows: Range<usize>, mut dx: FloatsMut) {
     let ([_, _, width, channels], [_, out_height, out_width, _]) = (pool.input, pool.output());
     let (mut bests, mut winners) = ([0.0; CHANNELS], [0_u32; CHANNELS]);
+    let [mut buffer, mut dx_buffer] = [[0.0; CHANNELS]; 2];
     dx.fill(0.0);
     for row in pool.windows_over(&rows, out_height) {
         for column in 0..out_width {
-            for block in blocks(0..channels, CHANNELS) {
-                let at = |pixel: usize| pixel * channels + block.start;
-                let (bests, winners) = (&mut bests[..block.len()], &mut winners[..block.len()]);
+            for block in Block::each(channels) {
+                let len = block.channels.len();
+                let (bests, winners) = (&mut bests[..len], &mut winners[..len]);
                 bests.fill(f32::NEG_INFINITY);
                 winners.fill(0);
                 for (tap, (_, pixel)) in (0..).zip(pool.pixels(row, column)) {
                     let leaders = bests.iter_mut().zip(&mut *winners);
-                    for ((best, winner), &value) in leaders.zip(&x[at(pixel)..]) {
+                    for ((best, winner), &value) in
+                        leaders.zip(x.read(block.of(pixel), &mut buffer))
+                    {
                         *winner = if wins(value, *best) { tap } else { *winner };
                         *best = if wins(value, *best) { value } else { *best };
                     }
                 }
-                let dy = &dy[at(row * out_width + column)..];
+                let dy = dy.read(block.of(row * out_width + column), &mut buffer);
                 for (tap, (input_row, pixel)) in (0..).zip(pool.pixels(row, column)) {
                     if rows.contains(&input_row) {
-                        let dx = &mut dx[at(pixel - rows.start * width)..];
-                        for ((dx, &winner), &dy) in dx.iter_mut().zip(&*winners).zip(dy) {
-                            *dx += if winner == tap { dy } else { 0.0 };
-                        }
+                        let mut dx = dx.slice(block.of(pixel - rows.start * width));
+                        dx.update(
+                            &mut dx_buffer,
+                            #[inline(always)]
+                            |dx| {
+                                for ((dx, &winner), &dy) in dx.iter_mut().zip(&*winners).zip(dy) {
+                                    *dx += if winner == tap { dy } else { 0.0 };
+                                }
+                            },
+                        );
                     }
                 }
             }

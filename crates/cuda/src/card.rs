@@ -8,7 +8,7 @@ use crate::api::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 use crate::api::driver::{self, Api};
 use crate::context::Context;
 use crate::search::{Target, find_driver};
-use crate::{Error, Result};
+use crate::{Error, Format, Result};
 
 const OLDEST_ARCH: u32 = 50;
 const OLDEST_CUDA: u32 = 12;
@@ -98,6 +98,11 @@ impl Card {
     /// The bytes that no process holds. Asking makes a context, whose memory is counted as held.
     pub fn free_memory(&self) -> Result<usize> {
         Context::new(self.clone())?.free_memory()
+    }
+
+    /// Whether cuDNN and cuBLAS take factors of this format on it.
+    pub(crate) fn multiplies_in(&self, format: Format) -> bool {
+        format != Format::Bf16 || self.arch >= 80
     }
 
     /// Whether it has tensor cores that multiply in TF32.

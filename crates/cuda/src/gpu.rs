@@ -27,6 +27,8 @@ pub enum Products {
     Libraries,
     /// The same, rounding factors to TF32 on a card that has it.
     LibrariesInTf32,
+    /// The same, rounding factors to this 16-bit format on a card that has it. Sums stay `f32`.
+    LibrariesInHalf(Format),
 }
 
 /// An open card, with our kernels and whichever of NVIDIA's libraries work on it.
@@ -38,6 +40,8 @@ pub struct Gpu {
     pub(crate) supply: Supply,
     compiler: Installed,
     tf32: bool,
+    /// The format in which the libraries are given factors.
+    pub(crate) factors: Format,
 }
 
 impl Gpu {
@@ -51,10 +55,14 @@ impl Gpu {
         let compiler = Compiler::find_for(card.target)?;
         let context = Arc::new(Context::new(card.clone())?);
         let module = Arc::new(Module::load(context, &compiler.compile_cached()?)?);
-        let (context, tf32) = (
-            &module.context,
-            products == Products::LibrariesInTf32 && card.has_tf32(),
-        );
+        let (tf32, factors) = match products {
+            Products::OwnKernels | Products::Libraries => (false, Format::F32),
+            Products::LibrariesInHalf(half) if card.multiplies_in(half) => (card.has_tf32(), half),
+            Products::LibrariesInTf32 | Products::LibrariesInHalf(_) => {
+                (card.has_tf32(), Format::F32)
+            }
+        };
+        let context = &module.context;
         let supply = match supply {
             Supply::Pages if !Pages::can_be_had(context) => Supply::Segments,
             supply => supply,
@@ -65,13 +73,14 @@ impl Gpu {
         };
 
         let mut gpu = Self {
-            cublas: wanted(Library::Cublas).and_then(|()| Cublas::start(context, tf32)),
+            cublas: wanted(Library::Cublas).and_then(|()| Cublas::start(context, tf32, factors)),
             cudnn: wanted(Library::Cudnn).and_then(|()| Cudnn::start(context, tf32)),
             transfers: Transfers::default(),
             module,
             supply,
             compiler: compiler.installed().clone(),
             tf32,
+            factors,
         };
         gpu.try_libraries()?;
         Ok(gpu)

@@ -1,3 +1,5 @@
+use plimsoll_cuda::Format;
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -21,6 +23,14 @@ impl DType {
 
     pub(crate) fn is_half(self) -> bool {
         matches!(self, Self::Bf16 | Self::F16)
+    }
+
+    pub(crate) fn format(self) -> Format {
+        match self {
+            Self::F32 => Format::F32,
+            Self::Bf16 => Format::Bf16,
+            Self::F16 => Format::F16,
+        }
     }
 
     /// The narrowest type that holds every value of both.

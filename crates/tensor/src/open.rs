@@ -68,7 +68,10 @@ fn open_card(card: &Card, options: &DeviceOptions) -> Result<Opened> {
     let products = match options.precision {
         _ if options.own_kernels => Products::OwnKernels,
         Precision::F32 => Products::Libraries,
-        Precision::Tf32 | Precision::Bf16 | Precision::F16 => Products::LibrariesInTf32,
+        Precision::Tf32 => Products::LibrariesInTf32,
+        Precision::Bf16 | Precision::F16 => {
+            Products::LibrariesInHalf(options.precision.dtype().format())
+        }
     };
     let gpu = Gpu::open(card, products)?;
     for library in [Library::Cublas, Library::Cudnn] {

@@ -4,7 +4,7 @@
 use std::{ptr, slice};
 
 use plimsoll_alloc::Pinned;
-use plimsoll_cuda::{Format, Span};
+use plimsoll_cuda::Span;
 
 use crate::storage::Storage;
 use crate::{DType, Elements, ElementsMut, Result};
@@ -37,15 +37,10 @@ impl Storage {
         let gpu = self.device.gpu().filter(|_| !self.device.is_dry_run());
         let gpu = gpu.expect("the storage is on a GPU");
         assert!(self.count <= self.block.len() / self.dtype.size());
-        let format = match self.dtype {
-            DType::F32 => Format::F32,
-            DType::Bf16 => Format::Bf16,
-            DType::F16 => Format::F16,
-        };
         let pin = self.block.pin();
         // SAFETY: the block is from this GPU's allocator and holds `count` elements. The span is
         // lent only while the pin lives.
-        let span = unsafe { gpu.span(pin.address(), self.count, format) }?;
+        let span = unsafe { gpu.span(pin.address(), self.count, self.dtype.format()) }?;
         Ok(DeviceSlice { _pin: pin, span })
     }
 

@@ -17,8 +17,9 @@ impl ImagePool {
 
     /// Stands in for `count` earlier fakes like this one, in a dry run.
     pub fn fill_with_blanks(&self, count: usize, like: &Tensor) -> Result<()> {
-        let blanks =
-            (0..count.min(self.capacity)).map(|_| Tensor::zeros(like.shape(), like.device()));
+        let (device, dtype) = (like.device(), like.device().precision().dtype());
+        let blanks = (0..count.min(self.capacity))
+            .map(|_| Tensor::zeros(like.shape(), device)?.to_dtype(dtype));
         self.pictures.set(&blanks.collect::<Result<Vec<_>>>()?)
     }
 

@@ -24,25 +24,58 @@ using Blases = Handles<cublasHandle_t, Blas, CUBLAS_STATUS_NOT_INITIALIZED>;
 
 // op(X), of `rows` by `columns`.
 struct Matrix {
-    const float* values;
+    Array values;
     int rows, columns, leading;
     bool is_transposed;
 
     float at(size_t row, size_t column) const {
-        return is_transposed ? values[column + row * leading] : values[row + column * leading];
+        return values.get(is_transposed ? column + row * leading : row + column * leading);
     }
 
     Buffer checked() const {
         size_t stored_rows = is_transposed ? columns : rows, stored_columns = is_transposed ? rows : columns;
         require(leading >= std::max<int>(1, stored_rows), "a leading dimension is less than the rows", INVALID);
-        if (rows == 0 || columns == 0) return {values, 0};
-        return {values, ((stored_columns - 1) * leading + stored_rows) * sizeof(float)};
+        if (rows == 0 || columns == 0) return values.buffer(0);
+        return values.buffer((stored_columns - 1) * leading + stored_rows);
     }
 };
 
 bool transposes(cublasOperation_t operation) {
     require(unsigned(operation) <= CUBLAS_OP_C, "an operation is none of N, T and C", INVALID);
     return operation != CUBLAS_OP_N;
+}
+
+Element element_of(cudaDataType type) {
+    if (type == CUDA_R_32F) return Element::F32;
+    if (type == CUDA_R_16F) return Element::F16;
+    require(type == CUDA_R_16BF, "this type is not modelled", CUBLAS_STATUS_NOT_SUPPORTED);
+    require(has_bf16(), "this card has no bf16", CUBLAS_STATUS_ARCH_MISMATCH);
+    return Element::BF16;
+}
+
+void multiply(cublasHandle_t handle, Matrix a, Matrix b, Matrix c, float alpha, float beta) {
+    Blas blas = *Blases::get(handle);
+    require_context(blas.context, CUBLAS_STATUS_EXECUTION_FAILED);
+    require(c.rows >= 0 && c.columns >= 0 && a.columns >= 0, "a size is negative", INVALID);
+    check_buffers({a.checked(), b.checked()}, c.checked(), blas.workspace, INVALID);
+    if (!blas.has_workspace) ++counter("products off the books");
+    bool is_tf32 = has_tf32() && blas.math == CUBLAS_TF32_TENSOR_OP_MATH && a.values.element == Element::F32;
+    counter("tf32 calls") += is_tf32;
+    counter("sums that may have 16 bits") +=
+        c.values.element != Element::F32 && blas.math != CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+    enqueue(blas.stream, [=] {
+        scribble_on(blas.workspace);
+        for (size_t column = 0; column < size_t(c.columns); ++column) {
+            for (size_t row = 0; row < size_t(c.rows); ++row) {
+                float sum = 0;
+                for (int inner = 0; inner < a.columns; ++inner) {
+                    float left = a.at(row, inner), right = b.at(inner, column);
+                    sum += is_tf32 ? to_tf32(left) * to_tf32(right) : left * right;
+                }
+                c.values.blend(row + column * c.leading, alpha, sum, beta);
+            }
+        }
+    });
 }
 
 }  // namespace
@@ -90,7 +123,8 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t
 
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t math) {
     ENTER_CUBLAS({
-        require(math == CUBLAS_DEFAULT_MATH || math == CUBLAS_PEDANTIC_MATH || math == CUBLAS_TF32_TENSOR_OP_MATH,
+        require(math == CUBLAS_DEFAULT_MATH || math == CUBLAS_PEDANTIC_MATH || math == CUBLAS_TF32_TENSOR_OP_MATH ||
+                    math == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
                 "this math mode is not modelled", INVALID);
         Blases::get(handle)->math = math;
     });
@@ -100,26 +134,22 @@ cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa, cubl
                            int k, const float* alpha, const float* A, int lda, const float* B, int ldb,
                            const float* beta, float* C, int ldc) {
     ENTER_CUBLAS({
-        Blas blas = *Blases::get(handle);
-        require_context(blas.context, CUBLAS_STATUS_EXECUTION_FAILED);
-        require(m >= 0 && n >= 0 && k >= 0, "a size is negative", INVALID);
-        Matrix a{A, m, k, lda, transposes(transa)}, b{B, k, n, ldb, transposes(transb)}, c{C, m, n, ldc, false};
-        check_buffers({a.checked(), b.checked()}, c.checked(), blas.workspace, INVALID);
-        if (!blas.has_workspace) ++counter("products off the books");
-        bool is_tf32 = has_tf32() && blas.math == CUBLAS_TF32_TENSOR_OP_MATH;
-        counter("tf32 calls") += is_tf32;
-        enqueue(blas.stream, [=, alpha = *alpha, beta = *beta] {
-            scribble_on(blas.workspace);
-            for (size_t column = 0; column < size_t(n); ++column) {
-                for (size_t row = 0; row < size_t(m); ++row) {
-                    float sum = 0;
-                    for (int inner = 0; inner < k; ++inner) {
-                        float left = a.at(row, inner), right = b.at(inner, column);
-                        sum += is_tf32 ? to_tf32(left) * to_tf32(right) : left * right;
-                    }
-                    blend(C[row + column * ldc], alpha, sum, beta);
-                }
-            }
-        });
+        multiply(handle, {{A, Element::F32}, m, k, lda, transposes(transa)},
+                 {{B, Element::F32}, k, n, ldb, transposes(transb)}, {{C, Element::F32}, m, n, ldc, false}, *alpha, *beta);
+    });
+}
+
+// Under CUBLAS_COMPUTE_32F the scales are floats, the factors have one type, and the result has that or float.
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int m, int n,
+                            int k, const void* alpha, const void* A, cudaDataType Atype, int lda, const void* B,
+                            cudaDataType Btype, int ldb, const void* beta, void* C, cudaDataType Ctype, int ldc,
+                            cublasComputeType_t compute_type, cublasGemmAlgo_t algorithm) {
+    ENTER_CUBLAS({
+        require(compute_type == CUBLAS_COMPUTE_32F && algorithm == CUBLAS_GEMM_DEFAULT, "not modelled", INVALID);
+        require(Atype == Btype && (Ctype == Atype || Ctype == CUDA_R_32F), "these types do not go together",
+                CUBLAS_STATUS_NOT_SUPPORTED);
+        multiply(handle, {{A, element_of(Atype)}, m, k, lda, transposes(transa)},
+                 {{B, element_of(Btype)}, k, n, ldb, transposes(transb)}, {{C, element_of(Ctype)}, m, n, ldc, false},
+                 *static_cast<const float*>(alpha), *static_cast<const float*>(beta));
     });
 }

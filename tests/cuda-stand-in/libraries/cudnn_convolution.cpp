@@ -27,14 +27,14 @@ struct Operand {
     Shape shape;
     const void* start;
 
-    Buffer buffer() const { return {start, shape.bytes()}; }
-    float* floats() const { return static_cast<float*>(const_cast<void*>(start)); }
+    Array array() const { return {start, shape.element}; }
+    Buffer buffer() const { return array().buffer(shape.count()); }
 };
 
 Values read(const Operand& operand, bool is_tf32) {
     Values values(operand.shape.count());
     for_each_element(operand.shape, [&](size_t index, size_t stored) {
-        values[index] = is_tf32 ? to_tf32(operand.floats()[stored]) : operand.floats()[stored];
+        values[index] = is_tf32 ? to_tf32(operand.array().get(stored)) : operand.array().get(stored);
     });
     return values;
 }
@@ -90,7 +90,10 @@ void launch(cudnnHandle_t handle, Pass pass, const Problem& problem, const Call&
                   operands[output].buffer(), call.workspace, BAD_PARAM);
 
     // Only FMA_MATH keeps floats off the tensor cores.
-    bool is_tf32 = has_tf32() && problem.convolution.math != CUDNN_FMA_MATH;
+    bool is_half = problem.x.element != Element::F32;
+    bool is_tf32 = !is_half && has_tf32() && problem.convolution.math != CUDNN_FMA_MATH;
+    counter("16-bit convolutions") += is_half;
+    counter("16-bit convolutions without tensor cores") += is_half && problem.convolution.math != CUDNN_TENSOR_OP_MATH;
     counter("tf32 calls") += is_tf32;
     bool is_greedy = algorithm.workspace > problem.x.bytes() + problem.w.bytes() + problem.y.bytes();
     counter("greedy convolutions") += is_greedy;
@@ -105,7 +108,7 @@ void launch(cudnnHandle_t handle, Pass pass, const Problem& problem, const Call&
         }
         convolve(pass, problem, backwards, values[0], values[1], values[2]);
         for_each_element(operands[output].shape, [&](size_t index, size_t stored) {
-            blend(operands[output].floats()[stored], alpha, values[output][index], beta);
+            operands[output].array().blend(stored, alpha, values[output][index], beta);
         });
     });
 }

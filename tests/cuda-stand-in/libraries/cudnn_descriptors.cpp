@@ -9,12 +9,10 @@ using Tensors = Handles<cudnnTensorDescriptor_t, Shape, BAD_PARAM>;
 using Filters = Handles<cudnnFilterDescriptor_t, Shape, BAD_PARAM>;
 using Convolutions = Handles<cudnnConvolutionDescriptor_t, Convolution, BAD_PARAM>;
 
-void require_float(cudnnDataType_t type) {
-    require(type == CUDNN_DATA_FLOAT, "only floats are modelled", CUDNN_STATUS_NOT_SUPPORTED);
-}
-
 Shape checked(Shape shape, cudnnDataType_t type) {
-    require_float(type);
+    require(type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_HALF || type == CUDNN_DATA_BFLOAT16,
+            "this type is not modelled", CUDNN_STATUS_NOT_SUPPORTED);
+    shape.element = type == CUDNN_DATA_FLOAT ? Element::F32 : type == CUDNN_DATA_HALF ? Element::F16 : Element::BF16;
     require(shape.format == CUDNN_TENSOR_NCHW || shape.format == CUDNN_TENSOR_NHWC, "bad format", BAD_PARAM);
     require(shape.n > 0 && shape.c > 0 && shape.h > 0 && shape.w > 0, "a size is not positive", BAD_PARAM);
     if (shape.count() > INT32_MAX) throw Refusal{CUDNN_STATUS_NOT_SUPPORTED};
@@ -50,6 +48,8 @@ Problem stand_in::problem_of(cudnnTensorDescriptor_t input, cudnnFilterDescripto
             "the output's size is not the one that cudnnGetConvolution2dForwardOutputDim gives", BAD_PARAM);
     require(w.format == CUDNN_TENSOR_NCHW || x.format == CUDNN_TENSOR_NHWC, "an NHWC filter needs NHWC tensors",
             CUDNN_STATUS_NOT_SUPPORTED);
+    require(x.element == w.element && x.element == y.element, "the types do not agree", BAD_PARAM);
+    require(x.element != Element::BF16 || has_bf16(), "this card has no bf16", CUDNN_STATUS_NOT_SUPPORTED);
     return {x, w, y, convolution};
 }
 
@@ -115,7 +115,7 @@ cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t descr
                                               int v, int dilation_h, int dilation_w, cudnnConvolutionMode_t mode,
                                               cudnnDataType_t compute_type) {
     ENTER_CUDNN({
-        require_float(compute_type);
+        require(compute_type == CUDNN_DATA_FLOAT, "only sums in float are modelled", CUDNN_STATUS_NOT_SUPPORTED);
         require(mode == CUDNN_CONVOLUTION || mode == CUDNN_CROSS_CORRELATION, "bad mode", BAD_PARAM);
         Convolution& convolution = *Convolutions::get(descriptor);
         convolution.vertical = checked({pad_h, u, dilation_h});

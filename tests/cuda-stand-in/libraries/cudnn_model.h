@@ -1,4 +1,4 @@
-// cuDNN's legacy convolution interface, for four-dimensional floats.
+// cuDNN's legacy convolution interface, for four-dimensional floats of 32 or 16 bits with sums in float.
 #pragma once
 
 #include <cudnn.h>
@@ -20,9 +20,10 @@ struct Dnn {
 struct Shape {
     cudnnTensorFormat_t format;
     int n, c, h, w;
+    Element element = Element::F32;
 
     size_t count() const { return size_t(n) * c * h * w; }
-    size_t bytes() const { return count() * sizeof(float); }
+    size_t bytes() const { return count() * size_of(element); }
 };
 
 struct Axis {

@@ -20,6 +20,7 @@ constexpr size_t HANDLE_BYTES = 8 * MIB;
 struct Buffer {
     const void* start;
     size_t bytes;
+    size_t alignment = alignof(float);
 };
 
 inline bool overlap(Buffer one, Buffer other) {
@@ -30,7 +31,7 @@ inline bool overlap(Buffer one, Buffer other) {
 // overlaps anything else.
 inline void check_buffers(std::initializer_list<Buffer> inputs, Buffer output, Buffer workspace, int status) {
     auto check = [&](Buffer buffer, int rights) {
-        require(uintptr_t(buffer.start) % alignof(float) == 0, "a pointer is misaligned", status);
+        require(uintptr_t(buffer.start) % buffer.alignment == 0, "a pointer is misaligned", status);
         require_access(CUdeviceptr(buffer.start), buffer.bytes, rights, status);
     };
     for (Buffer input : inputs) {
@@ -59,9 +60,38 @@ inline float to_tf32(float value) {
     return value == value ? std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffu) : value;
 }
 
-// With a beta of zero the output is not read, so it may hold anything.
-inline void blend(float& output, float alpha, float result, float beta) {
-    output = beta == 0 ? alpha * result : alpha * result + beta * output;
-}
+enum class Element { F32, BF16, F16 };
+
+inline size_t size_of(Element element) { return element == Element::F32 ? 4 : 2; }
+
+// Elements on the card.
+struct Array {
+    const void* start;
+    Element element;
+
+    Buffer buffer(size_t count) const { return {start, count * size_of(element), size_of(element)}; }
+
+    float get(size_t at) const {
+        if (element == Element::F32) return static_cast<const float*>(start)[at];
+        if (element == Element::F16) return static_cast<const _Float16*>(start)[at];
+        return std::bit_cast<float>(uint32_t(static_cast<const uint16_t*>(start)[at]) << 16);
+    }
+
+    // With a beta of zero the output is not read, so it may hold anything.
+    void blend(size_t at, float alpha, float result, float beta) const {
+        float value = beta == 0 ? alpha * result : alpha * result + beta * get(at);
+        void* to = const_cast<void*>(start);
+        if (element == Element::F32) {
+            static_cast<float*>(to)[at] = value;
+        } else if (element == Element::F16) {
+            static_cast<_Float16*>(to)[at] = _Float16(value);
+        } else {
+            uint32_t bits = std::bit_cast<uint32_t>(value);
+            static_cast<uint16_t*>(to)[at] = value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fff;
+        }
+    }
+};
+
+inline bool has_bf16() { return architecture() >= 80; }
 
 }  // namespace stand_in

@@ -11,6 +11,8 @@ fn the_self_test_runs_every_kernel_and_library_call_and_meets_a_real_refusal() {
     let ended = self_test(machine());
     let library_calls = [
         "cublasSgemm_v2",
+        "cublasGemmEx",
+        "16-bit convolutions",
         "cudnnConvolutionForward",
         "cudnnConvolutionBackwardData",
         "cudnnConvolutionBackwardFilter",

@@ -3,7 +3,7 @@
 
 use plimsoll::data::Random;
 use plimsoll::memory::Usage;
-use plimsoll::{ConvOptions, Device, PaddingMode, Parameter, Tensor, manual_seed};
+use plimsoll::{ConvOptions, Device, PaddingMode, Parameter, Precision, Tensor, manual_seed};
 use plimsoll_cuda::{Card, Format, Gpu, Products};
 
 use crate::control::{counts_during, fail};
@@ -11,7 +11,16 @@ use crate::learner::{Learner, card, options};
 use crate::machine::{MIB, both_kinds_of_memory, machine, on};
 
 /// Checks a convolution and its three gradients against the CPU's.
-fn assert_convolves(devices: [&Device; 2], [x, weight]: [[usize; 4]; 2], options: &ConvOptions) {
+pub fn assert_convolves(
+    devices: [&Device; 2],
+    [x, weight]: [[usize; 4]; 2],
+    options: &ConvOptions,
+) {
+    let tolerance = match devices[0].precision() {
+        Precision::Bf16 => 3e-2,
+        Precision::F16 => 4e-3,
+        _ => 1e-4,
+    };
     let [actual, expected] = devices.map(|device| {
         manual_seed(3);
         let random = |shape: &[usize]| Tensor::uniform(-1.0, 1.0, shape, device).unwrap();
@@ -32,7 +41,7 @@ fn assert_convolves(devices: [&Device; 2], [x, weight]: [[usize; 4]; 2], options
         let scale = expected
             .iter()
             .fold(1.0, |most, value| value.abs().max(most));
-        let agrees = |(a, b): (&f32, &f32)| (a - b).abs() < 1e-4 * scale;
+        let agrees = |(a, b): (&f32, &f32)| (a - b).abs() < tolerance * scale;
         assert!(
             actual.iter().zip(expected).all(agrees),
             "{x:?}, {weight:?}, {options:?}"

@@ -11,6 +11,7 @@ mod learner;
 mod machine;
 mod offloading;
 mod planted;
+mod precision;
 mod quirks;
 mod recovery;
 mod replay;

@@ -3,12 +3,14 @@
 //! These are unit tests because only those can reach `Isa::Wide`.
 
 mod adam;
+mod batch_norm;
 mod conv;
 mod elementwise;
 mod floats;
 mod matmul;
 mod random;
 mod reduce;
+mod resample;
 mod start;
 
 use std::{fmt::Debug, sync::LazyLock};

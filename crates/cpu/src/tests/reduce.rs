@@ -89,14 +89,16 @@ fn norm_results(cpu: &Cpu, norm: &InstanceNorm, x: &[f32], dy: &[f32]) -> [Vec<f
         2 * norm.batch * norm.channels,
         |_| scratch,
         |cpu, stats, scratch| {
-            y = with_garbage(x.len(), |y| cpu.norm_forward(norm, x, y, stats, scratch));
+            y = with_garbage(x.len(), |y| {
+                cpu.norm_forward(norm, x.into(), y.into(), stats, scratch)
+            });
         },
     );
     let dx = output(
         cpu,
         x.len(),
         |_| scratch,
-        |cpu, dx, scratch| cpu.norm_gradient(norm, x, &stats, dy, dx, scratch),
+        |cpu, dx, scratch| cpu.norm_gradient(norm, x.into(), &stats, dy.into(), dx.into(), scratch),
     );
     [y, stats, dx]
 }

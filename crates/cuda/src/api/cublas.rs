@@ -1,7 +1,10 @@
 use std::ffi::c_void;
 
 pub use cudarc::cublas::sys;
-use sys::{cublasHandle_t, cublasMath_t, cublasOperation_t, cudaStream_t, libraryPropertyType};
+use sys::{
+    cublasComputeType_t, cublasGemmAlgo_t, cublasHandle_t, cublasMath_t, cublasOperation_t,
+    cudaDataType, cudaStream_t, libraryPropertyType,
+};
 
 /// The shortage that a status reports or may hide, once the device is known to be sound.
 pub fn shortage(code: u32) -> Option<&'static str> {
@@ -21,6 +24,11 @@ super::table! {
     cublasSetStream_v2(cublasHandle_t, cudaStream_t) -> u32;
     cublasSetWorkspace_v2(cublasHandle_t, *mut c_void, usize) -> u32;
     cublasSetMathMode(cublasHandle_t, cublasMath_t) -> u32;
+    cublasGemmEx(
+        cublasHandle_t, cublasOperation_t, cublasOperation_t, i32, i32, i32, *const c_void,
+        *const c_void, cudaDataType, i32, *const c_void, cudaDataType, i32, *const c_void,
+        *mut c_void, cudaDataType, i32, cublasComputeType_t, cublasGemmAlgo_t
+    ) -> u32;
     cublasSgemm_v2(
         cublasHandle_t, cublasOperation_t, cublasOperation_t, i32, i32, i32, *const f32,
         *const f32, i32, *const f32, i32, *const f32, *mut f32, i32

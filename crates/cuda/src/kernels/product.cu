@@ -45,7 +45,7 @@ template <typename Value> struct Fetcher {
 // The result is [parts, rows, columns]: blockIdx.x names a tile, and blockIdx.y a part, which sums
 // `part_depth` of the terms. The bias, one value a column, may be null.
 struct Product {
-    float* out;
+    Floats out;
     const float* bias;
     unsigned rows, columns, depth, part_depth, adds;
 };
@@ -89,15 +89,15 @@ DEVICE void multiply(Product p, bool a_along_depth, A a_value, bool b_along_dept
         for (int j = 0; j < OWNED; j++) {
             unsigned row = a.first + top + i, column = b.first + left + j;
             if (row >= p.rows || column >= p.columns) continue;
-            float* out = p.out + ((u64)blockIdx.y * p.rows + row) * p.columns + column;
+            u64 at = ((u64)blockIdx.y * p.rows + row) * p.columns + column;
             float sum = p.bias ? sums[i][j] + p.bias[column] : sums[i][j];
-            *out = p.adds ? *out + sum : sum;
+            p.out.write(at, Pack<1>{p.adds ? p.out[at] + sum : sum});
         }
     }
 }
 
 struct Matrix {
-    const float* data;
+    Floats data;
     u64 row_stride, column_stride;
 };
 
@@ -149,7 +149,7 @@ struct Conv {
     Divisor in_channels, out_channels;
 
     // Element `k` of the window that makes output `pixel`, in the order of a row of the weight.
-    DEVICE float window_element(const float* image, unsigned pixel, unsigned k) const {
+    DEVICE float window_element(Floats image, unsigned pixel, unsigned k) const {
         unsigned channel = in_channels.split(k), tap_x = x.kernel.split(k), tap_y = k;
         int column = x.shown_at(x.out.split(pixel) * x.stride.size + tap_x);
         int row = y.shown_at(y.out.split(pixel) * y.stride.size + tap_y);
@@ -159,14 +159,14 @@ struct Conv {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-conv_forward(Product product, Conv conv, const float* x, const float* weight) {
+conv_forward(Product product, Conv conv, Floats x, Floats weight) {
     multiply(
         product, true, [&](unsigned pixel, unsigned k) { return conv.window_element(x, pixel, k); },
         true, [&](unsigned channel, unsigned k) { return weight[channel * product.depth + k]; });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-conv_weight_gradient(Product product, Conv conv, const float* x, const float* dy) {
+conv_weight_gradient(Product product, Conv conv, Floats x, Floats dy) {
     multiply(
         product, false,
         [&](unsigned channel, unsigned pixel) { return dy[pixel * product.rows + channel]; },
@@ -175,7 +175,7 @@ conv_weight_gradient(Product product, Conv conv, const float* x, const float* dy
 
 // Terms run over taps, then output channels.
 extern "C" __global__ void __launch_bounds__(THREADS)
-conv_input_gradient(Product product, Conv conv, const float* dy, const float* weight) {
+conv_input_gradient(Product product, Conv conv, Floats dy, Floats weight) {
     const Side &y = conv.y, &x = conv.x;
     auto gradient = [&](unsigned pixel, unsigned k) {
         unsigned channel = conv.out_channels.split(k), tap_x = x.kernel.split(k), tap_y = k;
@@ -199,7 +199,7 @@ conv_input_gradient(Product product, Conv conv, const float* dy, const float* we
 }
 
 // cuDNN pads only with zeros, so a reflected image is written out for it.
-template <int N> DEVICE void pad(const Conv& conv, unsigned count, const float* x, float* padded) {
+template <int N> DEVICE void pad(const Conv& conv, unsigned count, Floats x, Floats padded) {
     unsigned at = (unsigned)thread_number() * N, pixel = at;
     if (at >= count) return;
     unsigned channel = conv.in_channels.split(pixel), line = pixel / conv.x.padded_size();
@@ -207,17 +207,17 @@ template <int N> DEVICE void pad(const Conv& conv, unsigned count, const float* 
     unsigned row = conv.y.shown_at(line % conv.y.padded_size());
     unsigned sample = line / conv.y.padded_size();
     unsigned source = (sample * conv.y.in.size + row) * conv.x.in.size + column;
-    store(padded + at, load<N>(x + source * conv.in_channels.size + channel));
+    padded.write(at, x.read<N>(source * conv.in_channels.size + channel));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-reflect_pad(Conv conv, unsigned count, unsigned wide, const float* x, float* padded) {
+reflect_pad(Conv conv, unsigned count, unsigned wide, Floats x, Floats padded) {
     if (wide) pad<4>(conv, count, x, padded);
     else pad<1>(conv, count, x, padded);
 }
 
 // The gradient of that padding.
-template <int N> DEVICE void fold(const Conv& conv, unsigned count, const float* padded, float* dx) {
+template <int N> DEVICE void fold(const Conv& conv, unsigned count, Floats padded, Floats dx) {
     unsigned at = (unsigned)thread_number() * N, rest = at;
     if (at >= count) return;
     unsigned channel = conv.in_channels.split(rest);
@@ -226,14 +226,14 @@ template <int N> DEVICE void fold(const Conv& conv, unsigned count, const float*
     conv.y.for_each_showing(own_row, [&](unsigned row) {
         conv.x.for_each_showing(own_column, [&](unsigned column) {
             unsigned source = (rest * conv.y.padded_size() + row) * conv.x.padded_size() + column;
-            sum = sum + load<N>(padded + source * conv.in_channels.size + channel);
+            sum = sum + padded.read<N>(source * conv.in_channels.size + channel);
         });
     });
-    store(dx + at, sum);
+    dx.write(at, sum);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-reflect_fold(Conv conv, unsigned count, unsigned wide, const float* padded, float* dx) {
+reflect_fold(Conv conv, unsigned count, unsigned wide, Floats padded, Floats dx) {
     if (wide) fold<4>(conv, count, padded, dx);
     else fold<1>(conv, count, padded, dx);
 }

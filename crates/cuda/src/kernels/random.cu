@@ -54,19 +54,19 @@ random_normal(float mean, float deviation, u64 key, u64 offset, u64 count, float
 }
 
 template <int N>
-DEVICE void drop_out(float probability, u64 key, u64 offset, u64 count, const float* x, float* out) {
+DEVICE void drop_out(float probability, u64 key, u64 offset, u64 count, Floats x, Floats out) {
     u64 at = thread_number() * N;
     if (at >= count) return;
     float scale = 1.0f / (1.0f - probability);
-    Pack<N> values = load<N>(x + at);
-    store(out + at, pack_of<N>([&](int i) {
+    Pack<N> values = x.read<N>(at);
+    out.write(at, pack_of<N>([&](int i) {
         bool dropped = unit(random_bits(key, offset + at + i) >> 40) < probability;
         return values.at[i] * (dropped ? 0.0f : scale);
     }));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) dropout(
-    float probability, u64 key, u64 offset, u64 count, unsigned wide, const float* x, float* out) {
+    float probability, u64 key, u64 offset, u64 count, unsigned wide, Floats x, Floats out) {
     if (wide) drop_out<4>(probability, key, offset, count, x, out);
     else drop_out<1>(probability, key, offset, count, x, out);
 }

@@ -54,8 +54,17 @@ template <int N> struct Share {
         }
     }
 
-    template <typename Visit> DEVICE void for_each_pack(const float* array, Visit visit) const {
-        for_each_place([&](u64 at) { return load<N>(array + at); }, visit);
+    template <typename Visit> DEVICE void for_each_pack(Floats array, Visit visit) const {
+        for_each_place([&](u64 at) { return array.fetch<N>(at); },
+                       [&](u64 at, Pack<N> stored) { visit(at, array.widen(stored)); });
+    }
+
+    template <typename Visit> DEVICE void for_each_pair(Floats a, Floats b, Visit visit) const {
+        struct Both {
+            Pack<N> a, b;
+        };
+        for_each_place([&](u64 at) { return Both{a.fetch<N>(at), b.fetch<N>(at)}; },
+                       [&](u64 at, Both both) { visit(at, a.widen(both.a), b.widen(both.b)); });
     }
 
     // The sum over the block's rows, in every thread. All threads must call it.
@@ -101,11 +110,12 @@ template <int N> struct Share {
     }
 
     // A value near the columns' means. Squares taken about it do not cancel.
-    DEVICE Pack<N> pivot(const float* x) const {
+    DEVICE Pack<N> pivot(Floats x) const {
         Pack<N> sum = {};
+        if (!exists()) return sum;
 #pragma unroll
         for (int ninths = 1; ninths < 9; ninths += 2) {
-            Pack<N> values = read(x, all.len, ninths * all.len / 9);
+            Pack<N> values = x.read<N>(place(all.len, ninths * all.len / 9));
             sum = sum + pack_of<N>([&](int i) { return values.at[i] / 4.0f; });
         }
         return sum;
@@ -113,7 +123,7 @@ template <int N> struct Share {
 };
 
 template <int N>
-DEVICE void sum_share(Share<N> share, float scale, const float* __restrict__ x, float* out) {
+DEVICE void sum_share(Share<N> share, float scale, Floats x, float* out) {
     Pack<N> own = {};
     share.for_each_pack(x, [&](u64, Pack<N> values) { own = own + values; });
     Pack<N> sum = share.total(own);
@@ -124,14 +134,14 @@ DEVICE void sum_share(Share<N> share, float scale, const float* __restrict__ x, 
 
 // Makes an [outer, parts, inner] array.
 extern "C" __global__ void __launch_bounds__(THREADS)
-sum_parts(Columns columns, float scale, const float* x, float* out) {
+sum_parts(Columns columns, float scale, Floats x, float* out) {
     if (columns.wide) sum_share(Share<4>(columns), scale, x, out);
     else sum_share(Share<1>(columns), scale, x, out);
 }
 
 // For few rows: each thread makes one of the `count` results, and may add it to what is there.
 extern "C" __global__ void __launch_bounds__(THREADS) sum_short(
-    u64 count, u64 len, u64 inner, float scale, unsigned adds, const float* x, float* out) {
+    u64 count, u64 len, u64 inner, float scale, unsigned adds, Floats x, float* out) {
     u64 at = thread_number();
     if (at >= count) return;
     u64 first = at / inner * len * inner + at % inner;
@@ -141,7 +151,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_short(
 }
 
 template <int N>
-DEVICE void moments_share(Share<N> share, const float* __restrict__ x, float* partials) {
+DEVICE void moments_share(Share<N> share, Floats x, float* partials) {
     Pack<N> pivot = share.pivot(x), sum = {}, squares = {};
     share.for_each_pack(x, [&](u64, Pack<N> values) {
 #pragma unroll
@@ -156,15 +166,15 @@ DEVICE void moments_share(Share<N> share, const float* __restrict__ x, float* pa
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-norm_moments(Columns columns, const float* x, float* partials) {
+norm_moments(Columns columns, Floats x, float* partials) {
     if (columns.wide) moments_share(Share<4>(columns), x, partials);
     else moments_share(Share<1>(columns), x, partials);
 }
 
 // Every block finishes the moments for itself, which is cheaper than a launch between the two.
 template <int N>
-DEVICE void normalise_share(Share<N> share, float epsilon, float slope, const float* __restrict__ x,
-                            const float* partials, float* __restrict__ y, float* stats) {
+DEVICE void normalise_share(Share<N> share, float epsilon, float slope, Floats x,
+                            const float* partials, Floats y, float* stats) {
     Pack<N> shift = share.mean_of(partials, 0), square = share.mean_of(partials, 1);
     Pack<N> mean = share.pivot(x) + shift;
     Pack<N> scale = pack_of<N>([&](int i) {
@@ -176,21 +186,22 @@ DEVICE void normalise_share(Share<N> share, float epsilon, float slope, const fl
         store(stats + share.place(2, 1), scale);
     }
     share.for_each_pack(x, [&](u64 at, Pack<N> values) {
-        store(y + at, pack_of<N>([&](int i) {
+        y.write(at, pack_of<N>([&](int i) {
             return leaky_relu((values.at[i] - mean.at[i]) * scale.at[i], slope);
         }));
     });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-norm_apply(Columns columns, float epsilon, float slope, const float* x, const float* partials,
-           float* y, float* stats) {
+norm_apply(Columns columns, float epsilon, float slope, Floats x, const float* partials,
+           Floats y, float* stats) {
     if (columns.wide) normalise_share(Share<4>(columns), epsilon, slope, x, partials, y, stats);
     else normalise_share(Share<1>(columns), epsilon, slope, x, partials, y, stats);
 }
 
 struct NormInputs {
-    const float *x, *stats, *dy;
+    Floats x, dy;
+    const float* stats;
     float slope;
 };
 
@@ -198,12 +209,7 @@ struct NormInputs {
 template <int N, typename Visit>
 DEVICE void for_each_gradient(Share<N> share, NormInputs inputs, Visit visit) {
     Pack<N> mean = share.read(inputs.stats, 2, 0), scale = share.read(inputs.stats, 2, 1);
-    struct Both {
-        Pack<N> x, dy;
-    };
-    auto fetch = [&](u64 at) { return Both{load<N>(inputs.x + at), load<N>(inputs.dy + at)}; };
-    share.for_each_place(fetch, [&](u64 at, Both both) {
-        Pack<N> x = both.x, dy = both.dy;
+    share.for_each_pair(inputs.x, inputs.dy, [&](u64 at, Pack<N> x, Pack<N> dy) {
         Pack<N> normal = pack_of<N>([&](int i) { return (x.at[i] - mean.at[i]) * scale.at[i]; });
         visit(at, normal, pack_of<N>([&](int i) {
             return leaky_relu_gradient(dy.at[i], normal.at[i], inputs.slope);
@@ -229,19 +235,18 @@ norm_gradient_terms(Columns columns, NormInputs inputs, float* partials) {
 
 // Takes out of the gradient its mean and its component along the normalised value.
 template <int N>
-DEVICE void project_share(Share<N> share, NormInputs inputs, const float* partials,
-                          float* __restrict__ dx) {
+DEVICE void project_share(Share<N> share, NormInputs inputs, const float* partials, Floats dx) {
     Pack<N> mean = share.mean_of(partials, 0), along = share.mean_of(partials, 1);
     Pack<N> scale = share.read(inputs.stats, 2, 1);
     for_each_gradient(share, inputs, [&](u64 at, Pack<N> normal, Pack<N> gradient) {
-        store(dx + at, pack_of<N>([&](int i) {
+        dx.write(at, pack_of<N>([&](int i) {
             return (gradient.at[i] - mean.at[i] - normal.at[i] * along.at[i]) * scale.at[i];
         }));
     });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-norm_gradient_apply(Columns columns, NormInputs inputs, const float* partials, float* dx) {
+norm_gradient_apply(Columns columns, NormInputs inputs, const float* partials, Floats dx) {
     if (columns.wide) project_share(Share<4>(columns), inputs, partials, dx);
     else project_share(Share<1>(columns), inputs, partials, dx);
 }

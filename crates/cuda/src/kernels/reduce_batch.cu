@@ -1,7 +1,8 @@
 // Batch norm of a dense [rows, channels] array, on the column sums of reduce.cu.
 
 struct BatchNormInputs {
-    const float *x, *mean, *variance, *weight, *bias;
+    Floats x;
+    const float *mean, *variance, *weight, *bias;
     float epsilon, slope;
 };
 
@@ -24,7 +25,7 @@ template <int N> struct Channels {
 };
 
 template <int N>
-DEVICE void batch_moments_share(Share<N> share, const float* x, const float* partials, float* mean,
+DEVICE void batch_moments_share(Share<N> share, Floats x, const float* partials, float* mean,
                                 float* variance) {
     Pack<N> shift = share.mean_of(partials, 0), square = share.mean_of(partials, 1);
     if (!share.leads()) return;
@@ -37,22 +38,22 @@ DEVICE void batch_moments_share(Share<N> share, const float* x, const float* par
 
 // Follows norm_moments, with one block for each tile.
 extern "C" __global__ void __launch_bounds__(THREADS)
-batch_moments(Columns columns, const float* x, const float* partials, float* mean, float* variance) {
+batch_moments(Columns columns, Floats x, const float* partials, float* mean, float* variance) {
     if (columns.wide) batch_moments_share(Share<4>(columns), x, partials, mean, variance);
     else batch_moments_share(Share<1>(columns), x, partials, mean, variance);
 }
 
 template <int N>
-DEVICE void batch_norm_share(Share<N> share, BatchNormInputs inputs, float* __restrict__ y) {
+DEVICE void batch_norm_share(Share<N> share, BatchNormInputs inputs, Floats y) {
     Channels<N> channels(share, inputs);
     share.for_each_pack(inputs.x, [&](u64 at, Pack<N> x) {
-        store(y + at,
-              pack_of<N>([&](int i) { return leaky_relu(channels.result(x, i), inputs.slope); }));
+        y.write(at,
+                pack_of<N>([&](int i) { return leaky_relu(channels.result(x, i), inputs.slope); }));
     });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-batch_norm(Columns columns, BatchNormInputs inputs, float* y) {
+batch_norm(Columns columns, BatchNormInputs inputs, Floats y) {
     if (columns.wide) batch_norm_share(Share<4>(columns), inputs, y);
     else batch_norm_share(Share<1>(columns), inputs, y);
 }
@@ -60,21 +61,17 @@ batch_norm(Columns columns, BatchNormInputs inputs, float* y) {
 // Visits each place with its normalised values, and the gradient that reaches their results.
 template <int N, typename Visit>
 DEVICE void for_each_term(Share<N> share, Channels<N> channels, BatchNormInputs inputs,
-                          const float* dy, Visit visit) {
-    struct Both {
-        Pack<N> x, dy;
-    };
-    auto fetch = [&](u64 at) { return Both{load<N>(inputs.x + at), load<N>(dy + at)}; };
-    share.for_each_place(fetch, [&](u64 at, Both both) {
-        Pack<N> normal = pack_of<N>([&](int i) { return channels.normal(both.x, i); });
+                          Floats dy, Visit visit) {
+    share.for_each_pair(inputs.x, dy, [&](u64 at, Pack<N> xs, Pack<N> dys) {
+        Pack<N> normal = pack_of<N>([&](int i) { return channels.normal(xs, i); });
         visit(at, normal, pack_of<N>([&](int i) {
-            return leaky_relu_gradient(both.dy.at[i], channels.result(both.x, i), inputs.slope);
+            return leaky_relu_gradient(dys.at[i], channels.result(xs, i), inputs.slope);
         }));
     });
 }
 
 template <int N>
-DEVICE void batch_terms_share(Share<N> share, BatchNormInputs inputs, const float* dy,
+DEVICE void batch_terms_share(Share<N> share, BatchNormInputs inputs, Floats dy,
                               float* partials) {
     Pack<N> along = {}, sum = {};
     Channels<N> channels(share, inputs);
@@ -87,7 +84,7 @@ DEVICE void batch_terms_share(Share<N> share, BatchNormInputs inputs, const floa
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-batch_norm_terms(Columns columns, BatchNormInputs inputs, const float* dy, float* partials) {
+batch_norm_terms(Columns columns, BatchNormInputs inputs, Floats dy, float* partials) {
     if (columns.wide) batch_terms_share(Share<4>(columns), inputs, dy, partials);
     else batch_terms_share(Share<1>(columns), inputs, dy, partials);
 }
@@ -109,15 +106,14 @@ batch_norm_totals(Columns columns, const float* partials, float* by_weight, floa
 }
 
 template <int N>
-DEVICE void batch_project_share(Share<N> share, BatchNormInputs inputs, const float* dy,
-                                const float* by_weight, const float* by_bias,
-                                float* __restrict__ dx) {
+DEVICE void batch_project_share(Share<N> share, BatchNormInputs inputs, Floats dy,
+                                const float* by_weight, const float* by_bias, Floats dx) {
     Channels<N> channels(share, inputs);
     Pack<N> along = by_weight ? share.read(by_weight, 1, 0) : Pack<N>{};
     Pack<N> sum = by_bias ? share.read(by_bias, 1, 0) : Pack<N>{};
     float each = 1.0f / (float)share.all.len;
     for_each_term(share, channels, inputs, dy, [&](u64 at, Pack<N> normal, Pack<N> gradient) {
-        store(dx + at, pack_of<N>([&](int i) {
+        dx.write(at, pack_of<N>([&](int i) {
             float rest = gradient.at[i] - sum.at[i] * each - normal.at[i] * (along.at[i] * each);
             return rest * (channels.scale.at[i] * channels.weight.at[i]);
         }));
@@ -126,8 +122,8 @@ DEVICE void batch_project_share(Share<N> share, BatchNormInputs inputs, const fl
 
 // The parameters' gradients are null where the moments do not depend on x.
 extern "C" __global__ void __launch_bounds__(THREADS)
-batch_norm_gradient(Columns columns, BatchNormInputs inputs, const float* dy,
-                    const float* by_weight, const float* by_bias, float* dx) {
+batch_norm_gradient(Columns columns, BatchNormInputs inputs, Floats dy,
+                    const float* by_weight, const float* by_bias, Floats dx) {
     if (columns.wide) batch_project_share(Share<4>(columns), inputs, dy, by_weight, by_bias, dx);
     else batch_project_share(Share<1>(columns), inputs, dy, by_weight, by_bias, dx);
 }

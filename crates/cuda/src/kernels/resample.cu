@@ -44,12 +44,12 @@ template <int N> struct Maxima {
     Pack<N> values;
     int pixels[N];
 
-    DEVICE Maxima(Pooling pool, Pixel pixel, int row, int column, const float* x) : values(), pixels() {
+    DEVICE Maxima(Pooling pool, Pixel pixel, int row, int column, Floats x) : values(), pixels() {
         int top = row * pool.stride - pool.padding, left = column * pool.stride - pool.padding;
         bool is_first = true;
         for (int y = top < 0 ? 0 : top; y < top + pool.kernel && y < pool.height; y++) {
             for (int z = left < 0 ? 0 : left; z < left + pool.kernel && z < pool.width; z++) {
-                Pack<N> next = load<N>(x + pixel.at(y, z, pool.height, pool.width));
+                Pack<N> next = x.read<N>(pixel.at(y, z, pool.height, pool.width));
 #pragma unroll
                 for (int i = 0; i < N; i++) {
                     if (is_first || next.at[i] > values.at[i] || next.at[i] != next.at[i]) {
@@ -63,20 +63,20 @@ template <int N> struct Maxima {
     }
 };
 
-template <int N> DEVICE void max_pool_pack(Pixels all, Pooling pool, const float* x, float* y) {
+template <int N> DEVICE void max_pool_pack(Pixels all, Pooling pool, Floats x, Floats y) {
     Pixel pixel(all, N);
-    store(y + thread_number() * N, Maxima<N>(pool, pixel, pixel.row, pixel.column, x).values);
+    y.write(thread_number() * N, Maxima<N>(pool, pixel, pixel.row, pixel.column, x).values);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-max_pool(Pixels all, Pooling pool, const float* x, float* y) {
+max_pool(Pixels all, Pooling pool, Floats x, Floats y) {
     if (thread_number() >= all.count) return;
     if (all.wide) max_pool_pack<4>(all, pool, x, y);
     else max_pool_pack<1>(all, pool, x, y);
 }
 
 template <int N>
-DEVICE void route_pack(Pixels all, Pooling pool, const float* x, const float* dy, float* dx) {
+DEVICE void route_pack(Pixels all, Pooling pool, Floats x, Floats dy, Floats dx) {
     Pixel pixel(all, N);
     Pack<N> sum = {};
     int own = pixel.row * pool.width + pixel.column;
@@ -85,51 +85,51 @@ DEVICE void route_pack(Pixels all, Pooling pool, const float* x, const float* dy
     for (int row = pool.first_over(pixel.row); row < bottom; row++) {
         for (int column = pool.first_over(pixel.column); column < right; column++) {
             Maxima<N> maxima(pool, pixel, row, column, x);
-            Pack<N> sent = load<N>(dy + pixel.at(row, column, pool.out_height, pool.out_width));
+            Pack<N> sent = dy.read<N>(pixel.at(row, column, pool.out_height, pool.out_width));
             sum = sum + pack_of<N>([&](int i) { return maxima.pixels[i] == own ? sent.at[i] : 0.0f; });
         }
     }
-    store(dx + thread_number() * N, sum);
+    dx.write(thread_number() * N, sum);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-max_pool_gradient(Pixels all, Pooling pool, const float* x, const float* dy, float* dx) {
+max_pool_gradient(Pixels all, Pooling pool, Floats x, Floats dy, Floats dx) {
     if (thread_number() >= all.count) return;
     if (all.wide) route_pack<4>(all, pool, x, dy, dx);
     else route_pack<1>(all, pool, x, dy, dx);
 }
 
 template <int N>
-DEVICE void upsample_pack(Pixels all, int scale, const float* x, const float* addend, float* y) {
+DEVICE void upsample_pack(Pixels all, int scale, Floats x, Floats addend, Floats y) {
     Pixel pixel(all, N);
     int height = all.height.size / scale, width = all.width.size / scale;
-    Pack<N> values = load<N>(x + pixel.at(pixel.row / scale, pixel.column / scale, height, width));
+    Pack<N> values = x.read<N>(pixel.at(pixel.row / scale, pixel.column / scale, height, width));
     u64 at = thread_number() * N;
-    store(y + at, addend ? values + load<N>(addend + at) : values);
+    y.write(at, addend.data ? values + addend.read<N>(at) : values);
 }
 
 // The addend may be null.
 extern "C" __global__ void __launch_bounds__(THREADS)
-upsample(Pixels all, int scale, const float* x, const float* addend, float* y) {
+upsample(Pixels all, int scale, Floats x, Floats addend, Floats y) {
     if (thread_number() >= all.count) return;
     if (all.wide) upsample_pack<4>(all, scale, x, addend, y);
     else upsample_pack<1>(all, scale, x, addend, y);
 }
 
-template <int N> DEVICE void sum_square(Pixels all, int scale, const float* dy, float* dx) {
+template <int N> DEVICE void sum_square(Pixels all, int scale, Floats dy, Floats dx) {
     Pixel pixel(all, N);
     int height = all.height.size * scale, width = all.width.size * scale;
     Pack<N> sum = {};
     for (int row = pixel.row * scale; row < (pixel.row + 1) * scale; row++) {
         for (int column = pixel.column * scale; column < (pixel.column + 1) * scale; column++) {
-            sum = sum + load<N>(dy + pixel.at(row, column, height, width));
+            sum = sum + dy.read<N>(pixel.at(row, column, height, width));
         }
     }
-    store(dx + thread_number() * N, sum);
+    dx.write(thread_number() * N, sum);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-upsample_gradient(Pixels all, int scale, const float* dy, float* dx) {
+upsample_gradient(Pixels all, int scale, Floats dy, Floats dx) {
     if (thread_number() >= all.count) return;
     if (all.wide) sum_square<4>(all, scale, dy, dx);
     else sum_square<1>(all, scale, dy, dx);

@@ -4,6 +4,7 @@ use plimsoll_cpu::{BatchNorm, BatchNormInputs, MomentBlend};
 
 use super::reduce::Columns;
 use crate::module::{launch, threads_for};
+use crate::span::Floats;
 use crate::{Gpu, Result, Span};
 
 const PARTS: usize = 256;
@@ -12,7 +13,8 @@ const PARTS: usize = 256;
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Inputs {
-    arrays: [u64; 5],
+    x: Floats,
+    vectors: [u64; 4],
     epsilon: f32,
     slope: f32,
 }
@@ -21,7 +23,7 @@ struct Inputs {
 #[track_caller]
 fn columns(norm: &BatchNorm, images: &[Span], vectors: &[Span], partials: Option<Span>) -> Columns {
     for image in images {
-        image.expect(&[norm.rows, norm.channels]);
+        image.expect_floats(&[norm.rows, norm.channels]);
     }
     for vector in vectors {
         vector.expect(&[norm.channels]);
@@ -41,16 +43,11 @@ fn prepare(
     [images, vectors]: [&[Span]; 2],
     partials: Option<Span>,
 ) -> (Columns, Inputs) {
-    let all = [
-        inputs.x,
-        inputs.mean,
-        inputs.variance,
-        inputs.weight,
-        inputs.bias,
-    ];
-    let (images, vectors) = ([&all[..1], images].concat(), [&all[1..], vectors].concat());
+    let own = [inputs.mean, inputs.variance, inputs.weight, inputs.bias];
+    let (images, vectors) = ([&[inputs.x], images].concat(), [&own, vectors].concat());
     let inputs = Inputs {
-        arrays: all.map(|span| span.address),
+        x: inputs.x.floats(),
+        vectors: own.map(|span| span.address),
         epsilon: norm.epsilon,
         slope: norm.slope.unwrap_or(1.0),
     };
@@ -72,7 +69,7 @@ impl Gpu {
         scratch: Span,
     ) -> Result<()> {
         let columns = columns(norm, &[x], &moments, Some(scratch));
-        let (grid, x, partials) = (columns.grid(1), x.address, scratch.address);
+        let (grid, x, partials) = (columns.grid(1), x.floats(), scratch.address);
         let [mean, variance] = moments.map(|span| span.address);
         // SAFETY: the lengths were just checked.
         unsafe {
@@ -98,7 +95,7 @@ impl Gpu {
             launch!(
                 self.module,
                 columns.grid(1),
-                batch_norm(columns, inputs, y.address)
+                batch_norm(columns, inputs, y.floats())
             )
         }
     }
@@ -113,7 +110,7 @@ impl Gpu {
         scratch: Span,
     ) -> Result<()> {
         let (columns, inputs) = prepare(norm, inputs, [&[dy], &gradients], Some(scratch));
-        let (grid, dy, partials) = (columns.grid(1), dy.address, scratch.address);
+        let (grid, dy, partials) = (columns.grid(1), dy.floats(), scratch.address);
         let [by_weight, by_bias] = gradients.map(|span| span.address);
         // SAFETY: the lengths were just checked.
         unsafe {
@@ -143,7 +140,7 @@ impl Gpu {
         let (columns, inputs) = prepare(norm, inputs, [&[dy, dx], vectors], None);
         let [by_weight, by_bias] =
             through_moments.map_or([0; 2], |both| both.map(|span| span.address));
-        let (grid, dy, dx) = (columns.grid(1), dy.address, dx.address);
+        let (grid, dy, dx) = (columns.grid(1), dy.floats(), dx.floats());
         // SAFETY: the lengths were just checked, and the kernel reads nothing at a null address.
         unsafe {
             launch!(

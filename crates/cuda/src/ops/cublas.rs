@@ -4,12 +4,13 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use crate::api::cublas::sys::{
-    cublasHandle_t, cublasMath_t, cublasOperation_t, libraryPropertyType,
+    cublasComputeType_t, cublasGemmAlgo_t, cublasHandle_t, cublasMath_t, cublasOperation_t,
+    cudaDataType, libraryPropertyType,
 };
 use crate::api::cublas::{Api, shortage};
 use crate::api::{Status, call};
 use crate::context::{Context, lock};
-use crate::{Installed, Library, Result, Span, Strided};
+use crate::{Format, Installed, Library, Result, Span, Strided};
 
 /// The elements of workspace that NVIDIA recommends (4 MiB), and the least with which no product
 /// fails (16 KiB).
@@ -64,7 +65,7 @@ impl<'a> Operand<'a> {
 }
 
 impl Cublas {
-    pub fn start(context: &Arc<Context>, tf32: bool) -> Result<Self> {
+    pub fn start(context: &Arc<Context>, tf32: bool, factors: Format) -> Result<Self> {
         use libraryPropertyType::{MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL};
         let (api, path) = Library::Cublas.find(context.card.target, |library, path| {
             // SAFETY: the library is cuBLAS.
@@ -89,7 +90,10 @@ impl Cublas {
             handle: Mutex::new(handle),
             installed: Installed { path, version },
         };
-        let math = if tf32 {
+        let math = if factors != Format::F32 {
+            // Otherwise partial sums may be added in the 16-bit type of the result.
+            cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
+        } else if tf32 {
             cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH
         } else {
             cublasMath_t::CUBLAS_DEFAULT_MATH
@@ -119,7 +123,8 @@ impl Cublas {
         unsafe { self.multiply([SIDE; 3], matrix, matrix, out, workspace) }
     }
 
-    /// Makes the row-major `a b` as the column-major `bᵀ aᵀ`, which is the same bytes.
+    /// Makes the row-major `a b` as the column-major `bᵀ aᵀ`, which is the same bytes. The factors
+    /// have one format, and the result has that or `f32`.
     ///
     /// # Safety
     /// `a` holds `[m, k]`, `b` holds `[k, n]` and `out` holds `[m, n]`, and each is below 2³¹.
@@ -140,6 +145,34 @@ impl Cublas {
                 api,
                 cublasSetWorkspace_v2(*handle, workspace.pointer(), workspace.bytes())
             ))?;
+            if a.data.format() != Format::F32 {
+                let [a_type, b_type, out_type] = [a.data, b.data, out].map(data_type);
+                let [one, zero] = [&1.0_f32, &0.0].map(|scale| ptr::from_ref(scale).cast());
+                return self.check(call!(
+                    api,
+                    cublasGemmEx(
+                        *handle,
+                        b.operation,
+                        a.operation,
+                        n,
+                        m,
+                        k,
+                        one,
+                        b.data.pointer(),
+                        b_type,
+                        b.leading,
+                        a.data.pointer(),
+                        a_type,
+                        a.leading,
+                        zero,
+                        out.pointer(),
+                        out_type,
+                        n,
+                        cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                        cublasGemmAlgo_t::CUBLAS_GEMM_DFALT,
+                    )
+                ));
+            }
             self.check(call!(
                 api,
                 cublasSgemm_v2(
@@ -164,6 +197,14 @@ impl Cublas {
 
     fn check(&self, status: Status) -> Result<()> {
         self.context.check_library(status, shortage)
+    }
+}
+
+fn data_type(span: Span) -> cudaDataType {
+    match span.format() {
+        Format::F32 => cudaDataType::CUDA_R_32F,
+        Format::Bf16 => cudaDataType::CUDA_R_16BF,
+        Format::F16 => cudaDataType::CUDA_R_16F,
     }
 }
 

@@ -3,6 +3,7 @@
 mod adam;
 mod batch_norm;
 mod conv;
+mod copies;
 mod cublas;
 mod elementwise;
 mod matmul;

@@ -13,6 +13,7 @@ impl Gpu {
         offset: u64,
         out: Span,
     ) -> Result<()> {
+        out.expect(&[out.len()]);
         let (grid, count, out) = (threads_for(out.len()), out.len() as u64, out.address);
         // SAFETY: the output holds `count` elements.
         unsafe {
@@ -44,9 +45,9 @@ impl Gpu {
         x: Span,
         out: Span,
     ) -> Result<()> {
-        out.expect(&[x.len()]);
+        out.expect_floats(&[x.len()]);
         let (count, wide) = (x.len() as u64, wide(x.len(), &[x, out]));
-        let (grid, x, out) = (threads_for(x.len() / pack(wide)), x.address, out.address);
+        let (grid, x, out) = (threads_for(x.len() / pack(wide)), x.floats(), out.floats());
         // SAFETY: both arrays hold `count` elements.
         unsafe {
             launch!(

@@ -4,6 +4,7 @@ use plimsoll_cpu::InstanceNorm;
 
 use super::{pack, wide};
 use crate::module::{THREADS, launch, threads_for};
+use crate::span::Floats;
 use crate::{Gpu, Result, Span};
 
 /// Up to this many rows are summed by one thread.
@@ -65,7 +66,8 @@ impl Columns {
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct NormInputs {
-    arrays: [u64; 3],
+    images: [Floats; 2],
+    stats: u64,
     slope: f32,
 }
 
@@ -88,7 +90,7 @@ impl Gpu {
         scratch: Span,
     ) -> Result<()> {
         let [outer, len, inner] = extents;
-        x.expect(&extents);
+        x.expect_floats(&extents);
         out.expect(&[outer, inner]);
         let partials = scratch.slice(0..self.sum_scratch(extents));
         if partials.is_empty() {
@@ -130,7 +132,7 @@ impl Gpu {
             launch!(
                 self.module,
                 columns.grid(outer),
-                sum_parts(columns, scale, x.address, out.address)
+                sum_parts(columns, scale, x.floats(), out.address)
             )
         }
     }
@@ -144,7 +146,7 @@ impl Gpu {
         out: Span,
     ) -> Result<()> {
         let [outer, len, inner] = extents;
-        x.expect(&extents);
+        x.expect_floats(&extents);
         out.expect(&[outer, inner]);
         let [count, len, inner] = [out.len(), len, inner].map(|extent| extent as u64);
         let (grid, adds) = (threads_for(out.len()), u32::from(adds));
@@ -153,7 +155,7 @@ impl Gpu {
             launch!(
                 self.module,
                 grid,
-                sum_short(count, len, inner, scale, adds, x.address, out.address)
+                sum_short(count, len, inner, scale, adds, x.floats(), out.address)
             )
         }
     }
@@ -175,7 +177,7 @@ impl Gpu {
         self.check_norm(norm, &[x, y], stats, scratch);
         let columns = Columns::of_norm(norm, &[x, y, stats, scratch]);
         let (grid, slope) = (columns.grid(norm.batch), norm.slope.unwrap_or(1.0));
-        let [x, y, stats, partials] = [x, y, stats, scratch].map(|span| span.address);
+        let (x, y, stats, partials) = (x.floats(), y.floats(), stats.address, scratch.address);
         // SAFETY: the lengths were just checked.
         unsafe {
             launch!(self.module, grid, norm_moments(columns, x, partials))?;
@@ -198,7 +200,8 @@ impl Gpu {
         self.check_norm(norm, &[x, dy, dx], stats, scratch);
         let columns = Columns::of_norm(norm, &[x, stats, dy, dx, scratch]);
         let inputs = NormInputs {
-            arrays: [x, stats, dy].map(|span| span.address),
+            images: [x.floats(), dy.floats()],
+            stats: stats.address,
             slope: norm.slope.unwrap_or(1.0),
         };
         let (grid, partials) = (columns.grid(norm.batch), scratch.address);
@@ -212,7 +215,7 @@ impl Gpu {
             launch!(
                 self.module,
                 grid,
-                norm_gradient_apply(columns, inputs, partials, dx.address)
+                norm_gradient_apply(columns, inputs, partials, dx.floats())
             )
         }
     }
@@ -221,7 +224,7 @@ impl Gpu {
     fn check_norm(&self, norm: &InstanceNorm, images: &[Span], stats: Span, scratch: Span) {
         assert!(norm.pixels > 0, "there are no pixels to normalise");
         for image in images {
-            image.expect(&[norm.batch, norm.pixels, norm.channels]);
+            image.expect_floats(&[norm.batch, norm.pixels, norm.channels]);
         }
         stats.expect(&[norm.batch, 2, norm.channels]);
         assert!(

@@ -4,6 +4,7 @@ use plimsoll_cpu::{MaxPool, Upsample};
 
 use super::{Divisor, MAX_INDEX, pack, pieces, wide};
 use crate::module::{launch, threads_for};
+use crate::span::Floats;
 use crate::{Error, Gpu, Result, Span};
 
 #[derive(Clone, Copy)]
@@ -18,14 +19,14 @@ struct Pixels {
 type Images<'a> = (Option<Span<'a>>, [usize; 4]);
 
 /// Checks the lengths, and calls `launch` for as many samples at a time as 32 bits can index. It
-/// gets the addresses of `arrays`, of which the last is written.
+/// gets the starts of `arrays`, of which the last is written.
 #[track_caller]
 fn for_samples<const N: usize>(
     arrays: [Images; N],
-    launch: impl Fn([usize; 2], Pixels, [u64; N]) -> Result<()>,
+    launch: impl Fn([usize; 2], Pixels, [Floats; N]) -> Result<()>,
 ) -> Result<()> {
     for (span, shape) in &arrays {
-        span.inspect(|span| span.expect(shape));
+        span.inspect(|span| span.expect_floats(shape));
     }
     let [batch, height, width, channels] = arrays[N - 1].1;
     let sample = |shape: [usize; 4]| shape[1..].iter().product::<usize>();
@@ -54,7 +55,7 @@ fn for_samples<const N: usize>(
         launch(
             threads_for(count),
             pixels,
-            spans.map(|span| span.map_or(0, |span| span.address)),
+            spans.map(|span| span.unwrap_or_default().floats()),
         )
     })
 }

@@ -1,10 +1,10 @@
 //! Training with 16-bit activations.
 
 use plimsoll::memory::Usage;
-use plimsoll::nn::{Conv2d, InstanceNorm2d, Linear};
+use plimsoll::nn::{BatchNorm2d, Conv2d, InstanceNorm2d, Linear, MaxPool2d};
 use plimsoll::{
     DType, Device, DeviceKind, DeviceOptions, Layer, MemoryLimit, Parameter, Precision, Result,
-    Tensor, TrainerOptions, loss,
+    Tensor, TrainerOptions, loss, manual_seed,
 };
 use plimsoll_tensor::{CpuLaunch, Layout, Op, Plan};
 
@@ -50,6 +50,43 @@ fn every_op_and_gradient_is_near_its_f32_value() {
 }
 
 #[test]
+fn a_half_result_is_the_f32_one_rounded_once() -> Result<()> {
+    let ops: [fn(&Tensor) -> Result<Tensor>; 9] = [
+        |x| x.leaky_relu(0.3),
+        |x| x.permute(&[0, 1, 3, 2])?.affine(0.3, 0.1),
+        |x| x.dropout(0.3),
+        |x| x.sum_over(&[0, 2, 3]),
+        |x| InstanceNorm2d::new().leaky_relu(0.2).forward(x),
+        |x| {
+            BatchNorm2d::new(x.shape()[1], x.device())?
+                .relu()
+                .forward(x)
+        },
+        |x| x.max_pool2d(2),
+        |x| MaxPool2d::new(3).stride(1).forward(x),
+        |x| x.upsample_nearest2d(3),
+    ];
+    let device = &device();
+    // Rows that are shorter than a vector, and longer than any kernel's buffer.
+    let shapes = [[2, 3, 21, 19], [2, 601, 4, 5]];
+    for (shape, half) in shapes.into_iter().zip([DType::F16, DType::Bf16]) {
+        let exact = |seed, shape: &[usize]| tensor(seed, shape, device).to_dtype(half);
+        let leaf = Parameter::new(&exact(1, &shape)?)?;
+        for (number, op) in ops.iter().enumerate() {
+            let run = |dtype| -> Result<_> {
+                manual_seed(0);
+                let y = op(&leaf.tensor().to_dtype(dtype)?)?;
+                let gradients = (&y * exact(2, y.shape())?)?.sum()?.backward()?;
+                let both = [y, gradients.get(&leaf).unwrap()];
+                Ok(both.map(|tensor| values(&tensor.to_dtype(half).unwrap())))
+            };
+            assert!(run(half)? == run(DType::F32)?, "op {number} in {half:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn each_result_has_the_type_that_the_manual_gives() -> Result<()> {
     for precision in HALVES {
         let (device, half) = (&device_in(precision), precision.dtype());
@@ -60,6 +97,9 @@ fn each_result_has_the_type_that_the_manual_gives() -> Result<()> {
             Ok(x.clone()),
             linear.forward(wide),
             InstanceNorm2d::new().relu().forward(x),
+            BatchNorm2d::new(3, device)?.forward(x),
+            x.max_pool2d(2),
+            x.upsample_nearest2d(2),
             x.tanh(),
             x.dropout(0.5),
             x.reshape(&[96]),

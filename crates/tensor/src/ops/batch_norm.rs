@@ -133,8 +133,8 @@ struct Normalise {
     stage: Stage,
 }
 
-fn named<T: Copy>(inputs: &[T]) -> BatchNormInputs<T> {
-    let [x, mean, variance, weight, bias] = std::array::from_fn(|place| inputs[place]);
+fn named<T: Copy, X>(x: X, inputs: &[T]) -> BatchNormInputs<T, X> {
+    let [mean, variance, weight, bias] = std::array::from_fn(|place| inputs[1 + place]);
     BatchNormInputs {
         x,
         mean,
@@ -179,30 +179,35 @@ impl Op for Normalise {
         cpu.batch_norm_scratch(&self.norm)
     }
 
+    /// A weight or bias that is not a parameter may have 16 bits, and is lent as `f32`.
+    fn cpu_takes_half(&self, place: usize) -> bool {
+        !(1..5).contains(&place)
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let (cpu, norm) = (launch.cpu, &self.norm);
-        let (inputs, scratch) = (launch.inputs.clone(), std::mem::take(&mut launch.scratch));
+        let (cpu, norm, x) = (launch.cpu, &self.norm, launch.input(0).floats());
+        let (vectors, scratch) = (launch.inputs.clone(), std::mem::take(&mut launch.scratch));
+        let inputs = || named(x, &vectors);
         match self.stage {
-            Stage::Moments => cpu.batch_moments(norm, inputs[0], launch.outputs(), scratch),
+            Stage::Moments => cpu.batch_moments(norm, x, launch.outputs(), scratch),
             Stage::Output => {
-                let [y] = launch.outputs();
-                cpu.batch_norm(norm, named(&inputs), y, scratch);
+                let [y] = launch.typed_outputs();
+                cpu.batch_norm(norm, inputs(), y.floats(), scratch);
             }
             Stage::ParameterGradients => {
-                let gradients = launch.outputs();
-                cpu.batch_norm_parameter_gradients(
-                    norm,
-                    named(&inputs),
-                    inputs[5],
-                    gradients,
-                    scratch,
-                );
+                let (dy, gradients) = (launch.input(5).floats(), launch.outputs());
+                cpu.batch_norm_parameter_gradients(norm, inputs(), dy, gradients, scratch);
             }
             Stage::InputGradient => {
-                let ([dx], sums) = (launch.outputs(), inputs[6..].first_chunk().copied());
-                cpu.batch_norm_input_gradient(norm, named(&inputs), inputs[5], sums, dx, scratch);
+                let (dy, [dx]) = (launch.input(5).floats(), launch.typed_outputs());
+                let sums = vectors[6..].first_chunk().copied();
+                cpu.batch_norm_input_gradient(norm, inputs(), dy, sums, dx.floats(), scratch);
             }
         }
+    }
+
+    fn cuda_takes_half(&self, place: usize) -> bool {
+        self.cpu_takes_half(place)
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
@@ -217,13 +222,17 @@ impl Op for Normalise {
         let both = || [launch.outputs[0], launch.outputs[1]];
         Ok(match self.stage {
             Stage::Moments => gpu.batch_moments(norm, inputs[0], both(), scratch),
-            Stage::Output => gpu.batch_norm(norm, named(inputs), launch.outputs[0]),
-            Stage::ParameterGradients => {
-                gpu.batch_norm_parameter_gradients(norm, named(inputs), inputs[5], both(), scratch)
-            }
+            Stage::Output => gpu.batch_norm(norm, named(inputs[0], inputs), launch.outputs[0]),
+            Stage::ParameterGradients => gpu.batch_norm_parameter_gradients(
+                norm,
+                named(inputs[0], inputs),
+                inputs[5],
+                both(),
+                scratch,
+            ),
             Stage::InputGradient => {
                 let (dx, sums) = (launch.outputs[0], inputs[6..].first_chunk().copied());
-                gpu.batch_norm_input_gradient(norm, named(inputs), inputs[5], sums, dx)
+                gpu.batch_norm_input_gradient(norm, named(inputs[0], inputs), inputs[5], sums, dx)
             }
         }?)
     }

@@ -286,8 +286,13 @@ impl Op for Convolve {
         );
     }
 
-    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], most: usize) -> Result<usize> {
-        Ok(gpu.conv_scratch(&self.conv, self.pass, most)?)
+    fn cuda_takes_half(&self, place: usize) -> bool {
+        !(place == 2 && self.has_bias)
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, layouts: &[Layout], most: usize) -> Result<usize> {
+        let formats = [layouts[0].dtype(), layouts[1].dtype(), self.dtype].map(DType::format);
+        Ok(gpu.conv_scratch(&self.conv, self.pass, formats, most)?)
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {

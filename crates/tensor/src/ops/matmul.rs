@@ -57,8 +57,14 @@ impl Op for Matmul {
         launch.cpu.matmul(m, k, n, a, b, out, launch.scratch);
     }
 
-    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], most: usize) -> Result<usize> {
-        Ok(gpu.matmul_scratch(most))
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, layouts: &[Layout], most: usize) -> Result<usize> {
+        let [a, b] = [0, 1].map(|at| (layouts[at].span().len(), layouts[at].dtype().format()));
+        let [m, _, n] = extents(layouts);
+        Ok(gpu.matmul_scratch([a, b, (m * n, self.0.format())], most))
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {

@@ -61,15 +61,24 @@ impl Op for Normalise {
         cpu.norm_scratch(&self.0)
     }
 
+    fn cpu_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [y, stats] = launch.outputs();
+        let [y, stats] = launch.typed_outputs();
+        let (x, y) = (launch.input(0).floats(), y.floats());
         launch
             .cpu
-            .norm_forward(&self.0, launch.inputs[0], y, stats, launch.scratch);
+            .norm_forward(&self.0, x, y, stats.of(), launch.scratch);
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
         Ok(gpu.norm_scratch(&self.0))
+    }
+
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
@@ -97,16 +106,24 @@ impl Op for NormGradient {
         cpu.norm_scratch(&self.0)
     }
 
+    fn cpu_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [dx] = launch.outputs();
-        let [x, stats, dy] = [0, 1, 2].map(|input| launch.inputs[input]);
+        let [dx] = launch.typed_outputs();
+        let ([x, dy], stats) = ([0, 2].map(|at| launch.input(at).floats()), launch.inputs[1]);
         launch
             .cpu
-            .norm_gradient(&self.0, x, stats, dy, dx, launch.scratch);
+            .norm_gradient(&self.0, x, stats, dy, dx.floats(), launch.scratch);
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
         Ok(gpu.norm_scratch(&self.0))
+    }
+
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {

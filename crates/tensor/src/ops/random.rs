@@ -104,6 +104,10 @@ impl Op for Dropout {
         launch.cpu.dropout(self.probability, key, offset, x, out);
     }
 
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
         let (Draw { key, offset }, x, out) = (self.draw, launch.inputs[0], launch.outputs[0]);
         Ok(launch.gpu.dropout(self.probability, key, offset, x, out)?)

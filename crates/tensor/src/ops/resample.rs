@@ -2,7 +2,7 @@
 
 use plimsoll_cpu::{MaxPool, Upsample};
 
-use crate::{CpuLaunch, CudaLaunch, Error, Layout, Op, Plan, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, ElementsMut, Error, Layout, Op, Plan, RawTensor, Result};
 
 /// Larger kernels, strides and scales are refused, which keeps arithmetic on sizes from overflowing.
 const MAX_SIDE: usize = 1 << 15;
@@ -138,16 +138,27 @@ impl Op for Resample {
         Ok(Plan::new([Layout::standard(dtype, &output)?]))
     }
 
+    fn cpu_takes_half(&self, place: usize) -> bool {
+        // Overlapping windows add to a gradient in turn, which should be rounded only once.
+        !matches!(self, Self::PoolGradient(pool) if place == 2 && pool.kernel > pool.stride)
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let ([out], cpu, inputs) = (launch.outputs(), launch.cpu, &launch.inputs);
+        let ([out], cpu) = (launch.typed_outputs().map(ElementsMut::floats), launch.cpu);
+        let input = |place| launch.input(place).floats();
         match self {
-            Self::Pool(pool) => cpu.max_pool(pool, inputs[0], out),
-            Self::PoolGradient(pool) => cpu.max_pool_gradient(pool, inputs[0], inputs[1], out),
+            Self::Pool(pool) => cpu.max_pool(pool, input(0), out),
+            Self::PoolGradient(pool) => cpu.max_pool_gradient(pool, input(0), input(1), out),
             Self::Enlarge(upsample) => {
-                cpu.upsample(upsample, inputs[0], inputs.get(1).copied(), out)
+                let addend = (launch.inputs.len() > 1).then(|| input(1));
+                cpu.upsample(upsample, input(0), addend, out)
             }
-            Self::EnlargeGradient(upsample) => cpu.upsample_gradient(upsample, inputs[0], out),
+            Self::EnlargeGradient(upsample) => cpu.upsample_gradient(upsample, input(0), out),
         }
+    }
+
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {

@@ -94,6 +94,10 @@ impl Op for Sum {
         Ok(gpu.sum_scratch(self.extents))
     }
 
+    fn cuda_takes_half(&self, _: usize) -> bool {
+        true
+    }
+
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
         let (gpu, x, out) = (launch.gpu, launch.inputs[0], launch.outputs[0]);
         Ok(gpu.sum(self.extents, self.scale, x, out, launch.scratch)?)

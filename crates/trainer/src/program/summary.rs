@@ -80,8 +80,11 @@ impl Summary {
         write_atomically(&self.path, |out| {
             write!(
                 out,
-                r#"{{"device": "{device}", "limit_bytes": {}, "peak_live_bytes": {}, "peak_reserved_bytes": {}, "#,
-                stats.limit, stats.peak_live, stats.peak_reserved
+                r#"{{"device": "{device}", "limit_bytes": {}, "peak_live_bytes": {}, "peak_reserved_bytes": {}, "peak_activation_bytes": {}, "#,
+                stats.limit,
+                stats.peak_live,
+                stats.peak_reserved,
+                stats.at_peak_by(Usage::Activations)
             )?;
             for (key, value) in &self.results {
                 write!(out, "{}: {value}, ", json!(key))?;

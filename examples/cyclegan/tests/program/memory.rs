@@ -103,6 +103,22 @@ fn a_dry_run_books_what_a_real_run_takes_and_saves_nothing() {
     assert!(trace.starts_with("id,lower,upper,size\n") && trace.lines().count() > 1000);
 }
 
+#[test]
+fn bf16_holds_about_half_of_the_full_models_activations() {
+    let place = Workplace::with_pictures(1);
+    let full = "--ngf 64 --ndf 64 --netG resnet_9blocks --load_size 256 --crop_size 256";
+    let [wide, half] = ["f32", "bf16"].map(|precision| {
+        let flags =
+            format!("{full} --memory-limit 4GiB --dry-run --steps 1 --precision {precision}");
+        place.train(&flags).succeeds();
+        peak(&place, "activation")
+    });
+    assert!(
+        wide > 1000 * MIB && half * 100 <= wide * 55,
+        "{half} of {wide}"
+    );
+}
+
 /// The limit that a dry run's report, or an error, names.
 fn named_limit(text: &str, before: &str) -> String {
     let rest = text

@@ -81,3 +81,18 @@ fn a_dry_run_of_any_command_writes_no_results() {
     assert!(place.summary()["peak_live_bytes"].as_u64() > Some(0));
     assert!(!place.path("dry").exists());
 }
+
+#[test]
+fn bf16_holds_about_half_of_the_full_networks_activations() {
+    let place = Workplace::new();
+    let full = "--stacks 2 --channels 256 --input-size 256 --batch-size 4 --memory-limit 4GiB";
+    let [wide, half] = ["f32", "bf16"].map(|precision| {
+        let flags = format!("{full} --dry-run --steps 1 --precision {precision}");
+        place.train(&flags).succeeds();
+        place.summary()["peak_activation_bytes"].as_u64().unwrap()
+    });
+    assert!(
+        wide > 500 << 20 && half * 100 <= wide * 55,
+        "{half} of {wide}"
+    );
+}

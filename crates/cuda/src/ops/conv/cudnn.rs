@@ -12,7 +12,7 @@ use crate::api::cudnn::sys::{cudnnDeterminism_t, cudnnMathType_t as Math};
 use crate::api::cudnn::{Api, Handle, Suggestion, is_unsupported, is_vague, shortage};
 use crate::api::{Status, call};
 use crate::context::{Context, lock};
-use crate::{Error, Installed, Library, Result, Span};
+use crate::{Error, Format, Installed, Library, Result, Span};
 
 /// Past this many shapes the choices are made afresh. They come out the same.
 const MAX_REMEMBERED: usize = 4096;
@@ -21,7 +21,7 @@ pub(crate) struct Cudnn {
     api: Arc<Api>,
     context: Arc<Context>,
     handle: Mutex<Handle>,
-    choices: Mutex<HashMap<(Conv, ConvPass), Vec<Choice>>>,
+    choices: Mutex<HashMap<(Conv, ConvPass, Format), Vec<Choice>>>,
     tf32: bool,
     pub installed: Installed,
 }
@@ -113,7 +113,7 @@ impl Cudnn {
             ConvPass::InputGradient,
             ConvPass::WeightGradient,
         ] {
-            if let Some(choice) = self.choose(&conv, pass, room.len())? {
+            if let Some(choice) = self.choose(&conv, pass, Format::F32, room.len())? {
                 ran |= self.run(
                     &choice,
                     Job {
@@ -138,31 +138,36 @@ impl Cudnn {
         &self,
         conv: &Conv,
         pass: ConvPass,
+        format: Format,
         most: usize,
     ) -> Result<Option<Choice>> {
         let mut choices = lock(&self.choices);
-        if !choices.contains_key(&(*conv, pass)) {
+        if !choices.contains_key(&(*conv, pass, format)) {
             if choices.len() == MAX_REMEMBERED {
                 choices.clear();
             }
-            let listed = self.list_choices(conv, pass)?;
+            let listed = self.list_choices(conv, pass, format)?;
             if listed.is_empty() {
-                tracing::warn!("cuDNN has no deterministic algorithm for {pass:?} of {conv:?}");
+                tracing::warn!(
+                    "cuDNN has no deterministic algorithm for {pass:?} of {conv:?} in {format:?}"
+                );
             }
-            choices.insert((*conv, pass), listed);
+            choices.insert((*conv, pass, format), listed);
         }
-        Ok(choices[&(*conv, pass)]
+        Ok(choices[&(*conv, pass, format)]
             .iter()
             .find(|choice| choice.workspace <= most)
             .cloned())
     }
 
-    fn list_choices(&self, conv: &Conv, pass: ConvPass) -> Result<Vec<Choice>> {
+    fn list_choices(&self, conv: &Conv, pass: ConvPass, format: Format) -> Result<Vec<Choice>> {
         let describe = |math| {
-            Descriptors::new(&self.api, conv, math, |status| self.check(status)).map(Arc::new)
+            Descriptors::new(&self.api, conv, format, math, |status| self.check(status))
+                .map(Arc::new)
         };
+        let may_round = self.tf32 || format != Format::F32;
         // Only FMA_MATH keeps cuDNN from rounding to TF32.
-        let plain = match describe(if self.tf32 {
+        let plain = match describe(if may_round {
             Math::CUDNN_DEFAULT_MATH
         } else {
             Math::CUDNN_FMA_MATH
@@ -170,14 +175,15 @@ impl Cudnn {
             Err(Error::Call { .. }) => return Ok(Vec::new()),
             plain => plain?,
         };
-        let with_tensor_cores = self
-            .tf32
+        let with_tensor_cores = may_round
             .then(|| describe(Math::CUDNN_TENSOR_OP_MATH))
             .transpose()?;
         let handle = lock(&self.handle);
         self.context.enter()?;
+        // Before sm_80, cuDNN keeps 16-bit factors off the tensor cores unless it is asked.
+        let asked = with_tensor_cores.as_ref().filter(|_| format != Format::F32);
         // SAFETY: the handle is locked.
-        let (status, suggestions) = unsafe { plain.suggest(*handle, pass) };
+        let (status, suggestions) = unsafe { asked.unwrap_or(&plain).suggest(*handle, pass) };
         if !self.worked(status)? {
             return Ok(Vec::new());
         }
@@ -229,7 +235,7 @@ impl Cudnn {
         }
         let (code, conv) = (status.code, job.conv);
         tracing::warn!("cuDNN's {algorithm:?} gave status {code} for {conv:?}, and is set aside");
-        if let Some(choices) = lock(&self.choices).get_mut(&(conv, job.pass)) {
+        if let Some(choices) = lock(&self.choices).get_mut(&(conv, job.pass, job.x.format())) {
             choices.retain(|other| other.algorithm != algorithm);
         }
         Ok(false)

@@ -7,7 +7,9 @@ use plimsoll_cpu::{Conv, ConvPass};
 
 use super::Job;
 use crate::api::cudnn::sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION;
-use crate::api::cudnn::sys::cudnnDataType_t::CUDNN_DATA_FLOAT;
+use crate::api::cudnn::sys::cudnnDataType_t::{
+    CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT, CUDNN_DATA_HALF,
+};
 use crate::api::cudnn::sys::cudnnMathType_t;
 use crate::api::cudnn::sys::cudnnTensorFormat_t::CUDNN_TENSOR_NHWC;
 use crate::api::cudnn::{
@@ -15,7 +17,7 @@ use crate::api::cudnn::{
     Tensor,
 };
 use crate::api::{Status, call};
-use crate::{Result, Span};
+use crate::{Format, Result, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Algorithm {
@@ -63,9 +65,11 @@ unsafe impl Sync for Descriptors {}
 
 impl Descriptors {
     /// Describes a convolution with zero padding, whose arrays each have under 2³¹ elements.
+    /// They all have `format`, and sums are in `f32`.
     pub fn new(
         api: &Arc<Api>,
         conv: &Conv,
+        format: Format,
         math: cudnnMathType_t,
         check: impl Fn(Status) -> Result<()>,
     ) -> Result<Self> {
@@ -79,7 +83,12 @@ impl Descriptors {
             conv.stride,
         ]
         .map(|pair| pair.map(|len| len as i32));
-        let (layout, float) = (CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT);
+        let layout = CUDNN_TENSOR_NHWC;
+        let float = match format {
+            Format::F32 => CUDNN_DATA_FLOAT,
+            Format::Bf16 => CUDNN_DATA_BFLOAT16,
+            Format::F16 => CUDNN_DATA_HALF,
+        };
         let mut new = Self {
             api: Arc::clone(api),
             x: ptr::null_mut(),
@@ -120,7 +129,7 @@ impl Descriptors {
                     1,
                     1,
                     CUDNN_CROSS_CORRELATION,
-                    float,
+                    CUDNN_DATA_FLOAT,
                 )
             ))?;
             check(call!(api, cudnnSetConvolutionMathType(new.conv, math)))?;

@@ -5,16 +5,20 @@
 mod cudnn;
 mod descriptors;
 mod own;
+mod route;
 
 pub(crate) use cudnn::Cudnn;
 
 use plimsoll_cpu::{Conv, ConvPass, PaddingMode};
 
 use super::{MAX_INDEX, pieces};
-use crate::{Error, Gpu, Result, Span, Strided};
+use crate::{Error, Format, Gpu, Result, Span, Strided};
 
-/// The most elements of reflected input that are written out at once, unless one sample has more.
+/// The most elements of an image that are reflected or converted at once, unless one sample has more.
 const MAX_WRITTEN_OUT: usize = 1 << 25;
+
+/// cuDNN's fast kernels assume that arrays start at a multiple of this many bytes.
+const ALIGNMENT: usize = 16;
 
 /// One pass over one group of samples. Of the three arrays, the pass reads two and writes one.
 #[derive(Clone, Copy)]
@@ -29,12 +33,30 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
+    fn arrays(&self) -> [Span<'a>; 3] {
+        [self.x, self.weight, self.y]
+    }
+
     fn output(&self) -> Span<'a> {
-        match self.pass {
-            ConvPass::Forward => self.y,
-            ConvPass::InputGradient => self.x,
-            ConvPass::WeightGradient => self.weight,
-        }
+        self.arrays()[written_by(self.pass)]
+    }
+}
+
+/// The place of a pass's result among `x`, the weight and `y`.
+fn written_by(pass: ConvPass) -> usize {
+    match pass {
+        ConvPass::InputGradient => 0,
+        ConvPass::WeightGradient => 1,
+        ConvPass::Forward => 2,
+    }
+}
+
+/// A pass's two inputs and its result, as `x`, the weight and `y`.
+fn by_role<T>(pass: ConvPass, [first, second, out]: [T; 3]) -> [T; 3] {
+    match pass {
+        ConvPass::Forward => [first, second, out],
+        ConvPass::InputGradient => [out, second, first],
+        ConvPass::WeightGradient => [first, out, second],
     }
 }
 
@@ -63,31 +85,33 @@ fn written_out(conv: &Conv) -> Option<Conv> {
     })
 }
 
-/// The scratch for that input. What follows it stays aligned for cuDNN.
-fn padding_scratch(conv: &Conv) -> usize {
-    written_out(conv).map_or(0, |padded| {
-        (conv.batch * sizes(&padded)[0]).next_multiple_of(64)
-    })
-}
-
 impl Gpu {
-    /// The scratch, within `most`, with which `pass` is expected to be fastest.
-    pub fn conv_scratch(&self, conv: &Conv, pass: ConvPass, most: usize) -> Result<usize> {
+    /// The scratch, within `most`, with which `pass` is expected to be fastest, given the formats
+    /// of its two inputs and its result.
+    pub fn conv_scratch(
+        &self,
+        conv: &Conv,
+        pass: ConvPass,
+        formats: [Format; 3],
+        most: usize,
+    ) -> Result<usize> {
         if conv.batch == 0 {
             return Ok(0);
         }
+        let formats = by_role(pass, formats);
         let group = Conv {
-            batch: self.group_size(conv, pass)?,
+            batch: self.group_size(conv, pass, formats)?,
             ..*conv
         };
-        Ok(match self.cudnn_choice(&group, pass, most)? {
-            Some((_, choice)) => padding_scratch(&group) + choice.workspace,
+        Ok(match self.route(&group, pass, formats, most)? {
+            Some(route) => route.scratch(),
             None => own::scratch(&group, pass, most),
         })
     }
 
     /// Runs one pass. The inputs are `[x, weight]` forward, `[dy, weight]` for the input's
     /// gradient and `[x, dy]` for the weight's. The first two may add a `bias` to each channel.
+    /// The bias and the weight's gradient are `f32`, and the rest may have any format.
     pub fn conv(
         &self,
         conv: &Conv,
@@ -97,15 +121,15 @@ impl Gpu {
         out: Span,
         scratch: Span,
     ) -> Result<()> {
-        let ([x, weight, y], channels) = match pass {
-            ConvPass::Forward => ([first, second, out], conv.out_channels),
-            ConvPass::InputGradient => ([out, second, first], conv.in_channels),
-            ConvPass::WeightGradient => ([first, out, second], 0),
-        };
+        let [x, weight, y] = by_role(pass, [first, second, out]);
         let [x_size, weight_size, y_size] = sizes(conv);
-        x.expect(&[conv.batch, x_size]);
-        weight.expect(&[weight_size]);
-        y.expect(&[conv.batch, y_size]);
+        x.expect_floats(&[conv.batch, x_size]);
+        weight.expect_floats(&[weight_size]);
+        y.expect_floats(&[conv.batch, y_size]);
+        if pass == ConvPass::WeightGradient {
+            out.expect(&[weight_size]);
+        }
+        let channels = [conv.in_channels, 0, conv.out_channels][written_by(pass)];
         bias.inspect(|bias| bias.expect(&[channels]));
         if conv.batch == 0 {
             return self.fill(0.0, out);
@@ -132,7 +156,8 @@ impl Gpu {
             },
             [x_size, _, y_size],
         ) = (whole, sizes(&whole.conv));
-        for samples in pieces(conv.batch, self.group_size(&conv, pass)?) {
+        let formats = whole.arrays().map(Span::format);
+        for samples in pieces(conv.batch, self.group_size(&conv, pass, formats)?) {
             let job = Job {
                 conv: Conv {
                     batch: samples.len(),
@@ -143,14 +168,12 @@ impl Gpu {
                 adds: pass == ConvPass::WeightGradient && samples.start > 0,
                 ..whole
             };
-            // cuDNN's fast kernels assume aligned arrays.
-            let is_aligned = [job.x, job.weight, job.y, scratch].map(Span::is_aligned) == [true; 4];
-            let chosen = self.cudnn_choice(&job.conv, pass, scratch.len())?;
-            let Some((cudnn, choice)) = chosen.filter(|_| is_aligned) else {
+            let route = self.route(&job.conv, pass, formats, scratch.len())?;
+            let Some(route) = route.filter(|route| route.is_aligned(job, scratch)) else {
                 self.convolve_ourselves(job, bias, scratch)?;
                 continue;
             };
-            if !self.convolve_with_cudnn(cudnn, &choice, job, scratch)? {
+            if !self.convolve_with_cudnn(&route, job, scratch)? {
                 return Ok(false);
             }
             if let Some(data) = bias {
@@ -168,7 +191,7 @@ impl Gpu {
         Ok(true)
     }
 
-    fn group_size(&self, conv: &Conv, pass: ConvPass) -> Result<usize> {
+    fn group_size(&self, conv: &Conv, pass: ConvPass, formats: [Format; 3]) -> Result<usize> {
         let [x, weight, y] = sizes(&written_out(conv).unwrap_or(*conv));
         if x.max(weight).max(y) > MAX_INDEX {
             return Err(Error::TooLarge(format!(
@@ -178,54 +201,20 @@ impl Gpu {
         let most = self
             .items_in_a_launch(own::flops_of_a_sample(conv, pass))
             .min(MAX_INDEX / x.max(y).max(1));
-        let most = written_out(conv).map_or(most, |_| most.min(MAX_WRITTEN_OUT / x).max(1));
-        // Multiples of four samples keep every group aligned.
-        Ok(conv.batch.min(if most >= 4 { most / 4 * 4 } else { most }))
-    }
-
-    /// cuDNN's best algorithm that fits in `scratch` elements, beside any written-out input.
-    fn cudnn_choice(
-        &self,
-        conv: &Conv,
-        pass: ConvPass,
-        scratch: usize,
-    ) -> Result<Option<(&Cudnn, cudnn::Choice)>> {
-        let (Ok(cudnn), Some(most)) = (&self.cudnn, scratch.checked_sub(padding_scratch(conv)))
-        else {
-            return Ok(None);
-        };
-        let choice = cudnn.choose(&written_out(conv).unwrap_or(*conv), pass, most)?;
-        Ok(choice.map(|choice| (cudnn, choice)))
-    }
-
-    /// Returns whether cuDNN did the job.
-    fn convolve_with_cudnn(
-        &self,
-        cudnn: &Cudnn,
-        choice: &cudnn::Choice,
-        job: Job,
-        scratch: Span,
-    ) -> Result<bool> {
-        let (padded, workspace) = scratch.split_at(padding_scratch(&job.conv));
-        let Some(conv) = written_out(&job.conv) else {
-            return cudnn.run(choice, job, workspace);
-        };
-        let padded = padded.slice(0..conv.batch * sizes(&conv)[0]);
-        if job.pass != ConvPass::InputGradient {
-            self.reflect(job, padded)?;
-        }
-        let done = cudnn.run(
-            choice,
-            Job {
-                conv,
-                x: padded,
-                ..job
-            },
-            workspace,
-        )?;
-        if done && job.pass == ConvPass::InputGradient {
-            self.fold_reflection(job, padded)?;
-        }
-        Ok(done)
+        let copied = [
+            (x, written_out(conv).is_some() || formats[0] != self.factors),
+            (y, formats[2] != self.factors),
+        ];
+        let most = (copied.into_iter().filter(|&(_, is_copied)| is_copied))
+            .fold(most, |most, (size, _)| {
+                most.min(MAX_WRITTEN_OUT / size).max(1)
+            });
+        // Multiples of so many samples keep every group aligned.
+        let unit = ALIGNMENT / formats[0].size().min(formats[2].size());
+        Ok(conv.batch.min(if most >= unit {
+            most / unit * unit
+        } else {
+            most
+        }))
     }
 }

@@ -102,15 +102,12 @@ impl Gpu {
         let parts = scratch(&job.conv, job.pass, room.len()) / out.len();
         if parts > 0 {
             product = product.in_parts(parts);
-            product.out = room.address;
+            product.out = room.floats();
         } else {
             product.bias = bias.map_or(0, |bias| bias.address);
             product.adds = job.adds.into();
         }
-        let (grid, [x, weight, y]) = (
-            product.grid(),
-            [job.x, job.weight, job.y].map(|span| span.address),
-        );
+        let (grid, [x, weight, y]) = (product.grid(), job.arrays().map(Span::floats));
         // SAFETY: `conv` checked the job's arrays and bias, and the room holds the parts.
         unsafe {
             match job.pass {
@@ -143,7 +140,7 @@ impl Gpu {
             launch!(
                 self.module,
                 grid,
-                reflect_pad(conv, count as u32, wide, x.address, padded.address)
+                reflect_pad(conv, count as u32, wide, x.floats(), padded.floats())
             )
         }
     }
@@ -157,7 +154,7 @@ impl Gpu {
             launch!(
                 self.module,
                 grid,
-                reflect_fold(conv, count as u32, wide, padded.address, x.address)
+                reflect_fold(conv, count as u32, wide, padded.floats(), x.floats())
             )
         }
     }

@@ -65,6 +65,12 @@ pub fn run(kind: DeviceKind) -> Result<()> {
         let half = Device::open(&DeviceOptions::new(kind).precision(precision))?;
         let name = format!("the same in {precision}");
         report(&name, ops::table(&half, reference, tolerance))?;
+        if is_gpu {
+            report(
+                &format!("repeating them in {precision}"),
+                ops::repeat(&half),
+            )?;
+        }
     }
     report("repeating them", ops::repeat(usual))?;
     report("random numbers", ops::random(device, reference))?;
