@@ -137,7 +137,7 @@ impl Sweep {
     }
 
     /// The pixels of some `cells`, by phase.
-    pub fn stripes(self, cells: Range<usize>) -> impl Iterator<Item = Stripe> + Clone {
+    pub fn stripes(self, cells: Range<usize>) -> impl Iterator<Item = Stripe> {
         let start = cells.start * self.phases;
         let end = self.size.min(cells.end * self.phases);
         (start..end).take(self.phases).map(move |first| Stripe {

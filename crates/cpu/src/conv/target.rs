@@ -27,6 +27,7 @@ pub struct Epilogue<'a> {
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     data: SharedFloats<'a>,
+    pub channels: usize,
     epilogue: Epilogue<'a>,
 }
 
@@ -41,7 +42,11 @@ impl<'a> Target<'a> {
             check::length("the addend", addend.len(), &[data.len()]);
         }
         let data = SharedFloats::new(data);
-        Target { data, epilogue }
+        Target {
+            data,
+            channels,
+            epilogue,
+        }
     }
 
     pub fn bias(&self, channels: Range<usize>) -> &'a [f32] {
@@ -68,15 +73,14 @@ impl<'a> Target<'a> {
     /// Hints that [`Target::store`] will soon be called for these `elements`.
     #[inline(always)]
     pub fn prefetch<V: Vector>(&self, elements: Range<usize>) {
-        for index in elements.step_by(LINE) {
-            each!(Start, self.data.start(), |data| V::prefetch(
-                data.wrapping_add(index).cast()
+        each!(Start, self.data.start(), |data| prefetch::<V, _>(
+            data, &elements
+        ));
+        if let Some(addend) = self.epilogue.addend {
+            each!(Floats, addend, |data| prefetch::<V, _>(
+                data.as_ptr(),
+                &elements
             ));
-            if let Some(addend) = self.epilogue.addend {
-                each!(Floats, addend, |data| V::prefetch(
-                    data.as_ptr().wrapping_add(index).cast()
-                ));
-            }
         }
     }
 
@@ -106,5 +110,15 @@ impl<'a> Target<'a> {
                 mut to => to.narrow(sums),
             }
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch<V: Vector, E>(data: *const E, elements: &Range<usize>) {
+    for index in elements
+        .clone()
+        .step_by(LINE * size_of::<f32>() / size_of::<E>())
+    {
+        V::prefetch(data.wrapping_add(index).cast());
     }
 }

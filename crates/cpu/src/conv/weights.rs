@@ -16,6 +16,8 @@ pub struct Weights {
     /// The distances between source channels and between target channels.
     strides: [usize; 2],
     tap_stride: usize,
+    /// Where the first target channel starts.
+    start: usize,
 }
 
 impl Weights {
@@ -32,6 +34,16 @@ impl Weights {
             targets: sides[1].0,
             strides: sides.map(|side| side.1),
             tap_stride: conv.in_channels,
+            start: 0,
+        }
+    }
+
+    /// The weights of only some target channels, which are numbered from zero.
+    pub fn of(self, targets: Range<usize>) -> Weights {
+        Weights {
+            start: self.start + targets.start * self.strides[1],
+            targets: targets.len(),
+            ..self
         }
     }
 
@@ -61,7 +73,7 @@ impl Weights {
         pitch: usize,
     ) {
         let (shape, strides) = ([sources.len(), targets.len()], self.strides);
-        let first = sources.start * strides[0] + targets.start * strides[1];
+        let first = self.start + sources.start * strides[0] + targets.start * strides[1];
         for tap in 0..row.taps * column.taps {
             let index = down.kernel_index(row, tap / column.taps) * across.kernel
                 + across.kernel_index(column, tap % column.taps);

@@ -86,12 +86,14 @@ impl Product {
             || {
                 // Copies cannot be changed by writes to C, so they can stay in registers.
                 let (product, mut cursor) = (*self, *ahead);
-                let matrix = product.base.matrix.unwrap_or(product.c);
+                let matrix = product.base.matrix.filter(|&matrix| matrix != product.c);
                 for rows in tiles {
                     for row in rows {
                         for line in 0..(W * V::LANES).div_ceil(LINE) {
                             V::prefetch(product.c.wrapping_add(row[1] + line * LINE));
-                            V::prefetch(matrix.wrapping_add(row[1] + line * LINE));
+                            if let Some(matrix) = matrix {
+                                V::prefetch(matrix.wrapping_add(row[1] + line * LINE));
+                            }
                         }
                     }
                     // SAFETY: as for `run`.

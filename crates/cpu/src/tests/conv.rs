@@ -1,12 +1,12 @@
-use super::*;
-use half::{bf16, f16};
-
+use super::{
+    conv_case::{Case, Pixels, Type},
+    *,
+};
 use crate::{
     Conv,
-    ConvPass::{self, *},
-    Epilogue, Floats, FloatsMut,
+    ConvPass::*,
+    FloatsMut,
     PaddingMode::{self, *},
-    floats::each,
 };
 
 fn square(
@@ -24,207 +24,6 @@ fn square(
         stride: [stride; 2],
         padding: [padding; 2],
         padding_mode,
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Type {
-    F32,
-    Bf16,
-    F16,
-}
-
-/// The elements of an image.
-#[derive(Clone)]
-enum Pixels {
-    F32(Vec<f32>),
-    Bf16(Vec<bf16>),
-    F16(Vec<f16>),
-}
-
-impl Pixels {
-    fn new(of: Type, values: &[f32]) -> Pixels {
-        match of {
-            Type::F32 => Pixels::F32(values.to_vec()),
-            Type::Bf16 => Pixels::Bf16(values.iter().map(|&value| bf16::from_f32(value)).collect()),
-            Type::F16 => Pixels::F16(values.iter().map(|&value| f16::from_f32(value)).collect()),
-        }
-    }
-
-    fn get(&self) -> Floats<'_> {
-        each!(Pixels, self, |pixels| pixels[..].into())
-    }
-
-    fn get_mut(&mut self) -> FloatsMut<'_> {
-        each!(Pixels, self, |pixels| (&mut pixels[..]).into())
-    }
-
-    fn values(&self) -> Vec<f32> {
-        (0..self.get().len())
-            .map(|index| self.get().at(index))
-            .collect()
-    }
-}
-
-/// The epilogue of one pass.
-#[derive(Clone)]
-struct Ending {
-    bias: Option<Vec<f32>>,
-    addend: Option<Pixels>,
-    slope: Option<f32>,
-}
-
-impl Ending {
-    fn get(&self) -> Epilogue<'_> {
-        Epilogue {
-            bias: self.bias.as_deref(),
-            addend: self.addend.as_ref().map(Pixels::get),
-            slope: self.slope,
-        }
-    }
-
-    fn apply(&self, sums: &mut [f64]) {
-        let Epilogue {
-            bias,
-            addend,
-            slope,
-        } = self.get();
-        for (index, sum) in sums.iter_mut().enumerate() {
-            *sum += f64::from(bias.map_or(0.0, |bias| bias[index % bias.len()]));
-            *sum += f64::from(addend.map_or(0.0, |addend| addend.at(index)));
-            *sum *= f64::from(slope.filter(|_| *sum < 0.0).unwrap_or(1.0));
-        }
-    }
-}
-
-#[derive(Clone)]
-struct Case {
-    conv: Conv,
-    x: Pixels,
-    weight: Vec<f32>,
-    dy: Pixels,
-    /// For the forward pass and for the input gradient.
-    endings: [Ending; 2],
-    with_dbias: bool,
-}
-
-impl Case {
-    /// Each image has one of `types`, and the weights fit in the first.
-    fn new(conv: Conv, types: &[Type], dice: &mut Dice) -> Case {
-        let count = |size: [usize; 2]| size[0] * size[1];
-        let mut x = dice.values(conv.batch * count(conv.in_size) * conv.in_channels);
-        // Inputs of one sign, as after a ReLU, are the harder case for Winograd's rounding.
-        if dice.pick(&[true, false]) {
-            x.iter_mut().for_each(|x| *x = x.abs());
-        }
-        let dy = dice.values(conv.batch * count(conv.out_size()) * conv.out_channels);
-        let weight = dice.values(conv.out_channels * count(conv.kernel) * conv.in_channels);
-        // Products of bf16 pairs round the weights, so give them weights that it does not change.
-        let weight = Pixels::new(types[0], &weight).values();
-        let endings =
-            [(conv.out_channels, dy.len()), (conv.in_channels, x.len())].map(|(channels, len)| {
-                Ending {
-                    bias: dice.pick(&[true, false]).then(|| dice.values(channels)),
-                    addend: dice
-                        .pick(&[true, false])
-                        .then(|| Pixels::new(dice.pick(types), &dice.values(len))),
-                    slope: dice.pick(&[None, None, None, Some(0.0), Some(0.2)]),
-                }
-            });
-        Case {
-            conv,
-            x: Pixels::new(dice.pick(types), &x),
-            weight,
-            dy: Pixels::new(dice.pick(types), &dy),
-            endings,
-            with_dbias: dice.pick(&[true, true, false]),
-        }
-    }
-
-    /// The input pixel that a tap of a window reads along one axis.
-    fn pixel(&self, axis: usize, window: usize, tap: usize) -> Option<usize> {
-        let conv = self.conv;
-        let size = conv.in_size[axis] as isize;
-        match (window * conv.stride[axis] + tap) as isize - conv.padding[axis] as isize {
-            at if (0..size).contains(&at) => Some(at as usize),
-            _ if conv.padding_mode == Zeros => None,
-            at if at < 0 => Some(-at as usize),
-            at => Some((2 * size - 2 - at) as usize),
-        }
-    }
-
-    /// The results of the three passes. The bias's gradient follows the weight's.
-    fn reference(&self) -> [Vec<f64>; 3] {
-        let Conv {
-            in_size,
-            in_channels,
-            out_channels,
-            kernel,
-            ..
-        } = self.conv;
-        let ([height, width], taps) = (self.conv.out_size(), kernel[0] * kernel[1]);
-        let (x, dy) = (self.x.values(), self.dy.values());
-        let [mut y, mut dx, mut dweight, mut dbias] =
-            [dy.len(), x.len(), self.weight.len(), out_channels].map(|len| vec![0.0; len]);
-        for (out, y) in y.iter_mut().enumerate() {
-            let (pixel, channel) = (out / out_channels, out % out_channels);
-            dbias[channel] += f64::from(dy[out]);
-            for tap in 0..taps {
-                let row = self.pixel(0, pixel / width % height, tap / kernel[1]);
-                let column = self.pixel(1, pixel % width, tap % kernel[1]);
-                let Some((row, column)) = row.zip(column) else {
-                    continue;
-                };
-                let input = ((pixel / width / height * in_size[0] + row) * in_size[1] + column)
-                    * in_channels;
-                for (i, w) in
-                    (input..input + in_channels).zip((channel * taps + tap) * in_channels..)
-                {
-                    let [x, weight, dy] = [x[i], self.weight[w], dy[out]].map(f64::from);
-                    *y += x * weight;
-                    dx[i] += dy * weight;
-                    dweight[w] += dy * x;
-                }
-            }
-        }
-        self.endings[0].apply(&mut y);
-        self.endings[1].apply(&mut dx);
-        if self.with_dbias {
-            dweight.extend(dbias);
-        }
-        [y, dx, dweight]
-    }
-
-    fn run(&self, cpu: &Cpu, pass: ConvPass, out: FloatsMut, scratch: &mut [f32]) {
-        let (conv, x, weight, dy) = (&self.conv, self.x.get(), &self.weight, self.dy.get());
-        match (pass, out) {
-            (Forward, y) => cpu.conv_forward(conv, x, weight, self.endings[0].get(), y, scratch),
-            (InputGradient, dx) => {
-                cpu.conv_input_gradient(conv, dy, weight, self.endings[1].get(), dx, scratch)
-            }
-            (WeightGradient, FloatsMut::F32(out)) => {
-                let (dweight, dbias) = out.split_at_mut(weight.len());
-                cpu.conv_weight_gradient(
-                    conv,
-                    x,
-                    dy,
-                    dweight,
-                    self.with_dbias.then_some(dbias),
-                    scratch,
-                );
-            }
-            (WeightGradient, _) => unreachable!("a weight's gradient is f32"),
-        }
-    }
-
-    /// The result of the forward pass or of the input gradient, stored as `of`.
-    fn image(&self, cpu: &Cpu, pass: ConvPass, of: Type) -> Vec<f32> {
-        let len = if pass == Forward { &self.dy } else { &self.x }.get().len();
-        let mut out = Pixels::new(of, &vec![f32::NAN; len]);
-        with_garbage(cpu.conv_scratch(&self.conv, pass), |scratch| {
-            self.run(cpu, pass, out.get_mut(), scratch)
-        });
-        out.values()
     }
 }
 
@@ -251,8 +50,9 @@ fn verify_all(convs: impl IntoIterator<Item = Conv>) {
 }
 
 /// One convolution for each method.
-fn methods() -> [Conv; 5] {
+fn methods() -> [Conv; 6] {
     [
+        square(16, [16, 128], [4, 1, 1], Zeros),
         square(26, [3, 20], [7, 1, 3], Reflect),
         square(17, [24, 72], [3, 2, 1], Zeros),
         square(18, [32, 48], [3, 1, 1], Reflect),
@@ -387,13 +187,14 @@ fn winograd_matches_the_reference_wherever_the_tiles_end() {
     verify_all(
         sizes
             .flat_map(|size| paddings.map(|padding| (size, padding)))
-            .map(|(in_size, (padding, mode))| {
+            .flat_map(|(size, padding)| [(size, padding, 3), (size, padding, 4)])
+            .map(|(in_size, (padding, mode), kernel)| {
                 let channels = [0, 1].map(|_| dice.pick(&[16, 16, 24, 32, 48]));
                 Conv {
                     batch: dice.roll(1..=2),
                     in_size,
                     padding,
-                    ..square(0, channels, [3, 1, 0], mode)
+                    ..square(0, channels, [kernel, 1, 0], mode)
                 }
             }),
     );
@@ -403,9 +204,14 @@ fn winograd_matches_the_reference_wherever_the_tiles_end() {
         square(95, [16, 32], [3, 1, 1], Zeros),
         square(14, [1024, 16], [3, 1, 1], Zeros),
         square(14, [16, 288], [3, 1, 1], Zeros),
+        square(23, [144, 144], [4, 1, 1], Zeros),
         Conv {
             in_size: [4, 60],
             ..square(0, [16, 16], [3, 1, 1], Reflect)
+        },
+        Conv {
+            in_size: [5, 60],
+            ..square(0, [16, 16], [4, 1, 1], Reflect)
         },
     ]);
 }
@@ -489,6 +295,33 @@ fn scratch_stays_small_for_huge_images_and_batches() {
                     .saturating_sub(transformed_weights)
                     >> 18;
                 assert!(mib < 7, "{pass:?} of {conv:?} takes {mib} MiB");
+            }
+        }
+    }
+}
+
+#[test]
+fn no_cyclegan_layer_needs_as_much_as_the_largest_norm() {
+    // An instance norm's gradient works on three of the largest images, which sets the least memory.
+    const NORM: usize = 3 * 256 * 256 * 64;
+    for conv in [
+        square(256, [3, 64], [7, 1, 3], Reflect),
+        square(256, [64, 3], [7, 1, 3], Reflect),
+        square(256, [64, 128], [3, 2, 1], Zeros),
+        square(64, [256, 256], [3, 1, 1], Reflect),
+        square(32, [256, 512], [4, 1, 1], Zeros),
+    ] {
+        let x = conv.in_size[0].pow(2) * conv.in_channels;
+        let y = conv.out_size()[0].pow(2) * conv.out_channels;
+        let weight = conv.kernel[0].pow(2) * conv.in_channels * conv.out_channels;
+        for cpu in CPUS.iter().flatten() {
+            for (pass, addend) in [(Forward, y), (InputGradient, x), (WeightGradient, 0)] {
+                let total = x + y + weight + addend + cpu.conv_scratch(&conv, pass);
+                assert!(
+                    total < NORM,
+                    "{pass:?} of {conv:?} takes {} MiB on {cpu:?}",
+                    total >> 18
+                );
             }
         }
     }

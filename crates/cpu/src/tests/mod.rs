@@ -5,6 +5,7 @@
 mod adam;
 mod batch_norm;
 mod conv;
+mod conv_case;
 mod elementwise;
 mod floats;
 mod matmul;

@@ -60,7 +60,7 @@ impl<V: Vector> Panels<V> {
 
     /// The panels of only some target channels.
     pub fn of(mut self, targets: Range<usize>) -> Self {
-        (self.first, self.weights.targets) = (targets.start, targets.len());
+        (self.first, self.weights) = (targets.start, self.weights.of(targets));
         self
     }
 
@@ -100,11 +100,10 @@ impl<V: Vector> Panels<V> {
         let packed = Shared::new(packed);
         pool.run(work, &|task| {
             let [sources, targets] = self.weights.block(task, [self.depth, width]);
-            let targets = self.first + targets.start..self.first + targets.end;
             let step = self.step(targets.len());
             for row in self.sweeps[0].phases() {
                 for column in self.sweeps[1].phases() {
-                    let start = self.at([row, column], &sources, targets.start);
+                    let start = self.at([row, column], &sources, self.first + targets.start);
                     let len = row.taps * column.taps * sources.len() * step;
                     // SAFETY: every phase, block and panel has its own part of the packed weights.
                     let panel = unsafe { packed.slice(start..start + len) };

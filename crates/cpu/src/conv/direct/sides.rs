@@ -87,6 +87,29 @@ impl Sides {
             transposed: false,
         }
     }
+
+    /// What a rectangle of the grid sees of each side's `channels`.
+    pub fn patches<V: Vector>(
+        &self,
+        pixels: (usize, &[Range<usize>; 2]),
+        channels: &[Range<usize>; 2],
+    ) -> [Patch; 2] {
+        [
+            self.rows.patch(pixels, channels[0].clone(), LINE),
+            self.columns.patch(pixels, channels[1].clone(), V::PANEL),
+        ]
+    }
+
+    /// The distances in the product between the rows' channels and between their taps.
+    pub fn row_pitches(&self) -> [usize; 2] {
+        let taps = self.rows.taps() * self.columns.taps();
+        let rows = if self.transposed {
+            [1, self.rows.channels]
+        } else {
+            [taps, 1]
+        };
+        rows.map(|rows| rows * self.columns.channels)
+    }
 }
 
 impl Side {
@@ -95,7 +118,7 @@ impl Side {
     }
 
     /// What a rectangle of the grid sees of some `channels`, in groups of at most `group`.
-    pub fn patch(
+    fn patch(
         &self,
         (sample, pixels): (usize, &[Range<usize>; 2]),
         channels: Range<usize>,

@@ -1,23 +1,19 @@
 //! The weight gradient.
 //!
-//! A task owns some channels of each side, and a share of the pixels. It copies a tile of both
-//! images at a time, and the product's `k` runs over that tile.
+//! A task owns some channels of each side, and a share of the tiles.
 
 use std::{marker::PhantomData, ops::Range};
 
-use super::{
-    pairs::pair_pixels,
-    sides::{Side, Sides},
-};
+use super::{sides::Sides, tile::Tile};
 use crate::{
-    Cpu, Floats,
+    Cpu,
     conv::{
         Conv, Gradients,
-        image::{Image, Patch, tile_size},
+        image::{Image, tile_size},
         shares::{Copies, Shares},
     },
-    pool::{LINE, Work, block, blocks, even_step, part},
-    product::{Ahead, Base, Kernel, MAX_ROWS, Matrix, Product, Rows, Steps},
+    pool::{LINE, Work, block, even_step, part},
+    product::Matrix,
     simd::Vector,
 };
 
@@ -46,18 +42,7 @@ pub struct Plan<'a, V> {
     vector: PhantomData<fn() -> V>,
 }
 
-/// A rectangle of the grid, and the channels of the rows and of the columns that a task takes.
-struct Tile {
-    sample: usize,
-    pixels: [Range<usize>; 2],
-    channels: [Range<usize>; 2],
-    accumulate: bool,
-}
-
 impl<'a, V: Vector> Plan<'a, V> {
-    /// Channels that lie together in the patches of the rows and of the columns.
-    const GROUPS: [usize; 2] = [LINE, V::PANEL];
-
     pub fn new(cpu: &'a Cpu, conv: &'a Conv) -> Self {
         let sides = Sides::new::<V>(conv);
         let Sides {
@@ -97,7 +82,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         while shares.count * blocks(steps) < 4 * (cpu.threads() - 1) && steps[0].max(steps[1]) > 64
         {
             let wider = usize::from(steps[1] >= steps[0]);
-            steps[wider] = (steps[wider] / 2).next_multiple_of(Self::GROUPS[wider]);
+            steps[wider] = (steps[wider] / 2).next_multiple_of([LINE, V::PANEL][wider]);
         }
         Plan {
             cpu,
@@ -125,19 +110,21 @@ impl<'a, V: Vector> Plan<'a, V> {
         transposing.max(self.shares.scratch() + tasks)
     }
 
-    fn side(&self, index: usize) -> Side {
-        [self.sides.rows, self.sides.columns][index]
-    }
-
     /// The micro-kernel reads whole vectors, and so a little beyond the last pixel.
     fn patch_lens(&self) -> [usize; 2] {
-        [0, 1].map(|index| {
-            let (side, pixels) = (self.side(index), self.tile.map(|count| 0..count));
-            let channels = 0..side.channels.min(self.steps[index]);
-            side.patch((0, &pixels), channels, Self::GROUPS[index])
-                .len()
-                + LINE
-        })
+        let pixels = self.tile.map(|count| 0..count);
+        let patches = self.sides.patches::<V>((0, &pixels), &self.channels(0));
+        patches.map(|patch| patch.len() + LINE)
+    }
+
+    /// Each side's channels in block number `index`.
+    fn channels(&self, index: usize) -> [Range<usize>; 2] {
+        let (rows, columns) = (self.sides.rows.channels, self.sides.columns.channels);
+        let across = columns.div_ceil(self.steps[1]);
+        [
+            block(index / across, self.steps[0], rows),
+            block(index % across, self.steps[1], columns),
+        ]
     }
 
     pub fn run(&self, mut images: [Image; 2], mut gradients: Gradients, scratch: &mut [f32]) {
@@ -170,168 +157,29 @@ impl<'a, V: Vector> Plan<'a, V> {
     }
 
     fn run_task(&self, task: usize, images: [Image; 2], copies: Copies, scratch: &mut [f32]) {
-        let Sides {
-            grid,
-            rows,
-            columns,
-            transposed,
-        } = self.sides;
         let (blocks, [down, across]) = (self.work.tasks / self.shares.count, self.tiles);
-        let column_blocks = columns.channels.div_ceil(self.steps[1]);
-        let share = task / blocks;
-        let channels = [
-            block(task % blocks / column_blocks, self.steps[0], rows.channels),
-            block(task % column_blocks, self.steps[1], columns.channels),
-        ];
-        let [of_x, of_dy] = if transposed { [0, 1] } else { [1, 0] }.map(|side| &channels[side]);
-        // SAFETY: one task of each share has these output channels and the first input channel.
-        let mut bias = (of_x.start == 0)
-            .then(|| unsafe { copies.bias(share, of_dy) })
-            .flatten();
+        let (share, channels) = (task / blocks, self.channels(task % blocks));
+        let dy = usize::from(self.sides.transposed);
+        let mut bias = match channels[1 - dy].start {
+            // SAFETY: one task of each share has these output channels and the first input channel.
+            0 => unsafe { copies.bias(share, &channels[dy]) },
+            _ => None,
+        };
+        let (first, second) = scratch.split_at_mut(self.patch_lens()[0]);
         let tiles = part(share, self.shares.count, self.conv.batch * down * across);
         for index in tiles.clone() {
-            let tile = Tile {
-                sample: index / across / down,
-                pixels: [
-                    part(index / across % down, down, grid[0]),
-                    block(index % across, self.tile[1], grid[1]),
-                ],
-                channels: channels.clone(),
-                accumulate: index > tiles.start,
-            };
-            // SAFETY: these channels of this share's copy are the task's.
-            unsafe {
-                self.add_tile(
-                    images,
-                    &tile,
-                    copies.weight(share),
-                    bias.as_deref_mut(),
-                    scratch,
-                )
-            };
-        }
-    }
-
-    /// # Safety
-    /// `gradient` must be as long as the weights, and no other task may use the tile's channels.
-    unsafe fn add_tile(
-        &self,
-        images: [Image; 2],
-        tile: &Tile,
-        gradient: *mut f32,
-        bias: Option<&mut [f32]>,
-        scratch: &mut [f32],
-    ) {
-        let Sides {
-            rows,
-            columns,
-            transposed,
-            ..
-        } = self.sides;
-        let buffers: [_; 2] = scratch.split_at_mut(self.patch_lens()[0]).into();
-        let patches = [0, 1].map(|side| {
-            let (pixels, channels) = ((tile.sample, &tile.pixels), tile.channels[side].clone());
-            let patch = self.side(side).patch(pixels, channels, Self::GROUPS[side]);
-            images[side].copy_patch::<V>(&patch, buffers[side]);
-            patch
-        });
-        let size = [0, 1].map(|axis| tile.pixels[axis].len());
-        if let Some(bias) = bias {
-            let dy = usize::from(transposed);
-            V::enter(
-                #[inline(always)]
-                || {
-                    self.side(dy)
-                        .add_channels(&patches[dy], buffers[dy], size, bias)
-                },
-            );
-        }
-
-        let (a, b) = (rows.pitches(&patches[0]), columns.pitches(&patches[1]));
-        let [outer, mut inner] = [0, 1].map(|axis| Steps {
-            count: size[axis],
-            a: a[axis],
-            b: b[axis],
-        });
-        let mut kernel: Kernel = Product::run::<V>;
-        if let Some(paired) = Product::paired_kernel(self.cpu.isa)
-            && images
-                .iter()
-                .all(|image| matches!(image.data, Floats::Bf16(_)))
-            && inner.count.is_multiple_of(2)
-        {
-            V::enter(
-                #[inline(always)]
-                || {
-                    pair_pixels(buffers[0], &patches[0], inner.a);
-                    pair_pixels(buffers[1], &patches[1], inner.b);
-                },
-            );
-            (kernel, inner) = (
-                paired,
-                Steps {
-                    count: inner.count / 2,
-                    a: 2 * inner.a,
-                    b: 2 * inner.b,
-                },
-            );
-        }
-        let [channel_pitch, tap_pitch] = match transposed {
-            true => [1, rows.channels],
-            false => [self.conv.taps(), 1],
-        }
-        .map(|pitch| pitch * columns.channels);
-        let products = tile.channels[1].len().div_ceil(V::PANEL) * columns.taps();
-        let channels = &tile.channels[0];
-        for taps in blocks(0..rows.taps(), MAX_ROWS / channels.len()) {
-            let table = Rows::grid(
-                [taps.len(), channels.len()],
-                |y| {
-                    [
-                        rows.tap(&patches[0], taps.start + y),
-                        (taps.start + y) * tap_pitch,
-                    ]
-                },
-                |x| [patches[0].channel(x), (channels.start + x) * channel_pitch],
-            );
-            for (index, panel) in blocks(tile.channels[1].clone(), V::PANEL).enumerate() {
-                for tap in 0..columns.taps() {
-                    let b = patches[1].channel(index * V::PANEL) + columns.tap(&patches[1], tap);
-                    let c = gradient.wrapping_add(tap * columns.channels + panel.start);
-                    let product = Product {
-                        a: buffers[0].as_ptr(),
-                        b: buffers[1][b..].as_ptr(),
-                        c,
-                        columns: panel.len(),
-                        outer,
-                        inner,
-                        base: Base::matrix_if(tile.accumulate, c),
-                        ahead: self.ahead(images, &patches, index * columns.taps() + tap, products),
-                    };
-                    // SAFETY: the patches span every window with a vector to spare, and the
-                    // caller vouches for C.
-                    unsafe { kernel(&product, &table) };
-                }
+            let pixels = [
+                part(index / across % down, down, self.sides.grid[0]),
+                block(index % across, self.tile[1], self.sides.grid[1]),
+            ];
+            let place = (index / across / down, pixels);
+            let tile = Tile::copy::<V>(&self.sides, images, place, &channels, [first, second]);
+            if let Some(bias) = &mut bias {
+                tile.add_to_bias::<V>(bias);
             }
+            let accumulate = index > tiles.start;
+            // SAFETY: these channels of this share's copy are the task's.
+            unsafe { tile.add_to_weight::<V>(self.cpu.isa, copies.weight(share), accumulate) };
         }
-    }
-
-    /// What product number `index` of a tile prefetches: its part of the next tile's rows.
-    fn ahead(
-        &self,
-        images: [Image; 2],
-        patches: &[Patch; 2],
-        index: usize,
-        products: usize,
-    ) -> Ahead {
-        let rows = patches[0].size[0] + patches[1].size[0];
-        let (side, row) = match (index % rows).checked_sub(patches[0].size[0]) {
-            Some(row) => (1, row),
-            None => (0, index % rows),
-        };
-        let shift = self.tile[1] * self.side(side).stride[1];
-        images[side]
-            .ahead(&patches[side], row, shift)
-            .part(index / rows, (products / rows).max(1))
     }
 }

@@ -1,9 +1,10 @@
-//! Winograd's F(4×4, 3×3), which does a 3×3 convolution of stride 1 with a quarter of the
-//! multiplications.
+//! Winograd's F(4×4, 3×3) and F(3×3, 4×4), which do a 3×3 or 4×4 convolution of stride 1 with a
+//! quarter of the multiplications.
 //!
 //! Image tiles and weights are transformed to 36 *points*. At each point the convolution is a
 //! matrix product over channels, and the results are transformed back.
 
+mod finish;
 pub mod slide;
 mod tiling;
 mod transform;
@@ -20,14 +21,16 @@ use crate::{
     product::ZEROS,
     simd::{Element, Vector},
 };
-use transform::{Transform, apply};
+use transform::{Map, Transform, apply};
 
-/// Pixels along the side of an output tile.
-const SIDE: usize = 4;
+const MAX_SIDE: usize = 4;
 const POINTS: usize = 36;
-/// With fewer output pixels, transforming the weights costs more than it saves.
-const MIN_PIXELS: usize = 64;
 const MAX_CHANNELS: usize = ZEROS.len();
+
+/// Pixels along the side of an output tile: the windows that fit in six.
+fn side(conv: &Conv) -> usize {
+    7 - conv.kernel[0]
+}
 
 /// Whether this method applies and is faster than the direct one. The batch has no say, because
 /// the two round differently.
@@ -36,14 +39,25 @@ pub fn suits<V: Vector>(conv: &Conv) -> bool {
         (16..=MAX_CHANNELS).contains(&channels) && channels.is_multiple_of(V::LANES)
     };
     let [height, width] = conv.out_size();
-    (conv.kernel, conv.stride) == ([3, 3], [1, 1])
+    // With only a few tiles, transforming the weights costs more than it saves: sooner if they
+    // outgrow the cache.
+    let fewest_pixels = if conv.weights() <= 1 << 18 { 64 } else { 144 };
+    matches!((conv.kernel, conv.stride), ([3, 3] | [4, 4], [1, 1]))
         && fits(conv.in_channels)
         && fits(conv.out_channels)
         && (conv.padding_mode == PaddingMode::Zeros
             || conv.padding.iter().all(|&padding| padding <= 1))
-        && conv.in_size.iter().all(|&size| size >= SIDE)
-        && height.min(width) >= SIDE
-        && height.saturating_mul(width) >= MIN_PIXELS
+        && conv.in_size.iter().all(|&size| size >= MAX_SIDE)
+        && height.min(width) >= MAX_SIDE
+        && height.saturating_mul(width) >= fewest_pixels
+}
+
+/// Where a tile starts in an image, and how far it is to the next.
+#[derive(Clone, Copy)]
+struct Corner {
+    sample: usize,
+    origin: [isize; 2],
+    side: usize,
 }
 
 /// The layout `[point, group of channels, row, channel]` of transformed values.
@@ -75,17 +89,23 @@ impl Planes {
         (channel / self.width * self.rows + row) * self.width + channel % self.width
     }
 
-    /// Transforms every channel of the `N` by `N` pixels at `origin` into one `row`.
+    /// Transforms every channel of the `N` by `N` pixels at a corner into one `row`.
     ///
     /// # Safety
     /// `out` must have this layout, for the image's channels, and no other task may use the row.
-    unsafe fn fill_row<V: Vector, T: Transform<N, 6>, const N: usize>(
+    unsafe fn fill_row<V: Vector, const N: usize>(
         self,
         out: *mut f32,
         row: usize,
         image: Image,
-        (sample, origin): (usize, [isize; 2]),
-    ) {
+        Corner {
+            sample,
+            origin,
+            side,
+        }: Corner,
+    ) where
+        Map: Transform<N, 6>,
+    {
         let [rows, columns] = [0, 1].map(|axis| -> [_; N] {
             std::array::from_fn(|i| {
                 image
@@ -105,17 +125,19 @@ impl Planes {
                 }
             }
             // SAFETY: every pixel has the image's channels, and the caller vouches for the row.
-            unsafe { self.transform::<V, T, _, N>(&pixels, image.channels, out, row) }
+            unsafe { self.transform::<V, _, N>(&pixels, [image.channels, side], out, row) }
         });
     }
 
-    unsafe fn transform<V: Vector, T: Transform<N, 6>, E: Element, const N: usize>(
+    unsafe fn transform<V: Vector, E: Element, const N: usize>(
         self,
         pixels: &[[*const E; N]; N],
-        channels: usize,
+        [channels, side]: [usize; 2],
         out: *mut f32,
         row: usize,
-    ) {
+    ) where
+        Map: Transform<N, 6>,
+    {
         V::enter(
             #[inline(always)]
             || {
@@ -123,13 +145,16 @@ impl Planes {
                     let out = out.wrapping_add(self.at(row, channel));
                     if channel.is_multiple_of(LINE) {
                         // The next tile is most often the one to the right.
-                        for pixel in pixels.iter().flat_map(|row| &row[N - SIDE..]) {
-                            V::prefetch(pixel.wrapping_add(SIDE * channels + channel).cast());
+                        for pixel in pixels
+                            .iter()
+                            .flat_map(|row| &row[N.saturating_sub(MAX_SIDE)..])
+                        {
+                            V::prefetch(pixel.wrapping_add(side * channels + channel).cast());
                         }
                     }
                     // SAFETY: channels come in whole vectors, and the caller vouches for the rest.
                     unsafe {
-                        apply::<V, T, N, 6>(
+                        apply::<V, N, 6>(
                             #[inline(always)]
                             |y, x| E::load(pixels[y][x].add(channel)),
                             #[inline(always)]

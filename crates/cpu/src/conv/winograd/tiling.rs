@@ -2,14 +2,62 @@
 
 use std::ops::Range;
 
-use super::SIDE;
-use crate::conv::sweep::Sweep;
+use super::{Corner, MAX_SIDE, side};
+use crate::conv::{Conv, ConvPass, sweep::Sweep};
+
+/// The tiles of a batch, numbered by sample, row and column.
+pub struct Tiles {
+    axes: [Tiling; 2],
+    pub count: usize,
+    pub side: usize,
+}
+
+impl Tiles {
+    pub fn new(conv: &Conv, pass: ConvPass) -> Tiles {
+        let axes = Sweep::both(conv, pass).map(|sweep| Tiling::new(sweep, side(conv)));
+        Tiles {
+            count: conv.batch * axes[0].count * axes[1].count,
+            axes,
+            side: side(conv),
+        }
+    }
+
+    pub fn sweeps(&self) -> [Sweep; 2] {
+        [self.axes[0].sweep, self.axes[1].sweep]
+    }
+
+    /// A tile's sample, and its place down and across.
+    fn locate(&self, tile: usize) -> (usize, [usize; 2]) {
+        let [down, across] = [self.axes[0].count, self.axes[1].count];
+        (tile / across / down, [tile / across % down, tile % across])
+    }
+
+    pub(super) fn source(&self, tile: usize) -> Corner {
+        let (sample, place) = self.locate(tile);
+        let origin = [0, 1].map(|axis| self.axes[axis].source(place[axis]));
+        Corner {
+            sample,
+            origin,
+            side: self.side,
+        }
+    }
+
+    /// A tile's sample, and for each axis where its outputs go and how many of them go anywhere.
+    pub fn landings(&self, tile: usize) -> (usize, [([Landing; MAX_SIDE], usize); 2]) {
+        let (sample, place) = self.locate(tile);
+        (
+            sample,
+            [0, 1].map(|axis| self.axes[axis].landings(place[axis])),
+        )
+    }
+}
 
 /// The tiles along one axis.
-pub struct Tiling {
-    pub sweep: Sweep,
+struct Tiling {
+    sweep: Sweep,
+    side: usize,
     windows: Range<usize>,
-    pub count: usize,
+    count: usize,
 }
 
 /// Where one output of a tile goes along one axis.
@@ -21,11 +69,12 @@ pub struct Landing {
 }
 
 impl Tiling {
-    pub fn new(sweep: Sweep) -> Tiling {
+    fn new(sweep: Sweep, side: usize) -> Tiling {
         let windows = sweep.windows();
         Tiling {
             sweep,
-            count: windows.len().div_ceil(SIDE),
+            side,
+            count: windows.len().div_ceil(side),
             windows,
         }
     }
@@ -35,18 +84,17 @@ impl Tiling {
     fn start(&self, tile: usize) -> usize {
         let latest = self.windows.end - 2 * self.sweep.mirrored - 1;
         if tile < self.count {
-            latest.min(self.windows.start + SIDE * tile)
+            latest.min(self.windows.start + self.side * tile)
         } else {
             self.windows.end
         }
     }
 
-    pub fn source(&self, tile: usize) -> isize {
+    fn source(&self, tile: usize) -> isize {
         self.sweep.source(self.sweep.phase(0), self.start(tile))
     }
 
-    /// Where a tile's outputs go, and how many of them go anywhere.
-    pub fn landings(&self, tile: usize) -> ([Landing; SIDE], usize) {
+    fn landings(&self, tile: usize) -> ([Landing; MAX_SIDE], usize) {
         let (start, len) = (self.start(tile), self.start(tile + 1) - self.start(tile));
         let first_pixel = self.windows.start + self.sweep.mirrored;
         let landings = std::array::from_fn(|index| {

@@ -1,7 +1,8 @@
-//! The transforms of F(4, 3), which interpolate at 0, ±1, ±2 and infinity.
+//! The transforms between runs of 3, 4 or 6 values and the points 0, ±1, ±2 and infinity.
 //!
-//! A convolution is `Output(Weight(w) * Input(x))`. Its weight gradient is therefore
-//! `WeightAdjoint(OutputAdjoint(dy) * Input(x))`.
+//! Six pixels, a kernel and the outputs meet in one sum of triple products, in which the kernel and
+//! the outputs can trade places. So every pass takes the six pixels and one of the others to the
+//! points, multiplies there, and comes back to the third.
 
 use crate::simd::Vector;
 
@@ -10,29 +11,96 @@ pub trait Transform<const I: usize, const O: usize> {
     fn line<V: Vector>(values: [V; I]) -> [V; O];
 }
 
-/// Applies `T` to the columns of a square and then to its rows. Positions are row, then column.
+/// Has one transform for each pair of lengths.
+pub struct Map;
+
+/// Applies a transform to the columns of a square and then to its rows. Positions are row, then column.
 #[inline(always)]
-pub fn apply<V: Vector, T: Transform<I, O>, const I: usize, const O: usize>(
+pub fn apply<V: Vector, const I: usize, const O: usize>(
     load: impl Fn(usize, usize) -> V,
     mut store: impl FnMut(usize, usize, V),
-) {
+) where
+    Map: Transform<I, O>,
+{
     let mut halfway = [[V::splat(0.0); O]; I];
     for (x, transformed) in halfway.iter_mut().enumerate() {
         let mut column = [V::splat(0.0); I];
         for (y, value) in column.iter_mut().enumerate() {
             *value = load(y, x);
         }
-        *transformed = T::line(column);
+        *transformed = Map::line(column);
     }
     for y in 0..O {
         let mut row = [V::splat(0.0); I];
         for (value, column) in row.iter_mut().zip(&halfway) {
             *value = column[y];
         }
-        for (x, &value) in T::line(row).iter().enumerate() {
+        for (x, &value) in Map::line(row).iter().enumerate() {
             store(y, x, value);
         }
     }
+}
+
+/// Takes a square of `side` 3 or 4 to the points, for `len` channels. Each of its values, and each
+/// point, is a run of whole vectors, and the runs lie at the given pitches.
+///
+/// # Safety
+/// Every run must be valid.
+pub unsafe fn spread<V: Vector>(
+    side: usize,
+    len: usize,
+    from: (*const f32, usize),
+    to: (*mut f32, usize),
+) {
+    // SAFETY: the contract is the same.
+    unsafe {
+        match side {
+            3 => apply_to_runs::<V, 3, 6>(len, from, to),
+            _ => apply_to_runs::<V, 4, 6>(len, from, to),
+        }
+    }
+}
+
+/// Takes the points to a square of `side` 3 or 4.
+///
+/// # Safety
+/// As for [`spread`].
+pub unsafe fn gather<V: Vector>(
+    side: usize,
+    len: usize,
+    from: (*const f32, usize),
+    to: (*mut f32, usize),
+) {
+    // SAFETY: the contract is the same.
+    unsafe {
+        match side {
+            3 => apply_to_runs::<V, 6, 3>(len, from, to),
+            _ => apply_to_runs::<V, 6, 4>(len, from, to),
+        }
+    }
+}
+
+unsafe fn apply_to_runs<V: Vector, const I: usize, const O: usize>(
+    len: usize,
+    (from, from_pitch): (*const f32, usize),
+    (to, to_pitch): (*mut f32, usize),
+) where
+    Map: Transform<I, O>,
+{
+    V::enter(
+        // SAFETY: the caller vouches for every run.
+        #[inline(always)]
+        move || unsafe {
+            for at in (0..len).step_by(V::LANES) {
+                apply::<V, I, O>(
+                    #[inline(always)]
+                    |y, x| V::load(from.add((I * y + x) * from_pitch + at)),
+                    #[inline(always)]
+                    |y, x, value| value.store(to.add((O * y + x) * to_pitch + at)),
+                );
+            }
+        },
+    );
 }
 
 /// `factor * a + b`
@@ -51,9 +119,7 @@ fn sum_and_difference<V: Vector>(a: V, b: V) -> (V, V) {
     (a.add(b), a.sub(b))
 }
 
-pub struct Input;
-
-impl Transform<6, 6> for Input {
+impl Transform<6, 6> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c, d, e, f]: [V; 6]) -> [V; 6] {
         let (even, odd) = (e.sub(c), d.sub(b));
@@ -69,9 +135,7 @@ impl Transform<6, 6> for Input {
     }
 }
 
-pub struct Weight;
-
-impl Transform<3, 6> for Weight {
+impl Transform<3, 6> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c]: [V; 3]) -> [V; 6] {
         let ones = sum_and_difference(scaled(-1.0 / 6.0, a.add(c)), scaled(-1.0 / 6.0, b));
@@ -83,9 +147,7 @@ impl Transform<3, 6> for Weight {
     }
 }
 
-pub struct Output;
-
-impl Transform<6, 4> for Output {
+impl Transform<6, 4> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c, d, e, f]: [V; 6]) -> [V; 4] {
         let (ones, twos) = (sum_and_difference(b, c), sum_and_difference(d, e));
@@ -98,9 +160,7 @@ impl Transform<6, 4> for Output {
     }
 }
 
-pub struct OutputAdjoint;
-
-impl Transform<4, 6> for OutputAdjoint {
+impl Transform<4, 6> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 6] {
         let ones = sum_and_difference(a.add(c), b.add(d));
@@ -109,9 +169,7 @@ impl Transform<4, 6> for OutputAdjoint {
     }
 }
 
-pub struct WeightAdjoint;
-
-impl Transform<6, 3> for WeightAdjoint {
+impl Transform<6, 3> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c, d, e, f]: [V; 6]) -> [V; 3] {
         let (ones, twos) = (sum_and_difference(b, c), sum_and_difference(d, e));

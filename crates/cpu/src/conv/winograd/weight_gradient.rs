@@ -8,10 +8,7 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-use super::{
-    POINTS, Planes, SIDE,
-    transform::{Input, OutputAdjoint, WeightAdjoint, apply},
-};
+use super::{Corner, POINTS, Planes, side, transform::gather};
 use crate::{
     Cpu,
     conv::{Conv, Gradients, image::Image, shares::Shares},
@@ -33,7 +30,8 @@ const GROUP: usize = 64;
 const MAX_OUTPUTS: usize = 44 * TILE_ROWS;
 /// Tiles, or output channels, that one task transforms.
 const ROWS_PER_TASK: usize = 4;
-/// The point at which a transformed tile of `dy` is the sum of its pixels.
+/// The point at which a transformed tile of `dy` is the sum of its pixels, or a 36th of it for a
+/// tile of 3 by 3.
 const SUM_POINT: usize = 6 + 1;
 
 pub struct Plan<'a, V> {
@@ -54,7 +52,7 @@ pub struct Plan<'a, V> {
 
 impl<'a, V: Vector> Plan<'a, V> {
     pub fn new(cpu: &'a Cpu, conv: &'a Conv) -> Self {
-        let tiles = conv.out_size().map(|size| size.div_ceil(SIDE));
+        let tiles = conv.out_size().map(|size| size.div_ceil(side(conv)));
         let limit = MAX_TILE_CHANNELS / (conv.in_channels + conv.out_channels);
         let count = conv.batch * tiles[0] * tiles[1];
         let shares = Shares::new(conv, (count / MIN_SHARE).min(MAX_SHARES));
@@ -143,6 +141,7 @@ impl<'a, V: Vector> Plan<'a, V> {
 
     /// Adds a round's part of the bias's gradient, which one point of the transformed `dy` holds.
     fn add_tile_sums(&self, tiles: usize, outputs: &[f32], bias: &mut [f32]) {
+        let scale = if side(self.conv) == 3 { 36.0 } else { 1.0 };
         let plane = &outputs[SUM_POINT * self.outputs.pitch..];
         for (group, totals) in bias.chunks_mut(GROUP).enumerate() {
             let mut sums = [0.0; GROUP];
@@ -157,7 +156,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             totals
                 .iter_mut()
                 .zip(sums)
-                .for_each(|(total, sum)| *total += sum);
+                .for_each(|(total, sum)| *total += scale * sum);
         }
     }
 
@@ -168,7 +167,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         [x, dy]: [Image; 2],
         [inputs, outputs]: [Shared; 2],
     ) {
-        let [down, across] = self.tiles;
+        let ([down, across], side) = (self.tiles, side(self.conv));
         let work = Work {
             tasks: round.len().div_ceil(ROWS_PER_TASK),
             cost: round.len() * POINTS * (x.channels + dy.channels),
@@ -177,19 +176,26 @@ impl<'a, V: Vector> Plan<'a, V> {
             for row in block(task, ROWS_PER_TASK, round.len()) {
                 let tile = round.start + row;
                 let sample = tile / across / down;
-                let corner =
-                    [tile / across % down, tile % across].map(|place| (SIDE * place) as isize);
-                let padded = [0, 1].map(|axis| corner[axis] - self.conv.padding[axis] as isize);
+                let origin =
+                    [tile / across % down, tile % across].map(|place| (side * place) as isize);
+                let corner = Corner {
+                    sample,
+                    origin,
+                    side,
+                };
+                let origin = [0, 1].map(|axis| origin[axis] - self.conv.padding[axis] as isize);
                 // SAFETY: the buffers have these layouts, and the row is the task's.
                 unsafe {
                     self.inputs
-                        .fill_row::<V, Input, 6>(inputs.at(0), row, x, (sample, padded));
-                    self.outputs.fill_row::<V, OutputAdjoint, 4>(
-                        outputs.at(0),
-                        row,
-                        dy,
-                        (sample, corner),
-                    );
+                        .fill_row::<V, 6>(inputs.at(0), row, x, Corner { origin, ..corner });
+                    match side {
+                        3 => self
+                            .outputs
+                            .fill_row::<V, 3>(outputs.at(0), row, dy, corner),
+                        _ => self
+                            .outputs
+                            .fill_row::<V, 4>(outputs.at(0), row, dy, corner),
+                    }
                 }
             }
         });
@@ -260,30 +266,21 @@ impl<'a, V: Vector> Plan<'a, V> {
             cost: gradient.len(),
         };
         pool.run(work, &|task| {
-            V::enter(
-                #[inline(always)]
-                || {
-                    for inputs in blocks(0..in_channels, width) {
-                        for output in block(task, ROWS_PER_TASK, out_channels) {
-                            let from = gradient[self.gradient.at(output, inputs.start)..].as_ptr();
-                            let to = dweight.at(9 * output * in_channels + inputs.start);
-                            for at in (0..inputs.len()).step_by(V::LANES) {
-                                // SAFETY: channels come in whole vectors, and this output is the task's.
-                                unsafe {
-                                    apply::<V, WeightAdjoint, 6, 3>(
-                                        #[inline(always)]
-                                        |y, x| V::load(from.add((6 * y + x) * pitch + at)),
-                                        #[inline(always)]
-                                        |y, x, value| {
-                                            value.store(to.add((3 * y + x) * in_channels + at))
-                                        },
-                                    );
-                                }
-                            }
-                        }
-                    }
-                },
-            );
+            for inputs in blocks(0..in_channels, width) {
+                for output in block(task, ROWS_PER_TASK, out_channels) {
+                    let from = gradient[self.gradient.at(output, inputs.start)..].as_ptr();
+                    let to = dweight.at(self.conv.taps() * output * in_channels + inputs.start);
+                    // SAFETY: channels come in whole vectors, and this output is the task's.
+                    unsafe {
+                        gather::<V>(
+                            self.conv.kernel[0],
+                            inputs.len(),
+                            (from, pitch),
+                            (to, in_channels),
+                        )
+                    };
+                }
+            }
         });
     }
 }
