@@ -226,7 +226,7 @@ impl<'a> Shared<'a> {
 
     /// The address of element `index`.
     pub fn at(self, index: usize) -> *mut f32 {
-        debug_assert!(index <= self.len);
+        assert!(index <= self.len);
         self.start.wrapping_add(index)
     }
 

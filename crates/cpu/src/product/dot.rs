@@ -14,7 +14,7 @@ impl Product {
     /// # Safety
     /// Every element that the product names must be valid, and no other task may use those of C.
     pub unsafe fn run_dots<V: Vector>(&self, rows: &Rows, column_pitch: usize) {
-        debug_assert!(self.inner.a == 1 && self.inner.b == 1);
+        assert!(self.inner.a == 1 && self.inner.b == 1);
         for columns in blocks(0..self.columns, 3) {
             let product = Product {
                 b: self.b.wrapping_add(columns.start * column_pitch),

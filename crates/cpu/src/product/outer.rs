@@ -62,7 +62,7 @@ impl Product {
     }
 
     unsafe fn of_height<V: Vector, const R: usize>(&self, rows: &[[usize; 2]], ahead: &mut Cursor) {
-        debug_assert!((1..=V::PANEL).contains(&self.columns));
+        assert!((1..=V::PANEL).contains(&self.columns));
         let tiles = rows.as_chunks::<R>().0;
         // SAFETY: as for `run`.
         unsafe {
