@@ -9,6 +9,8 @@ pub const STRIDE: usize = 4;
 const DEPTH: usize = 4;
 /// The input's side must be a multiple of this.
 pub const SIDE_STEP: usize = STRIDE << DEPTH;
+/// What the output layers keep of their usual initial values.
+const QUIET_SCALE: f64 = 0.02;
 
 /// What decides the layers.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +56,7 @@ impl Hourglass {
             pre,
             hgs: several(stacks, hourglass)?,
             features: several(stacks, features)?,
-            outs: several(stacks, || Conv::new(channels, joints, 1, device))?,
+            outs: several(stacks, || Conv::quiet(channels, joints, device))?,
             merge_features: several(stacks - 1, || merge(channels))?,
             merge_preds: several(stacks - 1, || merge(joints))?,
         };
@@ -184,6 +186,16 @@ impl Conv {
     fn new(inputs: usize, outputs: usize, kernel: usize, device: &Device) -> Result<Self> {
         let conv = Conv2d::new(inputs, outputs, kernel, device)?.padding(kernel / 2);
         Ok(Self { conv })
+    }
+
+    /// A pointwise one whose output starts near zero, as the targets mostly are. From PyTorch's
+    /// initial values the first gradients are so large that Adam holds back for many steps after.
+    fn quiet(inputs: usize, outputs: usize, device: &Device) -> Result<Self> {
+        let layer = Self::new(inputs, outputs, 1, device)?;
+        for (_, parameter) in layer.parameters() {
+            parameter.set(&(parameter.tensor().detach() * QUIET_SCALE)?)?;
+        }
+        Ok(layer)
     }
 
     fn forward(&self, input: &Tensor) -> Result<Tensor> {

@@ -87,11 +87,7 @@ impl People {
         let place = |name| names.iter().position(|other| other == name);
         let order: Option<Vec<_>> = wanted.names().iter().map(place).collect();
         let Some(order) = order else {
-            warn!(
-                "{} and {} name their joints differently, so they are matched by position",
-                self.path.display(),
-                other.display()
-            );
+            self.warn_if_named_unlike(wanted, other);
             return Ok(self);
         };
         for person in &mut self.annotations.people {
@@ -99,6 +95,13 @@ impl People {
         }
         self.annotations.skeleton = wanted.clone();
         Ok(self)
+    }
+
+    pub fn warn_if_named_unlike(&self, skeleton: &Skeleton, other: &Path) {
+        if self.skeleton().names() != skeleton.names() {
+            let [path, other] = [self.path(), other].map(Path::display);
+            warn!("{path} and {other} list different joints, which are matched by position");
+        }
     }
 
     pub fn check_joints(&self, wanted: usize, other: &Path) -> Result<()> {

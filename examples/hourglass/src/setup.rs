@@ -40,11 +40,15 @@ impl<'a> Setup<'a> {
                 "at --input-size {SIDE_STEP} the coarsest level is one pixel, so batch norm needs a --batch-size of 2 or more"
             )));
         }
-        let (mut training, validation) = open_people(recipe, input_size)?;
+        let (training, validation) = open_people(recipe, input_size)?;
         let shape = match &weights {
             Some(weights) => {
                 check_sizes(recipe, weights)?;
-                training = weights.matched(training)?;
+                // Not matched by name, since a resumed run knows only the annotations' order.
+                training.check_joints(weights.shape.joints, weights.path())?;
+                if let Some(skeleton) = &weights.skeleton {
+                    training.warn_if_named_unlike(skeleton, weights.path());
+                }
                 weights.shape
             }
             None => Shape {

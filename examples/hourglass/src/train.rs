@@ -3,7 +3,6 @@
 use std::mem;
 
 use plimsoll::Result;
-use plimsoll::data::Loader;
 use plimsoll::program::{Course, Gallery, Run};
 use tracing::{info, warn};
 
@@ -22,8 +21,13 @@ const SHOWN_PEOPLE: usize = 4;
 
 pub fn train(args: &TrainArgs) -> Result<()> {
     let setup = Setup::new(args)?;
-    let loader = setup.loader()?;
-    let first_batch = || loader.epoch(1, 0)?.next().unwrap_or(Ok(Vec::new()));
+    let first_batch = || {
+        setup
+            .loader()?
+            .epoch(1, 0)?
+            .next()
+            .unwrap_or(Ok(Vec::new()))
+    };
     args.run.run(|run| {
         let mut learner = run.build(
             |device, trainer| setup.learner(device, trainer),
@@ -35,7 +39,7 @@ pub fn train(args: &TrainArgs) -> Result<()> {
                 learner.step(&batch, args.recipe.lr)
             });
         }
-        Training::start(&setup, run, learner, setup.loader()?)?.run_and_save()
+        Training::start(&setup, run, learner)?.run_and_save()
     })
 }
 
@@ -65,12 +69,7 @@ struct Training<'a> {
 }
 
 impl<'a> Training<'a> {
-    fn start(
-        setup: &'a Setup<'a>,
-        run: &'a mut Run,
-        mut learner: Learner,
-        loader: Loader<Augmented>,
-    ) -> Result<Self> {
+    fn start(setup: &'a Setup<'a>, run: &'a mut Run, mut learner: Learner) -> Result<Self> {
         let (
             args,
             Model {
@@ -79,7 +78,7 @@ impl<'a> Training<'a> {
         ) = (setup.args, &mut learner.model);
         let (folder, title) = (RunFolder::new(&args.out), args.out.to_string_lossy());
         let mut course = Course::new(
-            loader,
+            setup.loader()?,
             trainer,
             &args.out,
             &(setup.recipe(), args.augmentation),

@@ -44,7 +44,8 @@ struct Category {
     #[serde(default)]
     keypoints: Vec<String>,
     #[serde(default)]
-    skeleton: Vec<[usize; 2]>,
+    /// Some tools write whole numbers as `16.0`.
+    skeleton: Vec<[f32; 2]>,
 }
 
 #[derive(Deserialize)]
@@ -215,8 +216,11 @@ impl Category {
     fn skeleton(&self) -> Result<Skeleton, Fault> {
         within_limit(self.keypoints.len())?;
         // COCO counts from 1, and some tools from 0.
-        let first = usize::from(!self.skeleton.as_flattened().contains(&0));
-        let bones = self.skeleton.iter().map(|ends| ends.map(|end| end - first));
+        let first = usize::from(!self.skeleton.as_flattened().contains(&0.0));
+        let bones = self
+            .skeleton
+            .iter()
+            .map(|ends| ends.map(|end| (end as usize).wrapping_sub(first)));
         Ok(Skeleton::new(self.keypoints.clone(), bones.collect()))
     }
 }

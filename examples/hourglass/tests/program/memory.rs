@@ -58,6 +58,17 @@ fn halving_stops_at_four_warns_once_and_counts_each_step_once() {
 }
 
 #[test]
+fn steps_after_the_first_reuse_their_memory_and_keep_one_layout() {
+    let place = Workplace::new();
+    place.train("--stacks 2 --steps 3").succeeds();
+    let last = &place.summary()["steps"][2];
+    assert!(
+        last["source_calls"] == 0 && last["layout_conversions"] == 0,
+        "{last}"
+    );
+}
+
+#[test]
 fn a_hopeless_limit_ends_with_status_3_and_the_limit_that_would_do() {
     let place = Workplace::new();
     for flags in [
