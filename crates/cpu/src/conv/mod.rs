@@ -163,7 +163,8 @@ struct Gradients<'a> {
     bias: Option<&'a mut [f32]>,
 }
 
-/// Images may be of any type, and sums are `f32`.
+/// Images may be of any type, and sums are `f32`. With [`Isa::Avx512Bf16`](crate::Isa::Avx512Bf16),
+/// weights that multiply a bf16 image may first be rounded to bf16.
 impl Cpu {
     /// The scratch that `pass` needs, whatever its types and its epilogue.
     pub fn conv_scratch(&self, conv: &Conv, pass: ConvPass) -> usize {

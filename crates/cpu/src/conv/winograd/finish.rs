@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{MAX_SIDE, tiling::Tiles, transform::gather};
+use super::{MAX_SIDE, tiling::Tiles, transform::transform_runs};
 use crate::{conv::target::Target, simd::Vector};
 
 /// Target channels finished at a time.
@@ -34,7 +34,12 @@ impl Finisher<'_> {
             // SAFETY: each output has a band of the scratch, and the caller vouches for the rest.
             #[inline(always)]
             || unsafe {
-                gather::<V>(side, len, (results.as_ptr(), self.pitch), (outputs, BAND));
+                transform_runs::<V>(
+                    [6, side],
+                    len,
+                    (results.as_ptr(), self.pitch),
+                    (outputs, BAND),
+                );
                 for (y, row) in rows.iter().enumerate() {
                     for (x, column) in columns.iter().enumerate() {
                         if (row.output, column.output) != (y, x) {

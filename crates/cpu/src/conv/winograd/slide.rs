@@ -9,7 +9,7 @@ use super::{
     POINTS, Planes,
     finish::{BAND, Finisher},
     tiling::Tiles,
-    transform::spread,
+    transform::transform_runs,
 };
 use crate::{
     Cpu,
@@ -185,7 +185,14 @@ impl<'a, V: Vector> Plan<'a, V> {
             let to = out.at(band + self.band.at(sources.start, targets.start % BAND));
             let len = sources.len() * width;
             // SAFETY: the taps were just packed, and these rows of the panel are the task's.
-            unsafe { spread::<V>(sweeps[0].kernel, len, (taps.as_ptr(), len), (to, pitch)) };
+            unsafe {
+                transform_runs::<V>(
+                    [sweeps[0].kernel, 6],
+                    len,
+                    (taps.as_ptr(), len),
+                    (to, pitch),
+                )
+            };
         };
         self.cpu
             .pool

@@ -41,43 +41,26 @@ pub fn apply<V: Vector, const I: usize, const O: usize>(
     }
 }
 
-/// Takes a square of `side` 3 or 4 to the points, for `len` channels. Each of its values, and each
-/// point, is a run of whole vectors, and the runs lie at the given pitches.
+/// Transforms a square of side `sides[0]` to one of `sides[1]`, for `len` channels. Each value of
+/// either is a run of whole vectors, and the runs lie at the given pitches.
 ///
 /// # Safety
 /// Every run must be valid.
-pub unsafe fn spread<V: Vector>(
-    side: usize,
+pub unsafe fn transform_runs<V: Vector>(
+    sides: [usize; 2],
     len: usize,
     from: (*const f32, usize),
     to: (*mut f32, usize),
 ) {
+    let transform = match sides {
+        [3, 6] => apply_to_runs::<V, 3, 6>,
+        [4, 6] => apply_to_runs::<V, 4, 6>,
+        [6, 3] => apply_to_runs::<V, 6, 3>,
+        [6, 4] => apply_to_runs::<V, 6, 4>,
+        _ => unreachable!("no transform has the sides {sides:?}"),
+    };
     // SAFETY: the contract is the same.
-    unsafe {
-        match side {
-            3 => apply_to_runs::<V, 3, 6>(len, from, to),
-            _ => apply_to_runs::<V, 4, 6>(len, from, to),
-        }
-    }
-}
-
-/// Takes the points to a square of `side` 3 or 4.
-///
-/// # Safety
-/// As for [`spread`].
-pub unsafe fn gather<V: Vector>(
-    side: usize,
-    len: usize,
-    from: (*const f32, usize),
-    to: (*mut f32, usize),
-) {
-    // SAFETY: the contract is the same.
-    unsafe {
-        match side {
-            3 => apply_to_runs::<V, 6, 3>(len, from, to),
-            _ => apply_to_runs::<V, 6, 4>(len, from, to),
-        }
-    }
+    unsafe { transform(len, from, to) }
 }
 
 unsafe fn apply_to_runs<V: Vector, const I: usize, const O: usize>(

@@ -8,7 +8,7 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-use super::{Corner, POINTS, Planes, side, transform::gather};
+use super::{Corner, POINTS, Planes, side, transform::transform_runs};
 use crate::{
     Cpu,
     conv::{Conv, Gradients, image::Image, shares::Shares},
@@ -272,8 +272,8 @@ impl<'a, V: Vector> Plan<'a, V> {
                     let to = dweight.at(self.conv.taps() * output * in_channels + inputs.start);
                     // SAFETY: channels come in whole vectors, and this output is the task's.
                     unsafe {
-                        gather::<V>(
-                            self.conv.kernel[0],
+                        transform_runs::<V>(
+                            [6, self.conv.kernel[0]],
                             inputs.len(),
                             (from, pitch),
                             (to, in_channels),
