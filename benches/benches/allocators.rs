@@ -1,4 +1,5 @@
-//! An allocation and its free on real memory, beside the system's allocator and mimalloc.
+//! An allocation and its free on real memory, beside the system's allocator and mimalloc. The
+//! peers take up to 5 GiB.
 //!
 //! `cargo bench -p plimsoll-benches --bench allocators --features mimalloc [-- NAME]`
 
@@ -101,8 +102,8 @@ const CASES: [Case; 9] = [
         512 << rng.usize(..8)
     }),
     case("all of 100,000, to 64 KiB", [100_000; 2], up_to_64_kib),
-    case("all of 100,000, to 1 MiB", [100_000; 2], |rng| {
-        spread(rng, MIB)
+    case("all of 100,000, to 256 KiB", [100_000; 2], |rng| {
+        spread(rng, 256 * KIB)
     }),
     Case {
         writes: true,

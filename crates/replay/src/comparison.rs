@@ -48,10 +48,11 @@ pub struct Comparison<'a> {
 impl<'a> Comparison<'a> {
     /// Replays `trace` on each peer under `limit`, and searches for the smallest limit of each.
     pub fn run(trace: &'a Trace, peers: &'a [Peer], limit: Option<usize>) -> Self {
-        // One at a time, so that no timing has a neighbour.
-        let mut outcomes = Vec::from_iter(peers.iter().map(|peer| measure(peer, trace, limit)));
-        let searches = outcomes.par_iter_mut().zip(peers).with_max_len(1);
-        searches.for_each(|(outcome, peer)| {
+        // One at a time, so that no timing that matters has a neighbour.
+        let alone = |peer: &Peer| (!peer.is_model).then(|| measure(peer, trace, limit));
+        let measured = Vec::from_iter(peers.iter().map(alone));
+        let finish = |(measured, peer): (Option<Outcome>, &Peer)| {
+            let mut outcome = measured.unwrap_or_else(|| measure(peer, trace, limit));
             if peer.takes_a_limit {
                 let unlimited = match limit {
                     None => outcome.smallest_limit_bytes,
@@ -60,7 +61,10 @@ impl<'a> Comparison<'a> {
                 outcome.smallest_limit_bytes =
                     unlimited.and_then(|peak| smallest_limit(peer, trace, peak));
             }
-        });
+            outcome
+        };
+        let each = measured.into_par_iter().zip(peers).with_max_len(1);
+        let outcomes = each.map(finish).collect();
         Self {
             trace,
             peers,

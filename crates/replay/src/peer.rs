@@ -14,6 +14,8 @@ pub struct Peer {
     name: String,
     description: String,
     pub(crate) takes_a_limit: bool,
+    /// A model's speed is of little interest, and it meets its limit only by being refused.
+    pub(crate) is_model: bool,
     replay: Box<Replay>,
 }
 
@@ -48,6 +50,7 @@ impl Peer {
             name: name.into(),
             description: String::new(),
             takes_a_limit: true,
+            is_model: false,
             replay: Box::new(move |trace, limit, watch| {
                 replay(make(limit, trace), trace, limit, watch)
             }),
@@ -60,6 +63,13 @@ impl Peer {
         Self {
             description: description.into(),
             ..self
+        }
+    }
+
+    pub(crate) fn model_of(self, original: &str) -> Self {
+        Self {
+            is_model: true,
+            ..self.described_as(&format!("a model of {original}"))
         }
     }
 

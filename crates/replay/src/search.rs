@@ -21,6 +21,9 @@ pub(crate) fn smallest_limit(peer: &Peer, trace: &Trace, unlimited_peak: usize) 
     let is_long = trace.events() >= MANY_EVENTS || trace.slots >= MANY_BLOCKS;
     let resolution = (peak / if is_long { 128 } else { 4096 }).max(1);
     let reserved_under = |limit| {
+        if peer.is_model && limit >= unlimited_peak {
+            return Some(unlimited_peak);
+        }
         let run = peer.replay(trace, limit, Watch::Nothing);
         run.completed.then_some(run.books.peak_reserved)
     };

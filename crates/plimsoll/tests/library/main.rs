@@ -18,5 +18,6 @@ mod optimizers;
 mod precision;
 mod random_graphs;
 mod recovery;
+mod replay_tool;
 mod support;
 mod tensors;

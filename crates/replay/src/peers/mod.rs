@@ -36,11 +36,10 @@ impl Peer {
                 .described_as("a call to the source for each request"),
             Self::knowing_trace("offset-allocator", offset::Offset::new)
                 .described_as("the published crate"),
-            Self::new("pytorch", pytorch::Caching::new)
-                .described_as("a model of PyTorch's caching allocator"),
+            Self::new("pytorch", pytorch::Caching::new).model_of("PyTorch's caching allocator"),
             Self::new("pytorch-expandable", expandable::Expandable::new)
-                .described_as("a model of PyTorch's expandable segments"),
-            Self::new("tensorflow-bfc", bfc::Bfc::new).described_as("a model of TensorFlow's BFC"),
+                .model_of("PyTorch's expandable segments"),
+            Self::new("tensorflow-bfc", bfc::Bfc::new).model_of("TensorFlow's BFC"),
         ]
     }
 }

@@ -1,6 +1,7 @@
 //! Reading a trace from a file of any kind that we know.
 
 mod actions;
+mod memo;
 mod number;
 mod snapshot;
 mod table;

@@ -11,8 +11,19 @@ pub fn whole(cell: &str, thousands: char) -> Result<u64, &'static str> {
     if let Some(digits) = cell.strip_prefix("0x") {
         return u64::from_str_radix(digits, 16).map_err(|_| NOT_WHOLE);
     }
-    if cell.contains(['e', 'E']) && cell.replace(',', ".").parse::<f64>().is_ok() {
-        return Err("may have lost digits; format the column as whole numbers and save it again");
+    if let Some((mantissa, exponent)) = cell.split_once(['e', 'E'])
+        && let Ok(exponent) = exponent.parse::<usize>()
+    {
+        let (integer, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
+        return match fraction.split_at_checked(exponent) {
+            Some((digits, rest)) if rest.bytes().all(|digit| digit == b'0') => {
+                format!("{integer}{digits}").parse().map_err(|_| NOT_WHOLE)
+            }
+            Some(_) => Err(NOT_WHOLE),
+            None => {
+                Err("may have lost digits; format the column as whole numbers and save it again")
+            }
+        };
     }
     // Three zeros may be a group of thousands, and any other number of them is a fraction.
     let integer = match cell.rsplit_once(['.', ',']) {

@@ -5,7 +5,7 @@ use std::thread;
 use pickled::{DeOptions, HashableValue, Value};
 
 use super::actions::{Action, Recorded, Recording};
-use super::{ReadOptions, quoted};
+use super::{ReadOptions, memo, quoted};
 use crate::trace::{Builder, Label};
 
 /// The parser recurses, and gives up at 100,000 levels.
@@ -17,6 +17,9 @@ const NO_HISTORY: &str = "this snapshot has no history. Call \
 
 pub fn read(contents: &[u8], options: &ReadOptions) -> Result<Builder, String> {
     let damaged = |cause: &str| format!("this pickle is damaged or cut short ({cause})");
+    if let Some(offset) = memo::wild_index(contents) {
+        return Err(damaged(&format!("a bad index at offset {offset}")));
+    }
     let work = || {
         let tolerant = DeOptions::new().replace_unresolved_globals();
         let root = pickled::value_from_slice(contents, tolerant.replace_recursive_structures());

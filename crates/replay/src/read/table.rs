@@ -12,6 +12,7 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 const HEAD_BYTES: usize = 64 << 10;
 const LIFETIMES: [&str; 3] = ["lower", "upper", "size"];
 const EVENTS: [&str; 3] = ["action", "addr", "size"];
+const TOTALS: [&str; 3] = ["total", "totals", "sum"];
 
 pub fn read(text: &str, options: &ReadOptions) -> Result<Builder, String> {
     if let Some(table) = Table::with_columns(text, LIFETIMES) {
@@ -31,7 +32,7 @@ pub fn read(text: &str, options: &ReadOptions) -> Result<Builder, String> {
 fn lifetimes(table: Table) -> Result<Builder, String> {
     let [lower, upper, size] = table.columns(LIFETIMES)?;
     let id = table.column("id");
-    let (mut builder, mut blocks) = (Builder::default(), Vec::new());
+    let (mut builder, mut blocks, mut total) = (Builder::default(), Vec::new(), 0);
     table.for_each_row(|row| {
         let times = row.number(lower)?..row.number(upper)?;
         if times.end < times.start {
@@ -40,8 +41,13 @@ fn lifetimes(table: Table) -> Result<Builder, String> {
                 times.end, times.start
             ));
         }
-        let label = builder.label(id.map_or("", |id| row.cell(id)));
-        blocks.push((times, row.bytes(size)?, label));
+        let (name, bytes) = (id.map_or("", |id| row.cell(id)), row.bytes(size)?);
+        if bytes == total && TOTALS.iter().any(|word| name.eq_ignore_ascii_case(word)) {
+            builder.notes.push("a row of totals is left out".into());
+        } else {
+            total = bytes.saturating_add(total);
+            blocks.push((times, bytes, builder.label(name)));
+        }
         Ok(())
     })?;
     builder.add_lifetimes(blocks)?;

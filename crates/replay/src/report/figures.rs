@@ -68,11 +68,11 @@ fn begin(
     )
 }
 
-pub fn write_chart<'a>(
+pub fn write_chart(
     out: &mut dyn Write,
     scale: Scale,
     moments: &[Moment],
-    lines: impl Iterator<Item = &'a [Sample]>,
+    lines: &[&[Sample]],
 ) -> io::Result<()> {
     let steps = |heights: &mut dyn Iterator<Item = usize>| {
         String::from_iter(heights.map(|bytes| format!("V{:.1}h1", scale.rows(bytes))))
@@ -86,7 +86,8 @@ pub fn write_chart<'a>(
     )?;
     let live = steps(&mut moments.iter().map(|moment| moment.live));
     writeln!(out, r#"<path class="live" d="M0 0{live}V0z"/>"#)?;
-    for (number, samples) in lines.enumerate() {
+    // The first goes on top.
+    for (number, samples) in lines.iter().enumerate().rev() {
         let reserved = steps(&mut samples.iter().map(|sample| sample.reserved));
         writeln!(
             out,

@@ -75,8 +75,8 @@ impl Comparison<'_> {
                 "<label class=\"c{colour}\"><input type=\"checkbox\" checked>{name}</label>"
             )?;
         }
-        let lines = timelines.iter().map(|(_, samples, _)| &samples[..]);
-        write_chart(out, scale_for(peaks.max().unwrap_or(0)), &moments, lines)?;
+        let lines = Vec::from_iter(timelines.iter().map(|(_, samples, _)| &samples[..]));
+        write_chart(out, scale_for(peaks.max().unwrap_or(0)), &moments, &lines)?;
 
         writeln!(
             out,

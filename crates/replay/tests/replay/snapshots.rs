@@ -82,3 +82,21 @@ fn a_bad_pickle_says_what_is_wrong() {
         assert_says(parse(&whole[..len]).unwrap_err(), "cut short");
     }
 }
+
+#[test]
+fn a_damaged_byte_never_crashes_or_takes_memory() {
+    assert_says(
+        parse(b"\x80\x02]r\x00\x00\x10\x00.").unwrap_err(),
+        "bad index at offset 3",
+    );
+    let rng = &mut fastrand::Rng::with_seed(1);
+    for whole in ["protocol2", "protocol5"].map(fixture) {
+        for at in 0..whole.len() {
+            let mut damaged = whole.clone();
+            damaged[at] = if rng.bool() { b'r' } else { rng.u8(..) };
+            if let Err(error) = parse(damaged) {
+                assert!(!error.to_string().contains("gave up"), "byte {at}");
+            }
+        }
+    }
+}
