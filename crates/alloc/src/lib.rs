@@ -1,22 +1,4 @@
-//! A caching allocator with a hard limit, statistics and compaction.
-//!
-//! An [`Allocator`] draws pages from a [`Source`] as it needs them and hands out [`Block`]s. A
-//! block has an address only while it is [`Pinned`]. The rest of the time it may be moved, so
-//! fragmentation alone never fails a request.
-//!
-//! ```
-//! use plimsoll_alloc::{Allocator, Cause, HostPages, Usage};
-//!
-//! let limit = 1 << 20;
-//! let allocator = Allocator::new(HostPages::new(limit)?, limit);
-//! let weights = allocator.allocate(600_000, Usage::Weights)?;
-//! assert_eq!(weights.pin().address() % 256, 0);
-//!
-//! let refusal = allocator.allocate(600_000, Usage::Activations).unwrap_err();
-//! assert_eq!(refusal.cause(), Cause::Limit);
-//! # Ok::<(), plimsoll_alloc::OutOfMemory>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![allow(unsafe_code)]
 
 mod allocator;
