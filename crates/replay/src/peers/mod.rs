@@ -11,6 +11,9 @@ mod pytorch;
 mod tests;
 mod uncached;
 
+use expandable::Expandable;
+use pytorch::{Caching, Segments};
+
 use crate::peer::Peer;
 
 impl Peer {
@@ -36,8 +39,8 @@ impl Peer {
                 .described_as("a call to the source for each request"),
             Self::knowing_trace("offset-allocator", offset::Offset::new)
                 .described_as("the published crate"),
-            Self::new("pytorch", pytorch::Caching::new).model_of("PyTorch's caching allocator"),
-            Self::new("pytorch-expandable", expandable::Expandable::new)
+            Self::new("pytorch", Caching::<Segments>::new).model_of("PyTorch's caching allocator"),
+            Self::new("pytorch-expandable", Caching::<Expandable>::new)
                 .model_of("PyTorch's expandable segments"),
             Self::new("tensorflow-bfc", bfc::Bfc::new).model_of("TensorFlow's BFC"),
         ]

@@ -1,4 +1,4 @@
-//! A model of PyTorch's caching allocator, with its default settings and one stream.
+//! A model of PyTorch's caching allocator, with one stream.
 
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ pub enum Class {
 
 impl Class {
     /// The class of a request, and its rounded size.
-    pub fn of(bytes: usize) -> (Self, usize) {
+    fn of(bytes: usize) -> (Self, usize) {
         let size = bytes.next_multiple_of(ROUNDING);
         (
             if size <= MIB {
@@ -38,7 +38,7 @@ impl Class {
     }
 
     /// Uses a free chunk for `size`, and splits off what remains if that is worth keeping.
-    pub fn take(self, pool: &mut Pool, chunk: Id, size: usize) -> (Self, Id) {
+    fn take(self, pool: &mut Pool, chunk: Id, size: usize) -> (Self, Id) {
         let remainder = pool[chunk].size - size;
         let splits = match self {
             Self::Small => remainder >= ROUNDING,
@@ -48,47 +48,87 @@ impl Class {
     }
 }
 
-pub struct Caching {
-    pools: [Pool; 2],
-    next_address: usize,
-    books: Books,
-}
+const CLASSES: [Class; 2] = [Class::Small, Class::Large];
 
-impl Caching {
-    pub fn new(limit: usize) -> Self {
-        Self {
-            pools: Default::default(),
-            next_address: 0,
-            books: Books::new(limit),
-        }
+/// How a pool gets memory and gives it back.
+pub trait Growth: Default {
+    fn empty_pool(&self, _class: Class) -> Pool {
+        Pool::default()
     }
 
-    fn add_segment(&mut self, class: Class, size: usize) -> Option<Id> {
+    /// A free chunk that holds `size`, unless the source refuses.
+    fn grow(&mut self, pool: &mut Pool, class: Class, size: usize, books: &mut Books)
+    -> Option<Id>;
+
+    fn release_cache(pool: &mut Pool, class: Class, books: &mut Books);
+}
+
+/// The default: a separate segment each time.
+#[derive(Default)]
+pub struct Segments {
+    next_address: usize,
+}
+
+impl Growth for Segments {
+    fn grow(
+        &mut self,
+        pool: &mut Pool,
+        class: Class,
+        size: usize,
+        books: &mut Books,
+    ) -> Option<Id> {
         let bytes = match size < 10 * MIB {
             true => class.unit(),
             false => size.next_multiple_of(2 * MIB),
         };
-        if !self.books.reserve(bytes) {
-            let freed = self
-                .pools
-                .iter_mut()
-                .flat_map(|pool| pool.remove_free_segments(Class::Small.unit()));
-            freed.for_each(|bytes| self.books.release(bytes));
-            self.books.reserve(bytes).then_some(())?;
+        let addresses = self.next_address..self.next_address.checked_add(bytes)?;
+        books.reserve(bytes).then(|| {
+            self.next_address = addresses.end;
+            pool.add_segment(addresses, State::Free)
+        })
+    }
+
+    fn release_cache(pool: &mut Pool, _class: Class, books: &mut Books) {
+        for bytes in pool.remove_free_segments(Class::Small.unit()) {
+            books.release(bytes);
         }
-        let start = self.next_address;
-        self.next_address = start.checked_add(bytes)?;
-        Some(self.pools[class as usize].add_segment(start..start + bytes, State::Free))
     }
 }
 
-impl Contender for Caching {
+pub struct Caching<G> {
+    pools: [Pool; 2],
+    growth: G,
+    books: Books,
+}
+
+impl<G: Growth> Caching<G> {
+    pub fn new(limit: usize) -> Self {
+        let growth = G::default();
+        Self {
+            pools: CLASSES.map(|class| growth.empty_pool(class)),
+            growth,
+            books: Books::new(limit),
+        }
+    }
+
+    fn grow(&mut self, class: Class, size: usize) -> Option<Id> {
+        let pool = &mut self.pools[class as usize];
+        self.growth.grow(pool, class, size, &mut self.books)
+    }
+}
+
+impl<G: Growth> Contender for Caching<G> {
     type Block = (Class, Id);
 
     fn allocate(&mut self, bytes: usize) -> Option<Self::Block> {
         let (class, size) = Class::of(bytes);
         let best_fit = self.pools[class as usize].best_fit(size);
-        let chunk = best_fit.or_else(|| self.add_segment(class, size))?;
+        let chunk = best_fit.or_else(|| self.grow(class, size)).or_else(|| {
+            for (pool, class) in self.pools.iter_mut().zip(CLASSES) {
+                G::release_cache(pool, class, &mut self.books);
+            }
+            self.grow(class, size)
+        })?;
         Some(class.take(&mut self.pools[class as usize], chunk, size))
     }
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{bfc::Bfc, expandable::Expandable, offset::Offset, ours::Ours, pytorch::Caching};
+use super::{Caching, Expandable, Segments, bfc::Bfc, offset::Offset, ours::Ours};
 use crate::{Contender, MIB, Trace};
 
 const LIMIT: usize = 300 * MIB;
@@ -50,7 +50,7 @@ fn blocks_never_overlap_and_lie_in_what_is_booked() {
     check(|| Ours::new(LIMIT, true));
     check(|| Ours::new(LIMIT, false));
     check(|| Offset::new(LIMIT, &trace));
-    check(|| Caching::new(LIMIT));
-    check(|| Expandable::new(LIMIT));
+    check(|| Caching::<Segments>::new(LIMIT));
+    check(|| Caching::<Expandable>::new(LIMIT));
     check(|| Bfc::new(LIMIT));
 }
