@@ -57,14 +57,16 @@ def snapshot() -> dict[str, Any]:
         "segments": [segment(1, blocks)],
         "device_traces": [[entry("alloc", 0, 9)], history, []],
         "allocator_settings": {"expandable_segments": False, "max_split_size": -1},
-        "external_annotations": [PrintsWhenUnpickled()],
+        "external_annotations": [],
     }
     whole["itself"] = whole
     return whole
 
 
 def main() -> None:
-    files = {f"protocol{n}": pickle.dumps(snapshot(), n) for n in range(2, 6)}
+    files = {f"protocol{n}": pickle.dumps(snapshot(), n) for n in range(6)}
+    with_code = {"device_traces": [[entry("alloc", 0, 1)]], "external_annotations": [PrintsWhenUnpickled()]}
+    files |= {f"code{n}": pickle.dumps(with_code, n) for n in (0, 2, 4)}
     files["no_history"] = pickle.dumps({**snapshot(), "device_traces": [[], []], "itself": None})
     files["bad_entry"] = pickle.dumps({"device_traces": [[entry("alloc", 0, -1)]]})
     files["no_snapshot"] = pickle.dumps({"weights": [1.5]})

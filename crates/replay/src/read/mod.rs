@@ -1,8 +1,8 @@
 //! Reading a trace from a file of any kind that we know.
 
 mod actions;
-mod memo;
 mod number;
+mod screen;
 mod snapshot;
 mod table;
 
@@ -14,8 +14,6 @@ use std::path::Path;
 use crate::trace::{Builder, Trace};
 
 const MAX_FILE: u64 = 4 << 30;
-/// The first byte of a pickle, from protocol 2 on.
-const PICKLE: u8 = 0x80;
 
 /// A trace that cannot be read. The message names the file, the cause and, in a table, the line.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -41,8 +39,8 @@ pub struct ReadOptions {
 
 impl Trace {
     /// Reads a table of lifetimes (`id,lower,upper,size`), a table of events (`action,addr,size`)
-    /// or a pickle from `torch.cuda.memory._dump_snapshot`. The contents say which it is, and
-    /// nothing in a pickle is run.
+    /// or a pickle from `torch.cuda.memory._dump_snapshot`. The contents say which it is. A
+    /// pickle that names code is refused, and nothing in one is ever run.
     ///
     /// # Errors
     ///
@@ -84,7 +82,7 @@ fn contents(path: &Path) -> io::Result<Vec<u8>> {
 fn parse(contents: &[u8], options: &ReadOptions) -> Result<Builder, String> {
     match contents {
         [] => Err("the file is empty".into()),
-        [PICKLE, ..] => snapshot::read(contents, options),
+        _ if snapshot::is_pickle(contents) => snapshot::read(contents, options),
         [0x1f, 0x8b, ..] => Err("this file is compressed; unpack it with gunzip first".into()),
         [b'P', b'K', 3, 4, ..] => Err(
             "this is a zip archive, such as a workbook or a file from torch.save; \

@@ -8,7 +8,7 @@ pub fn whole(cell: &str, thousands: char) -> Result<u64, &'static str> {
     if let Ok(number) = cell.parse() {
         return Ok(number);
     }
-    if let Some(digits) = cell.strip_prefix("0x") {
+    if let Some(digits) = cell.strip_prefix("0x").or(cell.strip_prefix("0X")) {
         return u64::from_str_radix(digits, 16).map_err(|_| NOT_WHOLE);
     }
     if let Some((mantissa, exponent)) = cell.split_once(['e', 'E'])

@@ -5,7 +5,8 @@ use std::thread;
 use pickled::{DeOptions, HashableValue, Value};
 
 use super::actions::{Action, Recorded, Recording};
-use super::{ReadOptions, memo, quoted};
+use super::screen::{Fault, first_fault};
+use super::{ReadOptions, quoted};
 use crate::trace::{Builder, Label};
 
 /// The parser recurses, and gives up at 100,000 levels.
@@ -15,14 +16,25 @@ const NO_HISTORY: &str = "this snapshot has no history. Call \
     torch.cuda.memory._record_memory_history() before the work to record, or pass \
     --earlier-blocks to replay just the blocks that it lists";
 
+const HAS_CODE: &str = "this pickle would run code if Python loaded it, and none of it was run. A \
+    snapshot from torch.cuda.memory._dump_snapshot holds only plain data";
+
+/// From protocol 2 on a pickle says that it is one. Before that, a dictionary's opening has to do.
+pub fn is_pickle(contents: &[u8]) -> bool {
+    let openings: [&[u8]; 3] = [b"\x80", b"}q\0", b"(dp0\n"];
+    openings.iter().any(|opening| contents.starts_with(opening))
+}
+
 pub fn read(contents: &[u8], options: &ReadOptions) -> Result<Builder, String> {
     let damaged = |cause: &str| format!("this pickle is damaged or cut short ({cause})");
-    if let Some(offset) = memo::wild_index(contents) {
-        return Err(damaged(&format!("a bad index at offset {offset}")));
+    match first_fault(contents) {
+        Some(Fault::Code) => return Err(HAS_CODE.into()),
+        Some(Fault::WildIndex(at)) => return Err(damaged(&format!("a bad index at offset {at}"))),
+        None => {}
     }
     let work = || {
-        let tolerant = DeOptions::new().replace_unresolved_globals();
-        let root = pickled::value_from_slice(contents, tolerant.replace_recursive_structures());
+        let tolerant = DeOptions::new().replace_recursive_structures();
+        let root = pickled::value_from_slice(contents, tolerant);
         let root = root.map_err(|cause| damaged(&quoted(&cause.to_string())))?;
         recording(&root, options)?.finish(options)
     };

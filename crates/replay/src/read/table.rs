@@ -23,7 +23,7 @@ pub fn read(text: &str, options: &ReadOptions) -> Result<Builder, String> {
         let first = text.trim_start().lines().next().unwrap_or_default();
         Err(format!(
             "no header has the columns id,lower,upper,size or action,addr,size, and it is no \
-             pickle of protocol 2 or later; it begins {}",
+             memory snapshot; it begins {}",
             quoted(first)
         ))
     }

@@ -1,5 +1,5 @@
-//! `tools/make_snapshot_fixtures.py` says what the files hold: among the rest, shared entries, a
-//! cycle and a call of `print`.
+//! `tools/make_snapshot_fixtures.py` says what the files hold: among the rest, shared entries and a
+//! cycle.
 
 use plimsoll_replay::{ReadOptions, Trace};
 
@@ -12,7 +12,7 @@ fn fixture(name: &str) -> Vec<u8> {
 
 #[test]
 fn every_protocol_gives_the_busiest_devices_history() {
-    for protocol in 2..=5 {
+    for protocol in 0..=5 {
         let trace = parse(fixture(&format!("protocol{protocol}"))).unwrap();
         assert_eq!(
             (figures(&trace), trace.unmatched_frees()),
@@ -68,6 +68,13 @@ fn blocks_are_named_by_their_python_frame() {
 }
 
 #[test]
+fn a_pickle_that_would_run_code_is_refused() {
+    for name in ["code0", "code2", "code4"] {
+        assert_says(parse(fixture(name)).unwrap_err(), "would run code");
+    }
+}
+
+#[test]
 fn a_bad_pickle_says_what_is_wrong() {
     assert_says(
         parse(fixture("bad_entry")).unwrap_err(),
@@ -89,8 +96,12 @@ fn a_damaged_byte_never_crashes_or_takes_memory() {
         parse(b"\x80\x02]r\x00\x00\x10\x00.").unwrap_err(),
         "bad index at offset 3",
     );
+    assert_says(
+        parse(b"(dp0\n(lp4000000000\n.").unwrap_err(),
+        "bad index at offset 7",
+    );
     let rng = &mut fastrand::Rng::with_seed(1);
-    for whole in ["protocol2", "protocol5"].map(fixture) {
+    for whole in ["protocol0", "protocol2", "protocol5"].map(fixture) {
         for at in 0..whole.len() {
             let mut damaged = whole.clone();
             damaged[at] = if rng.bool() { b'r' } else { rng.u8(..) };

@@ -17,6 +17,7 @@ fn a_table_gives_the_same_however_it_was_saved() {
         PLAIN.replace('\n', "\r"),
         PLAIN.replace('\n', ",,\n,,,,,\n"),
         PLAIN.to_uppercase(),
+        PLAIN.replace("1000", "0X3E8"),
         PLAIN.replace("2048000", "2.048000E+06"),
         format!("{PLAIN}Total,3,9,2049500\n"),
         format!(
