@@ -2,18 +2,20 @@
 
 use std::path::Path;
 
-use hdf5_reader::{Dataset, Datatype, Hdf5File};
+use hdf5_reader::{Dataset, Datatype, Hdf5File, OpenOptions};
 
 use super::json::Gather;
 use super::mpii::{People, SCALE_UNIT};
 use super::{Annotations, Fault, Person, within_limit};
 
 pub const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
-/// In one data set. A damaged or compressed file can claim any number.
-const MOST_VALUES: u64 = 100_000_000;
+/// In one data set, which is a million people. A damaged or compressed file can claim any size.
+const MOST_BYTES: usize = 256 << 20;
 
 pub fn read(path: &Path) -> Result<Annotations, Fault> {
-    let file = Hdf5File::open(path).map_err(|cause| format!("damaged or cut short ({cause})"))?;
+    let options = OpenOptions::default().with_max_chunk_bytes(MOST_BYTES);
+    let file = Hdf5File::open_with_options(path, options)
+        .map_err(|cause| format!("damaged or cut short ({cause})"))?;
     let part = open(&file, "part")?;
     let &[count, joints @ 1..=u64::MAX, 2] = part.shape() else {
         return Err(format!("part is {:?}, not [people, joints, 2]", part.shape()).into());
@@ -59,9 +61,9 @@ pub fn read(path: &Path) -> Result<Annotations, Fault> {
 fn open(file: &Hdf5File, name: &str) -> Result<Dataset, Fault> {
     let dataset = (file.dataset(name))
         .map_err(|cause| format!("cannot read the data set {name} ({cause})"))?;
-    match dataset.num_elements()? {
-        0..=MOST_VALUES => Ok(dataset),
-        values => Err(format!("{name} has {values} values, and the limit is {MOST_VALUES}").into()),
+    match dataset.raw_byte_len()? {
+        0..=MOST_BYTES => Ok(dataset),
+        bytes => Err(format!("{name} claims {bytes} bytes, and the limit is {MOST_BYTES}").into()),
     }
 }
 

@@ -183,6 +183,18 @@ fn a_file_that_is_cut_short_is_named() {
 }
 
 #[test]
+fn an_hdf5_file_that_claims_gigabytes_is_refused_unread() {
+    let (place, mut file) = (
+        Workplace::new(),
+        fs::read(fixtures().join("people.h5")).unwrap(),
+    );
+    // The top byte of the length of a name.
+    file[863] = 255;
+    place.write("people.json", file);
+    place.train("").fails(2, "people.json: imgname claims");
+}
+
+#[test]
 fn joints_in_another_order_are_matched_by_name() {
     let (place, mut people) = (Workplace::with_weights_for(&coco(2)), coco(2));
     place.eval("--threshold 0.9").succeeds();

@@ -32,7 +32,7 @@ pub fn coco(people: usize) -> Value {
     json!({
         "images": Vec::from_iter((0..people).map(image)),
         "annotations": Vec::from_iter((0..people).map(person)),
-        "categories": [{"id": 1, "keypoints": JOINTS, "skeleton": [[2, 3], [2, 4], [3, 5]]}],
+        "categories": [{"id": 1, "keypoints": JOINTS, "skeleton": [[2, 3], [2, 4], [3.0, 5.0]]}],
     })
 }
 
