@@ -1,7 +1,7 @@
 """Compares bf16 and f16 with f32 on both programs, and prints the tables of docs/precision.md.
 
-Memory comes from dry runs at full size. Losses come from each program's demonstration, with the same
-seed. Needs `cargo build --release`, and nothing beyond Python's own library.
+Memory comes from dry runs at full size, and speed from 128 px. Losses come from each program's
+demonstration, with the same seed. Needs `cargo build --release`, and nothing beyond Python's own library.
 """
 
 import argparse
@@ -9,6 +9,8 @@ import json
 import statistics
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ FULL_SIZE = {
     "cyclegan": "--load-size 256 --crop-size 256 --ngf 64 --ndf 64 --netG resnet_9blocks --n-layers-D 3 --batch-size 1",
     "hourglass": "--stacks 2 --channels 256 --input-size 256 --batch-size 4",
 }
+TIMED = {"cyclegan": "--load-size 128 --crop-size 128 --steps 4", "hourglass": "--input-size 128 --steps 4"}
 RATES = {"cyclegan": 0.001, "hourglass": 0.004}
 WINDOWS = 4
 
@@ -52,6 +55,13 @@ def compare_memory(options: argparse.Namespace) -> None:
             row(program, name, *pairs[0], *pairs[1])
 
 
+def compare_speed(options: argparse.Namespace) -> None:
+    heading("Program", *(f"{name}, seconds" for name in PRECISIONS))
+    for program, flags in FULL_SIZE.items():
+        runs = (train(options, program, f"{flags} {TIMED[program]} --precision {name}") for name in PRECISIONS)
+        row(program, *(f"{min(step['seconds'] for step in run['steps'][1:]):.2f}" for run in runs))
+
+
 def mean_losses(run: Summary, steps: int) -> list[float]:
     """The mean, in each window of steps, of the sum of the logged losses."""
     totals = [sum(step["losses"].values()) for step in run["steps"]]
@@ -67,25 +77,24 @@ def compare_losses(options: argparse.Namespace) -> None:
         runs = {name: f"--precision {name} --lr {rate}" for name in PRECISIONS}
         # Training magnifies any difference, so this shows how far apart equally good runs drift.
         runs["f32, rate 0.1% higher"] = f"--precision f32 --lr {rate * 1.001}"
-        exact: list[float] = []
-        for name, flags in runs.items():
-            means = mean_losses(train(options, program, f"{flags} --steps {steps} --threads 1"), steps)
-            gaps = [f"{mean / expected - 1:+.1%}" for mean, expected in zip(means, exact)]
-            row(program, name, *(gaps or [f"{mean:.4g}" for mean in means]))
-            exact = exact or means
+        with ThreadPoolExecutor() as pool:
+            lines = [f"{flags} --steps {steps} --threads 1" for flags in runs.values()]
+            exact, *others = (mean_losses(run, steps) for run in pool.map(partial(train, options, program), lines))
+        row(program, "f32", *(f"{mean:.4g}" for mean in exact))
+        for name, means in zip(list(runs)[1:], others):
+            row(program, name, *(f"{mean / expected - 1:+.1%}" for mean, expected in zip(means, exact)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="?", choices=("memory", "losses"), help="by default both")
+    tables = {"memory": compare_memory, "speed": compare_speed, "losses": compare_losses}
+    parser.add_argument("table", nargs="?", choices=tables, help="by default all")
     parser.add_argument("--programs", type=lambda text: Path(text).resolve(), default="target/release")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--steps", type=int, default=200, choices=range(WINDOWS, 801), metavar="N")
     options = parser.parse_args()
-    if options.tables != "losses":
-        compare_memory(options)
-    if options.tables != "memory":
-        compare_losses(options)
+    for name in [options.table] if options.table else tables:
+        tables[name](options)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@
 //!   method. Its contents are ignored too, and it is fastest when aligned to 64 bytes.
 //! - No result depends on the number of threads or on scheduling, and a sample's forward and
 //!   input-gradient results do not depend on the rest of its batch.
-//! - Arithmetic is in `f32`. A result in a 16-bit type is the `f32` one, rounded once.
+//! - Arithmetic is in `f32`. A result in a 16-bit type is rounded as it is stored. With
+//!   [`Isa::Avx512Bf16`], a convolution of bf16 images may round its weights too.
 //! - A slice of the wrong length is a bug in the caller, and panics before anything is written.
 //!
 //! ```

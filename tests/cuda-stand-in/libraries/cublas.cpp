@@ -135,7 +135,8 @@ cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa, cubl
                            const float* beta, float* C, int ldc) {
     ENTER_CUBLAS({
         multiply(handle, {{A, Element::F32}, m, k, lda, transposes(transa)},
-                 {{B, Element::F32}, k, n, ldb, transposes(transb)}, {{C, Element::F32}, m, n, ldc, false}, *alpha, *beta);
+                 {{B, Element::F32}, k, n, ldb, transposes(transb)}, {{C, Element::F32}, m, n, ldc, false},
+                 *alpha, *beta);
     });
 }
 

@@ -1,5 +1,5 @@
 use plimsoll_tensor::Binary::{self, Add, Div, Mul, Sub};
-use plimsoll_tensor::{RawTensor, Result, Unary};
+use plimsoll_tensor::{DType, RawTensor, Result, Unary};
 
 use crate::Tensor;
 use crate::graph::Edge;
@@ -19,7 +19,9 @@ impl Tensor {
 
     /// The square of each element.
     pub fn square(&self) -> Result<Self> {
-        self.map_saving_input(Unary::Square, |g, x| scaled(x, 2.0)?.into_zip(Mul, &g))
+        self.map_saving_input(Unary::Square, |g, x| {
+            scaled(wide(x)?, 2.0)?.into_zip(Mul, &g)
+        })
     }
 
     /// The natural logarithm of each element.
@@ -30,7 +32,7 @@ impl Tensor {
     /// `log(1 + exp(x))` for each element, without overflow.
     pub fn softplus(&self) -> Result<Self> {
         self.map_saving_input(Unary::Softplus, |g, x| {
-            x.into_map(Unary::Sigmoid)?.into_zip(Mul, &g)
+            wide(x)?.into_map(Unary::Sigmoid)?.into_zip(Mul, &g)
         })
     }
 
@@ -114,10 +116,7 @@ impl Tensor {
 
     pub(crate) fn times(self, other: Self) -> Result<Self> {
         let (a, b) = (self.raw().clone(), other.raw().clone());
-        let rules = [
-            self.broadcast_rule(move |g| g.into_zip(Mul, &b)),
-            other.broadcast_rule(move |g| g.into_zip(Mul, &a)),
-        ];
+        let rules = [self.factor_rule(Mul, b), other.factor_rule(Mul, a)];
         Ok(Self::derived(
             self.into_raw().into_zip(Mul, other.raw())?,
             rules,
@@ -126,13 +125,25 @@ impl Tensor {
 
     pub(crate) fn over(self, other: Self) -> Result<Self> {
         let (b, divisor) = (other.raw().clone(), other.raw().clone());
-        let by_dividend = self.broadcast_rule(move |g| g.into_zip(Div, &b));
+        let by_dividend = self.factor_rule(Div, b);
         let y = self.into_raw().into_zip(Div, &divisor)?;
         let quotient = y.clone();
         let by_divisor = other.broadcast_rule(move |g| {
-            scaled(quotient.into_zip(Div, &divisor)?.into_zip(Mul, &g)?, -1.0)
+            scaled(
+                wide(quotient)?.into_zip(Div, &divisor)?.into_zip(Mul, &g)?,
+                -1.0,
+            )
         });
         Ok(Self::derived(y, [by_dividend, by_divisor]))
+    }
+
+    /// A rule that multiplies or divides by `factor`, in `f32` if this input is.
+    fn factor_rule(&self, function: Binary, factor: RawTensor) -> Option<Edge> {
+        let is_wide = self.dtype() == DType::F32;
+        self.broadcast_rule(move |g| match g.dtype() {
+            DType::F16 | DType::Bf16 if is_wide => g.zip_as(function, &factor, DType::F32),
+            _ => g.into_zip(function, &factor),
+        })
     }
 
     /// A rule for an input that the op broadcast.
@@ -167,6 +178,11 @@ impl Tensor {
             [self.spending_rule(move |g| rule(g, y))],
         ))
     }
+}
+
+/// For a rule of several steps, whose middle values may be out of `f16`'s range when its result is not.
+fn wide(x: RawTensor) -> Result<RawTensor> {
+    x.to_dtype(DType::F32)
 }
 
 fn scaled(x: RawTensor, scale: f32) -> Result<RawTensor> {

@@ -189,6 +189,45 @@ fn a_gradient_too_large_for_f16_reaches_the_parameters_as_not_finite() -> Result
     Ok(())
 }
 
+#[test]
+fn an_f16_gradient_that_is_in_range_does_not_leave_it_on_the_way() -> Result<()> {
+    type Case = (fn(&Tensor) -> Result<Tensor>, f32, f64, fn(f64) -> f64);
+    // The op, its input, the gradient of its result, and its derivative.
+    let cases: [Case; 5] = [
+        (|x| 1.0 / x, 1.0 / 1024.0, 1.0 / 256.0, |x| -1.0 / (x * x)),
+        (Tensor::softplus, -18.0, 65_536.0, f64::exp),
+        (Tensor::square, 40_000.0, 1.0 / 256.0, |x| 2.0 * x),
+        (Tensor::log, 1.0 / 131_072.0, 1.0 / 256.0, f64::recip),
+        (Tensor::sqrt, 65_504.0, 256.0, |x| 0.5 / x.sqrt()),
+    ];
+    let device = &device();
+    let leaf = |value: f32, shape| Parameter::new(&Tensor::from_slice(&[value], shape, device)?);
+    let gradient_of = |y: Tensor, weight: f64, leaf: &Parameter| {
+        (y.sum()? * weight)?.backward()?.get(leaf).unwrap().item()
+    };
+    for (op, value, weight, derivative) in cases {
+        let x = leaf(value, &[1])?;
+        let found = gradient_of(op(&x.tensor().to_dtype(DType::F16)?)?, weight, &x)?;
+        let expected = weight * derivative(value.into());
+        assert!((found / expected - 1.0).abs() < 2e-3, "{found} at {value}");
+    }
+
+    // A parameter with no axes is never rounded to the other operand's type, nor is its gradient.
+    let (gain, x) = (
+        leaf(1.0, &[])?,
+        Tensor::full(1024.0, &[1], device)?.to_dtype(DType::F16)?,
+    );
+    assert_eq!(
+        gradient_of((&x * gain.tensor())?, 1024.0, &gain)?,
+        1_048_576.0
+    );
+    assert_eq!(
+        gradient_of((gain.tensor() / &x)?, 1.0 / 65_536.0, &gain)?,
+        0.5_f64.powi(26)
+    );
+    Ok(())
+}
+
 /// Adds a matrix's transpose to a total. It knows nothing of 16 bits.
 #[derive(Debug)]
 struct AddTransposed;
