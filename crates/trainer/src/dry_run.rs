@@ -116,7 +116,7 @@ impl Trainer {
         };
 
         let sizes = self.training.sizes(samples, is_coupled);
-        let micro_batch = sizes.largest;
+        let micro_batch = Split::new(samples, sizes.largest, is_coupled).micro_batch;
         let whole = rehearse(micro_batch, TELLING_MICRO_BATCHES)?;
         // Samples may differ in size, so each one counts for the floor.
         let mut largest_op = rehearse(sizes.smallest, samples)?.largest_op;

@@ -90,8 +90,8 @@ impl Recovery {
             device.start_pass();
             let (outcome, coupling) = find_coupling(|| evictable.during(|| attempt(split)));
             // The mark may come late in a step, after halving has gone further than it allows.
-            if coupling.is_some() && !self.is_coupled {
-                self.note_coupling(samples);
+            if let Some(cause) = coupling.filter(|_| !self.is_coupled) {
+                self.note_coupling(work, cause, samples);
                 let shortage = outcome.as_ref().err().and_then(Error::out_of_memory);
                 let may_now_evict =
                     evictable != Evictable::Anything && micro_batch <= self.floor(samples);
@@ -196,13 +196,17 @@ impl Recovery {
     }
 
     /// Undoes the halvings that went below the floor of a coupled step.
-    fn note_coupling(&mut self, samples: usize) {
+    fn note_coupling(&mut self, work: &str, cause: &str, samples: usize) {
         self.is_coupled = true;
         let floor = self.floor(samples);
         if self.halved_to.last().is_some_and(|&size| size < floor) {
             self.halved_to.retain(|&size| size > floor);
             self.halved_to.push(floor.max(FEWEST_COUPLED));
             self.climbed_from = None;
+            notice!(
+                info,
+                "{work}: {cause} works across samples, so the micro-batch goes back up to {floor}"
+            );
         }
     }
 

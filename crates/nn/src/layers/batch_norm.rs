@@ -83,14 +83,14 @@ impl Layer for BatchNorm2d {
             momentum: self.momentum,
         };
         self.label.run("BatchNorm2d", || {
-            if !(0.0..=1.0).contains(&self.momentum) {
-                let momentum = self.momentum;
+            let (momentum, epsilon) = (self.momentum, self.epsilon);
+            if !(0.0..=1.0).contains(&momentum) || !(0.0..).contains(&epsilon) {
                 return Err(Error::Input(format!(
-                    "the momentum must be from 0 to 1, not {momentum}"
+                    "momentum {momentum} must be from 0 to 1, and epsilon {epsilon} at least 0"
                 )));
             }
             let parameters = [&self.weight.tensor(), &self.bias.tensor()];
-            input.batch_norm(parameters, &running, self.epsilon, self.slope)
+            input.batch_norm(parameters, &running, epsilon, self.slope)
         })
     }
 }

@@ -118,6 +118,8 @@ fn inputs_that_batch_norm_cannot_take_are_named() {
     assert!(refusal(&[2, 4, 3, 3]).contains("has 4 channels"));
     assert!(refusal(&[1, 5, 1, 1]).contains("more than one value in each channel"));
     assert!(refusal(&[0, 5, 3, 3]).contains("more than one value in each channel"));
+    let negative = BatchNorm2d::new(5, &device).unwrap().epsilon(-1.0);
+    assert!(message(negative.forward(&two_batches(&device).0)).contains("epsilon -1"));
     assert_eq!(layer.num_batches_tracked(), 0);
     for shape in [[1, 5, 1, 1], [0, 5, 3, 3]] {
         let output = eval_mode(|| layer.forward(&tensor(1, &shape, &device))).unwrap();

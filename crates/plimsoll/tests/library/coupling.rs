@@ -163,12 +163,20 @@ fn halving_stops_at_four_coupled_samples_and_warns_once() {
         let [warning] = warnings(&lines)[..] else {
             panic!("{lines:?}")
         };
+        let was_undone = lines.iter().any(|line| line.contains("goes back up to 4"));
+        assert_eq!(was_undone, coupling == Coupling::Loss, "{lines:?}");
         let facts = [cause, "4 at a time of the batch's 16", "--exact"];
         assert!(facts.iter().all(|fact| warning.contains(fact)), "{warning}");
 
         let mut asked_for_four = Run::new(coupling, ROOMY, plain().micro_batch(4));
         let lines = events(|| (0..6).for_each(|_| drop(asked_for_four.step(16).unwrap())));
         assert_eq!(warnings(&lines).len(), 1);
+        assert_eq!(
+            Run::new(coupling, ROOMY, plain().micro_batch(5))
+                .dry_run(16)
+                .micro_batch,
+            4
+        );
         assert_eq!(run.state(), asked_for_four.state());
     }
 }
