@@ -96,6 +96,13 @@ impl Pool {
         let Some(helpers) = self.helpers.as_ref().filter(|_| workers > 1) else {
             return (0..work.tasks).for_each(|task| job(task, &mut scratch[..each]));
         };
+        // A worker of the user's own rayon pool would wait for our helpers by running that pool's
+        // other jobs, under its caller's locks and in its modes. A plain thread only waits.
+        if rayon::current_thread_index().is_some() {
+            return std::thread::scope(|scope| {
+                scope.spawn(|| self.run_with(work, scratch, each, job));
+            });
+        }
         let next = AtomicUsize::new(0);
         // Consecutive tasks touch neighbouring memory, so a worker takes a run of them. The runs
         // shrink to single tasks, so that all workers finish together.

@@ -32,3 +32,38 @@ fn threads_count_the_caller_and_zero_means_every_core() {
         );
     }
 }
+
+#[test]
+fn a_rayon_worker_runs_none_of_its_other_jobs_inside_a_kernel() {
+    use rayon::prelude::*;
+    thread_local!(static IS_INSIDE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+
+    let cpu = Cpu::new(3).unwrap();
+    let users = rayon::ThreadPoolBuilder::new()
+        .num_threads(2)
+        .build()
+        .unwrap();
+    let slow_on_helpers = |_| {
+        let is_helper = std::thread::current()
+            .name()
+            .is_some_and(|name| name.starts_with("plimsoll"));
+        std::thread::sleep(std::time::Duration::from_millis(if is_helper {
+            20
+        } else {
+            1
+        }));
+    };
+    users.install(|| {
+        (0..16).into_par_iter().with_max_len(1).for_each(|_| {
+            assert!(!IS_INSIDE.replace(true));
+            cpu.pool.run(
+                crate::pool::Work {
+                    tasks: 4,
+                    cost: 1 << 20,
+                },
+                &slow_on_helpers,
+            );
+            IS_INSIDE.set(false);
+        });
+    });
+}
