@@ -122,6 +122,9 @@ impl Binary {
     }
 }
 
+/// The elements of a tiny tensor.
+const FEW: usize = 64;
+
 /// Combines a block of each input into a block of the output, with room for two more to work in.
 type BlockKernel<'a, const N: usize> = &'a (dyn Fn([&[f32]; N], FloatsMut, &mut [f32]) + Sync);
 
@@ -170,6 +173,12 @@ impl Cpu {
     /// `a = f(a, b)`, where `a` is dense over `shape`.
     pub fn binary_in_place(&self, f: Binary, shape: &[usize], a: FloatsMut, b: Strided<Floats>) {
         self.blockwise(shape, [b], 1, a, &|[b], mut a, buffer| {
+            // Backward passes are full of sums, which need no copy.
+            if f == Binary::Add {
+                return a.update(buffer, |a| {
+                    vectorised!(self, a.iter_mut().zip(b).for_each(|(a, b)| *a += b))
+                });
+            }
             let (before, buffer) = set_aside(&a, buffer);
             a.write(buffer, |out| vectorised!(self, f.apply(before, b, out)));
         });
@@ -227,16 +236,32 @@ impl Cpu {
         let readers = inputs.map(|x| Reader::new(shape, x));
         let weight = readers.iter().map(Reader::weight).fold(weight, usize::max);
         let (len, out) = (out.len(), SharedFloats::new(out));
-        self.pool.ranges(len, weight, &|range| {
-            let (mut buffers, mut out_buffer) = ([[0.0; BLOCK]; N], [0.0; 2 * BLOCK]);
+        let run = |range, mut buffers: [&mut [f32]; N], out_buffer: &mut [f32]| {
             for place in blocks(range, BLOCK) {
                 let mut blocks = [&[][..]; N];
                 for ((block, reader), buffer) in blocks.iter_mut().zip(&readers).zip(&mut buffers) {
                     *block = reader.read(place.start, place.len(), buffer);
                 }
                 // SAFETY: the blocks are disjoint.
-                kernel(blocks, unsafe { out.slice(place) }, &mut out_buffer);
+                kernel(blocks, unsafe { out.slice(place) }, out_buffer);
             }
+        };
+        // Clearing whole blocks would take longer than all the rest of a tiny op.
+        if len <= FEW {
+            let mut buffers = [[0.0; FEW]; N];
+            return run(
+                0..len,
+                buffers.each_mut().map(|buffer| &mut buffer[..]),
+                &mut [0.0; 2 * FEW],
+            );
+        }
+        self.pool.ranges(len, weight, &|range| {
+            let mut buffers = [[0.0; BLOCK]; N];
+            run(
+                range,
+                buffers.each_mut().map(|buffer| &mut buffer[..]),
+                &mut [0.0; 2 * BLOCK],
+            );
         });
     }
 }

@@ -136,7 +136,7 @@ impl<'a> Reader<'a> {
 
     /// The `len` elements from row-major position `start`: in place if they are dense `f32` there, and
     /// otherwise gathered into `buffer`.
-    pub fn read<'b>(&'b self, start: usize, len: usize, buffer: &'b mut [f32; BLOCK]) -> &'b [f32] {
+    pub fn read<'b>(&'b self, start: usize, len: usize, buffer: &'b mut [f32]) -> &'b [f32] {
         let (index, offset) = self.layout.locate(start);
         let step = self.layout.step();
         if step == 1 && index[0] + len <= self.layout.axes[0].size {

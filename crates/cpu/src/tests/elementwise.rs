@@ -87,8 +87,21 @@ fn any_layout_is_read_and_placed_in_row_major_order() {
             |_| 0,
             |cpu, out, _| {
                 cpu.unary(Unary::Identity, shape, a, FloatsMut::F32(out));
-                cpu.unary_in_place(Unary::Identity, FloatsMut::F32(out));
                 cpu.binary_in_place(Binary::Add, shape, out.into(), b);
+            },
+        );
+        verify(
+            case,
+            &sums,
+            |_| 0,
+            |cpu, out, _| {
+                let negate = Unary::Affine {
+                    scale: -1.0,
+                    shift: 0.0,
+                };
+                cpu.unary(negate, shape, a, FloatsMut::F32(out));
+                cpu.binary_in_place(Binary::Sub, shape, FloatsMut::F32(out), b);
+                cpu.unary_in_place(negate, out.into());
             },
         );
 

@@ -60,9 +60,13 @@ impl RawTensor {
 
     /// As [`zip`](Self::zip), rounding the result to the given type.
     pub fn zip_as(&self, function: Binary, other: &Self, dtype: DType) -> Result<Self> {
-        let shape = broadcast_shapes(self.shape(), other.shape())
-            .map_err(|error| error.context(binary_name(function)))?;
-        let inputs = [&self.broadcast_to(&shape)?, &other.broadcast_to(&shape)?];
+        if self.shape() != other.shape() {
+            let shape = broadcast_shapes(self.shape(), other.shape())
+                .map_err(|error| error.context(binary_name(function)))?;
+            let (a, b) = (self.broadcast_to(&shape)?, other.broadcast_to(&shape)?);
+            return a.zip_as(function, &b, dtype);
+        }
+        let inputs = [self, other];
         let order = leading_order(&inputs);
         self.device().note_order(&order, &inputs);
         let [result] = self.device().apply(

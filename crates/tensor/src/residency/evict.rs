@@ -1,9 +1,9 @@
 //! Making room: the value with the lowest cost to bring back ÷ (size × time to its next use) goes
 //! first. Costs come from sizes and never from timers, so a dry run makes the same choices.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use plimsoll_alloc::{Cause, OutOfMemory};
 
 use super::value::Place;
@@ -117,11 +117,10 @@ impl Residents {
                 .as_ref()
                 .map(|storage| storage.block.pin().address())
         };
-        let victims = self
-            .victims(device)
-            .into_iter()
-            .filter_map(|(price, value)| Some((address(&value)?, (price, value))));
-        let victims: HashMap<_, _> = victims.collect();
+        let mut victims = HashMap::with_capacity(self.values.len());
+        let priced = self.victims(device).into_iter();
+        victims
+            .extend(priced.filter_map(|(price, value)| Some((address(&value)?, (price, value)))));
         let chosen = allocator.cheapest_vacancy(bytes, |address| Some(victims.get(&address)?.0));
         let _ = chosen
             .iter()

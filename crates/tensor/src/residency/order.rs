@@ -17,6 +17,9 @@ const MOST_USES: usize = 1 << 17;
 /// How many uses ahead evicted values are asked for: about twenty ops.
 const PREFETCH_DISTANCE: u64 = 64;
 
+/// A value this small costs more to predict than a wrong guess does.
+const TINY_BYTES: usize = 1024;
+
 type UseKey = (u64, u32);
 
 #[derive(Default)]
@@ -33,7 +36,8 @@ pub(super) struct AccessOrder {
 /// One value's last use, and the prediction of its next.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Uses {
-    last: Option<(UseKey, u64)>,
+    key: Option<UseKey>,
+    last: Option<u64>,
     next: Option<u64>,
 }
 
@@ -43,6 +47,12 @@ impl AccessOrder {
     }
 
     pub(super) fn note_use(&mut self, op: &str, position: usize, value: &Value) {
+        self.clock += 1;
+        let uses = &mut value.place().uses;
+        if value.bytes() <= TINY_BYTES {
+            uses.last = Some(self.clock);
+            return;
+        }
         if self.gaps.len().max(self.counts_in_pass.len()) >= MOST_USES {
             self.gaps.clear();
             self.start_pass();
@@ -52,14 +62,13 @@ impl AccessOrder {
         *count = count.wrapping_add(1);
         let key = (kind, *count);
 
-        self.clock += 1;
-        let uses = &mut value.place().uses;
-        if let Some((last_key, then)) = uses.last {
+        if let Some((last_key, then)) = uses.key.zip(uses.last) {
             self.gaps.insert(last_key, self.clock - then);
         }
         // Taken out, so that a use which has no successor this time predicts none the next.
         *uses = Uses {
-            last: Some((key, self.clock)),
+            key: Some(key),
+            last: Some(self.clock),
             next: self.gaps.remove(&key).map(|gap| self.clock + gap),
         };
     }
@@ -68,7 +77,7 @@ impl AccessOrder {
     pub(super) fn distance(&self, uses: Uses) -> u64 {
         match uses.next {
             Some(next) if next > self.clock => next - self.clock,
-            _ => 1 + uses.last.map_or(0, |(_, then)| self.clock - then),
+            _ => 1 + uses.last.map_or(0, |then| self.clock - then),
         }
     }
 

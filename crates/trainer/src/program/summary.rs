@@ -74,9 +74,6 @@ impl Summary {
 
     pub(super) fn write(mut self, device: &Device) -> Result<()> {
         let stats = device.allocator().stats();
-        let activations = stats.at_peak_by(Usage::Activations);
-        self.results
-            .insert("activation_bytes_at_peak".into(), activations.into());
         write_atomically(&self.path, |out| {
             write!(
                 out,
