@@ -62,13 +62,13 @@ def measure(sections: list[str], options: Options, plot_path: Path | None) -> It
     cases = {section: cases_of(section, options) for section in sections if section in steps.SECTIONS}
     outcomes = contest.decide([case for members in cases.values() for case in members], options)
     for section, members in cases.items():
-        rows = [{"": case.label, **case.cells(*map(outcomes.get, case.contenders))} for case in members]
+        rows = [{"": case.label, **case.cells(*outcomes[case])} for case in members]
         contenders = [contender for case in members for contender in case.contenders]
         uses_disk = any(isinstance(contender, Ours) and not contender.is_cached for contender in contenders)
         note = "The disk wrote {:,.0f} and read {:,.0f} MiB/s.".format(*disk.speeds()) if uses_disk else ""
         yield Table(steps.SECTIONS[section][0], rows, note)
     if plot_path:
-        plot.draw(plot_path, outcomes)
+        plot.draw(plot_path, {who: how for case in outcomes for who, how in zip(case.contenders, outcomes[case])})
 
 
 def main() -> None:

@@ -51,7 +51,14 @@ class PyTorch:
     forces_avx2: bool = False
 
 
-Contender = Ours | PyTorch
+@dataclass(frozen=True)
+class FmaLoop:
+    """Shows what the machine itself gains from more threads."""
+
+    threads: int
+
+
+Contender = Ours | PyTorch | FmaLoop
 
 
 @dataclass
@@ -89,6 +96,14 @@ class PyTorchRun(Run):
 
     def turn(self) -> float:
         return self.worker.fastest(self.job, 0)
+
+
+class FmaRun(Run):
+    def __init__(self, contender: FmaLoop, options: Options, stack: ExitStack) -> None:
+        self.worker = stack.enter_context(Worker.ours(options, contender.threads))
+
+    def turn(self) -> float:
+        return self.worker.fastest({"ceiling": {"flops": 3 << 34}}, 0)
 
 
 def device_flags(contender: Ours, folder: Path) -> list[object]:

@@ -8,34 +8,40 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import disk
-from .contenders import Contender, Outcome, PyTorch, PyTorchRun, Run, Training, Translation, Work
+from .contenders import Contender, FmaLoop, FmaRun, Ours, Outcome, PyTorch, PyTorchRun, Run, Training, Translation, Work
 from .options import Options
 from .processes import FORMATS
 from .report import Row
 from .rounds import take_turns
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     """A row of a table, which `cells` makes from its contenders' outcomes."""
 
     label: str
-    contenders: list[Contender]
+    ours: Ours
+    others: list[Contender]
     cells: Callable[..., Row]
     rounds: int = 3
 
+    @property
+    def contenders(self) -> list[Contender]:
+        return [self.ours, *self.others]
 
-def decide(cases: Iterable[Case], options: Options) -> dict[Contender, Outcome]:
-    """Cases whose first contenders do the same work are in one contest, with the most rounds that any asks."""
+
+def decide(cases: Iterable[Case], options: Options) -> dict[Case, list[Outcome]]:
+    """Cases in which `ours` does the same work are one contest, with the most rounds that any asks for."""
     contests: dict[Work, list[Case]] = {}
     for case in cases:
-        contests.setdefault(case.contenders[0].work, []).append(case)
-    outcomes: dict[Contender, Outcome] = {}
+        contests.setdefault(case.ours.work, []).append(case)
+    outcomes: dict[Case, list[Outcome]] = {}
     for work, members in contests.items():
         contenders = list(dict.fromkeys(contender for case in members for contender in case.contenders))
         rounds = options.rounds or max(case.rounds for case in members)
         print(f"{work}: {len(contenders)} contenders, {rounds} rounds", file=sys.stderr)
-        outcomes |= hold(contenders, rounds, options)
+        held = hold(contenders, rounds, options)
+        outcomes |= {case: [held[contender] for contender in case.contenders] for case in members}
     return outcomes
 
 
@@ -49,6 +55,8 @@ def hold(contenders: list[Contender], rounds: int, options: Options) -> dict[Con
 
 def start(contender: Contender, rounds: int, options: Options, stack: ExitStack) -> list[Run]:
     """One run for each way in which the contender may be fastest."""
+    if isinstance(contender, FmaLoop):
+        return [FmaRun(contender, options, stack)]
     if isinstance(contender, PyTorch):
         # The compiler makes convolutions channels-last whatever it is given.
         formats = ["channels_last"] if contender.is_compiled else FORMATS

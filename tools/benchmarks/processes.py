@@ -84,8 +84,8 @@ class Worker(Paused):
         self.description = self.answer()
 
     @classmethod
-    def ours(cls, options: Options) -> Self:
-        return cls([options.program("benchmark-worker"), options.threads], {})
+    def ours(cls, options: Options, threads: int | None = None) -> Self:
+        return cls([options.program("benchmark-worker"), threads or options.threads], {})
 
     @classmethod
     def pytorch(cls, options: Options, environment: Mapping[str, str] | None = None) -> Self:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .contenders import Contender, Ours, Outcome, PyTorch, Work
+from .contenders import Contender, FmaLoop, Ours, Outcome, PyTorch, Work
 from .contest import Case
 from .options import Options
 from .report import Ratio, Row, Verdict, at_least, at_most
@@ -31,10 +31,10 @@ def against_pytorch(options: Options) -> list[Case]:
         }
 
     def case(label: str, ours: Ours, target: float, rounds: int = 3) -> Case:
-        contenders: list[Contender] = [ours, PyTorch(ours.work, forces_avx2=ours.forces_avx2)]
+        others: list[Contender] = [PyTorch(ours.work, forces_avx2=ours.forces_avx2)]
         if options.compiles and not ours.forces_avx2:
-            contenders.append(PyTorch(ours.work, is_compiled=True))
-        return Case(label, contenders, partial(cells, target), rounds)
+            others.append(PyTorch(ours.work, is_compiled=True))
+        return Case(label, ours, others, partial(cells, target), rounds)
 
     avx2_cases = {
         "avx512": [case("CycleGAN, AVX2 forced on both sides", Ours(CYCLEGAN, forces_avx2=True), 1.5)],
@@ -43,7 +43,7 @@ def against_pytorch(options: Options) -> list[Case]:
     return [
         case("CycleGAN step, 256 px, batch 1", Ours(CYCLEGAN), 2.0),
         case("CycleGAN, ours in 512 MiB and PyTorch unlimited", Ours(CYCLEGAN, 512), 1.3),
-        case("hourglass step, 2 stacks, batch 4", Ours(HOURGLASS), 1.5),
+        case("hourglass step, 2 stacks, batch 4", Ours(HOURGLASS), 1.5, rounds=5),
         case("generator inference, 256 px", Ours(GENERATOR), 2.0, rounds=7),
         *avx2_cases.get(options.isa, []),
     ]
@@ -66,7 +66,7 @@ def limited(target: float | None, is_exact: bool, unlimited: Outcome, ours: Outc
 
 
 def limit_case(label: str, ours: Ours, target: float | None = None, is_exact: bool = True, rounds: int = 3) -> Case:
-    return Case(label, [Ours(ours.work), ours], partial(limited, target, is_exact), rounds)
+    return Case(label, Ours(ours.work), [ours], partial(limited, target, is_exact), rounds)
 
 
 def limits(_: Options) -> list[Case]:
@@ -88,14 +88,20 @@ def published(_: Options) -> list[Case]:
 
 
 def threads(options: Options) -> list[Case]:
-    def cells(two: Outcome, one: Outcome) -> Row:
+    def cells(two: Outcome, one: Outcome, loop_on_two: Outcome, loop_on_one: Outcome) -> Row:
         ratio = Ratio.of(one.seconds, two.seconds)
-        seconds = {"One, s": one.step_seconds(), "Two, s": two.step_seconds()}
-        return {**seconds, "One over two": ratio, "Target": at_least(1.8, ratio.median)}
+        return {
+            "One, s": one.step_seconds(),
+            "Two, s": two.step_seconds(),
+            "One over two": ratio,
+            "Target": at_least(1.8, ratio.median),
+            "The same for the FMA loop": Ratio.of(loop_on_one.seconds, loop_on_two.seconds),
+        }
 
     two = "" if options.threads == 2 else "--threads 2"
     return [
-        Case(name, [Ours(work, flags=two), Ours(work, flags="--threads 1")], cells) for name, work in TRAINING.items()
+        Case(name, Ours(work, flags=two), [Ours(work, flags="--threads 1"), FmaLoop(2), FmaLoop(1)], cells)
+        for name, work in TRAINING.items()
     ]
 
 
@@ -108,7 +114,7 @@ def scale(_: Options) -> list[Case]:
     small = Ours(Work("cyclegan", size=128))
     grown = {"batch 10": Work("cyclegan", batch=10, size=128), "404 px": Work("cyclegan", size=404)}
     return [
-        Case(f"to {name}", [small, Ours(work)], partial(cells, work.batch * (work.size / 128) ** 2), rounds=2)
+        Case(f"to {name}", small, [Ours(work)], partial(cells, work.batch * (work.size / 128) ** 2), rounds=2)
         for name, work in grown.items()
     ]
 
@@ -116,7 +122,7 @@ def scale(_: Options) -> list[Case]:
 def precision(options: Options) -> list[Case]:
     def cells(full: Outcome, half: Outcome) -> Row:
         ratio = Ratio.of(half.seconds, full.seconds)
-        share = half.summary["activation_bytes_at_peak"] / full.summary["activation_bytes_at_peak"]
+        share = half.summary["peak_activation_bytes"] / full.summary["peak_activation_bytes"]
         return {
             "f32, s": full.step_seconds(),
             "bf16, s": half.step_seconds(),
@@ -126,7 +132,7 @@ def precision(options: Options) -> list[Case]:
             "Their target": at_most(0.55, share),
         }
 
-    return [Case(name, [Ours(work), Ours(work, flags="--precision bf16")], cells) for name, work in TRAINING.items()]
+    return [Case(name, Ours(work), [Ours(work, flags="--precision bf16")], cells) for name, work in TRAINING.items()]
 
 
 def steady(_: Options) -> list[Case]:
@@ -140,7 +146,7 @@ def steady(_: Options) -> list[Case]:
             "Target": Verdict("no calls or conversions", calls == conversions == 0),
         }
 
-    return [Case(name, [Ours(work)], cells) for name, work in TRAINING.items()]
+    return [Case(name, Ours(work), [], cells) for name, work in TRAINING.items()]
 
 
 SECTIONS = {
