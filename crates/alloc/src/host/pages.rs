@@ -28,7 +28,8 @@ pub(crate) fn page_size_under(limit: usize) -> usize {
 /// The machine's memory, taken from the system and given back to it page by page.
 ///
 /// Pages are 1/256 of the limit, rounded down to a power of two between the system's page size and
-/// 2 MiB. At 2 MiB, Linux is asked for transparent huge pages.
+/// 2 MiB. At 2 MiB, Linux is asked for transparent huge pages, and one that is being moved exists
+/// twice for that moment.
 #[derive(Debug)]
 pub struct HostPages {
     /// The whole pages in `_reservation`.
@@ -73,6 +74,47 @@ impl HostPages {
     /// space is short, and usually far more than the machine has.
     pub fn capacity(&self) -> usize {
         self.range.len()
+    }
+
+    /// Moves a huge page whole, if the system spares another for that moment. In steps it would
+    /// arrive as small pages, with a fault for each, and slow every kernel that later uses them.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Source::move_pages`].
+    unsafe fn move_huge_page(&self, from: Range<usize>, to: usize) -> bool {
+        let is_whole = [from.start, from.end, to].map(|address| address % HUGE_PAGE) == [0; 3];
+        // SAFETY: the caller's promise. Two different pages do not overlap.
+        unsafe {
+            let is_granted =
+                self.huge && is_whole && to < from.start && os::commit(to..to + from.len(), true);
+            if is_granted {
+                pointer(from.start).copy_to_nonoverlapping(pointer(to), from.len());
+                os::decommit(from);
+            }
+            is_granted
+        }
+    }
+
+    /// Not every system can give a page a new address, so each piece is set aside, given back and
+    /// taken again.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Source::move_pages`].
+    unsafe fn move_in_steps(&self, from: Range<usize>, to: usize) {
+        let mut buffer = [0_u8; MOVE_STEP];
+        for start in from.clone().step_by(MOVE_STEP) {
+            let len = MOVE_STEP.min(from.end - start);
+            let target = to + (start - from.start);
+            // SAFETY: the caller's promise.
+            unsafe {
+                pointer(start).copy_to_nonoverlapping(buffer.as_mut_ptr(), len);
+                os::decommit(start..start + len);
+                self.commit_again(target..target + len);
+                pointer(target).copy_from_nonoverlapping(buffer.as_ptr(), len);
+            }
+        }
     }
 
     /// Commits pages in place of some that were decommitted a moment ago.
@@ -130,19 +172,15 @@ impl Source for HostPages {
     }
 
     unsafe fn move_pages(&mut self, from: Range<usize>, to: usize) {
-        // Not every system can give a page a new address, so each piece is set aside, given back
-        // and taken again.
-        let mut buffer = [0_u8; MOVE_STEP];
-        for start in from.clone().step_by(MOVE_STEP) {
-            let len = MOVE_STEP.min(from.end - start);
-            let target = to + (start - from.start);
+        let pieces = from.clone().step_by(HUGE_PAGE);
+        for piece in pieces.map(|start| start..from.end.min(start + HUGE_PAGE)) {
+            let target = to + (piece.start - from.start);
             // SAFETY: the piece is committed and unused. The target is lower, so it holds only
             // pages that had no memory, or that were given back in this or an earlier round.
             unsafe {
-                pointer(start).copy_to_nonoverlapping(buffer.as_mut_ptr(), len);
-                os::decommit(start..start + len);
-                self.commit_again(target..target + len);
-                pointer(target).copy_from_nonoverlapping(buffer.as_ptr(), len);
+                if !self.move_huge_page(piece.clone(), target) {
+                    self.move_in_steps(piece, target);
+                }
             }
         }
     }
@@ -155,4 +193,28 @@ impl Source for HostPages {
 
 pub(super) fn pointer(address: usize) -> *mut u8 {
     ptr::with_exposed_provenance_mut(address)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{HUGE_PAGE, HostPages, PAGES_IN_A_LIMIT, Source, pointer};
+
+    #[test]
+    fn pages_keep_their_contents_over_any_distance() {
+        const LEN: usize = 3 * HUGE_PAGE;
+        let expected = Vec::from_iter((0..LEN).map(|place| (place % 251) as u8));
+        // Half a huge page is the unit once the limit has been lowered.
+        for distance in [HUGE_PAGE / 2, HUGE_PAGE, 2 * HUGE_PAGE, 5 * HUGE_PAGE] {
+            let mut pages = HostPages::new(PAGES_IN_A_LIMIT * HUGE_PAGE).unwrap();
+            let to = pages.range.start;
+            // SAFETY: the pages are in the reservation, and are touched only while acquired.
+            let moved = unsafe {
+                let from = pages.acquire(Some(to + distance), LEN).unwrap();
+                pointer(from).copy_from(expected.as_ptr(), LEN);
+                pages.move_pages(from..from + LEN, to);
+                std::slice::from_raw_parts(pointer(to), LEN)
+            };
+            assert!(moved == expected, "over {distance} bytes");
+        }
+    }
 }
