@@ -7,6 +7,7 @@ Linux only. Needs torch, numpy, Pillow, matplotlib, a C++ compiler for torch.com
 import argparse
 import json
 import re
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -73,6 +74,8 @@ def measure(sections: list[str], options: Options, plot_path: Path | None) -> It
 
 def main() -> None:
     args = parse_arguments()
+    # As for Ctrl-C, so that no stopped contender is left behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     options = Options(args.programs, args.only, args.rounds, compiles=not args.no_compile)
     if args.precompile:
         return precompile(options)

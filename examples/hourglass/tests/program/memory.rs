@@ -107,3 +107,15 @@ fn bf16_holds_about_half_of_the_full_networks_activations() {
         "{half} of {wide}"
     );
 }
+
+#[test]
+fn a_steady_step_takes_no_pages_and_converts_no_layout() {
+    let place = Workplace::new();
+    place
+        .train("--stacks 2 --batch-size 2 --steps 3")
+        .succeeds();
+    let steps = &place.summary()["steps"];
+    assert!(steps[0]["source_calls"].as_u64() > Some(0));
+    assert_eq!(steps[2]["source_calls"], 0);
+    assert_eq!(steps[2]["layout_conversions"], 0);
+}
