@@ -45,7 +45,7 @@ def against_pytorch(options: Options) -> list[Case]:
         case("CycleGAN, ours in 512 MiB and PyTorch unlimited", Ours(CYCLEGAN, 512), 1.3),
         case("hourglass step, 2 stacks, batch 4", Ours(HOURGLASS), 1.5, rounds=5),
         case("generator inference, 256 px", Ours(GENERATOR), 2.0, rounds=7),
-        *avx2_cases.get(options.isa, []),
+        *avx2_cases.get(options.isa.removesuffix("bf16"), []),
     ]
 
 

@@ -53,7 +53,8 @@ fn a_limit_that_holds_two_samples_gives_the_unlimited_runs_gradients() {
 #[test]
 fn a_steady_step_takes_no_pages_and_converts_no_layout() {
     let place = Workplace::with_pictures(3);
-    place.train("--pool_size 0 --steps 3").succeeds();
+    let flags = "--ngf 8 --load_size 64 --crop_size 64 --pool_size 0 --steps 3";
+    place.train(flags).succeeds();
     let steps = &place.summary()["steps"];
     assert!(steps[0]["source_calls"].as_u64() > Some(0));
     assert_eq!(steps[2]["source_calls"], 0);
