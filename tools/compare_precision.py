@@ -21,7 +21,10 @@ FULL_SIZE = {
     "cyclegan": "--load-size 256 --crop-size 256 --ngf 64 --ndf 64 --netG resnet_9blocks --n-layers-D 3 --batch-size 1",
     "hourglass": "--stacks 2 --channels 256 --input-size 256 --batch-size 4",
 }
-TIMED = {"cyclegan": "--load-size 128 --crop-size 128 --steps 4", "hourglass": "--input-size 128 --steps 4"}
+TIMED = {
+    "cyclegan": "--load-size 128 --crop-size 128 --ngf 32 --ndf 32 --steps 3 --threads 1",
+    "hourglass": "--input-size 128 --batch-size 2 --steps 3 --threads 1",
+}
 RATES = {"cyclegan": 0.001, "hourglass": 0.004}
 WINDOWS = 4
 
@@ -78,7 +81,7 @@ def compare_losses(options: argparse.Namespace) -> None:
         # Training magnifies any difference, so this shows how far apart equally good runs drift.
         runs["f32, rate 0.1% higher"] = f"--precision f32 --lr {rate * 1.001}"
         with ThreadPoolExecutor() as pool:
-            lines = [f"{flags} --steps {steps} --threads 1" for flags in runs.values()]
+            lines = [f"{flags} --steps {steps} --seed {options.seed} --threads 1" for flags in runs.values()]
             exact, *others = (mean_losses(run, steps) for run in pool.map(partial(train, options, program), lines))
         row(program, "f32", *(f"{mean:.4g}" for mean in exact))
         for name, means in zip(list(runs)[1:], others):
@@ -91,6 +94,7 @@ def main() -> None:
     parser.add_argument("table", nargs="?", choices=tables, help="by default all")
     parser.add_argument("--programs", type=lambda text: Path(text).resolve(), default="target/release")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=200, choices=range(WINDOWS, 801), metavar="N")
     options = parser.parse_args()
     for name in [options.table] if options.table else tables:
