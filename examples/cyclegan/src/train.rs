@@ -38,7 +38,9 @@ pub fn train(args: &TrainArgs) -> Result<()> {
         )?;
         if run_args.dry_run {
             let batch = first_batch(&loader)?;
-            let steps = usize::try_from(run.steps_before_play()).unwrap_or(usize::MAX);
+            let steps = run_args.steps.unwrap_or(u64::MAX);
+            let steps =
+                usize::try_from(steps.saturating_sub(Run::PLAYED_STEPS)).unwrap_or(usize::MAX);
             let needs = learner.dry_run(&batch, steps.saturating_mul(batch.len()))?;
             return run.play(&needs, || learner.step(&batch));
         }
@@ -114,7 +116,7 @@ impl<'a> Training<'a> {
         let experiment = Experiment::new(&args.common);
         let (web, title) = (experiment.folder.join("web"), &args.common.name);
         let flags = (&args.common.data, &args.common.networks, &args.recipe);
-        let mut course = Course::new(loader, &learner.trainer, &experiment.folder, &flags);
+        let mut course = Course::new(loader, run, &experiment.folder, &flags)?;
         let gallery = if args.progress.continue_train {
             let checkpoint = experiment.checkpoint(&args.common.epoch);
             if checkpoint.exists() {

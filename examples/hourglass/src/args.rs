@@ -13,6 +13,7 @@ use crate::demo;
 use crate::folder::RunFolder;
 use crate::network::SIDE_STEP;
 
+const PUBLISHED_STEPS: u64 = 200_000;
 const LARGEST_INPUT: usize = 4096;
 
 /// The stacked hourglass: finds the joints of a person in a picture.
@@ -40,6 +41,7 @@ impl Command {
         let mut command = Self::parse_from(words);
         if let Self::Train(args) = &mut command
             && args.recipe.annotations.is_none()
+            && args.recipe.total_steps == PUBLISHED_STEPS
         {
             args.run.steps.get_or_insert(demo::STEPS);
         }
@@ -110,7 +112,7 @@ pub struct Recipe {
     #[arg(long, default_value_t = 100_000, value_name = "N")]
     pub lr_drop_step: u64,
     /// The length of the whole training, over all resumed runs
-    #[arg(long, default_value_t = 200_000, value_name = "N")]
+    #[arg(long, default_value_t = PUBLISHED_STEPS, value_name = "N")]
     pub total_steps: u64,
 }
 

@@ -57,7 +57,7 @@ pub fn eval(args: &EvalArgs) -> Result<()> {
             score.add(&people.all()[*index], keypoints);
         }
         run.print(&score);
-        score.summarise(run);
+        score.summarise(run)?;
         args.out
             .as_ref()
             .map_or(Ok(()), |out| write_results(out, &people, &everyone))

@@ -9,6 +9,7 @@ use tracing::info;
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 const WEIGHTS: &str = "model.safetensors";
+const LOG: &str = "loss_log.txt";
 const WEB: &str = "web";
 
 pub struct RunFolder {
@@ -50,11 +51,17 @@ impl RunFolder {
         }
     }
 
+    /// Drops the lines of a demonstration, or of a run that saved nothing.
+    pub fn remove_log(&self) {
+        // Usually there is none, and the first line logged finds a folder that cannot be written.
+        let _ = fs::remove_file(self.path.join(LOG));
+    }
+
     /// Moves what a fresh run would overwrite into a new folder within this one.
     pub fn keep_earlier_run(&self) -> Result<()> {
         let mut folders = (1..).map(|number| self.path.join(format!("earlier-{number}")));
         let kept = folders.find(|folder| !folder.exists()).unwrap_or_default();
-        let names = [CHECKPOINT, WEIGHTS, WEB].into_iter();
+        let names = [CHECKPOINT, WEIGHTS, LOG, WEB].into_iter();
         let mut names = names.filter(|name| self.path.join(name).exists());
         fs::create_dir(&kept)
             .and_then(|()| {

@@ -1,9 +1,14 @@
 //! The network's training step, and its use on pictures.
 
+use std::path::PathBuf;
+
 use plimsoll::data::Image;
 use plimsoll::loss::mse;
 use plimsoll::program::Run;
-use plimsoll::{Adam, Device, DryRun, OptimizerId, Result, Step, StepReport, Tensor, Trainer};
+use plimsoll::{
+    Adam, Device, DryRun, Error, OptimizerId, Result, Step, StepReport, Tensor, Trainer,
+    couple_samples,
+};
 
 use crate::args::ModelArgs;
 use crate::heatmaps::{Heatmaps, Targets};
@@ -26,6 +31,8 @@ pub struct Model {
     pub input_size: usize,
     /// Whether to average with the mirrored picture's heatmaps, if the skeleton has sides.
     pub flip_test: bool,
+    /// The file of the weights, unless they are being trained.
+    pub source: Option<PathBuf>,
 }
 
 /// What the network makes of one picture.
@@ -44,12 +51,14 @@ impl Model {
         weights: &Weights,
         skeleton: &Skeleton,
     ) -> Result<Self> {
+        let input_size = weights.input_size(args.input_size);
         let build = |device: &Device, trainer| {
             Ok(Self {
                 network: weights.network(device)?,
                 trainer,
                 skeleton: skeleton.clone(),
-                input_size: args.input_size.unwrap_or(weights.input_size),
+                input_size,
+                source: Some(weights.path().into()),
                 flip_test: !args.no_flip_test,
             })
         };
@@ -63,7 +72,18 @@ impl Model {
         let (heatmaps, report) = self
             .trainer
             .infer(&batch, |pictures| last_stack(&self.network, pictures))?;
-        let mut plain: Vec<_> = heatmaps.into_iter().flatten().collect();
+        let mut plain: Vec<Heatmaps> = heatmaps.into_iter().flatten().collect();
+        if !plain
+            .iter()
+            .flat_map(|heatmaps| &heatmaps.values)
+            .all(|value| value.is_finite())
+        {
+            let cause = "the weights give heatmaps that are not finite";
+            return Err(match &self.source {
+                Some(path) => Error::bad_file(path, cause),
+                None => Error::NonFinite(cause.into()),
+            });
+        }
         let mirrored = plain.split_off(count);
         let estimates = plain
             .into_iter()
@@ -156,6 +176,8 @@ fn minimize(
     optimizer: OptimizerId,
 ) -> impl Fn(&Step<'_, Piece>, &Piece) -> Result<()> {
     move |step, (pictures, targets)| {
+        // Said at once, since memory may run out before the first norm says it.
+        couple_samples("batch norm");
         let stacks = network.forward(pictures)?;
         let (count, zero) = (stacks.len() as f64, Tensor::zeros(&[], targets.device())?);
         let total = stacks

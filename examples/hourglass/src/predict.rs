@@ -25,7 +25,7 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
         .skeleton
         .clone()
         .unwrap_or_else(|| guess_skeleton(&weights));
-    let paths = list_pictures(&args.images)?;
+    let paths = list_pictures(&args.images, &args.out)?;
     args.run.run(|run| {
         let mut model = Model::load(run, &args.model, &weights, &skeleton)?;
         if args.run.dry_run {
@@ -65,7 +65,13 @@ fn guess_skeleton(weights: &Weights) -> Skeleton {
     skeleton
 }
 
-fn list_pictures(given: &[PathBuf]) -> Result<Vec<PathBuf>> {
+/// A folder may hold `out`, and with it the drawings of an earlier run, which are left out.
+fn list_pictures(given: &[PathBuf], out: &Path) -> Result<Vec<PathBuf>> {
+    let drawings = out.join("images").canonicalize().ok();
+    let is_drawing = |path: &Path| {
+        path.to_string_lossy().ends_with("_pose.png")
+            && path.parent().and_then(|folder| folder.canonicalize().ok()) == drawings
+    };
     let mut paths = Vec::new();
     for path in given {
         if path
@@ -74,7 +80,8 @@ fn list_pictures(given: &[PathBuf]) -> Result<Vec<PathBuf>> {
             .is_dir()
         {
             let folder = ImageFolder::open(path)?;
-            paths.extend((0..folder.len()).map(|index| folder.path(index).to_owned()));
+            let found = (0..folder.len()).map(|index| folder.path(index));
+            paths.extend(found.filter(|path| !is_drawing(path)).map(Path::to_owned));
         } else {
             paths.push(path.clone());
         }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use plimsoll::Result;
 use plimsoll::program::Run;
 use serde_json::{Map, json};
 
@@ -115,17 +116,17 @@ impl<'a> Score<'a> {
         }
     }
 
-    pub fn summarise(&self, run: &mut Run) {
+    pub fn summarise(&self, run: &mut Run) -> Result<()> {
         let by_joint: Map<_, _> = self
             .rows()
             .map(|(name, count)| (name.into(), json!(count.share())))
             .collect();
-        run.summarise("pck", self.pck());
-        run.summarise("metric", self.metric());
-        run.summarise("pck_by_joint", by_joint);
-        run.summarise("people", self.scored);
-        run.summarise("people_without_torso", self.unscored);
-        run.summarise("skipped", self.people.skipped());
+        run.summarise("pck", self.pck())?;
+        run.summarise("metric", self.metric())?;
+        run.summarise("pck_by_joint", by_joint)?;
+        run.summarise("people", self.scored)?;
+        run.summarise("people_without_torso", self.unscored)?;
+        run.summarise("skipped", self.people.skipped())
     }
 
     fn rows(&self) -> impl Iterator<Item = (&str, Count)> {

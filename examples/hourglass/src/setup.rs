@@ -32,9 +32,13 @@ impl<'a> Setup<'a> {
         // The command that began a run also resumes it, and then the checkpoint has the weights.
         let weights = args.weights.as_deref().filter(|_| !args.resume);
         let weights = weights.map(Weights::open).transpose()?;
-        let input_size = (recipe.input_size)
-            .or(weights.as_ref().map(|weights| weights.input_size))
-            .unwrap_or(PUBLISHED_INPUT_SIZE);
+        if args.resume && args.weights.is_some() {
+            info!("--weights is ignored, since the checkpoint has the weights");
+        }
+        let input_size = match &weights {
+            Some(weights) => weights.input_size(recipe.input_size),
+            None => recipe.input_size.unwrap_or(PUBLISHED_INPUT_SIZE),
+        };
         if input_size == SIDE_STEP && recipe.batch_size == 1 {
             return Err(Error::Input(format!(
                 "at --input-size {SIDE_STEP} the coarsest level is one pixel, so batch norm needs a --batch-size of 2 or more"
@@ -59,6 +63,15 @@ impl<'a> Setup<'a> {
         };
         if !training.skeleton().can_mirror() && args.augmentation.flip_chance > 0.0 {
             warn!("the joints' names give no left-right pairs, so pictures are never mirrored");
+        }
+        let unpaired = training.skeleton().unpaired_sides().join(", ");
+        if training.skeleton().can_mirror()
+            && args.augmentation.flip_chance > 0.0
+            && !unpaired.is_empty()
+        {
+            warn!(
+                "these joints have no opposite, so a mirror puts them on the wrong side unless --flip-chance is 0: {unpaired}"
+            );
         }
         let matched = |people: People| people.with_joints_of(training.skeleton(), training.path());
         let validation = validation.map(matched).transpose()?.map(Arc::new);
@@ -107,6 +120,7 @@ impl<'a> Setup<'a> {
             skeleton: self.training.skeleton().clone(),
             input_size: self.input_size,
             flip_test: true,
+            source: None,
         };
         Learner::new(model, self.args.recipe.lr)
     }

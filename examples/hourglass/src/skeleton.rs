@@ -84,13 +84,28 @@ impl Skeleton {
         }
     }
 
+    /// The names that say left or right, but are in no pair.
+    pub fn unpaired_sides(&self) -> Vec<&str> {
+        let has_side =
+            |name: &&str| with_sides_swapped(&name.to_lowercase()) != name.to_lowercase();
+        let unpaired = (0..self.len()).filter(|joint| !self.pairs.as_flattened().contains(joint));
+        unpaired
+            .map(|joint| self.names[joint].as_str())
+            .filter(has_side)
+            .collect()
+    }
+
     /// The two lines from a shoulder to the opposite hip. The left shoulder's is first.
     pub fn torso_diagonals(&self) -> Option<[[usize; 2]; 2]> {
-        let pair = |part: &str| {
-            let is_part = |[left, _]: &&[usize; 2]| self.names[*left].to_lowercase().contains(part);
+        let pair = |part: &str, abbreviation: &str| {
+            let is_part = |[left, _]: &&[usize; 2]| {
+                let name = self.names[*left].to_lowercase();
+                let mut words = name.split(|letter: char| !letter.is_alphabetic());
+                name.contains(part) || words.any(|word| word.ends_with(abbreviation))
+            };
             self.pairs.iter().find(is_part)
         };
-        let (shoulders, hips) = (pair("sho")?, pair("hip")?);
+        let (shoulders, hips) = (pair("shoulder", "sho")?, pair("hip", "hip")?);
         Some([[shoulders[0], hips[1]], [shoulders[1], hips[0]]])
     }
 
@@ -110,7 +125,12 @@ fn pairs_by_name(names: &[String]) -> Vec<[usize; 2]> {
         };
         let letters = (name.match_indices('l').filter(is_at_edge))
             .map(|(place, _)| format!("{}r{}", &name[..place], &name[place + 1..]));
-        let right = std::iter::once(name.replace("left", "right"))
+        // The first side named is the joint's own, as in `left_eye_right_corner`.
+        let is_left = name
+            .split("right")
+            .next()
+            .is_some_and(|start| start.contains("left"));
+        let right = (is_left.then(|| with_sides_swapped(name)).into_iter())
             .chain(letters)
             .filter(|mirrored| mirrored != name)
             .find_map(|mirrored| names.iter().position(|other| *other == mirrored));
@@ -122,9 +142,27 @@ fn pairs_by_name(names: &[String]) -> Vec<[usize; 2]> {
     pairs
 }
 
+fn with_sides_swapped(name: &str) -> String {
+    Vec::from_iter(name.split("left").map(|part| part.replace("right", "left"))).join("right")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_with_two_sides_swaps_both_and_one_with_no_opposite_is_listed() {
+        let names = "LeftEyeLeftCorner RightEyeLeftCorner LeftEyeRightCorner RightEyeRightCorner right_ear nose";
+        let skeleton = Skeleton::listed(names, &[]);
+        assert_eq!(skeleton.pairs, [[0, 3], [2, 1]]);
+        assert_eq!(skeleton.unpaired_sides(), ["right_ear"]);
+    }
+
+    #[test]
+    fn a_shoe_is_no_shoulder() {
+        let skeleton = Skeleton::listed("left_shoe right_shoe lsho rsho lhip rhip", &[]);
+        assert_eq!(skeleton.torso_diagonals(), Some([[2, 5], [3, 4]]));
+    }
 
     #[test]
     fn mpii_mirrors_in_the_published_order() {

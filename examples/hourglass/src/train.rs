@@ -79,10 +79,10 @@ impl<'a> Training<'a> {
         let (folder, title) = (RunFolder::new(&args.out), args.out.to_string_lossy());
         let mut course = Course::new(
             setup.loader()?,
-            trainer,
+            run,
             &args.out,
             &(setup.recipe(), args.augmentation),
-        );
+        )?;
         let gallery = if args.resume {
             course = course.resume(&folder.checkpoint(), trainer, network)?;
             Gallery::reopen(folder.web(), title)
@@ -91,10 +91,14 @@ impl<'a> Training<'a> {
         };
         let has_earlier_run = !args.resume && folder.holds_a_run();
         if has_earlier_run {
+            course.hold_log();
             warn!(
                 "{} holds an earlier run, which the first save moves aside; --resume goes on with it instead",
                 args.out.display()
             );
+        }
+        if !args.resume && !has_earlier_run {
+            folder.remove_log();
         }
         let last_step = (trainer
             .steps()
@@ -151,7 +155,7 @@ impl<'a> Training<'a> {
         self.show()?;
         if let Some(score) = self.validate()? {
             self.run.print(&score);
-            score.summarise(self.run);
+            score.summarise(self.run)?;
         }
         info!("weights: {}", self.folder.weights().display());
         if !self.setup.args.progress.no_html {

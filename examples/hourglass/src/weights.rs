@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use plimsoll::program::recorded_flags;
 use plimsoll::{Device, Error, Module, Result, WeightFile};
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tracing::info;
 
 use crate::args;
 use crate::network::{Hourglass, Shape};
@@ -19,7 +21,7 @@ pub struct Weights {
     pub shape: Shape,
     /// Files from PyTorch do not say.
     pub skeleton: Option<Skeleton>,
-    pub input_size: usize,
+    input_size: Option<usize>,
 }
 
 impl Weights {
@@ -61,8 +63,16 @@ impl Weights {
                 joints,
             },
             skeleton: names.map(|names| Skeleton::new(names, bones)),
-            input_size: input_size.unwrap_or(PUBLISHED_INPUT_SIZE),
+            input_size: input_size.or_else(|| recorded_input_size(path)),
         })
+    }
+
+    /// The size asked for, or else the one that the weights were trained at.
+    pub fn input_size(&self, asked: Option<usize>) -> usize {
+        asked.or(self.input_size).unwrap_or_else(|| {
+info!("{} does not give its input size, so it is taken to be {PUBLISHED_INPUT_SIZE}; --input-size sets another", self.path().display());
+PUBLISHED_INPUT_SIZE
+})
     }
 
     pub fn path(&self) -> &Path {
@@ -106,6 +116,15 @@ pub fn save(
     ];
     let metadata = metadata.map(|(key, value)| (key.into(), value.to_string()));
     network.save_weights_with_metadata(path, &metadata.into())
+}
+
+/// Our own checkpoints have it among their flags.
+fn recorded_input_size(path: &Path) -> Option<usize> {
+    let flags = recorded_flags(path).ok()?;
+    let size = flags
+        .iter()
+        .find_map(|flag| flag.strip_prefix("--input-size="));
+    args::input_size(size?).ok()
 }
 
 fn metadata<T: DeserializeOwned>(file: &WeightFile, key: &str) -> Result<Option<T>> {

@@ -23,6 +23,9 @@ pub struct RunArgs {
     /// Never split a step whose samples are coupled, as by batch norm; recompute and offload instead
     #[arg(long)]
     pub exact: bool,
+    /// Undo an --exact that came before, or that a checkpoint records
+    #[arg(long, overrides_with = "exact")]
+    no_exact: bool,
     /// f32, tf32, or bf16 or f16 for half the activations' memory. By default tf32 on cards that have it, and otherwise f32
     #[arg(long)]
     pub precision: Option<Precision>,

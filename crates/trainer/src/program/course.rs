@@ -22,6 +22,9 @@ pub struct Course<D: Dataset> {
     /// The rest of the epoch, once it has been asked for.
     batches: Option<Batches<D::Sample>>,
     log: PathBuf,
+    /// Lines that wait for the next save.
+    held_lines: Option<Vec<String>>,
+    asked_seed: u64,
     record: Record,
     saved_position: Position,
 }
@@ -31,6 +34,8 @@ pub struct Course<D: Dataset> {
 struct Record {
     position: Position,
     flags: BTreeMap<String, Value>,
+    #[serde(default)]
+    samples_per_epoch: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,31 +46,42 @@ struct Position {
 }
 
 impl<D: Dataset> Course<D> {
-    /// The start of epoch 1, in the order that the trainer's seed gives. The log goes in `folder`.
+    /// The start of epoch 1, in the order that the run's seed gives. The log goes in `folder`.
     ///
     /// `flags` are those that decide what is learnt: a struct, or a tuple of structs, whose fields
-    /// serialize under the flags' names. Checkpoints record them.
+    /// serialize under the flags' names. Checkpoints record them, with the run's `--precision`,
+    /// `--micro-batch` and `--exact`.
     pub fn new(
         loader: Loader<D>,
-        trainer: &Trainer,
+        run: &Run,
         folder: &Path,
         flags: &impl Serialize,
-    ) -> Self {
+    ) -> Result<Self> {
+        let of_run = serde_json::json!({
+            "precision": run.args.precision.map(|precision| precision.to_string()),
+            "micro-batch": run.args.micro_batch,
+            "exact": run.args.exact,
+        });
+        let flags = serde_json::to_value((of_run, flags))
+            .map_err(|cause| Error::Input(format!("cannot record the flags: {cause}")))?;
         let position = Position {
             epoch: 1,
             samples_in_epoch: 0,
             samples: 0,
         };
-        Self {
-            loader: loader.seed(trainer.seed()),
-            batches: None,
-            log: folder.join("loss_log.txt"),
+        Ok(Self {
             record: Record {
                 position,
-                flags: by_name(serde_json::json!(flags)),
+                flags: by_name(flags),
+                samples_per_epoch: Some(loader.dataset().len()),
             },
+            loader: loader.seed(run.args.seed),
+            batches: None,
+            log: folder.join("loss_log.txt"),
+            held_lines: None,
+            asked_seed: run.args.seed,
             saved_position: position,
-        }
+        })
     }
 
     /// Goes on from a checkpoint, as [`Trainer::resume`] does, and warns of each flag that differs.
@@ -75,7 +91,11 @@ impl<D: Dataset> Course<D> {
         trainer: &mut Trainer,
         model: &impl Module,
     ) -> Result<Self> {
-        let Record { position, flags } = trainer.resume(checkpoint, model)?;
+        let Record {
+            position,
+            flags,
+            samples_per_epoch,
+        } = trainer.resume(checkpoint, model)?;
         info!(
             "resumed from {} after step {}",
             checkpoint.display(),
@@ -86,6 +106,17 @@ impl<D: Dataset> Course<D> {
                 let [now, before] = [now, before].map(spelt);
                 warn!("--{flag} is now {now}; the checkpoint was trained with {before}");
             }
+        }
+        let samples = self.dataset().len();
+        if let Some(before) = samples_per_epoch.filter(|&before| before != samples) {
+            warn!("an epoch now has {samples} samples; the checkpoint was trained with {before}");
+        }
+        // A seed of 0 is the default, and so was not asked for.
+        if ![0, trainer.seed()].contains(&self.asked_seed) {
+            warn!(
+                "--seed is ignored: the run goes on with its own, {}",
+                trainer.seed()
+            );
         }
         let loader = self.loader.seed(trainer.seed());
         Ok(Self { loader, ..self }.starting_at(position))
@@ -166,7 +197,8 @@ impl<D: Dataset> Course<D> {
             checkpoint.display(),
             trainer.steps()
         );
-        Ok(())
+        let held = self.held_lines.take().unwrap_or_default();
+        held.iter().try_for_each(|line| self.append_to_log(line))
     }
 
     /// Whether to save once the loop has ended with `outcome`. A failed step changed nothing, so
@@ -181,8 +213,21 @@ impl<D: Dataset> Course<D> {
     }
 
     /// Prints a line, and adds it to `loss_log.txt`.
-    pub fn log(&self, line: &str) -> Result<()> {
+    pub fn log(&mut self, line: &str) -> Result<()> {
         info!("{line}");
+        let Some(held) = &mut self.held_lines else {
+            return self.append_to_log(line);
+        };
+        held.push(line.into());
+        Ok(())
+    }
+
+    /// Leaves `loss_log.txt` alone until the next save, for when it is still another run's.
+    pub fn hold_log(&mut self) {
+        self.held_lines.get_or_insert_default();
+    }
+
+    fn append_to_log(&self, line: &str) -> Result<()> {
         let append = || {
             writeln!(
                 File::options().create(true).append(true).open(&self.log)?,
@@ -217,14 +262,25 @@ impl<D: Dataset> Course<D> {
 
 /// The flags that a [`Course`] recorded in a checkpoint, as words like `--lr=0.001`. Put them before
 /// the user's own, and a resumed run needs none repeated.
+///
+/// Set clap's `args_override_self`, so that the later flag wins. A list gives a word for each
+/// element, and clap adds the user's to those.
 pub fn recorded_flags(checkpoint: &Path) -> Result<Vec<String>> {
     let record: Record = from_json(&WeightFile::open(checkpoint)?, EXTRA_KEY)?;
-    let words = record.flags.iter().filter_map(|(flag, value)| match value {
-        Value::Null | Value::Bool(false) => None,
-        Value::Bool(true) => Some(format!("--{flag}")),
-        value => Some(format!("--{flag}={}", spelt(value))),
-    });
+    let words = record
+        .flags
+        .iter()
+        .flat_map(|(flag, value)| words(flag, value));
     Ok(words.collect())
+}
+
+fn words(flag: &str, value: &Value) -> Vec<String> {
+    match value {
+        Value::Null | Value::Bool(false) => Vec::new(),
+        Value::Bool(true) => vec![format!("--{flag}")],
+        Value::Array(list) => list.iter().flat_map(|item| words(flag, item)).collect(),
+        value => vec![format!("--{flag}={}", spelt(value))],
+    }
 }
 
 fn by_name(flags: Value) -> BTreeMap<String, Value> {
@@ -240,5 +296,16 @@ fn spelt(value: &Value) -> String {
         Value::Null => "its default".into(),
         Value::String(text) => text.clone(),
         other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_list_gives_a_word_for_each_element() {
+        assert_eq!(
+            super::words("x", &serde_json::json!([1, "b"])),
+            ["--x=1", "--x=b"]
+        );
     }
 }

@@ -7,9 +7,6 @@ use plimsoll_tensor::{Device, MemoryLimit, Result};
 use super::{Run, RunArgs};
 use crate::{DryRun, StepReport, Trainer};
 
-/// The first step has no earlier one to learn the order of uses from, so a second is played too.
-const PLAYED_STEPS: u64 = 2;
-
 impl RunArgs {
     /// A device that computes nothing and has no limit, and a trainer on it with these flags.
     pub fn without_limit(&self) -> Result<(Device, Trainer)> {
@@ -21,6 +18,10 @@ impl RunArgs {
 }
 
 impl Run {
+    /// The most steps that [`play`](Self::play) plays. The first has no earlier one to learn the
+    /// order of uses from, so a second is played too.
+    pub const PLAYED_STEPS: u64 = 2;
+
     /// Calls `build` with this run's device and a trainer, to make the model and its optimizers.
     ///
     /// If even those do not fit, they are built again [without a limit](RunArgs::without_limit),
@@ -53,12 +54,7 @@ impl Run {
     ) -> Result<()> {
         self.print(needs);
         needs.check()?;
-        let steps = self.args.steps.unwrap_or(u64::MAX).min(PLAYED_STEPS);
+        let steps = self.args.steps.unwrap_or(u64::MAX).min(Self::PLAYED_STEPS);
         (0..steps).try_for_each(|_| self.step(&mut step).map(drop))
-    }
-
-    /// The steps of this run that come before those that [`play`](Self::play) plays.
-    pub fn steps_before_play(&self) -> u64 {
-        (self.args.steps.unwrap_or(u64::MAX)).saturating_sub(PLAYED_STEPS)
     }
 }

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use plimsoll_alloc::Usage;
 use plimsoll_autograd::manual_seed;
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Device, Result, size};
+use plimsoll_tensor::{Device, Error, Result, size};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
@@ -153,11 +153,18 @@ impl Run {
         let _ = BARS.suspend(|| writeln!(io::stdout(), "{result}"));
     }
 
-    /// Adds a result of your own to the summary, if one was asked for.
-    pub fn summarise(&mut self, key: &str, value: impl Serialize) {
-        if let Some(summary) = &mut self.summary {
-            summary.results.insert(key.into(), serde_json::json!(value));
+    /// Adds a result of your own to the summary, if one was asked for. The summary's own keys are refused.
+    pub fn summarise(&mut self, key: &str, value: impl Serialize) -> Result<()> {
+        let refused =
+            |cause: &dyn Display| Error::Input(format!("cannot put {key} in the summary: {cause}"));
+        if Summary::KEYS.contains(&key) {
+            return Err(refused(&"the key is taken"));
         }
+        let value = serde_json::to_value(value).map_err(|cause| refused(&cause))?;
+        if let Some(summary) = &mut self.summary {
+            summary.results.insert(key.into(), value);
+        }
+        Ok(())
     }
 
     /// Whether to save and stop now, for `--steps` or Ctrl-C.

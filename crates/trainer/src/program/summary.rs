@@ -33,6 +33,16 @@ pub(super) struct Summary {
 }
 
 impl Summary {
+    /// Those that [`write`](Self::write) writes.
+    pub(super) const KEYS: [&str; 6] = [
+        "device",
+        "limit_bytes",
+        "peak_live_bytes",
+        "peak_reserved_bytes",
+        "peak_activation_bytes",
+        "steps",
+    ];
+
     pub(super) fn new(path: &Path) -> Result<Self> {
         let steps = tempfile::tempfile()
             .map_err(|cause| Error::cannot_write(&std::env::temp_dir(), cause))?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::json::{Flag, Gather, Gathered};
@@ -18,7 +18,7 @@ const SMALLEST_SIDE: f32 = 16.0;
 pub struct File {
     images: Gathered<Pictures>,
     annotations: Gathered<People>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "empty_if_null")]
     categories: Vec<Category>,
 }
 
@@ -41,10 +41,10 @@ impl From<Value> for Id {
 struct Category {
     #[serde(default)]
     id: Id,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "empty_if_null")]
     keypoints: Vec<String>,
-    #[serde(default)]
     /// Some tools write whole numbers as `16.0`.
+    #[serde(default, deserialize_with = "empty_if_null")]
     skeleton: Vec<[f32; 2]>,
 }
 
@@ -158,6 +158,12 @@ impl Gather for People {
         self.links.push([entry.image_id, entry.category_id]);
         Ok(())
     }
+}
+
+fn empty_if_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    json: D,
+) -> Result<Vec<T>, D::Error> {
+    Option::deserialize(json).map(Option::unwrap_or_default)
 }
 
 fn box_round(joints: &[Option<Point>]) -> Option<[f32; 4]> {

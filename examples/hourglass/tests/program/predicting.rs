@@ -98,3 +98,41 @@ fn a_broken_picture_is_named_and_the_others_keep_their_results() {
         4
     );
 }
+
+#[test]
+fn a_second_run_does_not_read_the_firsts_drawings() {
+    let place = Workplace::with_weights_for(&coco(2));
+    for _ in 0..2 {
+        predict(&place, "images --out images/poses").succeeds();
+        assert_eq!(
+            place.tensors("maps.safetensors").shape("heatmaps").unwrap()[0],
+            5
+        );
+    }
+}
+
+#[test]
+fn a_checkpoint_gives_its_input_size_and_bad_numbers_name_the_weights() {
+    let mut people = coco(2);
+    people["categories"][0]["skeleton"] = json!(null);
+    let place = Workplace::with_weights_for(&people);
+    predict(&place, "images/0.png --weights out/checkpoint.safetensors").succeeds();
+    assert_eq!(
+        place.tensors("maps.safetensors").shape("heatmaps").unwrap(),
+        [1, 5, 16, 16]
+    );
+
+    let file = place.tensors("out/model.safetensors");
+    let entries = Vec::from_iter(
+        file.names()
+            .map(|name| (name.to_owned(), file.shape(name).unwrap().to_vec())),
+    );
+    let values = |index: usize| match entries[index].0.as_str() {
+        "outs.0.conv.bias" => Ok(vec![f32::NAN; 5]),
+        name => file.read(name),
+    };
+    plimsoll::WeightFile::write(&place.path("nan"), &entries, &Default::default(), values).unwrap();
+    let ending = predict(&place, "images/0.png --weights nan");
+    ending.fails(2, "nan: the weights give heatmaps that are not finite");
+    assert!(ending.text.contains("taken to be 256"));
+}

@@ -68,6 +68,10 @@ fn a_fresh_run_keeps_the_one_before_it_unless_that_was_a_demonstration() {
     assert!(text.contains("holds an earlier run"), "{text}");
     assert!(place.read("out/earlier-1/checkpoint.safetensors") == earlier);
     assert!(place.read(CHECKPOINT) != earlier);
+    for log in ["out/loss_log.txt", "out/earlier-1/loss_log.txt"] {
+        let log = String::from_utf8(place.read(log)).unwrap();
+        assert_eq!(log.matches("training on").count(), 1, "{log}");
+    }
 }
 
 #[test]
@@ -101,7 +105,7 @@ fn the_demonstration_learns() {
         "{text}"
     );
     let pck = place.summary()["pck"].as_f64().unwrap();
-    assert!(pck > 0.2, "{pck}");
+    assert!(pck > 0.6, "{pck}");
 }
 
 #[test]
@@ -146,4 +150,48 @@ fn a_checkpoint_of_another_shape_is_named_and_left_alone() {
         .run(&format!("train --resume --out out {DATA} --channels 16"))
         .fails(2, "checkpoint.safetensors: does not fit this model");
     assert!(place.read(CHECKPOINT) == earlier);
+}
+
+#[test]
+fn resuming_keeps_the_arithmetic_and_tells_of_what_differs_or_is_ignored() {
+    let (place, flags) = (Workplace::new(), "--precision bf16 --exact --micro-batch 2");
+    place
+        .train(&format!("{flags} --steps 2 --out whole"))
+        .succeeds();
+    place.train(&format!("{flags} --steps 1")).succeeds();
+    let resume = |flags: &str| {
+        place
+            .run(&format!("train --resume --out out --no-html {flags}"))
+            .succeeds()
+    };
+    assert!(!resume("--steps 1").contains("now"));
+    assert!(place.read(WEIGHTS) == place.read("whole/model.safetensors"));
+    place.write("people.json", coco(2).to_string());
+    let text = resume("--steps 0 --no-exact --seed 3 --weights unread");
+    for words in [
+        "--exact is now false",
+        "--seed is ignored",
+        "--weights is ignored",
+        "an epoch now has 2 samples",
+    ] {
+        assert!(text.contains(words), "{words} in {text}");
+    }
+}
+
+#[test]
+fn the_demonstration_runs_to_a_total_beyond_its_own_length() {
+    use std::io::{BufRead, BufReader};
+
+    let place = Workplace::new();
+    let mut command = place.command("train --out out --total-steps 5000");
+    let mut child = command
+        .stderr(std::process::Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap())
+        .lines()
+        .map_while(Result::ok);
+    let plan = lines.find(|line| line.starts_with("training on"));
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(plan.unwrap().ends_with("from step 0 to 5000"));
 }
