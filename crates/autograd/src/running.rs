@@ -123,8 +123,8 @@ impl Movement {
             batches,
             ..
         } = self.statistics;
-        *mean.cell().lock_value() = self.moments.mean;
-        *variance.cell().lock_value() = self.moments.variance;
+        mean.cell().lock_value().assign(self.moments.mean);
+        variance.cell().lock_value().assign(self.moments.variance);
         batches.set(batches.get().saturating_add(self.batches));
     }
 }

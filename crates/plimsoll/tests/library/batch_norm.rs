@@ -87,6 +87,32 @@ fn evaluations_dry_runs_and_failed_steps_leave_the_running_statistics_alone() {
 }
 
 #[test]
+fn running_statistics_keep_their_buffers_unless_something_else_holds_them() {
+    let device = device();
+    let (layer, (batch, _)) = (after_two_batches(&device), two_batches(&device));
+    let (before, mut trace) = (running(&layer), Vec::new());
+    device.allocator().start_trace();
+    layer.forward(&batch).unwrap();
+    assert_ne!(running(&layer), before);
+    device.allocator().write_trace(&mut trace).unwrap();
+    // The first rows are the batch and the layer's four tensors. Blocks that still live end together.
+    let trace = String::from_utf8(trace).unwrap();
+    let ends: Vec<_> = trace
+        .lines()
+        .skip(1)
+        .take(5)
+        .map(|row| row.split(',').nth(2))
+        .collect();
+    assert_eq!(ends, [ends[0]; 5]);
+
+    let held = layer.running_mean.tensor();
+    let before = values(&held);
+    layer.forward(&batch).unwrap();
+    assert_eq!(values(&held), before);
+    assert_ne!(values(&layer.running_mean.tensor()), before);
+}
+
+#[test]
 fn statistics_are_saved_under_pytorchs_names_and_are_no_parameters() {
     let (device, folder) = (device(), tempfile::tempdir().unwrap());
     let (layer, path) = (after_two_batches(&device), folder.path().join("weights"));

@@ -1,7 +1,8 @@
 use plimsoll_cpu::Strided;
 
 use crate::{
-    CpuLaunch, CudaLaunch, DType, ElementsMut, Error, Layout, Op, Plan, RawTensor, Result,
+    CpuLaunch, CudaLaunch, DType, ElementsMut, Error, Evictable, Layout, Op, Plan, RawTensor,
+    Result,
 };
 
 impl RawTensor {
@@ -31,6 +32,18 @@ impl RawTensor {
         self.device()
             .update(Place { axis, start }, &[self], &mut [&mut whole])?;
         Ok(whole)
+    }
+
+    /// Becomes `new`, which has this tensor's shape and type. It keeps its buffer if that takes no
+    /// memory, since a kept tensor that moved with every step would keep the heap from settling.
+    pub fn assign(&mut self, new: Self) {
+        let copy = |target| {
+            new.device()
+                .update(Place { axis: 0, start: 0 }, &[&new], &mut [target])
+        };
+        if !self.is_exclusive() || Evictable::Nothing.during(|| copy(self)).is_err() {
+            *self = new;
+        }
     }
 
     fn zeros_with_len(&self, axis: usize, len: usize, dtype: DType) -> Result<Self> {
