@@ -121,12 +121,12 @@ fn a_dry_run_books_what_the_real_one_does_and_asks_nothing_of_the_card() {
             )
         };
         let train = |device: &Device| {
-            let report = Learner::new(device).step(16).unwrap();
+            let report = Learner::new(device).step(32).unwrap();
             let stats = device.allocator().stats();
             (report.micro_batch, stats.peak_live, stats.peak_reserved)
         };
         let real = train(&open(false).unwrap());
-        assert!(real.0 < 16);
+        assert!(real.0 < 32);
         let dry = open(true).unwrap();
         let calls = [
             "cuLaunchKernel",
