@@ -1,6 +1,6 @@
 """Compares bf16 and f16 with f32 on both programs, and prints the tables of docs/precision.md.
 
-Memory comes from dry runs at full size, and speed from 128 px. Losses come from each program's
+Memory comes from dry runs at full size. Losses come from each program's
 demonstration, with the same seed. Needs `cargo build --release`, and nothing beyond Python's own library.
 """
 
@@ -20,10 +20,6 @@ PRECISIONS = ("f32", "bf16", "f16")
 FULL_SIZE = {
     "cyclegan": "--load-size 256 --crop-size 256 --ngf 64 --ndf 64 --netG resnet_9blocks --n-layers-D 3 --batch-size 1",
     "hourglass": "--stacks 2 --channels 256 --input-size 256 --batch-size 4",
-}
-TIMED = {
-    "cyclegan": "--load-size 128 --crop-size 128 --ngf 32 --ndf 32 --steps 3 --threads 1",
-    "hourglass": "--input-size 128 --batch-size 2 --steps 3 --threads 1",
 }
 RATES = {"cyclegan": 0.001, "hourglass": 0.004}
 WINDOWS = 4
@@ -58,13 +54,6 @@ def compare_memory(options: argparse.Namespace) -> None:
             row(program, name, *pairs[0], *pairs[1])
 
 
-def compare_speed(options: argparse.Namespace) -> None:
-    heading("Program", *(f"{name}, seconds" for name in PRECISIONS))
-    for program, flags in FULL_SIZE.items():
-        runs = (train(options, program, f"{flags} {TIMED[program]} --precision {name}") for name in PRECISIONS)
-        row(program, *(f"{min(step['seconds'] for step in run['steps'][1:]):.2f}" for run in runs))
-
-
 def mean_losses(run: Summary, steps: int) -> list[float]:
     """The mean, in each window of steps, of the sum of the logged losses."""
     totals = [sum(step["losses"].values()) for step in run["steps"]]
@@ -90,7 +79,7 @@ def compare_losses(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    tables = {"memory": compare_memory, "speed": compare_speed, "losses": compare_losses}
+    tables = {"memory": compare_memory, "losses": compare_losses}
     parser.add_argument("table", nargs="?", choices=tables, help="by default all")
     parser.add_argument("--programs", type=lambda text: Path(text).resolve(), default="target/release")
     parser.add_argument("--device", default="cpu")

@@ -1,10 +1,11 @@
 use plimsoll::nn::{BatchNorm2d, MaxPool2d};
 use plimsoll::{
-    Adam, Device, Layer, Module, Parameter, Tensor, Trainer, TrainerOptions, WeightFile, eval_mode,
+    Adam, Device, Layer, Module, Parameter, Precision, Tensor, Trainer, TrainerOptions, WeightFile,
+    eval_mode,
 };
 
 use crate::op_table::relative_error;
-use crate::support::{device, fixture, message, tensor, values};
+use crate::support::{device, fixture, message, options, tensor, values};
 
 fn two_batches(device: &Device) -> (Tensor, Tensor) {
     let batch = |seed| {
@@ -134,6 +135,23 @@ fn statistics_are_saved_under_pytorchs_names_and_are_no_parameters() {
     loaded.to_device(&crate::support::device()).unwrap();
     assert_ne!(loaded.running_var.tensor().device(), &device);
     assert_moved_as_in_pytorch(&loaded);
+}
+
+#[test]
+fn a_checkpoint_of_format_1_with_statistics_and_a_loss_scale_opens_whole() {
+    let device = Device::open(&options().precision(Precision::F16)).unwrap();
+    let (layer, path) = (
+        BatchNorm2d::new(5, &device).unwrap(),
+        fixture("checkpoint-1-batch-norm.safetensors"),
+    );
+    let mut trainer = Trainer::new(&device, TrainerOptions::default()).unwrap();
+    let optimizer = trainer.optimizer(Adam::new(0.1), &layer).unwrap();
+    trainer.resume::<()>(&path, &layer).unwrap();
+    assert_moved_as_in_pytorch(&layer);
+    let report = trainer.step(&two_batches(&device).0, |step, x| {
+        step.minimize(&optimizer, [("mean", layer.forward(x)?.mean()?)])
+    });
+    assert_eq!((trainer.steps(), report.unwrap().loss_scale), (2, 16_384.0));
 }
 
 #[test]
