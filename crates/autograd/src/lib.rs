@@ -1,6 +1,7 @@
 //! Plimsoll's public tensor, parameters and gradient rules. Programs use the `plimsoll` crate.
 #![forbid(unsafe_code)]
 
+mod axis;
 mod backward;
 mod buffer;
 mod context;
@@ -15,6 +16,7 @@ mod stash;
 mod tensor;
 mod transaction;
 
+pub use axis::Axis;
 pub use backward::Gradients;
 pub use buffer::{Buffer, Counter};
 pub use context::{

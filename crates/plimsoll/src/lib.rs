@@ -35,7 +35,7 @@
 #![forbid(unsafe_code)]
 
 pub use plimsoll_autograd::{
-    Buffer, ConvOptions, Gradients, PaddingMode, Parameter, Stash, Tensor, couple_samples,
+    Axis, Buffer, ConvOptions, Gradients, PaddingMode, Parameter, Stash, Tensor, couple_samples,
     eval_mode, is_training, manual_seed, no_grad, shared_by_batch, train_mode,
 };
 pub use plimsoll_nn::{Layer, LoadReport, Module, Walk, WeightFile, loss};

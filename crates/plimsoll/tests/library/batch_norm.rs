@@ -25,7 +25,7 @@ fn running(layer: &BatchNorm2d) -> Vec<f32> {
 }
 
 fn assert_moved_as_in_pytorch(layer: &BatchNorm2d) {
-    let pytorch = WeightFile::open(fixture("pytorch.safetensors")).unwrap();
+    let pytorch = WeightFile::open(fixture("training.safetensors")).unwrap();
     let error = relative_error(
         &running(layer),
         &pytorch.read("batch_norm.running").unwrap(),

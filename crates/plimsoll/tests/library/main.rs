@@ -11,7 +11,7 @@ mod fusion;
 mod gradients;
 mod loss_scale;
 mod modules;
-#[path = "../../src/bin/plimsoll/op_table.rs"]
+#[path = "../../src/bin/plimsoll/op_table/mod.rs"]
 mod op_table;
 mod ops;
 mod optimizers;

@@ -1,18 +1,19 @@
 use plimsoll::WeightFile;
 
-use crate::op_table::{Arrangement, CASES, numbers, output_weights, relative_error};
+use crate::op_table::{Arrangement, TABLES, cases, numbers, output_weights, relative_error};
 use crate::support::{device, fixture};
 
 const ARRANGEMENTS: [Arrangement; 2] = [Arrangement::Dense, Arrangement::Strided];
 
 #[test]
 fn every_op_and_gradient_equals_pytorch() {
-    let (device, pytorch) = (
-        device(),
-        WeightFile::open(fixture("pytorch.safetensors")).unwrap(),
-    );
+    let device = device();
+    let cases = TABLES
+        .iter()
+        .flat_map(|&(table, cases)| cases.iter().map(move |case| (table, case)));
     // Dropout's mask is ours alone; it has tests of its own.
-    for case in CASES.iter().filter(|case| case.name != "dropout") {
+    for (table, case) in cases.filter(|(_, case)| !case.name.contains("dropout")) {
+        let pytorch = WeightFile::open(fixture(&format!("ops-{table}.safetensors"))).unwrap();
         for arrangement in ARRANGEMENTS {
             let outcome = case.run(&case.inputs(), arrangement, &device).unwrap();
             let gradients = outcome
@@ -45,9 +46,8 @@ fn every_gradient_equals_finite_differences() {
             .sum::<f64>()
     };
     let device = device();
-    for (case, arrangement) in CASES
-        .iter()
-        .flat_map(|case| ARRANGEMENTS.map(|arrangement| (case, arrangement)))
+    for (case, arrangement) in
+        cases().flat_map(|case| ARRANGEMENTS.map(|arrangement| (case, arrangement)))
     {
         let inputs = case.inputs();
         let gradients = case.run(&inputs, arrangement, &device).unwrap().gradients;

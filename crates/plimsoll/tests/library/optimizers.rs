@@ -8,7 +8,7 @@ use crate::op_table::relative_error;
 use crate::support::{Learner, device, events, fixture, message, tensor, values};
 
 fn pytorch(name: &str) -> Vec<f32> {
-    WeightFile::open(fixture("pytorch.safetensors"))
+    WeightFile::open(fixture("training.safetensors"))
         .unwrap()
         .read(name)
         .unwrap()

@@ -8,7 +8,7 @@ use plimsoll::{
 };
 use plimsoll_tensor::{CpuLaunch, Layout, Op, Plan};
 
-use crate::op_table::{Arrangement, CASES, HALF_TOLERANCES, relative_error};
+use crate::op_table::{Arrangement, HALF_TOLERANCES, cases, relative_error};
 use crate::support::{Learner, device, options, peak_of, tensor, values};
 
 const HALVES: [Precision; 2] = [Precision::Bf16, Precision::F16];
@@ -37,7 +37,7 @@ fn every_op_and_gradient_is_near_its_f32_value() {
     let exact = device();
     for (precision, tolerance) in HALF_TOLERANCES {
         let device = device_in(precision);
-        for case in CASES {
+        for case in cases() {
             for arrangement in [Arrangement::Dense, Arrangement::Strided] {
                 let (name, error) = (case.name, case.error(arrangement, &device, &exact).unwrap());
                 assert!(

@@ -4,9 +4,8 @@ use plimsoll::PaddingMode::{Reflect, Zeros};
 use plimsoll::{Adam, Device, Error, Optimizer, Parameter, Result, Tensor, manual_seed};
 
 use super::{Finding, ensure};
-use crate::op_table::{
-    Arrangement, CASES, Case, batch_norm, case, conv, conv_transpose, error_of, numbers,
-};
+use crate::op_table::basic::{batch_norm, conv, conv_transpose};
+use crate::op_table::{Arrangement, Case, case, cases, error_of, numbers};
 
 /// Sizes at which a GPU moves four elements at a time, or shares a sum among blocks.
 #[rustfmt::skip]
@@ -38,7 +37,7 @@ pub fn within(tolerance: f64, error: f64) -> Finding {
 
 pub fn table(device: &Device, reference: &Device, tolerance: f64) -> Finding {
     let (mut worst, mut failures) = (0.0_f64, Vec::new());
-    for case in CASES.iter().chain(LARGE_CASES) {
+    for case in cases().chain(LARGE_CASES) {
         for arrangement in [Arrangement::Dense, Arrangement::Strided] {
             // So that a case's blocks lie at the ends of fresh memory, where a sanitizer sees overruns.
             device.allocator().release_cache();
@@ -57,7 +56,7 @@ pub fn table(device: &Device, reference: &Device, tolerance: f64) -> Finding {
         }
     }
     ensure(failures.is_empty(), || failures.concat())?;
-    let count = CASES.len() + LARGE_CASES.len();
+    let count = cases().count() + LARGE_CASES.len();
     Ok(format!("{count} cases, {}", within(tolerance, worst)?))
 }
 

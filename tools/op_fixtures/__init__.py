@@ -1,0 +1,1 @@
+"""The PyTorch twins of the tables in crates/plimsoll/src/bin/plimsoll/op_table."""

@@ -1,0 +1,5 @@
+"""Grouped and dilated convolution, group norm, average pooling and interpolation."""
+
+from .common import Cases
+
+CASES: Cases = {}

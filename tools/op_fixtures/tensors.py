@@ -1,0 +1,5 @@
+"""Elementwise maths, comparisons, reductions and indexing."""
+
+from .common import Cases
+
+CASES: Cases = {}
