@@ -91,6 +91,11 @@ impl Parameter {
 }
 
 fn kept(value: &RawTensor) -> Result<RawTensor> {
+    if !value.dtype().is_float() {
+        return Err(Error::Input(format!(
+            "a parameter or buffer must be floating-point, not {value:?}; convert it with to_dtype"
+        )));
+    }
     let order = Order::standard(value.shape().len());
     value.to_dtype(DType::F32)?.kept_as(Usage::Weights, &order)
 }

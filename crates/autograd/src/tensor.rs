@@ -90,8 +90,8 @@ impl Tensor {
         self.raw.device()
     }
 
-    /// A copy of the values on the host, in row-major order. Any floating-point tensor can be read
-    /// as `f32`.
+    /// A copy of the values on the host, in row-major order. Any tensor can be read as `f32`,
+    /// and a boolean one as `i64`. Reading that would drop more than precision is an error.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.raw.to_vec()
     }
@@ -104,7 +104,10 @@ impl Tensor {
                 self.shape()
             )));
         }
-        Ok(self.to_vec::<f32>()?[0].into())
+        Ok(match self.dtype() {
+            DType::I64 => self.to_vec::<i64>()?[0] as f64,
+            _ => self.to_vec::<f32>()?[0].into(),
+        })
     }
 
     /// The same values, with no memory of how they were made.
@@ -142,7 +145,8 @@ impl Tensor {
     pub(crate) fn derived(raw: RawTensor, edges: impl IntoIterator<Item = Option<Edge>>) -> Self {
         let edges: Vec<_> = edges.into_iter().flatten().collect();
         Self {
-            node: (!edges.is_empty()).then(|| Node::new(raw.dtype(), edges)),
+            node: (!edges.is_empty() && raw.dtype().is_float())
+                .then(|| Node::new(raw.dtype(), edges)),
             raw,
         }
     }

@@ -32,6 +32,7 @@ mod check;
 mod conv;
 mod elementwise;
 mod floats;
+mod formula;
 mod isa;
 mod math;
 mod matmul;
@@ -47,17 +48,20 @@ mod simd;
 mod strided;
 #[cfg(test)]
 mod tests;
+mod values;
 
 pub use adam::AdamStep;
 pub use batch_norm::{BatchNorm, BatchNormInputs, MomentBlend};
 pub use conv::{Conv, ConvPass, Epilogue, PaddingMode};
 pub use elementwise::{Binary, Unary};
 pub use floats::{Floats, FloatsMut};
+pub use formula::Formula;
 pub use isa::{Isa, IsaError};
 pub use norm::InstanceNorm;
 pub use random::{Distribution, random_bits};
 pub use resample::{MaxPool, Upsample};
 pub use strided::Strided;
+pub use values::{Values, ValuesMut};
 
 use pool::Pool;
 

@@ -18,6 +18,7 @@ pub fn kernel_source() -> &'static str {
         include_str!("kernels/common.cu"),
         include_str!("kernels/adam.cu"),
         include_str!("kernels/elementwise.cu"),
+        include_str!("kernels/formula.cu"),
         include_str!("kernels/product.cu"),
         include_str!("kernels/random.cu"),
         include_str!("kernels/reduce.cu"),

@@ -14,6 +14,10 @@ pub enum Format {
     Bf16,
     /// 11 significant bits, up to 65,504.
     F16,
+    /// Whole numbers.
+    I64,
+    /// A byte that is 0 or 1.
+    Bool,
 }
 
 impl Format {
@@ -22,7 +26,13 @@ impl Format {
         match self {
             Self::F32 => 4,
             Self::Bf16 | Self::F16 => 2,
+            Self::I64 => 8,
+            Self::Bool => 1,
         }
+    }
+
+    pub(crate) fn is_float(self) -> bool {
+        !matches!(self, Self::I64 | Self::Bool)
     }
 }
 
@@ -138,9 +148,16 @@ impl Span<'_> {
         self.expect_floats(shape);
     }
 
-    /// Panics unless it holds exactly a dense array of this shape, in any format.
+    /// Panics unless it holds exactly a dense array of this shape, in any floating-point format.
     #[track_caller]
     pub(crate) fn expect_floats(self, shape: &[usize]) {
+        assert!(self.format.is_float(), "this kernel takes only floats");
+        self.expect_values(shape);
+    }
+
+    /// Panics unless it holds exactly a dense array of this shape, in any format.
+    #[track_caller]
+    pub(crate) fn expect_values(self, shape: &[usize]) {
         let count = shape
             .iter()
             .fold(1_usize, |count, &len| count.saturating_mul(len));

@@ -12,6 +12,7 @@ mod loader;
 mod prefetch;
 mod random;
 mod resize;
+mod samples;
 
 pub use crate::image::Image;
 pub use batch::{Batch, Sample};

@@ -97,6 +97,14 @@ impl Device {
             .copied()
             .chain(targets.iter().map(|target| &**target));
         self.check_holds(tensors.clone())?;
+        let mut places = tensors.clone().enumerate();
+        if let Some((_, odd)) = places.find(|(place, tensor)| !op.takes(*place, tensor.dtype())) {
+            return Err(Error::Input(format!(
+                "{} is {:?}, which this op does not take there; convert it with to_dtype",
+                odd.describe(),
+                odd.dtype()
+            )));
+        }
         let mut layouts: Vec<_> = tensors
             .clone()
             .map(|tensor| tensor.layout().clone())

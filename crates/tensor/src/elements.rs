@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::slice::HalfBitsSliceExt;
-use plimsoll_cpu::{Floats, FloatsMut};
+use plimsoll_cpu::{Floats, FloatsMut, Values, ValuesMut};
 
 use crate::{DType, Element};
 
@@ -29,16 +29,24 @@ impl<'a> Elements<'a> {
     #[track_caller]
     pub fn of<T: Element>(self) -> &'a [T] {
         assert_eq!(self.dtype, T::DTYPE);
-        cast_slice(self.bytes)
+        T::view(self.bytes)
     }
 
     /// The elements, for a kernel that takes any floating-point type.
     pub fn floats(self) -> Floats<'a> {
         let bits = || cast_slice::<u8, u16>(self.bytes);
         match self.dtype {
-            DType::F32 => Floats::F32(self.of()),
             DType::Bf16 => Floats::Bf16(bits().reinterpret_cast()),
             DType::F16 => Floats::F16(bits().reinterpret_cast()),
+            _ => Floats::F32(self.of()),
+        }
+    }
+
+    pub(crate) fn values(self) -> Values<'a> {
+        match self.dtype {
+            DType::I64 => Values::I64(self.of()),
+            DType::Bool => Values::Bool(self.bytes),
+            _ => Values::Floats(self.floats()),
         }
     }
 
@@ -66,22 +74,38 @@ impl<'a> ElementsMut<'a> {
     #[track_caller]
     pub fn of<T: Element>(self) -> &'a mut [T] {
         assert_eq!(self.dtype, T::DTYPE);
-        cast_slice_mut(self.bytes)
+        T::view_mut(self.bytes)
     }
 
     /// The elements, for a kernel that takes any floating-point type.
     pub fn floats(self) -> FloatsMut<'a> {
         let bits = cast_slice_mut::<u8, u16>;
         match self.dtype {
-            DType::F32 => FloatsMut::F32(self.of()),
             DType::Bf16 => FloatsMut::Bf16(bits(self.bytes).reinterpret_cast_mut()),
             DType::F16 => FloatsMut::F16(bits(self.bytes).reinterpret_cast_mut()),
+            _ => FloatsMut::F32(self.of()),
         }
     }
 
-    pub(crate) fn new<T: Element>(values: &'a mut [T]) -> Self {
+    pub(crate) fn values(self) -> ValuesMut<'a> {
+        match self.dtype {
+            DType::I64 => ValuesMut::I64(self.of()),
+            DType::Bool => ValuesMut::Bool(self.bytes),
+            _ => ValuesMut::Floats(self.floats()),
+        }
+    }
+
+    pub(crate) fn slice(self, range: Range<usize>) -> Self {
+        let size = self.dtype.size();
         Self {
-            dtype: T::DTYPE,
+            bytes: &mut self.bytes[range.start * size..range.end * size],
+            ..self
+        }
+    }
+
+    pub(crate) fn new(values: &'a mut [f32]) -> Self {
+        Self {
+            dtype: DType::F32,
             bytes: cast_slice_mut(values),
         }
     }

@@ -16,6 +16,12 @@ pub trait Op: Debug + Send + Sync + 'static {
     /// The name that errors give.
     fn name(&self) -> &'static str;
 
+    /// Whether the input or updated tensor at this place may have this type. If not, applying the
+    /// op is an error.
+    fn takes(&self, _place: usize, dtype: DType) -> bool {
+        dtype.is_float()
+    }
+
     /// Checks the arguments, and says what the op makes and costs.
     fn plan(&self, layouts: &[Layout]) -> Result<Plan>;
 

@@ -75,6 +75,25 @@ impl RawTensor {
         Ok(self.view(self.layout.broadcast_to(shape)?))
     }
 
+    /// A view with length 1 along each axis that only repeats an element.
+    pub(crate) fn without_repeats(&self) -> Result<Self> {
+        let mut stored = self.clone();
+        for (axis, &len) in self.shape().iter().enumerate() {
+            if len > 1 && self.layout.strides()[axis] == 0 {
+                stored = stored.narrow(axis, 0, 1)?;
+            }
+        }
+        Ok(stored)
+    }
+
+    /// Undoes [`without_repeats`](Self::without_repeats).
+    pub(crate) fn repeated_to(self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape {
+            return Ok(self);
+        }
+        self.broadcast_to(shape)
+    }
+
     /// The same row-major sequence under another shape: a view where the layout allows.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.layout.reshape(shape)? {

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use plimsoll_alloc::OutOfMemory;
 use plimsoll_cuda::Gpu;
 
+use crate::indices::Bounds;
 use crate::ledger::booked_size;
 use crate::residency::{Found, Value};
 use crate::storage::Storage;
-use crate::{Device, Element, Elements, Error, Layout, Order, RawTensor, Result, Usage, rehearsal};
+use crate::{
+    DType, Device, Element, Elements, Error, Layout, Order, RawTensor, Result, Usage, rehearsal,
+};
 
 const UPLOAD: &str = "upload";
 
@@ -30,16 +33,21 @@ impl RawTensor {
         }
         let reserved = device.reserve(T::DTYPE, layout.count(), Usage::Activations);
         let mut storage = reserved.map_err(|error| device.explain(error, || Ok(bytes)))?;
+        let mut bounds = None;
+        let fill = |bytes: &mut [u8]| {
+            fill(T::view_mut(bytes));
+            if T::DTYPE == DType::I64 {
+                bounds = Bounds::of(cast_slice(bytes));
+            }
+        };
         match device.gpu() {
             _ if device.is_dry_run() => {}
-            None => fill(storage.pin_on_host_mut().elements().of()),
-            Some(gpu) => gpu.upload(storage.pin_on_gpu()?.span(), |bytes| {
-                fill(cast_slice_mut(bytes))
-            })?,
+            None => fill(storage.pin_on_host_mut().elements().bytes),
+            Some(gpu) => gpu.upload(storage.pin_on_gpu()?.span(), fill)?,
         }
         let value = Value::new(storage, None);
         device.note_uses(UPLOAD, [&value]);
-        Ok(Self::new(value, layout))
+        Ok(Self::new(value, layout).bounded_by(bounds))
     }
 
     /// A tensor of row-major values.
@@ -56,14 +64,23 @@ impl RawTensor {
         })
     }
 
-    /// The values in row-major order, with 16-bit ones widened. This takes no memory from the device, except to
-    /// recompute a tensor that was dropped.
+    /// The values in row-major order, as a type of their own kind or a later one among booleans,
+    /// whole numbers and floats. This takes no memory from the device, except to recompute a
+    /// tensor that was dropped.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         Ok(Self::to_vecs(&[self])?.remove(0))
     }
 
     /// The values of each tensor. Neighbours that are on one GPU share one wait for it.
     pub fn to_vecs<T: Element>(tensors: &[&Self]) -> Result<Vec<Vec<T>>> {
+        if let Some(odd) = (tensors.iter()).find(|tensor| tensor.dtype().kind() > T::DTYPE.kind()) {
+            return Err(Error::Input(format!(
+                "to_vec: {} is {:?}, and cannot be read as {}; convert it with to_dtype",
+                odd.describe(),
+                odd.dtype(),
+                std::any::type_name::<T>()
+            )));
+        }
         let mut all = Vec::new();
         for group in tensors.chunk_by(|a, b| a.device() == b.device()) {
             let (device, mut on_gpu) = (group[0].device(), Vec::new());
@@ -94,12 +111,21 @@ impl RawTensor {
         if self.device() == device {
             return Ok(self.clone());
         }
+        let stored = self.without_repeats()?;
+        let moved = match self.dtype() {
+            DType::I64 => stored.copy_as::<i64>(device),
+            DType::Bool => stored.copy_as::<bool>(device),
+            dtype => stored.copy_as::<f32>(device)?.to_dtype(dtype),
+        };
+        moved?.repeated_to(self.shape())
+    }
+
+    fn copy_as<T: Element>(&self, device: &Device) -> Result<Self> {
         let order = self.layout().order();
-        let values = self.permute(&order.0)?.to_vec::<f32>()?;
+        let values = self.permute(&order.0)?.to_vec::<T>()?;
         Self::from_host(device, self.shape(), &order, |elements| {
             elements.copy_from_slice(&values)
-        })?
-        .to_dtype(self.layout().dtype())
+        })
     }
 }
 
@@ -141,7 +167,30 @@ fn row_major<T: Element>(stored: Option<&[u8]>, layout: &Layout) -> Result<Vec<T
         stored.floats().widen(&mut widened);
         stored = Elements::new(&widened);
     }
-    gather(stored.of(), layout.shape(), layout.strides(), &mut values);
+    let (shape, strides) = (layout.shape(), layout.strides());
+    let mut convert = |read: &dyn Fn(usize) -> i64| {
+        gather(
+            &|at| T::from_whole(read(at)),
+            0,
+            shape,
+            strides,
+            &mut values,
+        );
+    };
+    match stored.dtype {
+        DType::Bool => convert(&|at| stored.bytes[at].into()),
+        DType::I64 => {
+            let stored = stored.of();
+            convert(&|at| stored[at]);
+        }
+        _ if layout.is_dense_in(&Order::row_major(shape.len())) => {
+            values.extend_from_slice(stored.of());
+        }
+        _ => {
+            let stored: &[T] = stored.of();
+            gather(&|at| stored[at], 0, shape, strides, &mut values);
+        }
+    }
     Ok(values)
 }
 
@@ -153,12 +202,19 @@ pub(crate) fn host_vec<T>(count: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
-fn gather<T: Copy>(stored: &[T], shape: &[usize], strides: &[usize], values: &mut Vec<T>) {
+fn gather<T>(
+    read: &impl Fn(usize) -> T,
+    start: usize,
+    shape: &[usize],
+    strides: &[usize],
+    values: &mut Vec<T>,
+) {
     match (shape, strides) {
-        ([len], [stride]) => values.extend((0..*len).map(|index| stored[index * stride])),
+        ([len], [stride]) => values.extend((0..*len).map(|index| read(start + index * stride))),
         ([len, shape @ ..], [stride, strides @ ..]) => {
-            (0..*len).for_each(|index| gather(&stored[index * stride..], shape, strides, values));
+            (0..*len)
+                .for_each(|index| gather(read, start + index * stride, shape, strides, values));
         }
-        _ => values.push(stored[0]),
+        _ => values.push(read(start)),
     }
 }

@@ -46,7 +46,7 @@ template <int N> DEVICE Pack<N> operator+(Pack<N> a, Pack<N> b) {
 }
 
 // Keep in step with `Format` in span.rs.
-enum Format : unsigned { F32, BF16, F16 };
+enum Format : unsigned { F32, BF16, F16, I64, BOOL };
 
 #ifdef __CUDA_ARCH__
 DEVICE float f16_to_float(unsigned short bits) {
@@ -68,8 +68,8 @@ DEVICE unsigned float_to_bf16(float value) {
     return (value != value ? bits | 1 << 22 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-// An array whose format is known only at run time. Every thread takes the same branches, and
-// kernels wait on memory, so one kernel serves all formats. Arithmetic is always in float.
+// An array whose floating-point format is known only at run time. Every thread takes the same
+// branches, and kernels wait on memory, so one kernel serves all three. Arithmetic is in float.
 struct Floats {
     void* data;
     Format format;

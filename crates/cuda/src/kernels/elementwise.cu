@@ -14,9 +14,9 @@ struct Function {
     float factor, term;
 };
 
-// Innermost first. Strides are those of a, b and the output.
-struct Axes {
-    u64 strides[MAX_RANK][3];
+// Innermost first. Strides are those of the inputs, then the output.
+template <int OPERANDS> struct Axes {
+    u64 strides[MAX_RANK][OPERANDS];
     Divisor sizes[MAX_RANK];
     unsigned rank, count;
 };
@@ -59,7 +59,7 @@ template <int N> DEVICE Pack<N> fetch_operand(Floats input, u64 offset, u64 stri
     return pack_of<N>([&](int) { return word; });
 }
 
-template <int N> DEVICE void combine(Function f, const Axes& axes, Floats a, Floats b, Floats out) {
+template <int N> DEVICE void combine(Function f, const Axes<3>& axes, Floats a, Floats b, Floats out) {
     unsigned rest = (unsigned)thread_number() * N;
     if (rest >= axes.count) return;
     u64 offsets[3] = {};
@@ -77,7 +77,7 @@ template <int N> DEVICE void combine(Function f, const Axes& axes, Floats a, Flo
 
 // The output may be one of the inputs.
 extern "C" __global__ void __launch_bounds__(THREADS)
-elementwise(Function f, Axes axes, unsigned wide, Floats a, Floats b, Floats out) {
+elementwise(Function f, Axes<3> axes, unsigned wide, Floats a, Floats b, Floats out) {
     if (wide) combine<4>(f, axes, a, b, out);
     else combine<1>(f, axes, a, b, out);
 }

@@ -205,6 +205,7 @@ fn data_type(span: Span) -> cudaDataType {
         Format::F32 => cudaDataType::CUDA_R_32F,
         Format::Bf16 => cudaDataType::CUDA_R_16BF,
         Format::F16 => cudaDataType::CUDA_R_16F,
+        Format::I64 | Format::Bool => unreachable!("products take only floats"),
     }
 }
 

@@ -6,10 +6,12 @@ mod conv;
 mod copies;
 mod cublas;
 mod elementwise;
+mod formula;
 mod matmul;
 mod random;
 mod reduce;
 mod resample;
+mod walk;
 
 pub use adam::AdamState;
 pub(crate) use conv::Cudnn;

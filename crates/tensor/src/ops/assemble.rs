@@ -1,12 +1,13 @@
 use plimsoll_cpu::Strided;
 
+use super::formula::{evaluate_on_cpu, evaluate_on_gpu};
 use crate::{
-    CpuLaunch, CudaLaunch, DType, ElementsMut, Error, Evictable, Layout, Op, Plan, RawTensor,
-    Result,
+    CpuLaunch, CudaLaunch, DType, ElementsMut, Error, Evictable, Formula, Layout, Op, Plan,
+    RawTensor, Result,
 };
 
 impl RawTensor {
-    /// Joins tensors that differ only in the length of `axis`. Parts of several types give `f32`.
+    /// Joins tensors that differ only in the length of `axis`. Parts of several types are promoted.
     pub fn concat(parts: &[&Self], axis: usize) -> Result<Self> {
         let first = parts
             .first()
@@ -23,7 +24,8 @@ impl RawTensor {
                 .update(Place { axis, start }, &[part], &mut [&mut whole])?;
             start += part.shape()[axis];
         }
-        Ok(whole)
+        let bounds = parts.iter().map(|part| part.bounds());
+        Ok(whole.bounded_by(bounds.reduce(|a, b| a?.join(b?)).flatten()))
     }
 
     /// Undoes [`narrow`](Self::narrow): this tensor at `start`, among zeros, on an axis of `len`.
@@ -85,19 +87,16 @@ impl Op for Place {
         Ok(Plan::new([]).flops([part.count()]))
     }
 
-    fn cpu_takes_half(&self, _: usize) -> bool {
-        true
-    }
-
-    fn cuda_takes_half(&self, _: usize) -> bool {
-        true
-    }
+    takes_every_type!();
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [mut whole] = launch.typed_outputs().map(ElementsMut::floats);
         let window = self
             .window(launch.layouts)
             .expect("the plan checked the window");
+        if !launch.layouts[0].dtype().is_float() {
+            return evaluate_on_cpu(Formula::Copy, &window, launch);
+        }
+        let [mut whole] = launch.typed_outputs().map(ElementsMut::floats);
         let order = window.order();
         let strides = order.arrange(launch.layouts[0].strides());
         launch.cpu.place(
@@ -113,6 +112,9 @@ impl Op for Place {
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
         let window = self.window(launch.layouts)?;
+        if !launch.layouts[0].dtype().is_float() {
+            return evaluate_on_gpu(Formula::Copy, &window, launch);
+        }
         let order = window.order();
         let part = plimsoll_cuda::Strided {
             data: launch.inputs[0],

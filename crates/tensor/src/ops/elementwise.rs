@@ -2,8 +2,8 @@ use plimsoll_cpu::{Floats, FloatsMut, Strided};
 
 use crate::layout::broadcast_shapes;
 use crate::{
-    Binary, CpuLaunch, CudaLaunch, DType, Device, ElementsMut, Layout, Op, Order, Plan, RawTensor,
-    Result, Unary,
+    Binary, CpuLaunch, CudaLaunch, DType, Device, ElementsMut, Formula, Layout, Op, Order, Plan,
+    RawTensor, Result, Unary,
 };
 
 impl RawTensor {
@@ -24,17 +24,9 @@ impl RawTensor {
         if self.dtype() == dtype {
             return Ok(self.clone());
         }
-        let mut stored = self.clone();
-        for (axis, &len) in self.shape().iter().enumerate() {
-            if len > 1 && self.layout().strides()[axis] == 0 {
-                stored = stored.narrow(axis, 0, 1)?;
-            }
-        }
+        let stored = self.without_repeats()?;
         let converted = stored.map_as(Unary::Identity, stored.layout().order(), dtype)?;
-        if converted.shape() == self.shape() {
-            return Ok(converted);
-        }
-        converted.broadcast_to(self.shape())
+        converted.repeated_to(self.shape())
     }
 
     /// Applies a function to each element. Those that soon outgrow 16 bits, or that losses are
@@ -96,6 +88,9 @@ impl RawTensor {
     }
 
     pub(crate) fn filled(device: &Device, layout: Layout, value: f32) -> Result<Self> {
+        if !layout.dtype().is_float() {
+            return Self::counting(device, layout, value as i64, 0);
+        }
         let [filled] = device.apply(Fill { layout, value }, &[])?;
         Ok(filled)
     }
@@ -105,6 +100,10 @@ impl RawTensor {
     }
 
     fn map_as(&self, function: Unary, order: Order, dtype: DType) -> Result<Self> {
+        if function == Unary::Identity && !(self.dtype().is_float() && dtype.is_float()) {
+            let copy = Self::evaluate_in("copy", Formula::Copy, &[self], order, dtype)?;
+            return Ok(copy.bounded_by(self.bounds()));
+        }
         self.device().note_order(&order, &[self]);
         let [result] = self.device().apply(
             Map {
@@ -119,7 +118,7 @@ impl RawTensor {
 }
 
 /// A result lies as its first full-sized input does, so images stay channels-last.
-fn leading_order(inputs: &[&RawTensor]) -> Order {
+pub(super) fn leading_order(inputs: &[&RawTensor]) -> Order {
     let leader = inputs.iter().find(|input| !input.layout().repeats());
     leader.map_or_else(
         || Order::standard(inputs[0].shape().len()),

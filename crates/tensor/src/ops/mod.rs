@@ -1,12 +1,30 @@
 //! The built-in ops. Each file holds ops and the [`RawTensor`](crate::RawTensor) methods that put
 //! the inputs in the layout that the kernel wants and apply them.
 
+/// The methods of an op whose kernels take tensors of every type as they are.
+macro_rules! takes_every_type {
+    () => {
+        fn takes(&self, _: usize, _: crate::DType) -> bool {
+            true
+        }
+
+        fn cpu_takes_half(&self, _: usize) -> bool {
+            true
+        }
+
+        fn cuda_takes_half(&self, _: usize) -> bool {
+            true
+        }
+    };
+}
+
 mod adam;
 mod assemble;
 mod batch_norm;
 mod conv;
 mod conv_window;
 mod elementwise;
+mod formula;
 mod matmul;
 mod norm;
 mod overwrite;

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::offload::Offloaded;
 use super::order::Uses;
 use super::recipe::Recipe;
+use crate::indices::Bounds;
 use crate::ledger::{Entry, booked_size};
 use crate::storage::Storage;
 use crate::{DType, Device, Error, Layout, Result, Usage, is_rehearsing, lock};
@@ -13,6 +14,8 @@ pub(crate) struct Value {
     pub(crate) device: Device,
     pub(crate) dtype: DType,
     pub(crate) count: usize,
+    /// What the host knows of whole numbers.
+    pub(crate) bounds: Mutex<Option<Bounds>>,
     place: Mutex<Place>,
 }
 
@@ -63,6 +66,7 @@ impl Value {
             device,
             dtype,
             count,
+            bounds: Mutex::default(),
             place: Mutex::new(place),
         });
         lock(&value.device.residency().residents).add(&value);
@@ -75,6 +79,7 @@ impl Value {
             device: device.clone(),
             dtype: layout.dtype(),
             count: layout.count(),
+            bounds: Mutex::default(),
             place,
         })
     }
@@ -138,6 +143,7 @@ impl Value {
 
     /// Lends a [claimed](Self::claim) value's held storage for writing.
     pub(crate) fn lend(&self, storage: Arc<Storage>) -> Loan<'_> {
+        *lock(&self.bounds) = None;
         let mut place = self.place();
         (place.storage, place.copy) = (None, None);
         Loan {

@@ -88,6 +88,7 @@ impl Descriptors {
             Format::F32 => CUDNN_DATA_FLOAT,
             Format::Bf16 => CUDNN_DATA_BFLOAT16,
             Format::F16 => CUDNN_DATA_HALF,
+            Format::I64 | Format::Bool => unreachable!("convolutions take only floats"),
         };
         let mut new = Self {
             api: Arc::clone(api),

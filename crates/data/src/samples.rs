@@ -1,0 +1,51 @@
+//! Samples that are numbers, rows of numbers or tensors.
+
+use plimsoll_autograd::Tensor;
+use plimsoll_tensor::{Device, Element, Error, Order, RawTensor, Result};
+
+use crate::Sample;
+
+/// Labels stack into an `I64` tensor `[samples]`.
+impl Sample for i64 {
+    type Stacked = Tensor;
+
+    fn stack(samples: &[&Self], device: &Device) -> Result<Tensor> {
+        let values: Vec<_> = samples.iter().map(|&&value| value).collect();
+        Tensor::from_slice(&values, &[values.len()], device)
+    }
+}
+
+/// Rows of one length, such as features or tokens, stack into a tensor `[samples, length]`.
+impl<T: Element> Sample for Vec<T> {
+    type Stacked = Tensor;
+
+    fn stack(samples: &[&Self], device: &Device) -> Result<Tensor> {
+        let len = samples.first().map_or(0, |row| row.len());
+        if let Some(row) = samples.iter().find(|row| row.len() != len) {
+            return Err(Error::Shape(format!(
+                "samples of {len} and {} numbers do not stack; pad them to one length",
+                row.len()
+            )));
+        }
+        let fill = |values: &mut [T]| {
+            for (place, row) in values.chunks_mut(len.max(1)).zip(samples) {
+                place.copy_from_slice(row);
+            }
+        };
+        RawTensor::from_host(device, &[samples.len(), len], &Order::row_major(2), fill)
+            .map(Tensor::from_raw)
+    }
+}
+
+/// Tensors of one shape, on any device, stack along a new first axis.
+impl Sample for Tensor {
+    type Stacked = Self;
+
+    fn stack(samples: &[&Self], device: &Device) -> Result<Self> {
+        let rows = samples.iter().map(|sample| {
+            let shape = [&[1], sample.shape()].concat();
+            sample.to_device(device)?.reshape(&shape)
+        });
+        Self::concat(&rows.collect::<Result<Vec<_>>>()?, 0)
+    }
+}
