@@ -5,8 +5,8 @@ use std::{hint::black_box, time::Instant};
 use clap::Parser;
 use ndarray::{Array2, ArrayView2, linalg::general_mat_mul};
 use plimsoll_cpu::{
-    AdamStep, Binary, Conv, ConvPass, Cpu, Distribution, Epilogue, Floats, FloatsMut, InstanceNorm,
-    PaddingMode, StartError, Strided, Unary,
+    AdamStep, Binary, Conv, ConvPass, Cpu, Descent, Direction, Distribution, Epilogue, Floats,
+    FloatsMut, InstanceNorm, PaddingMode, StartError, Strided, Unary,
 };
 
 /// Times the CPU kernels. PLIMSOLL_ISA forces an instruction set.
@@ -225,16 +225,15 @@ fn streaming(cpu: &Cpu, size: usize, width: usize) {
     report("dropout", &mut || {
         cpu.dropout(0.5, 1, 0, a.data, FloatsMut::F32(out))
     });
-    let step = AdamStep {
-        step_size: 2e-4,
+    let adam = AdamStep {
         one_minus_beta1: 0.5,
         one_minus_beta2: 0.001,
         beta2: 0.999,
         correction2_sqrt: 1.0,
         epsilon: 1e-8,
-        weight_decay: 0.0,
     };
-    report("Adam", &mut || cpu.adam(&step, x, out, y, square));
+    let step = Descent::new(Direction::Adam(adam), 1e-3);
+    report("Adam", &mut || cpu.descend(&step, x, &mut [out, y, square]));
 }
 
 fn products(cpu: &Cpu) -> Result<(), StartError> {

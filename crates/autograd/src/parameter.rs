@@ -1,5 +1,5 @@
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage, lock};
@@ -16,6 +16,7 @@ struct Cell {
     node: Arc<Node>,
     label: Label,
     uses: AtomicU64,
+    is_frozen: AtomicBool,
 }
 
 impl Parameter {
@@ -27,15 +28,30 @@ impl Parameter {
             node: Node::new(DType::F32, Vec::new()),
             label: Label::default(),
             uses: AtomicU64::new(0),
+            is_frozen: AtomicBool::new(false),
         })))
     }
 
-    /// The present value, through which gradients reach this parameter. Later updates leave the
-    /// returned tensor as it is.
+    /// The present value, through which gradients reach this parameter unless it is frozen. Later
+    /// updates leave the returned tensor as it is.
     pub fn tensor(&self) -> Tensor {
         self.0.uses.fetch_add(1, Ordering::Relaxed);
         let name = format!("parameter {}", self.0.label.path());
-        Tensor::of_parameter(self.value().named(name.trim_end()), &self.0.node)
+        let value = self.value().named(name.trim_end());
+        if self.is_frozen() {
+            return Tensor::from_raw(value);
+        }
+        Tensor::of_parameter(value, &self.0.node)
+    }
+
+    /// Whether `Module::freeze` has taken this parameter out of training.
+    pub fn is_frozen(&self) -> bool {
+        self.0.is_frozen.load(Ordering::Relaxed)
+    }
+
+    #[doc(hidden)]
+    pub fn set_frozen(&self, is_frozen: bool) {
+        self.0.is_frozen.store(is_frozen, Ordering::Relaxed);
     }
 
     /// The length of each axis.

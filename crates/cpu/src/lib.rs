@@ -25,7 +25,6 @@
 
 #![allow(unsafe_code)]
 
-mod adam;
 mod batch_norm;
 mod ceiling;
 mod check;
@@ -48,9 +47,9 @@ mod simd;
 mod strided;
 #[cfg(test)]
 mod tests;
+mod update;
 mod values;
 
-pub use adam::AdamStep;
 pub use batch_norm::{BatchNorm, BatchNormInputs, MomentBlend};
 pub use conv::{Conv, ConvPass, Epilogue, PaddingMode};
 pub use elementwise::{Binary, Unary};
@@ -61,6 +60,7 @@ pub use norm::InstanceNorm;
 pub use random::{Distribution, random_bits};
 pub use resample::{MaxPool, Upsample};
 pub use strided::Strided;
+pub use update::{AdamStep, Descent, Direction};
 pub use values::{Values, ValuesMut};
 
 use pool::Pool;

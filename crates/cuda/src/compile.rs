@@ -16,7 +16,6 @@ use crate::{Error, Installed, Library, Result};
 pub fn kernel_source() -> &'static str {
     concat!(
         include_str!("kernels/common.cu"),
-        include_str!("kernels/adam.cu"),
         include_str!("kernels/elementwise.cu"),
         include_str!("kernels/formula.cu"),
         include_str!("kernels/product.cu"),
@@ -24,6 +23,7 @@ pub fn kernel_source() -> &'static str {
         include_str!("kernels/reduce.cu"),
         include_str!("kernels/reduce_batch.cu"),
         include_str!("kernels/resample.cu"),
+        include_str!("kernels/update.cu"),
     )
 }
 

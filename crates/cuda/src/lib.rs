@@ -33,7 +33,7 @@ pub use compile::{Compiler, kernel_source};
 pub use driver_heap::{DriverBlock, DriverHeap};
 pub use error::{Error, Fault, Result};
 pub use gpu::{Gpu, Products};
-pub use ops::{AdamState, Strided};
+pub use ops::Strided;
 pub use search::{Installed, Library};
 pub use span::{Format, Span};
 pub use transfer::HostBuffer;

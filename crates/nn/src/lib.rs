@@ -6,12 +6,14 @@ extern crate self as plimsoll;
 
 mod files;
 pub mod layers;
+mod load_report;
 pub mod loss;
 mod module;
 mod weights;
 
 pub use files::{WeightFile, write_atomically};
 pub use layers::Layer;
+pub use load_report::{LoadReport, Misshapen};
 pub use module::{Module, Walk};
 pub use plimsoll_derive::Module;
-pub use weights::{LoadReport, TensorFile, some_of};
+pub use weights::{TensorFile, some_of};

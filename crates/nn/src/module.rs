@@ -30,7 +30,21 @@ pub trait Module {
         Walk::over(self);
     }
 
-    /// Moves every parameter, buffer and stash to `device`. An optimizer's moments follow at its next step.
+    /// Takes the parameters out of training: they get no gradients, and nothing is saved to compute
+    /// any. Freeze before making an optimizer, and it keeps no state for them either.
+    ///
+    /// As in PyTorch, batch norm still moves its statistics unless it runs under
+    /// [`eval_mode`](plimsoll_autograd::eval_mode).
+    fn freeze(&self) -> Result<()> {
+        Walk::over(self).set_frozen(true)
+    }
+
+    /// Undoes [`freeze`](Self::freeze).
+    fn unfreeze(&self) -> Result<()> {
+        Walk::over(self).set_frozen(false)
+    }
+
+    /// Moves every parameter, buffer and stash to `device`. An optimizer's state follows at its next step.
     /// If they do not fit, nothing has moved.
     fn to_device(&self, device: &Device) -> Result<()> {
         Transaction::forbid("move a module")?;
@@ -94,6 +108,20 @@ pub trait Module {
     fn load_weights_from(&self, file: &WeightFile) -> Result<LoadReport> {
         weights::load(&Walk::over(self), file)
     }
+
+    /// As [`load_weights`](Self::load_weights), but leaves alone what is missing or misshapen, such
+    /// as a new head, and reports it. It is an error if nothing fits.
+    fn load_matching_weights(&self, path: impl AsRef<Path>) -> Result<LoadReport>
+    where
+        Self: Sized,
+    {
+        self.load_matching_weights_from(&WeightFile::open(path)?)
+    }
+
+    /// As [`load_matching_weights`](Self::load_matching_weights), from a file that is open.
+    fn load_matching_weights_from(&self, file: &WeightFile) -> Result<LoadReport> {
+        weights::load_matching(&Walk::over(self), file)
+    }
 }
 
 /// A walk over a model, which gathers what it holds.
@@ -135,6 +163,14 @@ impl Walk {
     #[doc(hidden)]
     pub fn cells(&self) -> impl Iterator<Item = &(String, Parameter)> {
         self.parameters.iter().chain(&self.buffers)
+    }
+
+    fn set_frozen(&self, is_frozen: bool) -> Result<()> {
+        Transaction::forbid("freeze or unfreeze a module")?;
+        for (_, parameter) in &self.parameters {
+            parameter.set_frozen(is_frozen);
+        }
+        Ok(())
     }
 
     fn numbered<'a, M: Module + 'a>(&mut self, modules: impl IntoIterator<Item = &'a M>) {

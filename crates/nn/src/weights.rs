@@ -7,15 +7,7 @@ use plimsoll_autograd::{Counter, Tensor};
 use plimsoll_tensor::{Device, Error, RawTensor, Result};
 
 use crate::files::safetensors;
-use crate::{Walk, WeightFile};
-
-/// What loading a weight file left over.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LoadReport {
-    /// The file's tensors for which the model has no parameter or buffer.
-    pub unused: Vec<String>,
-}
+use crate::{LoadReport, Walk, WeightFile};
 
 /// Tensor-level access to weight files, which checkpoints share.
 pub trait TensorFile {
@@ -67,23 +59,11 @@ impl TensorFile for WeightFile {
     }
 
     fn check_holds(&self, wanted: &[(String, Vec<usize>)]) -> Result<()> {
-        let problems: Vec<_> = wanted
-            .iter()
-            .filter_map(|(name, shape)| match self.shape(name) {
-                None => Some(format!("{name} is missing")),
-                Some(stored) if stored == shape => None,
-                Some(stored) => Some(format!(
-                    "{name} is {stored:?} where the model has {shape:?}"
-                )),
-            })
-            .collect();
-        if problems.is_empty() {
+        let report = LoadReport::compare(self, wanted);
+        if report.is_complete() {
             return Ok(());
         }
-        Err(Error::bad_file(
-            self.path(),
-            format_args!("does not fit this model: {}", some_of(&problems)),
-        ))
+        Err(misfit(self, &report))
     }
 
     fn tensor(&self, name: &str, device: &Device) -> Result<Tensor> {
@@ -110,32 +90,60 @@ pub(crate) fn save(model: &Walk, path: &Path, metadata: &BTreeMap<String, String
 }
 
 pub(crate) fn load(model: &Walk, file: &WeightFile) -> Result<LoadReport> {
+    load_if(model, file, LoadReport::is_complete)
+}
+
+pub(crate) fn load_matching(model: &Walk, file: &WeightFile) -> Result<LoadReport> {
+    load_if(model, file, |report| !report.loaded.is_empty())
+}
+
+fn load_if(
+    model: &Walk,
+    file: &WeightFile,
+    will_do: fn(&LoadReport) -> bool,
+) -> Result<LoadReport> {
     file.verify()?;
-    let wanted: Vec<_> = model
-        .cells()
+    // A tied parameter needs only one of its names, as safetensors files keep only one.
+    let in_file = model.cells().filter(|(name, _)| file.shape(name).is_some());
+    let present: HashSet<_> = in_file.map(|(_, cell)| cell.id()).collect();
+    let wanted: Vec<_> = (model.cells())
+        .filter(|(name, cell)| file.shape(name).is_some() || !present.contains(&cell.id()))
         .map(|(name, cell)| (name.clone(), cell.shape()))
         .collect();
-    file.check_holds(&wanted)?;
-    for (name, cell) in model.cells() {
+    let mut report = LoadReport::compare(file, &wanted);
+    let counters: HashSet<_> = model.counters.iter().map(|(name, _)| name).collect();
+    report.unused.retain(|name| !counters.contains(name));
+    if !will_do(&report) {
+        return Err(misfit(file, &report));
+    }
+    let fitting: HashSet<_> = report.loaded.iter().collect();
+    for (name, cell) in model.cells().filter(|(name, _)| fitting.contains(name)) {
         let device = cell.value().device().clone();
         cell.set(&file.tensor(name, &device)?)?;
     }
     for (name, counter) in &model.counters {
         counter.set(file.count(name)?);
     }
-    let counters = model.counters.iter().map(|(name, _)| name.as_str());
-    let used: HashSet<_> = wanted
+    Ok(report)
+}
+
+fn misfit(file: &WeightFile, report: &LoadReport) -> Error {
+    let missing = report
+        .missing
         .iter()
-        .map(|(name, _)| name.as_str())
-        .chain(counters)
+        .map(|name| format!("{name} is missing"));
+    let problems: Vec<_> = missing
+        .chain(report.misshapen.iter().map(ToString::to_string))
         .collect();
-    Ok(LoadReport {
-        unused: file
-            .names()
-            .filter(|name| !used.contains(name))
-            .map(String::from)
-            .collect(),
-    })
+    // They show a prefix or a spelling that differs.
+    let others = match report.missing.is_empty() || report.unused.is_empty() {
+        true => String::new(),
+        false => format!("; it also holds {}", some_of(&report.unused)),
+    };
+    Error::bad_file(
+        file.path(),
+        format_args!("does not fit this model: {}{others}", some_of(&problems)),
+    )
 }
 
 /// The first few of a list that may be long, for a one-line message.

@@ -38,13 +38,13 @@ pub use plimsoll_autograd::{
     Axis, Buffer, ConvOptions, Gradients, PaddingMode, Parameter, Stash, Tensor, couple_samples,
     eval_mode, is_training, manual_seed, no_grad, shared_by_batch, train_mode,
 };
-pub use plimsoll_nn::{Layer, LoadReport, Module, Walk, WeightFile, loss};
+pub use plimsoll_nn::{Layer, LoadReport, Misshapen, Module, Walk, WeightFile, loss};
 pub use plimsoll_tensor::{
     DType, Device, DeviceKind, DeviceOptions, Element, Error, Fault, MemoryLimit, Precision, Result,
 };
 pub use plimsoll_trainer::{
-    Adam, DryRun, Optimizer, OptimizerId, Schedule, Step, StepReport, Trainer, TrainerOptions,
-    program,
+    Adam, AdamW, DryRun, Optimizer, OptimizerId, Schedule, Sgd, Step, StepReport, Trainer,
+    TrainerOptions, program,
 };
 
 /// Layers, with PyTorch's defaults, initial values and parameter names.
@@ -53,6 +53,11 @@ pub mod nn {
         BatchNorm2d, Conv2d, ConvTranspose2d, Dropout, InstanceNorm2d, LeakyRelu, Linear,
         MaxPool2d, Relu, Sequential, Sigmoid, Tanh, Upsample,
     };
+}
+
+/// Parameter groups, plateaus, and optimizers of your own.
+pub mod optim {
+    pub use plimsoll_trainer::optim::{Group, Plateau, Settings, Update, UpdateRule};
 }
 
 /// Pictures, data sets, batches and the prefetching loader.

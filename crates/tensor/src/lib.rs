@@ -36,7 +36,9 @@ pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
 pub use ops::{ConvWindow, Draw, Epilogue, Moments, Normalisation, PoolWindow};
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use plimsoll_alloc::Usage;
-pub use plimsoll_cpu::{AdamStep, Binary, Distribution, Formula, PaddingMode, Unary, random_bits};
+pub use plimsoll_cpu::{
+    AdamStep, Binary, Descent, Direction, Distribution, Formula, PaddingMode, Unary, random_bits,
+};
 pub use plimsoll_cuda::Fault;
 pub use raw::RawTensor;
 pub use rehearsal::{Demand, LargestOp};

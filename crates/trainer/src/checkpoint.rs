@@ -5,19 +5,19 @@ use std::path::Path;
 
 use plimsoll_autograd::{Counter, Parameter};
 use plimsoll_nn::{Module, TensorFile, Walk, WeightFile, some_of};
-use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage};
+use plimsoll_tensor::{DType, Error, RawTensor, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Trainer;
 use crate::loss_scale::LossScale;
+use crate::optim::{Progress, Slot};
 use crate::recovery::Recovery;
 
 const VERSION_KEY: &str = "plimsoll_checkpoint";
 const VERSION: &str = "1";
 const TRAINER_KEY: &str = "trainer";
 pub(crate) const EXTRA_KEY: &str = "extra";
-const MOMENTS: [&str; 2] = ["mean", "square"];
 
 /// The trainer's state other than tensors.
 #[derive(Serialize, Deserialize)]
@@ -43,10 +43,20 @@ enum HalfType {
 
 #[derive(Serialize, Deserialize)]
 struct SavedOptimizer {
+    /// Adam, where it is missing.
+    algorithm: Option<String>,
+    #[serde(default)]
+    plateau: Progress,
     learning_rate: f64,
     steps: u64,
     /// By the parameter's path in the model.
     updates: BTreeMap<String, u64>,
+}
+
+impl SavedOptimizer {
+    fn updates_of(&self, path: &str) -> u64 {
+        self.updates.get(path).copied().unwrap_or_default()
+    }
 }
 
 impl Trainer {
@@ -63,7 +73,7 @@ impl Trainer {
         self.check_whole()?;
         let model = Walk::over(model);
         let slot_paths = self.slot_paths(&model)?;
-        let mut tensors = self.fixed_tensors(&model, &slot_paths);
+        let mut tensors = self.fixed_tensors(&model, &slot_paths, |_| true);
         let mut stash_lengths = BTreeMap::new();
         for (path, stash) in &model.stashes {
             let kept = stash.get();
@@ -84,7 +94,9 @@ impl Trainer {
             .values()
             .zip(slot_paths)
             .map(|(optimizer, paths)| SavedOptimizer {
-                learning_rate: optimizer.adam.learning_rate,
+                algorithm: Some(optimizer.algorithm().into()),
+                plateau: optimizer.progress,
+                learning_rate: optimizer.base_rate(),
                 steps: optimizer.steps,
                 updates: paths
                     .into_iter()
@@ -131,6 +143,7 @@ impl Trainer {
             (from_json(&file, TRAINER_KEY)?, from_json(&file, EXTRA_KEY)?);
         let model = Walk::over(model);
         let slot_paths = self.slot_paths(&model)?;
+        self.start_saved_slots(&file, &saved, &slot_paths)?;
         self.check_fits(&file, &saved, &model, &slot_paths)?;
 
         self.is_poisoned = true;
@@ -142,6 +155,34 @@ impl Trainer {
         Ok(extra)
     }
 
+    /// A parameter that is frozen now may have been trained before. Its state needs a place.
+    fn start_saved_slots(
+        &mut self,
+        file: &WeightFile,
+        saved: &Saved,
+        slot_paths: &[Vec<String>],
+    ) -> Result<()> {
+        let optimizers = self.optimizers.values_mut().zip(&saved.optimizers);
+        for ((optimizer, saved), paths) in optimizers.zip(slot_paths) {
+            let (before, now) = (
+                saved.algorithm.as_deref().unwrap_or("Adam"),
+                optimizer.algorithm(),
+            );
+            if before != now {
+                return Err(Error::bad_file(
+                    file.path(),
+                    format_args!("was trained with {before}, and cannot go on with {now}"),
+                ));
+            }
+            for (slot, path) in optimizer.slots.iter_mut().zip(paths) {
+                if saved.updates_of(path) > 0 {
+                    slot.start(&optimizer.settings)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn check_fits(
         &self,
         file: &WeightFile,
@@ -149,7 +190,19 @@ impl Trainer {
         model: &Walk,
         slot_paths: &[Vec<String>],
     ) -> Result<()> {
-        let tensors = self.fixed_tensors(model, slot_paths);
+        let has_moved = |(number, path): (usize, &str)| {
+            saved
+                .optimizers
+                .get(number)
+                .is_none_or(|saved| saved.updates_of(path) > 0)
+        };
+        let tensors = self.fixed_tensors(model, slot_paths, has_moved);
+        // Their state is as it started, so the file may have it or not.
+        let unmoved: HashSet<_> = (slot_paths.iter().enumerate())
+            .flat_map(|(number, paths)| paths.iter().map(move |path| (number, path.as_str())))
+            .filter(|&slot| !has_moved(slot))
+            .map(|(number, path)| state_name(number, path, ""))
+            .collect();
         let wanted: Vec<_> = tensors
             .into_iter()
             .map(|(name, tensor)| (name, tensor.shape().to_vec()))
@@ -170,6 +223,9 @@ impl Trainer {
                 .iter()
                 .any(|(path, _)| stash.is_some_and(|(stash, _)| stash == path))
                 || wanted_names.contains(name)
+                || name
+                    .rfind('.')
+                    .is_some_and(|dot| unmoved.contains(&name[..=dot]))
         };
         let surplus: Vec<_> = file
             .names()
@@ -212,14 +268,15 @@ impl Trainer {
             .enumerate()
         {
             optimizer.set_learning_rate(saved.learning_rate)?;
-            optimizer.steps = saved.steps;
+            (optimizer.steps, optimizer.progress) = (saved.steps, saved.plateau);
             for (slot, path) in optimizer.slots.iter_mut().zip(&slot_paths[number]) {
-                slot.updates = saved.updates.get(path).copied().unwrap_or_default();
-                for (moment, kind) in slot.moments.iter_mut().zip(MOMENTS) {
-                    let stored = file.tensor(&moment_name(number, path, kind), moment.device())?;
-                    *moment = stored
-                        .raw()
-                        .kept_as(Usage::Optimizer, &Order::standard(moment.shape().len()))?;
+                slot.updates = saved.updates_of(path);
+                if slot.updates == 0 {
+                    slot.restart(&optimizer.settings)?;
+                } else {
+                    slot.reload(|kind, old| {
+                        file.tensor(&state_name(number, path, kind), old.device())
+                    })?;
                 }
             }
         }
@@ -250,6 +307,8 @@ impl Trainer {
 
     /// For each optimizer, its parameters' paths in the model.
     fn slot_paths(&self, model: &Walk) -> Result<Vec<Vec<String>>> {
+        (self.optimizers.values())
+            .try_for_each(|optimizer| optimizer.check_unswapped("save or resume a checkpoint"))?;
         let paths: HashMap<_, _> = model
             .parameters
             .iter()
@@ -268,16 +327,24 @@ impl Trainer {
             .collect()
     }
 
-    /// The tensors whose names and shapes follow from the model: parameters, buffers and moments.
-    fn fixed_tensors(&self, model: &Walk, slot_paths: &[Vec<String>]) -> Vec<(String, RawTensor)> {
+    /// The tensors whose names and shapes follow from the model: parameters, buffers, and the state
+    /// of the slots that are wanted, by optimizer and path.
+    fn fixed_tensors(
+        &self,
+        model: &Walk,
+        slot_paths: &[Vec<String>],
+        is_wanted: impl Fn((usize, &str)) -> bool,
+    ) -> Vec<(String, RawTensor)> {
         let mut tensors: Vec<_> = model
             .cells()
             .map(|(path, parameter)| (parameter_name(path), parameter.value()))
             .collect();
         for (number, (optimizer, paths)) in self.optimizers.values().zip(slot_paths).enumerate() {
-            for (slot, path) in optimizer.slots.iter().zip(paths) {
-                let names = MOMENTS.map(|kind| moment_name(number, path, kind));
-                tensors.extend(names.into_iter().zip(slot.moments.clone()));
+            let slots = optimizer.slots.iter().map(Slot::kept).zip(paths);
+            for (kept, path) in slots.filter(|(_, path)| is_wanted((number, path))) {
+                tensors.extend(
+                    kept.map(|(kind, tensor)| (state_name(number, path, kind), tensor.clone())),
+                );
             }
         }
         tensors
@@ -295,7 +362,7 @@ fn parameter_name(path: &str) -> String {
     format!("model.{path}")
 }
 
-fn moment_name(optimizer: usize, path: &str, kind: &str) -> String {
+fn state_name(optimizer: usize, path: &str, kind: &str) -> String {
     format!("optimizer.{optimizer}.{path}.{kind}")
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use plimsoll_autograd::Gradients;
 use plimsoll_tensor::{Result, Staging};
 
-use crate::optimizer::Prepared;
+use crate::optim::Prepared;
 use crate::{Optimizer, OptimizerId};
 
 /// All that the optimizers need to move, so that moving cannot run out of memory.
@@ -33,7 +33,7 @@ impl Commit {
             .zip(&updates)
             .filter_map(|(optimizer, update)| Some(optimizer.groups(update.as_ref()?)));
         let staging = Staging::for_groups(&moving.flatten().collect::<Vec<_>>())
-            .map_err(|error| error.context("Adam"))?;
+            .map_err(|error| error.context("the optimizer's update"))?;
         Ok(Self { updates, staging })
     }
 

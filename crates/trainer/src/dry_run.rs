@@ -10,7 +10,7 @@ use plimsoll_tensor::{Demand, Error, LargestOp, Result, Usage, size};
 use crate::split::Split;
 use crate::step::Attempt;
 use crate::trainer::count_samples;
-use crate::{Optimizer, Step, Trainer};
+use crate::{Step, Trainer};
 
 const LAYERS_SHOWN: usize = 8;
 /// The second micro-batch is the first to hold the gradients' totals throughout.
@@ -120,10 +120,9 @@ impl Trainer {
         let whole = rehearse(micro_batch, TELLING_MICRO_BATCHES)?;
         // Samples may differ in size, so each one counts for the floor.
         let mut largest_op = rehearse(sizes.smallest, samples)?.largest_op;
-        let updates = optimizers
-            .iter()
-            .flat_map(|optimizers| optimizers.values().map(Optimizer::working_set));
-        largest_op.compare("Adam", updates.max().unwrap_or(0));
+        for optimizer in optimizers.iter().flat_map(|optimizers| optimizers.values()) {
+            optimizer.measure(&mut largest_op)?;
+        }
 
         let limit_bytes = device.allocator().limit();
         let fits = |demand: &Demand| device.limit_for(peak(demand)) <= limit_bytes;

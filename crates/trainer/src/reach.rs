@@ -54,16 +54,26 @@ impl Reach {
     /// is listed once: published models carry layers that they never use.
     pub(crate) fn check(&mut self, gradients: &Gradients) -> Result<()> {
         let is_unreached = |parameter: &Parameter| gradients.get(parameter).is_none();
-        for group in &self.groups {
+        let mut trained = self
+            .groups
+            .iter()
+            .filter(|group| group.trained().next().is_some())
+            .peekable();
+        if trained.peek().is_none() {
+            return Err(Error::Input(
+                "every parameter of the optimizer is frozen, so nothing would learn".into(),
+            ));
+        }
+        for group in trained {
             let has_run = group.uses() != group.earlier_uses;
-            if (has_run || !group.is_field) && group.parameters.iter().all(is_unreached) {
+            if (has_run || !group.is_field) && group.trained().all(is_unreached) {
                 return Err(Error::Unreached(group.name()));
             }
         }
         if !self.has_listed_unused {
             let handed = self.groups.iter().filter(|group| !group.is_field);
             let unused = handed
-                .flat_map(|group| &group.parameters)
+                .flat_map(Group::trained)
                 .filter(|parameter| is_unreached(parameter));
             let names: Vec<_> = unused.map(|parameter| parameter.label().path()).collect();
             if !names.is_empty() {
@@ -87,8 +97,14 @@ impl Reach {
 }
 
 impl Group {
+    fn trained(&self) -> impl Iterator<Item = &Parameter> {
+        self.parameters
+            .iter()
+            .filter(|parameter| !parameter.is_frozen())
+    }
+
     fn uses(&self) -> u64 {
-        self.parameters.iter().map(Parameter::uses).sum()
+        self.trained().map(Parameter::uses).sum()
     }
 
     fn name(&self) -> String {

@@ -266,8 +266,11 @@ impl Recovery {
 /// Halving costs less than evicting, so it goes first. But where the model's own state is what does
 /// not fit, each further micro-batch would only move that state once more.
 fn evictable(device: &Device, split: Split, floor: usize) -> Evictable {
-    // Gradients take half of what their two moments do.
-    let gradients = device.bytes_of(Usage::Optimizer) / 2;
+    // Frozen weights have neither gradients nor an optimizer's state.
+    let gradients = match [Usage::Weights, Usage::Optimizer].map(|usage| device.bytes_of(usage)) {
+        [weights, 0] => weights,
+        [weights, kept] => weights.min(kept),
+    };
     let state =
         [Usage::Weights, Usage::Optimizer, Usage::State].map(|usage| device.bytes_of(usage));
     if split.micro_batch <= floor {

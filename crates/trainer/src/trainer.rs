@@ -9,9 +9,10 @@ use crate::commit::Commit;
 use crate::dry_run::Work;
 use crate::leak::LeakWatch;
 use crate::loss_scale::LossScale;
+use crate::optim::Settings;
 use crate::recovery::{Fitted, Recovery};
 use crate::step::{Attempt, NonFinite, Staged};
-use crate::{Adam, Optimizer, Step, StepReport};
+use crate::{Optimizer, Step, StepReport};
 
 /// How a [`Trainer`] starts.
 #[derive(Clone, Debug, Default)]
@@ -100,10 +101,16 @@ impl Trainer {
     }
 
     /// Adds an optimizer for a module, or a tuple of modules.
-    pub fn optimizer(&mut self, adam: Adam, module: impl Module) -> Result<OptimizerId> {
+    pub fn optimizer(
+        &mut self,
+        settings: impl Into<Settings>,
+        module: impl Module,
+    ) -> Result<OptimizerId> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = OptimizerId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        self.optimizers.insert(id, Optimizer::new(adam, module)?);
+        let optimizer = Optimizer::new(settings, module)?;
+        (self.optimizers.values()).try_for_each(|other| optimizer.check_works_beside(other))?;
+        self.optimizers.insert(id, optimizer);
         Ok(id)
     }
 
@@ -204,21 +211,35 @@ impl Trainer {
         self.seed
     }
 
-    /// The rate that an optimizer's next step will use, with its schedule applied.
+    /// The rate that an optimizer's next step will use, with its schedule and any plateaus applied.
     pub fn learning_rate(&self, optimizer: &OptimizerId) -> Result<f64> {
-        Ok(self
-            .optimizers
-            .get(optimizer)
-            .ok_or_else(OptimizerId::foreign)?
-            .learning_rate())
+        let optimizer = self.optimizers.get(optimizer);
+        optimizer
+            .map(Optimizer::learning_rate)
+            .ok_or_else(OptimizerId::foreign)
+    }
+
+    /// The norm of an optimizer's last gradients before clipping, if it clips.
+    pub fn gradient_norm(&self, optimizer: &OptimizerId) -> Result<Option<f64>> {
+        let optimizer = self.optimizers.get(optimizer);
+        optimizer
+            .map(Optimizer::gradient_norm)
+            .ok_or_else(OptimizerId::foreign)
     }
 
     /// Sets the rate that an optimizer's schedule scales.
     pub fn set_learning_rate(&mut self, optimizer: &OptimizerId, learning_rate: f64) -> Result<()> {
-        self.optimizers
-            .get_mut(optimizer)
-            .ok_or_else(OptimizerId::foreign)?
+        self.optimizer_mut(optimizer)?
             .set_learning_rate(learning_rate)
+    }
+
+    /// Tells an optimizer's [`Plateau`](crate::optim::Plateau) how training is going, say once an epoch.
+    pub fn report_metric(&mut self, optimizer: &OptimizerId, metric: f64) -> Result<()> {
+        self.optimizer_mut(optimizer)?.report_metric(metric)
+    }
+
+    fn optimizer_mut(&mut self, id: &OptimizerId) -> Result<&mut Optimizer> {
+        self.optimizers.get_mut(id).ok_or_else(OptimizerId::foreign)
     }
 
     fn run_unchanging<B: Batch, T>(

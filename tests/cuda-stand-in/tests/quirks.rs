@@ -105,7 +105,8 @@ fn nvrtc_keeps_packs_whole_and_off_the_stack() {
         let image = Compiler::find(91).unwrap().compile().unwrap();
         let text = String::from_utf8(image).unwrap();
         assert!(!text.contains(".local"));
-        let takes_packs = |kernel: &&str| kernel.starts_with("norm_") || kernel.starts_with("adam");
+        let takes_packs =
+            |kernel: &&str| kernel.starts_with("norm_") || kernel.starts_with("update");
         let kernels: Vec<_> = text.split(".entry ").filter(takes_packs).collect();
         assert_eq!(kernels.len(), 5);
         for kernel in kernels {

@@ -2,7 +2,6 @@
 //!
 //! These are unit tests because only those can reach `Isa::Wide`.
 
-mod adam;
 mod batch_norm;
 mod conv;
 mod conv_case;
@@ -13,6 +12,7 @@ mod random;
 mod reduce;
 mod resample;
 mod start;
+mod update;
 
 use std::{fmt::Debug, sync::LazyLock};
 

@@ -1,6 +1,5 @@
 //! The kernels' callers. Each `repr(C)` structure here mirrors one of that name in `kernels/`.
 
-mod adam;
 mod batch_norm;
 mod conv;
 mod copies;
@@ -11,9 +10,9 @@ mod matmul;
 mod random;
 mod reduce;
 mod resample;
+mod update;
 mod walk;
 
-pub use adam::AdamState;
 pub(crate) use conv::Cudnn;
 pub(crate) use cublas::Cublas;
 

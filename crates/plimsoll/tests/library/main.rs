@@ -14,6 +14,7 @@ mod modules;
 #[path = "../../src/bin/plimsoll/op_table/mod.rs"]
 mod op_table;
 mod ops;
+mod optimizer_state;
 mod optimizers;
 mod precision;
 mod random_graphs;

@@ -1,7 +1,8 @@
 use plimsoll::nn::{Linear, Sequential};
+use plimsoll::optim::{Group, Plateau, Settings, Update, UpdateRule};
 use plimsoll::{
-    Adam, Error, Layer, Module, Optimizer, Parameter, Result, Schedule, Tensor, Trainer,
-    TrainerOptions, WeightFile, loss, no_grad,
+    Adam, AdamW, Error, Layer, Module, Optimizer, Parameter, Result, Schedule, Sgd, Tensor,
+    Trainer, TrainerOptions, WeightFile, loss, no_grad,
 };
 
 use crate::op_table::relative_error;
@@ -14,26 +15,90 @@ fn pytorch(name: &str) -> Vec<f32> {
         .unwrap()
 }
 
+/// An optimizer as a user would write it.
+#[derive(Debug)]
+pub struct Adagrad;
+
+impl UpdateRule for Adagrad {
+    fn name(&self) -> &'static str {
+        "Adagrad"
+    }
+
+    fn start(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
+        Ok(vec![(
+            "sum",
+            Tensor::zeros(weight.shape(), weight.device())?,
+        )])
+    }
+
+    fn update(&self, update: &Update, state: &mut [Tensor]) -> Result<Tensor> {
+        let gradient = (&update.gradient + &update.weight * update.weight_decay)?;
+        state[0] = (&state[0] + gradient.square())?;
+        &update.weight - (gradient / (state[0].sqrt()? + 1e-10))? * update.learning_rate
+    }
+}
+
 #[test]
-fn adam_in_a_plain_loop_equals_pytorch() {
-    let tuned = Adam::new(0.1)
-        .betas(0.5, 0.9)
-        .epsilon(1e-3)
-        .weight_decay(0.01);
-    // The default moves weights near 1 by 0.005, so rounding them to f32 alone costs 1e-5.
-    for (name, adam, tolerance) in [
-        ("adam.default", Adam::default(), 1e-4),
-        ("adam.tuned", tuned, 2e-5),
-    ] {
-        let start = tensor(1, &[3, 5, 3, 3], &device());
-        let weight = Parameter::new(&start).unwrap();
-        let mut optimizer = Optimizer::new(adam, &weight).unwrap();
+fn every_optimizer_in_a_plain_loop_equals_pytorch() {
+    let vectors = Group::matching(|_, parameter| parameter.shape().len() == 1);
+    #[rustfmt::skip]
+    let table: [(_, Settings); _] = [
+        ("adam.default", Adam::default().into()),
+        ("adam.tuned", Adam::new(0.1).betas(0.5, 0.9).epsilon(1e-3).weight_decay(0.01).into()),
+        ("adamw", AdamW::new(0.1).into()),
+        ("adamw.groups", AdamW::new(0.1).weight_decay(0.3).group(vectors.rate_factor(0.25).weight_decay(0.0)).into()),
+        ("sgd", Sgd::new(0.5).into()),
+        ("sgd.momentum", Sgd::new(0.3).momentum(0.9).weight_decay(0.05).into()),
+        ("sgd.nesterov", Sgd::new(0.3).momentum(0.9).nesterov(true).into()),
+        ("sgd.clipped", Sgd::new(0.5).weight_decay(0.05).clip_norm(0.3).into()),
+        ("sgd.averaged", Sgd::new(0.5).average(0.7).into()),
+        ("adagrad", Settings::new(Adagrad, 0.1).weight_decay(0.02).clip_norm(0.3).average(0.7)),
+    ];
+    let device = device();
+    for (name, settings) in table {
+        let starts = [tensor(1, &[3, 5, 3, 3], &device), tensor(2, &[7], &device)];
+        let weights = starts
+            .each_ref()
+            .map(|start| Parameter::new(start).unwrap());
+        let mut optimizer = Optimizer::new(settings, &weights).unwrap();
         for _ in 0..5 {
-            let loss = loss::mse_to(&weight.tensor().square().unwrap(), 0.0).unwrap();
-            optimizer.step(&loss.backward().unwrap()).unwrap();
+            let [a, b] = weights
+                .each_ref()
+                .map(|weight| loss::mse_to(&weight.tensor().square()?, 0.0));
+            optimizer
+                .step(&(a.unwrap() + b).unwrap().backward().unwrap())
+                .unwrap();
         }
-        let error = relative_error(&values(&(weight.tensor() - start).unwrap()), &pytorch(name));
+        let moves = || {
+            Ok([0, 1]
+                .map(|at| values(&(weights[at].tensor() - &starts[at]).unwrap()))
+                .concat())
+        };
+        let moves = optimizer.with_averages(moves).or_else(|_| moves()).unwrap();
+        // The default moves weights near 1 by 0.005, so rounding them to f32 alone costs 1e-5.
+        let tolerance = if name == "adam.default" { 1e-4 } else { 2e-5 };
+        let error = relative_error(&moves, &pytorch(name));
         assert!(error < tolerance, "{name}: {error}");
+    }
+}
+
+#[test]
+fn plateaus_equal_pytorch() {
+    let weight = Parameter::new(&tensor(1, &[1], &device())).unwrap();
+    let lower = Plateau::new(0.5, 1).threshold(0.1).floor(0.1);
+    for (name, plateau) in [
+        ("plateau.min", lower.clone()),
+        ("plateau.max", lower.higher_is_better()),
+    ] {
+        let mut optimizer = Optimizer::new(Sgd::new(1.0).plateau(plateau), &weight).unwrap();
+        let metrics = [
+            5., 4., 3.9, 4.2, 3., 6., 6.1, 3., 7., 1., 1., 1., 1., 1., 1.,
+        ];
+        let rates = metrics.map(|metric| {
+            optimizer.report_metric(metric).unwrap();
+            optimizer.learning_rate() as f32
+        });
+        assert_eq!(rates[..], pytorch(name), "{name}");
     }
 }
 
@@ -51,6 +116,8 @@ fn schedules_equal_pytorch_and_the_cyclegan_paper() {
         ) < 1e-6
     );
     assert!(relative_error(&factors(Schedule::cosine(7)), &pytorch("schedule.cosine")) < 1e-6);
+    let warm_cosine = factors(Schedule::cosine(6).down_to(0.1).warm_up(3));
+    assert!(relative_error(&warm_cosine, &pytorch("schedule.warm_cosine")) < 1e-6);
     assert_eq!(
         factors(Schedule::linear_decay(4, 3)),
         [1.0, 1.0, 1.0, 1.0, 0.75, 0.5, 0.25, 0.0, 0.0, 0.0]
@@ -65,6 +132,13 @@ fn bad_settings_are_named() {
         message(Optimizer::new(Adam::default().betas(1.0, 0.9), &weight)).contains("first beta")
     );
     assert!(message(Optimizer::new(Adam::default(), Sequential::new())).contains("has parameters"));
+    let refusal = |settings: Sgd| message(Optimizer::new(settings, &weight));
+    assert!(refusal(Sgd::new(0.1).momentum(-0.1)).contains("momentum"));
+    assert!(refusal(Sgd::new(0.1).average(1.0)).contains("average"));
+    assert!(refusal(Sgd::new(0.1).clip_norm(f64::NAN)).contains("clipping"));
+    assert!(
+        refusal(Sgd::new(0.1).group(Group::matching(|_, _| false))).contains("group 1 holds none")
+    );
 }
 
 #[derive(Module)]

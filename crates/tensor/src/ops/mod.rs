@@ -18,7 +18,6 @@ macro_rules! takes_every_type {
     };
 }
 
-mod adam;
 mod assemble;
 mod batch_norm;
 mod conv;
@@ -31,6 +30,7 @@ mod overwrite;
 mod random;
 mod resample;
 mod sum;
+mod update;
 
 pub use batch_norm::{Moments, Normalisation};
 pub use conv::Epilogue;

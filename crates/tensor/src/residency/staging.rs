@@ -14,29 +14,26 @@ pub struct Staging(Vec<Vec<Storage>>);
 impl Staging {
     /// Reserves what it takes to update each group in turn. The tensors must be
     /// [exclusive](RawTensor::make_exclusive) or [kept](RawTensor::kept_as), and so never dropped.
-    pub fn for_groups<const N: usize>(groups: &[[RawTensor; N]]) -> Result<Self> {
+    pub fn for_groups(groups: &[Vec<RawTensor>]) -> Result<Self> {
         let mut staging = Self::default();
-        for offloaded in groups
-            .as_flattened()
-            .iter()
-            .filter(|tensor| tensor.value().place().storage.is_none())
-        {
+        let is_offloaded = |tensor: &&RawTensor| tensor.value().place().storage.is_none();
+        for offloaded in groups.iter().flatten().filter(is_offloaded) {
             let device = offloaded.device();
             if !staging.serves(device) {
                 // Reserving may offload any of the others too.
-                let here = groups
-                    .as_flattened()
-                    .iter()
-                    .filter(|tensor| tensor.device() == device);
-                let count = here.map(|tensor| tensor.value().count).max().unwrap_or(0);
-                let buffers = (0..N)
+                let here = groups.iter().filter(|group| group[0].device() == device);
+                let tensors = here.clone().map(Vec::len).max().unwrap_or(0);
+                let count = here
+                    .flatten()
+                    .map(|tensor| tensor.value().count)
+                    .max()
+                    .unwrap_or(0);
+                let buffers = (0..tensors)
                     .map(|_| device.reserve(DType::F32, count, Usage::Scratch))
                     .collect::<Result<_>>();
-                staging.0.push(
-                    buffers.map_err(|error| {
-                        device.explain(error, || Ok(N * Self::buffer_size(count)))
-                    })?,
-                );
+                staging.0.push(buffers.map_err(|error| {
+                    device.explain(error, || Ok(tensors * Self::buffer_size(count)))
+                })?);
             }
         }
         Ok(staging)

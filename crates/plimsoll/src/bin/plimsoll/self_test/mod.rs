@@ -74,7 +74,7 @@ pub fn run(kind: DeviceKind) -> Result<()> {
     }
     report("repeating them", ops::repeat(usual))?;
     report("random numbers", ops::random(device, reference))?;
-    report("Adam", ops::adam(device, reference, IN_F32))?;
+    report("optimizers", ops::optimizers(device, reference, IN_F32))?;
     report("compaction", memory::compaction(&in_f32))?;
 
     // A GPU's driver refuses before a limit of the whole card is reached. The host would not.

@@ -1,7 +1,9 @@
 //! Checks of the arithmetic.
 
 use plimsoll::PaddingMode::{Reflect, Zeros};
-use plimsoll::{Adam, Device, Error, Optimizer, Parameter, Result, Tensor, manual_seed};
+use plimsoll::{
+    Adam, AdamW, Device, Error, Optimizer, Parameter, Result, Sgd, Tensor, manual_seed,
+};
 
 use super::{Finding, ensure};
 use crate::op_table::basic::{batch_norm, conv, conv_transpose};
@@ -87,7 +89,7 @@ pub fn random(device: &Device, reference: &Device) -> Finding {
 }
 
 /// More parameters than one launch takes, some of them longer than one block takes.
-pub fn adam(device: &Device, reference: &Device, tolerance: f64) -> Finding {
+pub fn optimizers(device: &Device, reference: &Device, tolerance: f64) -> Finding {
     let moves = |device| -> Result<Vec<f32>> {
         let starts: Vec<_> = (1..=70)
             .map(|seed| numbers(seed, (seed * seed + seed / 2) as usize))
@@ -97,10 +99,15 @@ pub fn adam(device: &Device, reference: &Device, tolerance: f64) -> Finding {
         };
         let parameters = starts.iter().map(new).collect::<Result<Vec<_>>>()?;
         let all = || Tensor::concat(&Vec::from_iter(parameters.iter().map(Parameter::tensor)), 0);
-        let mut optimizer = Optimizer::new(Adam::new(0.02).weight_decay(0.1), &parameters)?;
-        for _ in 0..3 {
+        let mut optimizers = [
+            Optimizer::new(Adam::new(0.02).weight_decay(0.1), &parameters)?,
+            Optimizer::new(AdamW::new(0.02), &parameters)?,
+            Optimizer::new(Sgd::new(0.01).momentum(0.9).nesterov(true), &parameters)?,
+            Optimizer::new(Sgd::new(1.0).clip_norm(3.0), &parameters)?,
+        ];
+        for turn in 0..2 * optimizers.len() {
             let gradients = all()?.square()?.sum()?.backward()?;
-            optimizer.step(&gradients)?;
+            optimizers[turn / 2].step(&gradients)?;
         }
         let ends = all()?.to_vec::<f32>()?;
         Ok(ends

@@ -1,15 +1,18 @@
 use super::*;
-use crate::AdamStep;
+use crate::{AdamStep, Descent, Direction};
 
-fn step(t: i32, weight_decay: f32) -> AdamStep {
-    AdamStep {
-        step_size: (0.1 / (1.0 - 0.9f64.powi(t))) as f32,
+fn step(t: i32, weight_decay: f32) -> Descent {
+    let adam = AdamStep {
         one_minus_beta1: 0.1,
         one_minus_beta2: 0.01,
         beta2: 0.99,
         correction2_sqrt: (1.0 - 0.99f64.powi(t)).sqrt() as f32,
         epsilon: 1e-8,
+    };
+    let step_size = (0.1 / (1.0 - 0.9f64.powi(t))) as f32;
+    Descent {
         weight_decay,
+        ..Descent::new(Direction::Adam(adam), step_size)
     }
 }
 
@@ -36,7 +39,11 @@ fn three_steps_match_the_reference() {
             weight.copy_from_slice(&start);
             let (mut mean, mut square) = (vec![0.0; len], vec![0.0; len]);
             for (gradient, t) in gradients.iter().zip(1..) {
-                cpu.adam(&step(t, 0.25), gradient, weight, &mut mean, &mut square);
+                cpu.descend(
+                    &step(t, 0.25),
+                    gradient,
+                    &mut [weight, &mut mean, &mut square],
+                );
             }
         },
     );
@@ -46,12 +53,10 @@ fn three_steps_match_the_reference() {
 fn moments_decay_to_zero_without_becoming_subnormal() {
     let (mut weight, mut mean, mut square) = ([1.0; 2], [1.0, 0.0], [1.0, 0.0]);
     for t in 1..10_000 {
-        CPUS[0][0].adam(
+        CPUS[0][0].descend(
             &step(t, 0.0),
             &[0.0, 1e-20],
-            &mut weight,
-            &mut mean,
-            &mut square,
+            &mut [&mut weight, &mut mean, &mut square],
         );
         assert!(
             !mean
@@ -66,12 +71,10 @@ fn moments_decay_to_zero_without_becoming_subnormal() {
 #[test]
 fn a_nan_gradient_is_not_hidden() {
     let mut weight = [1.0];
-    CPUS[0][0].adam(
+    CPUS[0][0].descend(
         &step(1, 0.0),
         &[f32::NAN],
-        &mut weight,
-        &mut [0.0],
-        &mut [0.0],
+        &mut [&mut weight, &mut [0.0], &mut [0.0]],
     );
     assert!(weight[0].is_nan());
 }
