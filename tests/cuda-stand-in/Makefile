@@ -40,7 +40,7 @@ $(OUT)/planted: $(call objects,planted/main.cpp) $(DRIVER)
 	$(CXX) -o $@ $< $(WITH_DRIVER)
 
 # The unchanged sources, in the order that NVRTC gets them, and then a line that exports each kernel.
-$(OUT)/kernels.cpp: $(KERNELS)/common.cu $(sort $(wildcard $(KERNELS)/*.cu))
+$(OUT)/kernels.cpp: $(KERNELS)/common.cu $(sort $(wildcard $(KERNELS)/*.cu)) tests/own_kernel.cu
 $(OUT)/planted.cpp: planted/kernels.cu
 $(OUT)/kernels.cpp $(OUT)/planted.cpp:
 	@mkdir -p $(@D)

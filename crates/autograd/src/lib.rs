@@ -25,7 +25,7 @@ pub use context::{
 };
 pub use coupling::{couple_samples, find_coupling};
 pub use graph::graph_time;
-pub use label::Label;
+pub use label::{Label, watch_layers};
 pub use parameter::Parameter;
 pub use rules::{ConvEpilogue, ConvOptions, PaddingMode};
 pub use running::RunningStatistics;

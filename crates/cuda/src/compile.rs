@@ -71,7 +71,11 @@ impl Compiler {
 
     /// The kernels as an image that the driver loads.
     pub fn compile(&self) -> Result<Vec<u8>> {
-        let source = CString::new(kernel_source()).expect("the source holds no zero byte");
+        self.compile_source(kernel_source())
+    }
+
+    fn compile_source(&self, source: &str) -> Result<Vec<u8>> {
+        let source = CString::new(source).expect("the source holds no zero byte");
         let (name, none) = (c"kernels.cu".as_ptr(), ptr::null());
         let mut program = ptr::null_mut();
         // SAFETY: the strings end in zero, there are no headers, and the program is destroyed
@@ -87,15 +91,15 @@ impl Compiler {
         }
     }
 
-    /// As [`compile`](Self::compile), from the cache if it is there and intact.
-    pub(crate) fn compile_cached(&self) -> Result<Vec<u8>> {
+    /// The image of any source, from the cache if it is there and intact.
+    pub(crate) fn compile_cached(&self, source: &str) -> Result<Vec<u8>> {
         let Installed { path, version } = &self.installed;
-        let key = hash((kernel_source(), self.options(), path, version));
+        let key = hash((source, self.options(), path, version));
         let file = cache_folder().map(|folder| folder.join(format!("kernels-{key:016x}.bin")));
         if let Some(image) = file.as_deref().and_then(read_cached) {
             return Ok(image);
         }
-        let image = self.compile()?;
+        let image = self.compile_source(source)?;
         // Without a cache the next start only takes longer.
         let _ = file.map(|file| write_cached(&file, &image));
         Ok(image)

@@ -6,11 +6,14 @@ use plimsoll_alloc::{Allocator, Usage};
 
 use crate::context::Context;
 use crate::memory::{Memory, Supply};
-use crate::module::Module;
+use crate::module::{Module, kernel_names};
 use crate::ops::{Cublas, Cudnn};
+use crate::own_kernel::OwnKernels;
 use crate::pages::Pages;
 use crate::transfer::Transfers;
-use crate::{Card, Compiler, Error, Fault, Format, Installed, Library, Result, Span};
+use crate::{
+    Card, Compiler, Error, Fault, Format, Installed, Library, Result, Span, kernel_source,
+};
 
 /// The elements on which each library is first tried.
 const TRIAL_ELEMENTS: usize = 1 << 19;
@@ -37,6 +40,7 @@ pub struct Gpu {
     pub(crate) cudnn: Result<Cudnn>,
     pub(crate) transfers: Transfers,
     pub(crate) module: Arc<Module>,
+    pub(crate) own_kernels: OwnKernels,
     pub(crate) supply: Supply,
     compiler: Installed,
     tf32: bool,
@@ -54,7 +58,8 @@ impl Gpu {
         let supply = Supply::chosen()?;
         let compiler = Compiler::find_for(card.target)?;
         let context = Arc::new(Context::new(card.clone())?);
-        let module = Arc::new(Module::load(context, &compiler.compile_cached()?)?);
+        let image = compiler.compile_cached(kernel_source())?;
+        let module = Arc::new(Module::load(context, &image, kernel_names())?);
         let (tf32, factors) = match products {
             Products::OwnKernels | Products::Libraries => (false, Format::F32),
             Products::LibrariesInHalf(half) if card.multiplies_in(half) => (card.has_tf32(), half),
@@ -77,6 +82,7 @@ impl Gpu {
             cudnn: wanted(Library::Cudnn).and_then(|()| Cudnn::start(context, tf32)),
             transfers: Transfers::default(),
             module,
+            own_kernels: OwnKernels::default(),
             supply,
             compiler: compiler.installed().clone(),
             tf32,

@@ -25,8 +25,12 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    /// Fetches every kernel now. The driver loads them lazily, and so would need memory later.
-    pub fn load(context: Arc<Context>, image: &[u8]) -> Result<Self> {
+    /// Fetches these kernels now. The driver loads them lazily, and so would need memory later.
+    pub fn load(
+        context: Arc<Context>,
+        image: &[u8],
+        names: impl IntoIterator<Item = &'static str>,
+    ) -> Result<Self> {
         let (api, mut handle) = (context.enter()?, ptr::null_mut());
         // SAFETY: the image is all that NVRTC made.
         let status = unsafe { call!(api, cuModuleLoadData(&mut handle, image.as_ptr().cast())) };
@@ -36,7 +40,7 @@ impl Module {
             handle,
             kernels: HashMap::new(),
         };
-        for name in kernel_names() {
+        for name in names {
             let symbol = CString::new(name).expect("a name holds no zero byte");
             let mut kernel = ptr::null_mut();
             // SAFETY: the module is loaded, and the name ends in zero.
@@ -102,7 +106,7 @@ impl Drop for Module {
     }
 }
 
-fn kernel_names() -> impl Iterator<Item = &'static str> {
+pub(crate) fn kernel_names() -> impl Iterator<Item = &'static str> {
     let declarations = kernel_source().split("__launch_bounds__(THREADS)").skip(1);
     declarations.filter_map(|rest| Some(rest.split_once('(')?.0.trim()))
 }

@@ -9,6 +9,7 @@ pub mod layers;
 mod load_report;
 pub mod loss;
 mod module;
+mod summary;
 mod weights;
 
 pub use files::{WeightFile, write_atomically};
@@ -16,4 +17,5 @@ pub use layers::Layer;
 pub use load_report::{LoadReport, Misshapen};
 pub use module::{Module, Walk};
 pub use plimsoll_derive::Module;
+pub use summary::{LayerSummary, Summary};
 pub use weights::{TensorFile, some_of};

@@ -1,3 +1,4 @@
+use std::any::type_name;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::path::Path;
@@ -6,15 +7,54 @@ use std::sync::Arc;
 use plimsoll_autograd::{Buffer, Counter, Label, Parameter, Stash, Transaction};
 use plimsoll_tensor::{Device, Order, Result, Usage};
 
-use crate::{LoadReport, WeightFile, weights};
+use crate::{LoadReport, Summary, WeightFile, weights};
 
 /// A model or a part of one: something that holds parameters. Derive it.
+///
+/// ```
+/// use plimsoll::nn::Linear;
+/// use plimsoll::{Device, Module};
+///
+/// #[derive(Module)]
+/// struct Net {
+///     hidden: Vec<Linear>,
+///     head: Linear,
+/// }
+///
+/// # fn main() -> plimsoll::Result<()> {
+/// let device = Device::cpu()?;
+/// let net = Net { hidden: vec![Linear::new(4, 8, &device)?], head: Linear::new(8, 2, &device)? };
+/// assert_eq!(net.parameters()[0].0, "hidden.0.weight");
+/// assert_eq!(net.summary().parameters(), 58);
+/// # Ok(())
+/// # }
+/// ```
 #[diagnostic::on_unimplemented(
     note = "derive `Module` for it, or mark the field `#[module(skip)]` if it holds nothing to train or save"
 )]
 pub trait Module {
     /// Passes each field to [`Walk::child`].
     fn visit(&self, walk: &mut Walk);
+
+    /// The type's name in a summary, or `None` for a list, a cell or a setting.
+    #[doc(hidden)]
+    fn kind(&self) -> Option<&'static str> {
+        Some(type_name::<Self>())
+    }
+
+    /// A table of the layers and their parameters.
+    fn summary(&self) -> Summary {
+        Summary::of(&Walk::over(self))
+    }
+
+    /// As [`summary`](Self::summary), with the shapes that the layers give during `forward`. That
+    /// runs in evaluation mode and computes nothing, so it fits under any limit.
+    fn summary_with<T>(&self, mut forward: impl FnMut() -> Result<T>) -> Result<Summary>
+    where
+        Self: Sized,
+    {
+        Summary::with_outputs(&Walk::over(self), &mut || forward().map(drop))
+    }
 
     /// Every parameter once, under its dotted path as in PyTorch.
     fn parameters(&self) -> Vec<(String, Parameter)> {
@@ -131,6 +171,10 @@ pub struct Walk {
     #[doc(hidden)]
     pub parameters: Vec<(String, Parameter)>,
     buffers: Vec<(String, Parameter)>,
+    /// The model, then each module in it, with its type's name.
+    pub(crate) modules: Vec<(String, &'static str)>,
+    /// Each label's place in this walk, and the path that it holds.
+    pub(crate) labels: Vec<(String, String)>,
     #[doc(hidden)]
     pub counters: Vec<(String, Counter)>,
     #[doc(hidden)]
@@ -148,6 +192,8 @@ impl Walk {
             outer => format!("{outer}.{name}"),
         };
         let outer = std::mem::replace(&mut self.path, inner);
+        self.modules
+            .extend(module.kind().map(|kind| (self.path.clone(), kind)));
         module.visit(self);
         self.path = outer;
     }
@@ -155,6 +201,8 @@ impl Walk {
     #[doc(hidden)]
     pub fn over(module: &(impl Module + ?Sized)) -> Self {
         let mut walk = Self::default();
+        walk.modules
+            .push((String::new(), module.kind().unwrap_or_default()));
         module.visit(&mut walk);
         walk
     }
@@ -181,7 +229,18 @@ impl Walk {
     }
 }
 
+/// The method of a type that has no row in a summary.
+macro_rules! is_no_layer {
+    () => {
+        fn kind(&self) -> Option<&'static str> {
+            None
+        }
+    };
+}
+
 impl Module for Parameter {
+    is_no_layer!();
+
     fn visit(&self, walk: &mut Walk) {
         self.label().offer(&walk.path);
         walk.parameters.push((walk.path.clone(), self.clone()));
@@ -189,6 +248,8 @@ impl Module for Parameter {
 }
 
 impl Module for Buffer {
+    is_no_layer!();
+
     fn visit(&self, walk: &mut Walk) {
         self.cell().label().offer(&walk.path);
         walk.buffers.push((walk.path.clone(), self.cell().clone()));
@@ -196,18 +257,24 @@ impl Module for Buffer {
 }
 
 impl Module for Counter {
+    is_no_layer!();
+
     fn visit(&self, walk: &mut Walk) {
         walk.counters.push((walk.path.clone(), self.clone()));
     }
 }
 
 impl Module for Stash {
+    is_no_layer!();
+
     fn visit(&self, walk: &mut Walk) {
         walk.stashes.push((walk.path.clone(), self.clone()));
     }
 }
 
 impl Module for Label {
+    is_no_layer!();
+
     /// A label is a field of the layer that it names.
     fn visit(&self, walk: &mut Walk) {
         self.offer(
@@ -215,22 +282,31 @@ impl Module for Label {
                 .rsplit_once('.')
                 .map_or("", |(layer, _field)| layer),
         );
+        walk.labels.push((walk.path.clone(), self.path()));
     }
 }
 
 impl<M: Module> Module for Option<M> {
+    fn kind(&self) -> Option<&'static str> {
+        self.as_ref()?.kind()
+    }
+
     fn visit(&self, walk: &mut Walk) {
         self.iter().for_each(|module| module.visit(walk));
     }
 }
 
 impl<M: Module> Module for Vec<M> {
+    is_no_layer!();
+
     fn visit(&self, walk: &mut Walk) {
         walk.numbered(self);
     }
 }
 
 impl<M: Module, const N: usize> Module for [M; N] {
+    is_no_layer!();
+
     fn visit(&self, walk: &mut Walk) {
         walk.numbered(self);
     }
@@ -239,6 +315,10 @@ impl<M: Module, const N: usize> Module for [M; N] {
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
         impl<M: Module + ?Sized> Module for $pointer {
+            fn kind(&self) -> Option<&'static str> {
+                (**self).kind()
+            }
+
             fn visit(&self, walk: &mut Walk) {
                 (**self).visit(walk);
             }
@@ -251,6 +331,8 @@ pointers!(&M, Box<M>, Arc<M>);
 macro_rules! tuples {
     ($(($($member:ident $position:tt),+))*) => {$(
         impl<$($member: Module),+> Module for ($($member,)+) {
+            is_no_layer!();
+
             fn visit(&self, walk: &mut Walk) {
                 walk.is_of_tuple |= walk.path.is_empty();
                 $(walk.child($position, &self.$position);)+
@@ -264,6 +346,8 @@ tuples!((A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 
 macro_rules! settings {
     ($($setting:ty),*) => {$(
         impl Module for $setting {
+            is_no_layer!();
+
             fn visit(&self, _: &mut Walk) {}
         }
     )*};

@@ -35,10 +35,12 @@
 #![forbid(unsafe_code)]
 
 pub use plimsoll_autograd::{
-    Axis, Buffer, ConvOptions, Gradients, PaddingMode, Parameter, Stash, Tensor, couple_samples,
-    eval_mode, is_training, manual_seed, no_grad, shared_by_batch, train_mode,
+    Axis, Buffer, ConvOptions, Gradients, Label, PaddingMode, Parameter, Stash, Tensor,
+    couple_samples, eval_mode, is_training, manual_seed, no_grad, shared_by_batch, train_mode,
 };
-pub use plimsoll_nn::{Layer, LoadReport, Misshapen, Module, Walk, WeightFile, loss};
+pub use plimsoll_nn::{
+    Layer, LayerSummary, LoadReport, Misshapen, Module, Summary, Walk, WeightFile, loss,
+};
 pub use plimsoll_tensor::{
     DType, Device, DeviceKind, DeviceOptions, Element, Error, Fault, MemoryLimit, Precision, Result,
 };
@@ -53,6 +55,11 @@ pub mod nn {
         BatchNorm2d, Conv2d, ConvTranspose2d, Dropout, InstanceNorm2d, LeakyRelu, Linear,
         MaxPool2d, Relu, Sequential, Sigmoid, Tanh, Upsample,
     };
+}
+
+/// Ops of your own. See [`Tensor::from_kernel`] and [`Tensor::with_gradient`].
+pub mod ops {
+    pub use plimsoll_tensor::{Arrays, CudaKernel, Kernel};
 }
 
 /// Parameter groups, plateaus, and optimizers of your own.

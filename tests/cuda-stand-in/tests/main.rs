@@ -10,6 +10,7 @@ mod kernels;
 mod learner;
 mod machine;
 mod offloading;
+mod own_kernel;
 mod planted;
 mod precision;
 mod quirks;

@@ -6,6 +6,7 @@ mod batch_norm;
 mod conv;
 mod elementwise;
 mod layers;
+mod own;
 mod resample;
 mod shape;
 
