@@ -1,17 +1,25 @@
 //! Losses. Each is a mean over all elements, as PyTorch's are by default, and is computed in
 //! `f32` whatever the type of its arguments.
+//!
+//! Where only some elements count, take their losses from [`each`] or [`CrossEntropy::each`], and
+//! the mean with `Step::masked_mean`, which stays exact when a batch is split.
+
+mod cross_entropy;
+pub mod each;
 
 use plimsoll_autograd::Tensor;
-use plimsoll_tensor::{DType, Error, Result};
+use plimsoll_tensor::{DType, Result};
+
+pub use cross_entropy::{CrossEntropy, cross_entropy};
 
 /// The mean absolute difference.
 pub fn l1(prediction: &Tensor, target: &Tensor) -> Result<Tensor> {
-    difference("l1", prediction, target)?.abs()?.mean()
+    each::l1(prediction, target)?.mean()
 }
 
 /// The mean squared difference.
 pub fn mse(prediction: &Tensor, target: &Tensor) -> Result<Tensor> {
-    difference("mse", prediction, target)?.square()?.mean()
+    each::mse(prediction, target)?.mean()
 }
 
 /// The mean squared difference from one number.
@@ -21,25 +29,18 @@ pub fn mse_to(prediction: &Tensor, target: f64) -> Result<Tensor> {
         .mean()
 }
 
-/// Binary cross-entropy between logits and one probability.
-pub fn bce_with_logits_to(logits: &Tensor, target: f64) -> Result<Tensor> {
-    // Two positive terms, since the usual `softplus(x) - x * target` cancels for confident logits.
-    let if_true = ((-logits)?.softplus()? * target)?;
-    (if_true + logits.softplus()? * (1.0 - target))?.mean()
+/// The mean of [`each::huber`]. PyTorch's default for `delta` is 1.
+pub fn huber(prediction: &Tensor, target: &Tensor, delta: f64) -> Result<Tensor> {
+    each::huber(prediction, target, delta)?.mean()
 }
 
-/// Broadcasting here is nearly always a mistake that trains on in silence, so it is refused.
-fn difference(loss: &str, prediction: &Tensor, target: &Tensor) -> Result<Tensor> {
-    if prediction.shape() != target.shape() {
-        return Err(Error::Shape(format!(
-            "{loss}: the prediction is {:?} but the target is {:?}",
-            prediction.shape(),
-            target.shape()
-        )));
-    }
-    match prediction.dtype() {
-        // One `f32` operand makes the result `f32`.
-        DType::F32 => prediction - target,
-        _ => prediction - target.to_dtype(DType::F32)?,
-    }
+/// Binary cross-entropy between logits and probabilities of the same shape.
+pub fn bce_with_logits(logits: &Tensor, target: &Tensor) -> Result<Tensor> {
+    each::bce_with_logits(logits, target)?.mean()
+}
+
+/// Binary cross-entropy between logits and one probability.
+pub fn bce_with_logits_to(logits: &Tensor, target: f64) -> Result<Tensor> {
+    let [if_true, if_false] = each::binary_losses(logits)?;
+    ((if_true * target)? + if_false * (1.0 - target))?.mean()
 }

@@ -52,8 +52,8 @@ pub use plimsoll_trainer::{
 /// Layers, with PyTorch's defaults, initial values and parameter names.
 pub mod nn {
     pub use plimsoll_nn::layers::{
-        BatchNorm2d, Conv2d, ConvTranspose2d, Dropout, InstanceNorm2d, LeakyRelu, Linear,
-        MaxPool2d, Relu, Sequential, Sigmoid, Tanh, Upsample,
+        BatchNorm2d, Conv2d, ConvTranspose2d, Dropout, Gelu, InstanceNorm2d, LayerNorm, LeakyRelu,
+        Linear, MaxPool2d, Relu, RmsNorm, Sequential, Sigmoid, Silu, Softmax, Tanh, Upsample,
     };
 }
 

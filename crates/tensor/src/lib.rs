@@ -33,11 +33,14 @@ pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Result};
 pub use layout::{Layout, Order};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
-pub use ops::{Arrays, ConvWindow, Draw, Epilogue, Kernel, Moments, Normalisation, PoolWindow};
+pub use ops::{
+    Arrays, ConvWindow, Draw, Epilogue, Kernel, Moments, Normalisation, PoolWindow, SavedLogits,
+};
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use plimsoll_alloc::Usage;
 pub use plimsoll_cpu::{
-    AdamStep, Binary, Descent, Direction, Distribution, Formula, PaddingMode, Unary, random_bits,
+    AdamStep, Binary, Curve, Descent, Direction, Distribution, Formula, PaddingMode, RowFunction,
+    RowNorm, Unary, random_bits,
 };
 pub use plimsoll_cuda::{CudaKernel, Fault};
 pub use raw::RawTensor;

@@ -4,10 +4,12 @@
 
 mod batch_norm;
 mod conv;
+mod curves;
 mod elementwise;
 mod layers;
 mod own;
 mod resample;
+mod rows;
 mod shape;
 
 pub use conv::{ConvEpilogue, ConvOptions, PaddingMode};

@@ -10,6 +10,7 @@ mod matmul;
 mod random;
 mod reduce;
 mod resample;
+mod rows;
 mod update;
 mod walk;
 

@@ -1,4 +1,4 @@
-//! Layers that act on each element alone, for use in a [`Sequential`](super::Sequential).
+//! Activations and dropout, for use in a [`Sequential`](super::Sequential).
 
 use plimsoll_autograd::{Tensor, is_training};
 use plimsoll_tensor::Result;
@@ -19,7 +19,23 @@ macro_rules! activations {
     )*};
 }
 
-activations!(Relu => relu, Sigmoid => sigmoid, Tanh => tanh);
+activations!(Gelu => gelu, Relu => relu, Sigmoid => sigmoid, Silu => silu, Tanh => tanh);
+
+/// [`Tensor::softmax`] as a layer, with its axis. The default is the last.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct Softmax(#[module(skip)] pub isize);
+
+impl Default for Softmax {
+    fn default() -> Self {
+        Self(-1)
+    }
+}
+
+impl Layer for Softmax {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.softmax(self.0)
+    }
+}
 
 /// [`Tensor::leaky_relu`] as a layer, with its slope. The default is 0.01.
 #[derive(Clone, Copy, Debug, Module)]

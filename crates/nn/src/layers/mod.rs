@@ -6,17 +6,19 @@ mod conv;
 mod linear;
 mod norm;
 mod resample;
+mod row_norm;
 mod sequential;
 
 use plimsoll_autograd::{Parameter, Tensor};
 use plimsoll_tensor::{Device, Result};
 
-pub use activation::{Dropout, LeakyRelu, Relu, Sigmoid, Tanh};
+pub use activation::{Dropout, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
 pub use batch_norm::BatchNorm2d;
 pub use conv::{Conv2d, ConvTranspose2d};
 pub use linear::Linear;
 pub use norm::InstanceNorm2d;
 pub use resample::{MaxPool2d, Upsample};
+pub use row_norm::{LayerNorm, RmsNorm};
 pub use sequential::Sequential;
 
 use crate::Module;

@@ -10,6 +10,7 @@ mod eviction;
 mod fusion;
 mod gradients;
 mod loss_scale;
+mod losses;
 mod modules;
 #[path = "../../src/bin/plimsoll/op_table/mod.rs"]
 mod op_table;

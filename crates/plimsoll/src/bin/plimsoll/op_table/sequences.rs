@@ -1,6 +1,34 @@
 //! Batched products, softmax, attention, layer norms and the losses on classes.
 
-use super::Case;
+use plimsoll::loss::{CrossEntropy, bce_with_logits, cross_entropy, each, huber};
+use plimsoll::{Result, Tensor};
+
+use super::{Case, IMAGES, ODD, case};
+
+const PAIR: &[&[usize]] = &[&[3, 5], &[3, 5]];
 
 #[rustfmt::skip]
-pub const CASES: &[Case] = &[];
+pub const CASES: &[Case] = &[
+    case("gelu", IMAGES, |x| (&x[0] * 4.0)?.gelu()),
+    case("gelu_tanh", ODD, |x| (&x[0] * 4.0)?.gelu_tanh()),
+    case("silu", ODD, |x| (&x[0] * 8.0)?.silu()),
+    case("softmax", &[&[3, 37]], |x| (&x[0] * 4.0)?.softmax(-1)),
+    case("softmax_of_channels", IMAGES, |x| x[0].softmax(1)),
+    case("log_softmax", ODD, |x| (&x[0] * 4.0)?.log_softmax(0)),
+    case("log_softmax_long", &[&[2, 1043]], |x| x[0].log_softmax(1)),
+    case("layer_norm", &[&[2, 5, 37], &[37], &[37]], |x| (&x[0] + 3.0)?.layer_norm(&x[1], Some(&x[2]), 1e-5)),
+    case("layer_norm_of_two_axes", &[&[3, 5, 7], &[5, 7]], |x| x[0].layer_norm(&x[1], None, 0.1)),
+    case("rms_norm", &[&[2, 3, 2, 19], &[19]], |x| x[0].rms_norm(&x[1], 1e-2)),
+    case("cross_entropy", &[&[3, 5, 37]], |x| cross_entropy(&(&x[0] * 4.0)?, &classes(&x[0], &[3, 5])?)),
+    case("cross_entropy_each_long", &[&[2, 1043]], |x| CrossEntropy::new().label_smoothing(0.2).each(&x[0], &classes(&x[0], &[2])?)),
+    case("cross_entropy_of_channels", IMAGES, |x| CrossEntropy::new().axis(1).ignore(3).label_smoothing(0.1).mean(&(&x[0] * 4.0)?, &classes(&x[0], &[2, 7, 3])?)),
+    case("bce_with_logits", PAIR, |x| bce_with_logits(&(&x[0] * 8.0)?, &x[1].sigmoid()?)),
+    case("huber", PAIR, |x| huber(&x[0], &x[1], 1.0)),
+    case("huber_each", PAIR, |x| each::huber(&x[0], &x[1], 0.5)),
+];
+
+/// 0, 3, 1, 4, 2 and so on, on the device of `logits`.
+fn classes(logits: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let classes = (0..shape.iter().product()).map(|item: usize| item as i64 * 3 % 5);
+    Tensor::from_slice(&Vec::from_iter(classes), shape, logits.device())
+}

@@ -1,0 +1,31 @@
+//! Smooth functions of one element, which save only their input.
+
+use plimsoll_tensor::{Curve, Result};
+
+use crate::Tensor;
+
+impl Tensor {
+    /// `x Φ(x)` for each element, where Φ is the normal distribution function.
+    pub fn gelu(&self) -> Result<Self> {
+        self.follow(Curve::Gelu)
+    }
+
+    /// [`gelu`](Self::gelu) with Φ approximated by a hyperbolic tangent, as GPT-2 has it.
+    pub fn gelu_tanh(&self) -> Result<Self> {
+        self.follow(Curve::GeluTanh)
+    }
+
+    /// `x sigmoid(x)` for each element.
+    pub fn silu(&self) -> Result<Self> {
+        self.follow(Curve::Silu)
+    }
+
+    #[doc(hidden)]
+    pub fn follow(&self, curve: Curve) -> Result<Self> {
+        let x = self.raw().clone();
+        Ok(Self::derived(
+            x.curve(curve, None)?,
+            [self.rule(move |g| x.curve(curve, Some(g)))],
+        ))
+    }
+}

@@ -1,0 +1,118 @@
+use plimsoll_autograd::{Axis, Tensor, Transaction};
+use plimsoll_tensor::{DType, Error, Formula, RawTensor, Result};
+
+/// The mean cross-entropy between `logits`, `[.., classes]`, and `I64` `classes`, `[..]`.
+///
+/// The classes run along the **last** axis, where PyTorch has them on axis 1. [`CrossEntropy`] can
+/// name another axis, ignore a class and smooth the labels.
+pub fn cross_entropy(logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
+    CrossEntropy::new().mean(logits, classes)
+}
+
+/// [`cross_entropy`] with settings. It saves the logits and one number a row, and the gradient
+/// takes over the logits' memory unless you still hold them.
+///
+/// ```
+/// use plimsoll::nn::Linear;
+/// use plimsoll::{Adam, Device, Layer, Tensor, Trainer, TrainerOptions, loss};
+///
+/// # fn main() -> plimsoll::Result<()> {
+/// # let device = Device::open(&plimsoll::DeviceOptions::new(plimsoll::DeviceKind::Cpu))?;
+/// let model = Linear::new(8, 5, &device)?;
+/// let mut trainer = Trainer::new(&device, TrainerOptions::default())?;
+/// let adam = trainer.optimizer(Adam::new(0.01), &model)?;
+/// let x = Tensor::normal(0.0, 1.0, &[2, 3, 8], &device)?;
+/// let y = Tensor::from_slice(&[4_i64, 0, -100, 2, -100, -100], &[2, 3], &device)?;
+///
+/// let ce = loss::CrossEntropy::new().ignore(-100).label_smoothing(0.1);
+/// trainer.step(&(x, y), |step, (x, y)| {
+///     let losses = ce.each(&model.forward(x)?, y)?;
+///     step.minimize(&adam, [("loss", step.masked_mean(&losses, |(_, y)| ce.mask(y))?)])
+/// })?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct CrossEntropy {
+    ignored: Option<i64>,
+    smoothing: f64,
+    axis: isize,
+}
+
+impl Default for CrossEntropy {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl CrossEntropy {
+    /// Over the last axis, with no smoothing. No class is ignored, not even PyTorch's -100.
+    pub const fn new() -> Self {
+        Self {
+            ignored: None,
+            smoothing: 0.0,
+            axis: -1,
+        }
+    }
+
+    /// Items of this class, such as padding, count for nothing.
+    #[must_use]
+    pub const fn ignore(self, class: i64) -> Self {
+        Self {
+            ignored: Some(class),
+            ..self
+        }
+    }
+
+    /// Spreads this share of each target, from 0 to 1, evenly over all classes.
+    #[must_use]
+    pub const fn label_smoothing(self, smoothing: f64) -> Self {
+        Self { smoothing, ..self }
+    }
+
+    /// The axis of the logits along which the classes run: 1 for images, as in PyTorch.
+    #[must_use]
+    pub fn axis(self, axis: impl Axis) -> Self {
+        let axis = axis.widened().try_into().unwrap_or(isize::MAX);
+        Self { axis, ..self }
+    }
+
+    /// The mean over the items that count, or 0 if none does.
+    ///
+    /// With an ignored class this is an error inside a trainer's closure, which may see only a piece
+    /// of the batch. Use `Step::masked_mean` there, as in the example above.
+    pub fn mean(&self, logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
+        if self.ignored.is_none() {
+            return self.each(logits, classes)?.mean();
+        }
+        Transaction::forbid("take a masked mean").map_err(|_| {
+            Error::Input(
+                "cross-entropy: with an ignored class, a mean inside a trainer's closure would change when the \
+                 batch is split; write step.masked_mean(&ce.each(&logits, y)?, |(_, y)| ce.mask(y))".into(),
+            )
+        })?;
+        let total = self.each(logits, classes)?.sum()?;
+        let at_least_one = (self.mask(classes)?.sum()? - 1.0)?.relu()? + 1.0;
+        total / at_least_one
+    }
+
+    /// The loss of each item, in the shape of `classes`. It is 0 where the class is ignored.
+    pub fn each(&self, logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
+        let shape = logits.shape();
+        let axis = (self.axis.among(shape.len()))
+            .map_err(|error| error.context(format_args!("cross-entropy of logits {shape:?}")))?;
+        let mut axes = Vec::from_iter(0..shape.len());
+        axes[axis..].rotate_left(1);
+        (logits.permute(&axes)?).cross_entropy_of_rows(classes, self.smoothing, self.ignored)
+    }
+
+    /// 1 for each item that counts, and 0 for each that is ignored.
+    pub fn mask(&self, classes: &Tensor) -> Result<Tensor> {
+        let Some(ignored) = self.ignored else {
+            return Tensor::ones(classes.shape(), classes.device());
+        };
+        let ignored = Tensor::from_slice(&[ignored], &[], classes.device())?;
+        let inputs = [classes.raw(), ignored.raw()];
+        RawTensor::evaluate("mask", Formula::Ne, &inputs, DType::F32).map(Tensor::from_raw)
+    }
+}
