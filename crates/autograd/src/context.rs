@@ -9,6 +9,7 @@ use plimsoll_tensor::{Draw, notice, random_bits, scoped};
 thread_local! {
     static RECORDING: Cell<bool> = const { Cell::new(true) };
     static TRAINING: Cell<bool> = const { Cell::new(true) };
+    static MOVING_STATISTICS: Cell<bool> = const { Cell::new(true) };
     static STREAM: Cell<Stream> = const { Cell::new(Stream::seeded(0)) };
 }
 
@@ -64,6 +65,16 @@ pub fn eval_mode<T>(body: impl FnOnce() -> T) -> T {
 /// Runs `body` with layers in training mode, which is the default.
 pub fn train_mode<T>(body: impl FnOnce() -> T) -> T {
     scoped(&TRAINING, true, body)
+}
+
+/// Runs `body` so that batch norm leaves its running statistics alone. In training mode it still
+/// normalises by the batch. Use it for a forward pass that repeats another.
+pub fn frozen_statistics<T>(body: impl FnOnce() -> T) -> T {
+    scoped(&MOVING_STATISTICS, false, body)
+}
+
+pub(crate) fn is_moving_statistics() -> bool {
+    MOVING_STATISTICS.get()
 }
 
 /// Whether layers are in training mode.

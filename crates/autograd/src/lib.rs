@@ -20,8 +20,8 @@ pub use axis::Axis;
 pub use backward::Gradients;
 pub use buffer::{Buffer, Counter};
 pub use context::{
-    MicroBatchScope, eval_mode, is_training, manual_seed, no_grad, random_calls, sample_keys,
-    shared_by_batch, train_mode,
+    MicroBatchScope, eval_mode, frozen_statistics, is_training, manual_seed, no_grad, random_calls,
+    sample_keys, shared_by_batch, train_mode,
 };
 pub use coupling::{couple_samples, find_coupling};
 pub use graph::graph_time;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_tensor::{Moments, Order, Result, Usage, is_rehearsing};
 
+use crate::context::is_moving_statistics;
 use crate::{Buffer, Counter, Transaction};
 
 /// The moving averages that a normalisation evaluates with. Clones share them.
@@ -30,6 +31,9 @@ impl RunningStatistics {
 
     /// Takes in the moments of `count` values: at once, or inside a step when that commits.
     pub(crate) fn observe(&self, moments: Moments, count: usize) -> Result<()> {
+        if !is_moving_statistics() {
+            return Ok(());
+        }
         let call = Call { moments, count };
         if let Some(transaction) = Transaction::current() {
             return transaction.observations().add(self, call);

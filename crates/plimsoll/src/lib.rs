@@ -36,7 +36,8 @@
 
 pub use plimsoll_autograd::{
     Axis, Buffer, ConvOptions, Gradients, Label, PaddingMode, Parameter, Stash, Tensor,
-    couple_samples, eval_mode, is_training, manual_seed, no_grad, shared_by_batch, train_mode,
+    couple_samples, eval_mode, frozen_statistics, is_training, manual_seed, no_grad,
+    shared_by_batch, train_mode,
 };
 pub use plimsoll_nn::{
     Layer, LayerSummary, LoadReport, Misshapen, Module, Summary, Walk, WeightFile, loss,

@@ -5,6 +5,7 @@
 mod checkpoint;
 mod commit;
 mod dry_run;
+mod extend;
 mod leak;
 mod loss_scale;
 pub mod optim;
