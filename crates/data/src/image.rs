@@ -134,20 +134,24 @@ impl Image {
     /// Writes a PNG file, creating its folder if that is missing.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
+        // Encoded in memory, because the encoder ignores a failure to write its last bytes.
+        let png = self.to_png()?;
+        (path.parent().map_or(Ok(()), fs::create_dir_all))
+            .and_then(|()| fs::write(path, png))
+            .map_err(|cause| Error::cannot_write(path, cause))
+    }
+
+    /// The bytes of a PNG file.
+    pub fn to_png(&self) -> Result<Vec<u8>> {
         let colour = match self.channels {
             3 => ExtendedColorType::Rgb8,
             _ => ExtendedColorType::L8,
         };
-        let attempt = || {
-            // Encoded in memory, because the encoder ignores a failure to write its last bytes.
-            let mut png = Vec::new();
-            PngEncoder::new(&mut png)
-                .write_image(&self.pixels, self.width as u32, self.height as u32, colour)
-                .map_err(io::Error::other)?;
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            fs::write(path, png)
-        };
-        attempt().map_err(|cause| Error::cannot_write(path, cause))
+        let mut png = Vec::new();
+        PngEncoder::new(&mut png)
+            .write_image(&self.pixels, self.width as u32, self.height as u32, colour)
+            .map_err(io::Error::other)?;
+        Ok(png)
     }
 
     pub(crate) fn rows(&self) -> impl Iterator<Item = &[u8]> {

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use plimsoll_tensor::Evictions;
+use plimsoll_tensor::{Device, Evictions};
 
 /// What one step or evaluation did. It holds plain numbers, so keeping it keeps no tensor alive.
 ///
@@ -22,6 +22,15 @@ pub struct StepReport {
     pub leaked_bytes: usize,
     /// What the loss was multiplied by for the backward pass, which is 1 except in `f16`.
     pub loss_scale: f64,
+    /// The trainer's count of steps after this one. `None` for an evaluation.
+    pub(crate) number: Option<u64>,
+    /// The bytes reserved and live after it, the most that were ever live, and the limit.
+    pub(crate) memory: [usize; 4],
+}
+
+pub(crate) fn memory_of(device: &Device) -> [usize; 4] {
+    let stats = device.allocator().stats();
+    [stats.reserved, stats.live, stats.peak_live, stats.limit]
 }
 
 impl StepReport {

@@ -11,6 +11,7 @@ use crate::leak::LeakWatch;
 use crate::loss_scale::LossScale;
 use crate::optim::Settings;
 use crate::recovery::{Fitted, Recovery};
+use crate::report::memory_of;
 use crate::step::{Attempt, NonFinite, Staged};
 use crate::{Optimizer, Step, StepReport};
 
@@ -178,6 +179,8 @@ impl Trainer {
             evictions,
             leaked_bytes,
             loss_scale: factor(loss_scale).into(),
+            number: Some(self.steps),
+            memory: memory_of(&self.device),
         })
     }
 
@@ -285,6 +288,8 @@ impl Trainer {
                 evictions,
                 leaked_bytes,
                 loss_scale: 1.0,
+                number: None,
+                memory: memory_of(device),
             },
         ))
     }

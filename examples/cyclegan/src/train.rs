@@ -21,6 +21,7 @@ pub fn train(args: &TrainArgs) -> Result<()> {
     }
     let loader = open_pictures(args)?;
     let mut run_args = args.common.run_args(&args.run);
+    (run_args.log_dir).get_or_insert(Experiment::new(&args.common).folder.join("log"));
     let has_limit =
         run_args.memory_limit.is_some() || std::env::var_os("PLIMSOLL_MEMORY_LIMIT").is_some();
     if args.common.dataroot.is_none() {
@@ -237,6 +238,7 @@ impl<'a> Training<'a> {
                 &self.learner.show(&pair)?,
             )?;
         }
+        self.gallery.show_curves(self.run);
         self.gallery.save().map(Some)
     }
 }

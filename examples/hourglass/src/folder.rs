@@ -33,6 +33,11 @@ impl RunFolder {
         self.path.join(WEB)
     }
 
+    /// The log keeps an earlier run's curves itself.
+    pub fn curves(&self) -> PathBuf {
+        self.path.join("log")
+    }
+
     /// The flags of the run to resume.
     pub fn flags(&self) -> Result<Vec<String>> {
         if !self.checkpoint().exists() {

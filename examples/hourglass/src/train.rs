@@ -28,7 +28,9 @@ pub fn train(args: &TrainArgs) -> Result<()> {
             .next()
             .unwrap_or(Ok(Vec::new()))
     };
-    args.run.run(|run| {
+    let mut run_args = args.run.clone();
+    (run_args.log_dir).get_or_insert(RunFolder::new(&args.out).curves());
+    run_args.run(|run| {
         let mut learner = run.build(
             |device, trainer| setup.learner(device, trainer),
             |learner| learner.dry_run(&first_batch()?),
@@ -159,6 +161,7 @@ impl<'a> Training<'a> {
         }
         info!("weights: {}", self.folder.weights().display());
         if !self.setup.args.progress.no_html {
+            self.gallery.show_curves(self.run);
             info!("sample pictures: {}", self.gallery.save()?.display());
         }
         Ok(())
@@ -250,6 +253,7 @@ impl<'a> Training<'a> {
             recipe.batch_size.div_ceil(2),
         )?;
         if let Some((score, pck)) = score.as_ref().and_then(|score| Some((score, score.pck()?))) {
+            self.run.scalar(&score.metric(), self.steps(), pck);
             self.course.log(&format!(
                 "step {}  {} {pck:.4}",
                 self.steps(),
@@ -291,6 +295,7 @@ impl<'a> Training<'a> {
             add_row("labels", "labels", true)?;
         }
         add_row(&format!("step{step:06}"), &format!("step {step}"), false)?;
+        self.gallery.show_curves(self.run);
         self.gallery.save().map(drop)
     }
 }

@@ -9,6 +9,7 @@ mod evaluation;
 mod eviction;
 mod fusion;
 mod gradients;
+mod logs;
 mod loss_scale;
 mod losses;
 mod modules;

@@ -53,6 +53,9 @@ pub struct RunArgs {
     /// Write peak memory, and each step's time and losses, as JSON
     #[arg(long, value_name = "FILE")]
     pub summary: Option<PathBuf>,
+    /// Write each training step's losses and memory there, for TensorBoard, as CSV and as a page of curves
+    #[arg(long, value_name = "DIR")]
+    pub log_dir: Option<PathBuf>,
 }
 
 impl RunArgs {

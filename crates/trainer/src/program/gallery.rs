@@ -10,18 +10,19 @@ use plimsoll_nn::write_atomically;
 use plimsoll_tensor::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::{Run, page};
+
 const PAGE: &str = "index.html";
 /// The page's rows as data, so that a resumed run keeps them.
 const ROWS: &str = "index.json";
-const STYLE: &str = "body{font:15px system-ui,sans-serif;margin:2em}h2{font-size:1.1em;margin:1.5em 0 .4em}\
-    figure{display:inline-block;margin:0 6px 6px 0;text-align:center}\
-    img{display:block;width:auto;height:160px}";
 
 /// A folder with `index.html`, which shows rows of the pictures in its `images` folder.
 #[derive(Debug)]
 pub struct Gallery {
     folder: PathBuf,
     title: String,
+    /// As HTML.
+    charts: String,
     rows: Vec<Row>,
     is_newest_first: bool,
     /// In lower case.
@@ -41,6 +42,7 @@ impl Gallery {
         Self {
             folder: folder.into(),
             title: title.into(),
+            charts: String::new(),
             rows: Vec::new(),
             is_newest_first: false,
             claimed_names: HashSet::new(),
@@ -103,6 +105,11 @@ impl Gallery {
         Ok(())
     }
 
+    /// Puts the curves of the run's `--log-dir`, as they are now, above the pictures.
+    pub fn show_curves(&mut self, run: &Run) {
+        self.charts = run.log.charts();
+    }
+
     /// Writes the page and returns its path.
     pub fn save(&self) -> Result<PathBuf> {
         write_atomically(&self.folder.join(ROWS), |out| {
@@ -114,12 +121,8 @@ impl Gallery {
     }
 
     fn write_page(&self, out: &mut dyn Write) -> io::Result<()> {
-        let title = encode_text(&self.title);
-        writeln!(out, "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>")?;
-        writeln!(
-            out,
-            "<title>{title}</title>\n<style>{STYLE}</style>\n<h1>{title}</h1>"
-        )?;
+        page::write_head(out, &self.title)?;
+        out.write_all(self.charts.as_bytes())?;
         let mut rows: Vec<_> = self.rows.iter().collect();
         if self.is_newest_first {
             rows.reverse();

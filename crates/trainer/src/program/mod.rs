@@ -1,18 +1,22 @@
 //! What every training program needs round its loop: flags, a progress bar, Ctrl-C, a summary,
-//! checkpoints that resume exactly, and a page of pictures.
+//! checkpoints that resume exactly, curves, and a page of pictures.
 
 mod args;
 mod console;
 mod course;
 mod estimate;
 mod gallery;
+mod log;
+mod page;
 mod run;
+mod run_log;
 mod summary;
 
 pub use args::RunArgs;
 pub use console::main;
 pub use course::{Course, recorded_flags};
 pub use gallery::Gallery;
+pub use log::Log;
 pub use plimsoll_alloc::ExitWhenExhausted;
 pub use plimsoll_nn::write_atomically;
 pub use run::Run;

@@ -13,9 +13,10 @@ use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
 
-use super::RunArgs;
 use super::console::{BARS, print_events};
+use super::run_log::RunLog;
 use super::summary::{Summary, Upkeep};
+use super::{Log, RunArgs};
 use crate::{StepReport, Trainer};
 
 /// A program's run on one device: it shows progress, times the steps and knows when to stop.
@@ -24,6 +25,7 @@ pub struct Run {
     device: Device,
     bar: ProgressBar,
     summary: Option<Summary>,
+    pub(super) log: RunLog,
     steps: u64,
     stepping_time: Duration,
     is_interrupted: Arc<AtomicBool>,
@@ -76,6 +78,7 @@ impl Run {
             device,
             bar: ProgressBar::hidden(),
             summary: args.summary.as_deref().map(Summary::new).transpose()?,
+            log: RunLog::new(args.log_dir.as_deref().filter(|_| !args.dry_run))?,
             steps: 0,
             stepping_time: Duration::ZERO,
             is_interrupted: watch_for_interrupts()?,
@@ -107,8 +110,8 @@ impl Run {
         self.bar.set_prefix(stage.into());
     }
 
-    /// Times one step, and adds it to the progress bar and the summary. Fetch the batch inside
-    /// `step`, so that the wait for data counts.
+    /// Times one step, and adds it to the progress bar and the summary, and a training step to the
+    /// [log](Log) too. Fetch the batch inside `step`, so that the wait for data counts.
     pub fn step(&mut self, step: impl FnOnce() -> Result<StepReport>) -> Result<StepReport> {
         let (upkeep, start) = (Upkeep::of(&self.device), Instant::now());
         let report = step()?;
@@ -122,6 +125,10 @@ impl Run {
                 [upkeep, Upkeep::of(&self.device)],
             )?;
         }
+        if let Some(number) = report.number {
+            self.log
+                .write(number.saturating_sub(1), &|log| log.step(number, &report));
+        }
         self.bar.inc(1);
         self.bar.set_message(format!(
             "{}  micro-batch {}",
@@ -129,6 +136,13 @@ impl Run {
             report.micro_batch
         ));
         Ok(report)
+    }
+
+    /// Adds a point to a curve of your own in `--log-dir`, if that was given. `step` is the
+    /// trainer's count of steps.
+    pub fn scalar(&mut self, name: &str, step: u64, value: f64) {
+        self.log
+            .write(step, &|log: &mut Log| log.scalar(name, step, value));
     }
 
     /// The time left and the memory reserved, as the progress bar shows them.
@@ -220,7 +234,7 @@ impl Run {
             .map_or(Ok(()), |summary| summary.write(&self.device));
         let write_trace =
             |path| write_atomically(path, |out| self.device.allocator().write_trace(out));
-        summary.and(self.args.trace.as_deref().map_or(Ok(()), write_trace))
+        (summary.and(self.args.trace.as_deref().map_or(Ok(()), write_trace))).and(self.log.finish())
     }
 }
 

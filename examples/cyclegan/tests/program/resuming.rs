@@ -186,3 +186,18 @@ mod unix {
         assert_eq!((fs::read(place.path(CHECKPOINT)).unwrap(), files()), before);
     }
 }
+
+#[test]
+fn curves_go_on_from_the_checkpoint_without_duplicates() {
+    let place = Workplace::with_pictures(2);
+    place.train("--steps 3 --save_epoch_freq 1").succeeds();
+    place
+        .train("--steps 2 --continue_train --epoch 1")
+        .succeeds();
+    let read = |name| fs::read_to_string(place.path("checkpoints/experiment_name").join(name));
+    let table = read("log/scalars.csv").unwrap();
+    let steps = Vec::from_iter(table.lines().filter_map(|row| row.split(',').next()));
+    assert_eq!(steps, ["step", "1", "2", "3", "4"]);
+    // Eight losses, memory and the micro-batch.
+    assert_eq!(read("web/index.html").unwrap().matches("<svg").count(), 10);
+}

@@ -1,0 +1,168 @@
+//! A run's numbers, for TensorBoard, a spreadsheet and a browser.
+
+mod chart;
+mod curve;
+mod events;
+mod table;
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use plimsoll_data::Image;
+use plimsoll_nn::write_atomically;
+use plimsoll_tensor::{Error, Result};
+use tracing::{info, warn};
+
+use super::page;
+use crate::StepReport;
+use events::Events;
+use table::Table;
+
+const TABLE: &str = "scalars.csv";
+const PAGE: &str = "curves.html";
+/// Drawing the page costs more than a small step, so it is not done at each.
+const PAGE_PERIOD: Duration = Duration::from_secs(10);
+
+/// The curves that share the memory chart.
+const MEMORY: [&str; 4] = [
+    "memory/reserved_MiB",
+    "memory/live_MiB",
+    "memory/peak_live_MiB",
+    "memory/limit_MiB",
+];
+const MICRO_BATCH: &str = "memory/micro_batch";
+
+/// A folder of TensorBoard event files, `scalars.csv` and `curves.html`.
+///
+/// Each call has reached the event file and the CSV when it returns. The page is drawn every ten
+/// seconds, and when the log is dropped.
+///
+/// ```
+/// use plimsoll::program::Log;
+///
+/// # let runs = tempfile::tempdir()?;
+/// let mut log = Log::create(runs.path().join("first"))?;
+/// log.scalar("accuracy", 100, 0.97)?;
+/// # Ok::<(), plimsoll::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Log {
+    folder: PathBuf,
+    table: Table,
+    events: Events,
+    page_drawn: Instant,
+}
+
+impl Log {
+    /// Starts a log. One that is in the folder already moves into `earlier-1` within it, or the
+    /// next number that is free.
+    pub fn create(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::resume(folder, 0)
+    }
+
+    /// Goes on with the log in this folder, if there is one, after so many `steps`. What it holds
+    /// from later steps is dropped, since the run will take them again. With 0 this is
+    /// [`create`](Self::create), so `trainer.steps()` suits a fresh run and a resumed one.
+    pub fn resume(folder: impl AsRef<Path>, steps: u64) -> Result<Self> {
+        let folder = folder.as_ref();
+        let unwritable = |cause| Error::cannot_write(folder, cause);
+        fs::create_dir_all(folder).map_err(unwritable)?;
+        if steps == 0 {
+            keep_earlier_log(folder).map_err(unwritable)?;
+        }
+        let log = Self {
+            table: Table::open(&folder.join(TABLE), steps)?,
+            events: Events::create(folder, steps, now())?,
+            folder: folder.into(),
+            page_drawn: Instant::now(),
+        };
+        log.draw_page().map(|_| log)
+    }
+
+    /// Adds a training step's losses, and under `memory/` its memory and micro-batch.
+    pub fn step(&mut self, step: u64, report: &StepReport) -> Result<()> {
+        let memory = report.memory.map(|bytes| bytes as f64 / f64::from(1 << 20));
+        let losses = report.losses.iter();
+        let values = (losses.map(|(name, value)| (name.as_str(), *value)))
+            .chain(MEMORY.into_iter().zip(memory))
+            .chain([(MICRO_BATCH, report.micro_batch as f64)]);
+        self.add(step, &Vec::from_iter(values))
+    }
+
+    /// Adds a point to the curve of this name. A log holds up to 1,024 curves.
+    pub fn scalar(&mut self, name: &str, step: u64, value: f64) -> Result<()> {
+        self.add(step, &[(name, value)])
+    }
+
+    /// Adds a picture, which only TensorBoard shows.
+    pub fn picture(&mut self, name: &str, step: u64, picture: &Image) -> Result<()> {
+        self.events.picture(name, step, now(), picture)
+    }
+
+    /// Brings the page up to date, and returns its path.
+    pub fn draw_page(&self) -> Result<PathBuf> {
+        let path = self.folder.join(PAGE);
+        write_atomically(&path, |out| {
+            page::write_head(out, &self.folder.to_string_lossy())?;
+            out.write_all(self.charts().as_bytes())
+        })?;
+        Ok(path)
+    }
+
+    pub(super) fn charts(&self) -> String {
+        chart::draw_all(self.table.curves())
+    }
+
+    /// The charts of a log that is not open.
+    pub(super) fn charts_in(folder: &Path) -> String {
+        chart::draw_all(&Table::read_curves(&folder.join(TABLE)).unwrap_or_default())
+    }
+
+    fn add(&mut self, step: u64, values: &[(&str, f64)]) -> Result<()> {
+        let time = now();
+        self.table.add(step, time, values)?;
+        self.events.scalars(step, time, values)?;
+        if self.page_drawn.elapsed() >= PAGE_PERIOD {
+            self.page_drawn = Instant::now();
+            self.draw_page()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        if let Err(error) = self.draw_page() {
+            warn!("{error}");
+        }
+    }
+}
+
+/// Seconds since 1970.
+fn now() -> f64 {
+    let elapsed = SystemTime::UNIX_EPOCH.elapsed();
+    elapsed.unwrap_or_default().as_secs_f64()
+}
+
+fn keep_earlier_log(folder: &Path) -> io::Result<()> {
+    let mut names = Events::files_in(folder)?;
+    let others = [TABLE, PAGE].into_iter();
+    names.extend(
+        others
+            .filter(|name| folder.join(name).exists())
+            .map(String::from),
+    );
+    if names.is_empty() {
+        return Ok(());
+    }
+    let mut folders = (1..).map(|number| folder.join(format!("earlier-{number}")));
+    let kept = folders.find(|kept| !kept.exists()).unwrap_or_default();
+    fs::create_dir(&kept)?;
+    for name in names {
+        fs::rename(folder.join(&name), kept.join(&name))?;
+    }
+    info!("moved the earlier curves to {}", kept.display());
+    Ok(())
+}
