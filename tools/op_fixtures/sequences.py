@@ -6,17 +6,40 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .common import IMAGES, ODD, Cases, Shapes
+from .common import IMAGES, ODD, Cases, Shapes, numbers
 
 PAIR: Shapes = [[3, 5], [3, 5]]
+CROSS: Shapes = [[2, 2, 5, 7], [2, 2, 9, 7], [2, 2, 9, 3]]
+attend = F.scaled_dot_product_attention
 
 
 def classes(*shape: int) -> Tensor:
     return (torch.arange(math.prod(shape)) * 3 % 5).reshape(shape)
 
 
+def multihead(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    layer = torch.nn.MultiheadAttention(6, 2, batch_first=True, dtype=torch.float64)
+    for seed, parameter in enumerate(layer.parameters(), 10):
+        parameter.data = numbers(seed, list(parameter.shape)) / 2
+    return layer(queries, keys, values)[0]
+
+
 # fmt: off
 CASES: Cases = {
+    "matmul_of_vectors": ([[19], [19]], torch.matmul),
+    "matmul_by_vector": ([[2, 3, 7], [7]], torch.matmul),
+    "matmul_of_vector_by_batch": ([[7], [2, 7, 3]], torch.matmul),
+    "matmul_by_one_matrix": ([[2, 3, 7], [1, 1, 7, 5]], torch.matmul),
+    "matmul_broadcast": ([[2, 1, 5, 19], [3, 19, 7]], torch.matmul),
+    "matmul_of_five_axes": ([[3, 5], [2, 3, 2, 5, 4]], torch.matmul),
+    "linear": ([[2, 3, 7], [19, 7], [19]], F.linear),
+    "attention": (CROSS, attend),
+    "attention_causal": (
+        [[1, 1, 133, 3], [1, 1, 131, 3], [1, 1, 131, 2]], lambda *x: attend(*x, is_causal=True, scale=2)),
+    "attention_wide": ([[1, 1, 3, 67], [1, 1, 4, 67], [1, 1, 4, 65]], attend),
+    "attention_padded": (CROSS, lambda *x: attend(*x, classes(2, 1, 1, 9).bool())),
+    "attention_biased": (CROSS, lambda *x: attend(*x, classes(2, 5, 9) + torch.ones(5, 9).tril().log().double())),
+    "multihead_attention": ([[2, 3, 6], [2, 5, 6], [2, 5, 6]], multihead),
     "gelu": (IMAGES, lambda x: F.gelu(x * 4)),
     "gelu_tanh": (ODD, lambda x: F.gelu(x * 4, approximate="tanh")),
     "silu": (ODD, lambda x: F.silu(x * 8)),

@@ -6,7 +6,7 @@ use clap::Parser;
 use ndarray::{Array2, ArrayView2, linalg::general_mat_mul};
 use plimsoll_cpu::{
     AdamStep, Binary, Conv, ConvPass, Cpu, Descent, Direction, Distribution, Epilogue, Floats,
-    FloatsMut, InstanceNorm, PaddingMode, StartError, Strided, Unary,
+    FloatsMut, InstanceNorm, Matmul, PaddingMode, StartError, Strided, Unary,
 };
 
 /// Times the CPU kernels. PLIMSOLL_ISA forces an instruction set.
@@ -254,18 +254,14 @@ fn products(cpu: &Cpu) -> Result<(), StartError> {
         let [a, b, out] = operands.each_mut().map(Buffer::get);
         let rate = |seconds: f64| (2 * m * k * n) as f64 / seconds / 1e9;
         let [all, one] = [cpu, &single].map(|cpu| {
-            let mut scratch = Buffer::new(cpu, cpu.matmul_scratch(m, k, n));
-            let (a, b) = (
-                Strided {
-                    data: &*a,
-                    strides: &[k, 1],
-                },
-                Strided {
-                    data: &*b,
-                    strides: &[n, 1],
-                },
-            );
-            rate(time(|| cpu.matmul(m, k, n, a, b, out, scratch.get())))
+            let (batch, extents) = ([1, 1], [m, k, n]);
+            let (matmul, strides) = (Matmul { batch, extents }, [[0, 0, k, 1], [0, 0, n, 1]]);
+            let mut scratch = Buffer::new(cpu, cpu.matmul_scratch(&matmul));
+            let factors = [(&*a, &strides[0]), (&*b, &strides[1])]
+                .map(|(data, strides)| Strided { data, strides });
+            rate(time(|| {
+                cpu.matmul(&matmul, factors, None, out, scratch.get())
+            }))
         });
         let [a, b] = [((m, k), &*a), ((k, n), &*b)].map(|(shape, data)| {
             ArrayView2::from_shape(shape, data).expect("the buffer has this shape")

@@ -27,7 +27,7 @@ pub use coupling::{couple_samples, find_coupling};
 pub use graph::graph_time;
 pub use label::{Label, watch_layers};
 pub use parameter::Parameter;
-pub use rules::{ConvEpilogue, ConvOptions, PaddingMode};
+pub use rules::{AttentionOptions, ConvEpilogue, ConvOptions, PaddingMode};
 pub use running::RunningStatistics;
 pub use stash::Stash;
 pub use tensor::Tensor;

@@ -25,6 +25,7 @@
 
 #![allow(unsafe_code)]
 
+mod attention;
 mod batch_norm;
 mod ceiling;
 mod check;
@@ -53,6 +54,7 @@ mod tests;
 mod update;
 mod values;
 
+pub use attention::{Attention, AttentionInputs};
 pub use batch_norm::{BatchNorm, BatchNormInputs, MomentBlend};
 pub use conv::{Conv, ConvPass, Epilogue, PaddingMode};
 pub use cross_entropy::CrossEntropy;
@@ -61,6 +63,7 @@ pub use elementwise::{Binary, Unary};
 pub use floats::{Floats, FloatsMut};
 pub use formula::Formula;
 pub use isa::{Isa, IsaError};
+pub use matmul::Matmul;
 pub use norm::InstanceNorm;
 pub use random::{Distribution, random_bits};
 pub use resample::{MaxPool, Upsample};

@@ -1,15 +1,32 @@
-//! The matrix product. Each task owns a block of the output and packs what it reads.
+//! Matrix products. Each task owns a block of one result and packs what it reads.
 
 use crate::{
     Cpu, Strided, check,
     pool::{Shared, Work, block, blocks, even_step},
     product::{Ahead, Base, MAX_ROWS, Matrix, Product, Rows, Steps, TILE_ROWS},
-    simd::{Vector, dispatch},
+    simd::{MAX_LANES, Vector, dispatch},
 };
 
 /// Terms summed in registers at a time. A block of A then stays in the second-level cache.
 const MAX_DEPTH: usize = 256;
 const MAX_COLUMNS: usize = 1024;
+
+/// The products of `[m, k]` by `[k, n]` matrices, over two axes of batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Matmul {
+    /// The lengths of the batch's axes.
+    pub batch: [usize; 2],
+    /// `[m, k, n]`.
+    pub extents: [usize; 3],
+}
+
+impl Matmul {
+    /// The shapes of the two factors and the result.
+    pub fn shapes(&self) -> [[usize; 4]; 3] {
+        let ([outer, inner], [m, k, n]) = (self.batch, self.extents);
+        [[m, k], [k, n], [m, n]].map(|[rows, columns]| [outer, inner, rows, columns])
+    }
+}
 
 struct Plan {
     /// The largest block: rows, depth and columns.
@@ -20,13 +37,15 @@ struct Plan {
 }
 
 impl Plan {
-    fn new<V: Vector>(cpu: &Cpu, m: usize, k: usize, n: usize) -> Plan {
+    fn new(cpu: &Cpu, matmul: &Matmul) -> Plan {
+        let ([m, k, n], count) = (matmul.extents, check::elements(&matmul.batch));
+        let panel = dispatch!(cpu, V => V::PANEL);
         let mut rows = even_step(m, MAX_ROWS / TILE_ROWS * TILE_ROWS, TILE_ROWS);
-        let mut columns = even_step(n, MAX_COLUMNS, V::PANEL);
-        let tasks = |rows: usize, columns: usize| m.div_ceil(rows) * n.div_ceil(columns);
+        let mut columns = even_step(n, MAX_COLUMNS, panel);
+        let tasks = |rows: usize, columns: usize| count * m.div_ceil(rows) * n.div_ceil(columns);
         while cpu.threads() > 1 && tasks(rows, columns) < 4 * cpu.threads() {
-            if columns > V::PANEL.max(32) {
-                columns = (columns / 2).next_multiple_of(V::PANEL);
+            if columns > panel.max(32) {
+                columns = (columns / 2).next_multiple_of(panel);
             } else if rows > 16 * TILE_ROWS {
                 rows = (rows / 2).next_multiple_of(TILE_ROWS);
             } else {
@@ -37,103 +56,171 @@ impl Plan {
         Plan {
             block: [rows, depth, columns],
             // Packing B costs about as much as a dozen rows.
-            work: Work::multiplying(tasks(rows, columns), &[m.saturating_add(12), k, n]),
-            packed_b: depth * V::PANEL,
-            per_worker: depth * (V::PANEL + rows),
+            work: Work::multiplying(tasks(rows, columns), &[count, m.saturating_add(12), k, n]),
+            packed_b: depth * panel,
+            per_worker: depth * (panel + rows),
         }
     }
+}
+
+/// Rows of a shared array, which start `pitch` apart.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub data: Shared<'a>,
+    pub start: usize,
+    pub pitch: usize,
 }
 
 impl Cpu {
     /// The scratch that [`Cpu::matmul`] needs.
-    pub fn matmul_scratch(&self, m: usize, k: usize, n: usize) -> usize {
-        let plan = dispatch!(self, V => Plan::new::<V>(self, m, k, n));
+    pub fn matmul_scratch(&self, matmul: &Matmul) -> usize {
+        let plan = Plan::new(self, matmul);
         self.pool.scratch(plan.work, plan.per_worker)
     }
 
-    /// Multiplies `a`, which is `[m, k]`, by `b`, which is `[k, n]`.
-    #[allow(clippy::too_many_arguments)]
+    /// Multiplies the factors, and adds the bias to each row.
     pub fn matmul(
         &self,
-        m: usize,
-        k: usize,
-        n: usize,
-        a: Strided,
-        b: Strided,
+        matmul: &Matmul,
+        factors: [Strided; 2],
+        bias: Option<&[f32]>,
         out: &mut [f32],
         scratch: &mut [f32],
     ) {
-        check::strided(a.data, &[m, k], a.strides);
-        check::strided(b.data, &[k, n], b.strides);
-        check::dense("the output", out, &[m, n]);
-        check::scratch(scratch, self.matmul_scratch(m, k, n));
-        if k == 0 {
-            return self.fill(0.0, out);
+        let (shapes, [_, k, n]) = (matmul.shapes(), matmul.extents);
+        for (factor, shape) in factors.iter().zip(shapes) {
+            check::strided(factor.data, &shape, factor.strides);
         }
-        dispatch!(self, V => multiply::<V>(self, [m, k, n], a, b, Shared::new(out), scratch));
+        bias.inspect(|bias| check::dense("the bias", bias, &[n]));
+        check::dense("the output", out, &shapes[2]);
+        check::scratch(scratch, self.matmul_scratch(matmul));
+        if k == 0 {
+            let value = |at: usize| bias.map_or(0.0, |bias| bias[at % n]);
+            return (out.iter_mut().enumerate()).for_each(|(at, out)| *out = value(at));
+        }
+        let (plan, out) = (Plan::new(self, matmul), Shared::new(out));
+        self.pool.run_with(plan.work, scratch, plan.per_worker, &|task, own| {
+            // SAFETY: everything was checked, and each task has a block of its own.
+            dispatch!(self, V => unsafe { multiply::<V>(matmul, &plan, task, factors, bias, out, own) });
+        });
+    }
+
+    /// As [`Matrix::pack`].
+    pub(crate) fn pack(&self, matrix: Matrix, out: &mut [f32], pitch: usize) {
+        dispatch!(self, V => matrix.pack::<V>(out, pitch));
+    }
+
+    /// `c = a b`, or with `adds`, `c += a b`, on this thread. Nothing is empty. The rows of `b` are
+    /// `columns` long, and padded to a multiple of [`MAX_LANES`].
+    ///
+    /// # Safety
+    /// No other task may use those elements of `c`.
+    pub(crate) unsafe fn small_product(
+        &self,
+        a: Matrix,
+        b: &[f32],
+        columns: usize,
+        c: Target,
+        adds: bool,
+    ) {
+        let ([height, depth], pitch) = (a.shape, columns.next_multiple_of(MAX_LANES));
+        check::strided(a.data, &a.shape, &a.strides);
+        assert!(b.len() >= depth * pitch);
+        // This checks where C ends.
+        c.data.at(c.start + (height - 1) * c.pitch + columns);
+        for rows in blocks(0..height, MAX_ROWS) {
+            let offsets =
+                |row: usize| [a.strides[0], c.pitch].map(|step| (rows.start + row) * step);
+            let table = Rows::new(rows.len(), offsets);
+            for columns in blocks(0..columns, dispatch!(self, V => V::PANEL)) {
+                let c = c.data.at(c.start + columns.start);
+                let product = Product {
+                    a: a.data.as_ptr(),
+                    b: b[columns.start..].as_ptr(),
+                    c,
+                    columns: columns.len(),
+                    outer: Steps::ONCE,
+                    inner: Steps {
+                        count: depth,
+                        a: a.strides[1],
+                        b: pitch,
+                    },
+                    base: Base::matrix_if(adds, c),
+                    ahead: Ahead::following(b.as_ptr(), 0),
+                };
+                // SAFETY: all three were checked above, and the caller has C alone.
+                dispatch!(self, V => unsafe { product.run::<V>(&table) });
+            }
+        }
     }
 }
 
-/// The block of `x` that has the given first element and shape.
-fn window<'a>(x: Strided<'a>, first: [usize; 2], shape: [usize; 2]) -> Matrix<'a> {
-    let strides = [x.strides[0], x.strides[1]];
-    let data = &x.data[first[0] * strides[0] + first[1] * strides[1]..];
+/// The block of matrix number `[outer, inner]` that has the given first element and shape.
+fn window<'a>(x: Strided<'a>, first: [usize; 4], shape: [usize; 2]) -> Matrix<'a> {
+    let start: usize = (0..4).map(|axis| first[axis] * x.strides[axis]).sum();
     Matrix {
-        data,
+        data: &x.data[start..],
         shape,
-        strides,
+        strides: [x.strides[2], x.strides[3]],
     }
 }
 
-fn multiply<V: Vector>(
-    cpu: &Cpu,
-    [m, k, n]: [usize; 3],
-    a: Strided,
-    b: Strided,
+/// # Safety
+/// The arrays have the shapes of `matmul`, and no other thread runs this task.
+unsafe fn multiply<V: Vector>(
+    matmul: &Matmul,
+    plan: &Plan,
+    task: usize,
+    [a, b]: [Strided; 2],
+    bias: Option<&[f32]>,
     out: Shared,
     scratch: &mut [f32],
 ) {
-    let plan = Plan::new::<V>(cpu, m, k, n);
-    let [row_step, depth_step, column_step] = plan.block;
-    let across = n.div_ceil(column_step);
-    cpu.pool
-        .run_with(plan.work, scratch, plan.per_worker, &|task, scratch| {
-            let (packed_b, packed_a) = scratch.split_at_mut(plan.packed_b);
-            let rows = block(task / across, row_step, m);
-            for depth in blocks(0..k, depth_step) {
-                let mut a = window(a, [rows.start, depth.start], [rows.len(), depth.len()]);
-                // A block that few panels read is not worth packing, if its rows are dense already.
-                if a.strides[1] != 1 || column_step > 4 * V::PANEL {
-                    a.pack::<V>(packed_a, depth.len());
-                    (a.data, a.strides) = (&*packed_a, [depth.len(), 1]);
-                }
-                let table = Rows::new(rows.len(), |row| [row * a.strides[0], row * n]);
-                for columns in blocks(block(task % across, column_step, n), V::PANEL) {
-                    let pitch = columns.len().next_multiple_of(V::LANES);
-                    window(
-                        b,
-                        [depth.start, columns.start],
-                        [depth.len(), columns.len()],
-                    )
-                    .pack::<V>(packed_b, pitch);
-                    let c = out.at(rows.start * n + columns.start);
-                    let product = Product {
-                        a: a.data.as_ptr(),
-                        b: packed_b.as_ptr(),
-                        c,
-                        columns: columns.len(),
-                        outer: Steps::ONCE,
-                        inner: Steps {
-                            count: depth.len(),
-                            a: 1,
-                            b: pitch,
-                        },
-                        base: Base::matrix_if(depth.start > 0, c),
-                        ahead: Ahead::following(packed_b.as_ptr(), 0),
-                    };
-                    // SAFETY: A was checked, B was just packed, and this block of C is the task's.
-                    unsafe { product.run::<V>(&table) };
-                }
+    let ([m, k, n], [row_step, depth_step, column_step]) = (matmul.extents, plan.block);
+    let (down, across) = (m.div_ceil(row_step), n.div_ceil(column_step));
+    let (packed_b, packed_a) = scratch.split_at_mut(plan.packed_b);
+    let (number, rows) = (
+        task / across / down,
+        block(task / across % down, row_step, m),
+    );
+    let (outer, inner) = (number / matmul.batch[1], number % matmul.batch[1]);
+    for depth in blocks(0..k, depth_step) {
+        let mut a = window(
+            a,
+            [outer, inner, rows.start, depth.start],
+            [rows.len(), depth.len()],
+        );
+        // A block that few panels read is not worth packing, if its rows are dense already.
+        if a.strides[1] != 1 || column_step > 4 * V::PANEL {
+            a.pack::<V>(packed_a, depth.len());
+            (a.data, a.strides) = (&*packed_a, [depth.len(), 1]);
+        }
+        let table = Rows::new(rows.len(), |row| [row * a.strides[0], row * n]);
+        for columns in blocks(block(task % across, column_step, n), V::PANEL) {
+            let pitch = columns.len().next_multiple_of(V::LANES);
+            let first = [outer, inner, depth.start, columns.start];
+            window(b, first, [depth.len(), columns.len()]).pack::<V>(packed_b, pitch);
+            let c = out.at((number * m + rows.start) * n + columns.start);
+            let mut base = Base::matrix_if(depth.start > 0, c);
+            if let (Some(bias), 0) = (bias, depth.start) {
+                base.row = bias[columns.clone()].as_ptr();
             }
-        });
+            let product = Product {
+                a: a.data.as_ptr(),
+                b: packed_b.as_ptr(),
+                c,
+                columns: columns.len(),
+                outer: Steps::ONCE,
+                inner: Steps {
+                    count: depth.len(),
+                    a: 1,
+                    b: pitch,
+                },
+                base,
+                ahead: Ahead::following(packed_b.as_ptr(), 0),
+            };
+            // SAFETY: A was checked, B was just packed, and this block of C is the task's.
+            unsafe { product.run::<V>(&table) };
+        }
+    }
 }

@@ -78,7 +78,7 @@ impl Distribution {
 }
 
 #[inline(always)]
-fn drop_some(probability: f32, key: u64, offset: u64, x: &[f32], out: &mut [f32]) {
+pub fn drop_some(probability: f32, key: u64, offset: u64, x: &[f32], out: &mut [f32]) {
     let scale = 1.0 / (1.0 - probability);
     for (index, (out, x)) in out.iter_mut().zip(x).enumerate() {
         *out = x * if uniforms(key, offset, index).0 < probability {

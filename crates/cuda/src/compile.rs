@@ -24,6 +24,7 @@ pub fn kernel_source() -> &'static str {
         include_str!("kernels/reduce_batch.cu"),
         include_str!("kernels/resample.cu"),
         include_str!("kernels/rows.cu"),
+        include_str!("kernels/scaled_attention.cu"),
         include_str!("kernels/update.cu"),
     )
 }

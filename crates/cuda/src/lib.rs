@@ -34,6 +34,7 @@ pub use compile::{Compiler, kernel_source};
 pub use driver_heap::{DriverBlock, DriverHeap};
 pub use error::{Error, Fault, Result};
 pub use gpu::{Gpu, Products};
+pub use ops::AttentionInputs;
 pub use ops::Strided;
 pub use own_kernel::CudaKernel;
 pub use search::{Installed, Library};

@@ -35,8 +35,8 @@
 #![forbid(unsafe_code)]
 
 pub use plimsoll_autograd::{
-    Axis, Buffer, ConvOptions, Gradients, Label, PaddingMode, Parameter, Stash, Tensor,
-    couple_samples, eval_mode, frozen_statistics, is_training, manual_seed, no_grad,
+    AttentionOptions, Axis, Buffer, ConvOptions, Gradients, Label, PaddingMode, Parameter, Stash,
+    Tensor, couple_samples, eval_mode, frozen_statistics, is_training, manual_seed, no_grad,
     shared_by_batch, train_mode,
 };
 pub use plimsoll_nn::{
@@ -54,7 +54,8 @@ pub use plimsoll_trainer::{
 pub mod nn {
     pub use plimsoll_nn::layers::{
         BatchNorm2d, Conv2d, ConvTranspose2d, Dropout, Gelu, InstanceNorm2d, LayerNorm, LeakyRelu,
-        Linear, MaxPool2d, Relu, RmsNorm, Sequential, Sigmoid, Silu, Softmax, Tanh, Upsample,
+        Linear, MaxPool2d, MultiheadAttention, Relu, RmsNorm, Sequential, Sigmoid, Silu, Softmax,
+        Tanh, Upsample,
     };
 }
 

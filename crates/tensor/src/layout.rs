@@ -239,7 +239,7 @@ impl Layout {
 }
 
 /// The shape to which both broadcast, by NumPy's rule.
-pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<PerAxis> {
+pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<PerAxis> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
     let mut shape = PerAxis::from_slice(long);
     for (len, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {

@@ -31,16 +31,17 @@ pub use device::Device;
 pub use dtype::{DType, Element};
 pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Result};
-pub use layout::{Layout, Order};
+pub use layout::{Layout, Order, broadcast_shapes};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
 pub use ops::{
-    Arrays, ConvWindow, Draw, Epilogue, Kernel, Moments, Normalisation, PoolWindow, SavedLogits,
+    Arrays, Attending, ConvWindow, Draw, Epilogue, Kernel, Moments, Normalisation, PoolWindow,
+    SavedLogits,
 };
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use plimsoll_alloc::Usage;
 pub use plimsoll_cpu::{
-    AdamStep, Binary, Curve, Descent, Direction, Distribution, Formula, PaddingMode, RowFunction,
-    RowNorm, Unary, random_bits,
+    AdamStep, Attention, Binary, Curve, Descent, Direction, Distribution, Formula, PaddingMode,
+    RowFunction, RowNorm, Unary, random_bits,
 };
 pub use plimsoll_cuda::{CudaKernel, Fault};
 pub use raw::RawTensor;

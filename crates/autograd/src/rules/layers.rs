@@ -1,4 +1,4 @@
-//! Matrix product, normalisation and dropout.
+//! Instance norm and dropout.
 
 use plimsoll_tensor::{RawTensor, Result};
 
@@ -6,16 +6,6 @@ use crate::Tensor;
 use crate::context::next_draw;
 
 impl Tensor {
-    /// The product of matrices `[m, k]` and `[k, n]`.
-    pub fn matmul(&self, other: &Self) -> Result<Self> {
-        let (a, b) = (self.raw().clone(), other.raw().clone());
-        let y = a.matmul(&b)?;
-        let (a_type, b_type) = (a.dtype(), b.dtype());
-        let by_a = self.rule(move |g| g.matmul_as(&b.permute(&[1, 0])?, a_type));
-        let by_b = other.rule(move |g| a.permute(&[1, 0])?.matmul_as(g, b_type));
-        Ok(Self::derived(y, [by_a, by_b]))
-    }
-
     /// Gives each channel of each image mean 0 and variance 1.
     pub fn instance_norm(&self, epsilon: f64) -> Result<Self> {
         self.instance_norm_then_leaky_relu(epsilon, None)

@@ -2,14 +2,17 @@
 //!
 //! In a rule, `g` is the gradient of the op's result.
 
+mod attention;
 mod batch_norm;
 mod conv;
 mod curves;
 mod elementwise;
 mod layers;
+mod matmul;
 mod own;
 mod resample;
 mod rows;
 mod shape;
 
+pub use attention::AttentionOptions;
 pub use conv::{ConvEpilogue, ConvOptions, PaddingMode};

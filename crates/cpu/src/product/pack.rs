@@ -14,6 +14,12 @@ pub struct Matrix<'a> {
 }
 
 impl Matrix<'_> {
+    pub fn transposed(mut self) -> Self {
+        self.shape.reverse();
+        self.strides.reverse();
+        self
+    }
+
     /// Copies the matrix, which is not empty, to dense rows of `pitch` elements padded with zeros.
     pub fn pack<V: Vector>(self, out: &mut [f32], pitch: usize) {
         let ([rows, columns], [down, across]) = (self.shape, self.strides);

@@ -50,17 +50,11 @@ struct Product {
     unsigned rows, columns, depth, part_depth, adds;
 };
 
+// Adds terms `start` to `end` of a tile's product to each thread's square of it.
 template <typename A, typename B>
-DEVICE void multiply(Product p, bool a_along_depth, A a_value, bool b_along_depth, B b_value) {
+DEVICE void add_products(float (&sums)[OWNED][OWNED], Fetcher<A>& a, Fetcher<B>& b, unsigned start, unsigned end) {
     __shared__ Panel a_panel, b_panel;
-    unsigned across = (p.columns + TILE - 1) / TILE;
-    Fetcher<A> a = {a_value, a_along_depth, blockIdx.x / across * TILE, p.rows, {}};
-    Fetcher<B> b = {b_value, b_along_depth, blockIdx.x % across * TILE, p.columns, {}};
     unsigned top = threadIdx.x / (TILE / OWNED) * OWNED, left = threadIdx.x % (TILE / OWNED) * OWNED;
-    unsigned start = blockIdx.y * p.part_depth;
-    unsigned end = p.depth - start < p.part_depth ? p.depth : start + p.part_depth;
-
-    float sums[OWNED][OWNED] = {};
     a.fetch(start, end);
     b.fetch(start, end);
     for (unsigned k = start; k < end; k += TILE_DEPTH) {
@@ -82,6 +76,19 @@ DEVICE void multiply(Product p, bool a_along_depth, A a_value, bool b_along_dept
         }
         __syncthreads();
     }
+}
+
+template <typename A, typename B>
+DEVICE void multiply(Product p, bool a_along_depth, A a_value, bool b_along_depth, B b_value) {
+    unsigned across = (p.columns + TILE - 1) / TILE;
+    Fetcher<A> a = {a_value, a_along_depth, blockIdx.x / across * TILE, p.rows, {}};
+    Fetcher<B> b = {b_value, b_along_depth, blockIdx.x % across * TILE, p.columns, {}};
+    unsigned top = threadIdx.x / (TILE / OWNED) * OWNED, left = threadIdx.x % (TILE / OWNED) * OWNED;
+    unsigned start = blockIdx.y * p.part_depth;
+    unsigned end = p.depth - start < p.part_depth ? p.depth : start + p.part_depth;
+
+    float sums[OWNED][OWNED] = {};
+    add_products(sums, a, b, start, end);
 
 #pragma unroll
     for (int i = 0; i < OWNED; i++) {
@@ -96,19 +103,27 @@ DEVICE void multiply(Product p, bool a_along_depth, A a_value, bool b_along_dept
     }
 }
 
-struct Matrix {
+struct Matrices {
     Floats data;
-    u64 row_stride, column_stride;
+    u64 outer_stride, inner_stride, row_stride, column_stride;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) matmul(Product product, Matrix a, Matrix b) {
+// Each part is the product of one pair of matrices, counted from `first`, of a batch whose inner
+// axis is `inner` long.
+extern "C" __global__ void __launch_bounds__(THREADS)
+matmul(Product product, u64 first, u64 inner, Matrices a, Matrices b) {
+    u64 number = first + blockIdx.y;
+    auto element = [&](const Matrices& x) {
+        u64 start = number / inner * x.outer_stride + number % inner * x.inner_stride;
+        return [&x, start](u64 row, u64 column) {
+            return x.data[start + row * x.row_stride + column * x.column_stride];
+        };
+    };
+    auto of_a = element(a), of_b = element(b);
+    unsigned earlier = blockIdx.y * product.part_depth;
     multiply(
-        product, a.column_stride == 1,
-        [&](unsigned row, unsigned k) { return a.data[row * a.row_stride + k * a.column_stride]; },
-        b.row_stride == 1,
-        [&](unsigned column, unsigned k) {
-            return b.data[k * b.row_stride + column * b.column_stride];
-        });
+        product, a.column_stride == 1, [&](unsigned row, unsigned k) { return of_a(row, k - earlier); },
+        b.row_stride == 1, [&](unsigned column, unsigned k) { return of_b(k - earlier, column); });
 }
 
 // One axis of a convolution. Every array of a launch has fewer than 2^31 elements.

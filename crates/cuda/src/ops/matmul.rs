@@ -1,5 +1,7 @@
 //! The matrix product, and the tiling that our convolutions share with it.
 
+use plimsoll_cpu::{Binary, Matmul};
+
 use super::copies::Copies;
 use super::cublas::{Cublas, LEAST_WORKSPACE, Operand, WORKSPACE};
 use super::{MAX_INDEX, pieces};
@@ -9,6 +11,8 @@ use crate::{Error, Format, Gpu, Result, Span, Strided};
 
 pub(super) const TILE: usize = 64;
 const TILE_DEPTH: usize = 16;
+/// The multiply-adds from which each product of a batch is worth a call of cuBLAS.
+const WORTH_A_CALL: usize = 1 << 26;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -57,21 +61,41 @@ impl Product {
 }
 
 #[repr(C)]
-struct Matrix {
+struct Matrices {
     data: Floats,
-    strides: [u64; 2],
+    strides: [u64; 4],
+}
+
+/// Whether our kernel takes the whole batch at once.
+fn runs_together(matmul: &Matmul) -> bool {
+    let each = matmul.extents.into_iter().fold(1, usize::saturating_mul);
+    matmul.batch != [1, 1] && each < WORTH_A_CALL
+}
+
+/// The elements from the first of one matrix to its last.
+fn reach([.., rows, columns]: [usize; 4], strides: &[usize]) -> usize {
+    match rows.min(columns) {
+        0 => 0,
+        _ => (rows - 1) * strides[2] + (columns - 1) * strides[3] + 1,
+    }
 }
 
 impl Gpu {
-    /// The scratch, within `most`, with which [`matmul`](Self::matmul) is fastest, given the length
-    /// and format of the spans of its factors and its result.
-    pub fn matmul_scratch(&self, spans: [(usize, Format); 3], most: usize) -> usize {
-        let copies = self.copies_for_cublas(spans).scratch();
-        let mut sizes = [WORKSPACE, LEAST_WORKSPACE]
-            .map(|size| copies + size)
-            .into_iter();
-        sizes
-            .find(|&size| self.cublas.is_ok() && size <= most)
+    /// The scratch, within `most`, with which [`matmul`](Self::matmul) is fastest, given the strides
+    /// of its factors, and their formats and the result's.
+    pub fn matmul_scratch(
+        &self,
+        matmul: &Matmul,
+        strides: [[usize; 4]; 2],
+        formats: [Format; 3],
+        most: usize,
+    ) -> usize {
+        let ([a, b, _], [m, _, n]) = (matmul.shapes(), matmul.extents);
+        let lengths = [reach(a, &strides[0]), reach(b, &strides[1]), m * n];
+        let copies = self.copies_for_cublas([0, 1, 2].map(|at| (lengths[at], formats[at])));
+        let sizes = [WORKSPACE, LEAST_WORKSPACE].map(|size| copies.scratch() + size);
+        (sizes.into_iter())
+            .find(|&size| self.cublas.is_ok() && !runs_together(matmul) && size <= most)
             .unwrap_or(0)
     }
 
@@ -89,26 +113,91 @@ impl Gpu {
         ])
     }
 
-    /// Multiplies `a`, which is `[m, k]`, by `b`, which is `[k, n]`.
+    /// Multiplies the factors, and adds the bias to each row.
     pub fn matmul(
         &self,
-        [m, k, n]: [usize; 3],
-        a: Strided,
-        b: Strided,
+        matmul: &Matmul,
+        factors: [Strided; 2],
+        bias: Option<Span>,
         out: Span,
         scratch: Span,
     ) -> Result<()> {
-        a.expect(&[m, k]);
-        b.expect(&[k, n]);
-        out.expect_floats(&[m, n]);
-        if k == 0 || out.is_empty() {
-            return self.fill(0.0, out);
+        let (shapes, [m, k, n]) = (matmul.shapes(), matmul.extents);
+        (0..2).for_each(|at| factors[at].expect(&shapes[at]));
+        out.expect_floats(&shapes[2]);
+        if out.is_empty() {
+            return Ok(());
         }
         if k.max(n) > MAX_INDEX {
             return Err(Error::TooLarge(format!(
                 "a side of over {MAX_INDEX} elements"
             )));
         }
+        if k == 0 {
+            self.fill(0.0, out)?;
+        } else if runs_together(matmul) {
+            self.multiply_together(matmul, factors, out)?;
+        } else {
+            for number in 0..out.len() / (m * n) {
+                let (outer, inner) = (number / matmul.batch[1], number % matmul.batch[1]);
+                let pair = [0, 1].map(|at| {
+                    let Strided { data, strides } = factors[at];
+                    let start = outer * strides[0] + inner * strides[1];
+                    Strided {
+                        data: data.slice(start..start + reach(shapes[at], strides)),
+                        strides: &strides[2..],
+                    }
+                });
+                let out = out.slice(number * m * n..(number + 1) * m * n);
+                self.multiply_pair(matmul.extents, pair, out, scratch)?;
+            }
+        }
+        bias.map_or(Ok(()), |bias| {
+            let strides = [[n, 1], [0, 1]];
+            let [rows, bias] = [(out, &strides[0]), (bias, &strides[1])]
+                .map(|(data, strides)| Strided { data, strides });
+            self.binary(Binary::Add, &[out.len() / n, n], rows, bias, out)
+        })
+    }
+
+    /// Our own kernel. The arrays have been checked, and none is empty.
+    fn multiply_together(&self, matmul: &Matmul, factors: [Strided; 2], out: Span) -> Result<()> {
+        let ([m, k, n], inner) = (matmul.extents, matmul.batch[1] as u64);
+        let [a, b] = factors.map(|x| Matrices {
+            data: x.data.floats(),
+            strides: std::array::from_fn(|axis| x.strides[axis] as u64),
+        });
+        let flops = [2, m.next_multiple_of(TILE), k, n.next_multiple_of(TILE)];
+        let most = self.items_in_a_launch(flops.into_iter().fold(1, usize::saturating_mul));
+        for pairs in pieces(
+            out.len() / (m * n),
+            most.min(MAX_INDEX / k).min(u16::MAX.into()),
+        ) {
+            let out = out.slice(pairs.start * m * n..pairs.end * m * n);
+            let product = Product {
+                part_depth: k as u32,
+                ..Product::new([m, k * pairs.len(), n], out)
+            };
+            let first = pairs.start as u64;
+            // SAFETY: the factors and the output were checked against the extents.
+            unsafe {
+                launch!(
+                    self.module,
+                    product.grid(),
+                    matmul(product, first, inner, a, b)
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    fn multiply_pair(
+        &self,
+        [m, k, n]: [usize; 3],
+        [a, b]: [Strided; 2],
+        out: Span,
+        scratch: Span,
+    ) -> Result<()> {
         let copies = self.copies_for_cublas([a.data, b.data, out].map(|x| (x.len(), x.format())));
         let suits_cublas = scratch.len() >= copies.scratch() + LEAST_WORKSPACE
             && scratch.address.is_multiple_of(256)
@@ -157,13 +246,11 @@ impl Gpu {
                     unsafe { cublas.multiply(extents, a, b, out, workspace) }?
                 }
                 _ => {
-                    let product = Product::new(extents, out);
-                    let [a, b] = [a, b].map(|x| Matrix {
-                        data: x.data.floats(),
-                        strides: [0, 1].map(|axis| x.strides[axis] as u64),
-                    });
-                    // SAFETY: as above.
-                    unsafe { launch!(self.module, product.grid(), matmul(product, a, b)) }?;
+                    let strides = [a, b].map(|x| [0, 0, x.strides[0], x.strides[1]]);
+                    let factors = [(a.data, &strides[0]), (b.data, &strides[1])]
+                        .map(|(data, strides)| Strided { data, strides });
+                    let batch = [1, 1];
+                    self.multiply_together(&Matmul { batch, extents }, factors, out)?;
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! The kernels' callers. Each `repr(C)` structure here mirrors one of that name in `kernels/`.
 
+mod attention;
 mod batch_norm;
 mod conv;
 mod copies;
@@ -14,6 +15,7 @@ mod rows;
 mod update;
 mod walk;
 
+pub use attention::AttentionInputs;
 pub(crate) use conv::Cudnn;
 pub(crate) use cublas::Cublas;
 

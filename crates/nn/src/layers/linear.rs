@@ -1,5 +1,5 @@
 use plimsoll_autograd::{Label, Parameter, Tensor};
-use plimsoll_tensor::{Device, Error, Result};
+use plimsoll_tensor::{Device, Result};
 
 use super::weight_and_bias;
 use crate::{Layer, Module};
@@ -38,20 +38,8 @@ impl Linear {
 impl Layer for Linear {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         self.label.run("Linear", || {
-            let weight = self.weight.tensor();
-            let [outputs, inputs] = weight.dims()?;
-            let Some(leading) = input.shape().strip_suffix(&[inputs]) else {
-                return Err(Error::Shape(format!(
-                    "expected a last axis of {inputs}, but the input is {:?}",
-                    input.shape()
-                )));
-            };
-            let rows = input.reshape(&[leading.iter().product(), inputs])?;
-            let mut output = rows.matmul(&weight.permute(&[1, 0])?)?;
-            if let Some(bias) = &self.bias {
-                output = output.plus_bias(&bias.tensor())?;
-            }
-            output.reshape(&[leading, &[outputs]].concat())
+            let bias = self.bias.as_ref().map(Parameter::tensor);
+            input.linear(&self.weight.tensor(), bias.as_ref())
         })
     }
 }

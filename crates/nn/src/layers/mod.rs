@@ -1,6 +1,7 @@
 //! Layers, with PyTorch's defaults, initial values and parameter names.
 
 mod activation;
+mod attention;
 mod batch_norm;
 mod conv;
 mod linear;
@@ -13,6 +14,7 @@ use plimsoll_autograd::{Parameter, Tensor};
 use plimsoll_tensor::{Device, Result};
 
 pub use activation::{Dropout, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
+pub use attention::MultiheadAttention;
 pub use batch_norm::BatchNorm2d;
 pub use conv::{Conv2d, ConvTranspose2d};
 pub use linear::Linear;

@@ -1,5 +1,6 @@
 //! The library as a user sees it. `PLIMSOLL_TEST_DEVICE` chooses the device; the default is the CPU.
 
+mod attention;
 mod batch_norm;
 mod checkpoints;
 mod closures;

@@ -1,41 +1,77 @@
-use plimsoll_cpu::{Cpu, Strided};
+use plimsoll_cpu::{Cpu, Matmul, Strided};
 use plimsoll_cuda::Gpu;
 
 use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, RawTensor, Result};
 
 impl RawTensor {
-    /// The product of two matrices, with any strides.
-    pub fn matmul(&self, other: &Self) -> Result<Self> {
-        self.matmul_as(other, self.device().product_dtype([self, other]))
+    /// The products of matrices with any strides, over up to two axes of batch that both tensors
+    /// have, and with `bias` added to each row.
+    pub fn matmul(&self, other: &Self, bias: Option<&Self>) -> Result<Self> {
+        let op = Multiply(self.device().product_dtype([self, other]));
+        let bias = bias.map(Self::standard).transpose()?;
+        let inputs = Vec::from_iter([self, other].into_iter().chain(&bias));
+        let [product] = self.device().apply(op, &inputs)?;
+        Ok(product)
     }
 
-    /// As [`matmul`](Self::matmul), with a result of this type whatever the device's precision.
-    pub fn matmul_as(&self, other: &Self, dtype: DType) -> Result<Self> {
-        let [product] = self.device().apply(Matmul(dtype), &[self, other])?;
+    /// The product as the gradient of a factor with this layout: in its type, and transposed in
+    /// memory if it is. A weight's gradient then needs no copy.
+    pub fn matmul_like(&self, other: &Self, factor: &Layout) -> Result<Self> {
+        let op = Multiply(factor.dtype());
+        if matches!(factor.strides(), [.., down, across] if down < across) {
+            let (a, b) = (other.transposed()?, self.transposed()?);
+            let [product] = self.device().apply(op, &[&a, &b])?;
+            return product.transposed();
+        }
+        let [product] = self.device().apply(op, &[self, other])?;
         Ok(product)
+    }
+
+    /// A view with the last two axes swapped.
+    pub fn transposed(&self) -> Result<Self> {
+        let mut axes = Vec::from_iter(0..self.shape().len());
+        if let [.., down, across] = &mut axes[..] {
+            std::mem::swap(down, across);
+        }
+        self.permute(&axes)
     }
 }
 
 #[derive(Debug)]
-struct Matmul(DType);
+struct Multiply(DType);
 
-fn extents(layouts: &[Layout]) -> [usize; 3] {
-    [
-        layouts[0].shape()[0],
-        layouts[0].shape()[1],
-        layouts[1].shape()[1],
-    ]
+/// One number for each of four axes, with `missing` for those that a tensor lacks.
+fn four_of(numbers: &[usize], missing: usize) -> [usize; 4] {
+    let mut four = [missing; 4];
+    four[4 - numbers.len()..].copy_from_slice(numbers);
+    four
 }
 
-impl Op for Matmul {
+fn geometry(layouts: &[Layout]) -> Matmul {
+    let [[outer, inner, m, k], [.., n]] = [0, 1].map(|at| four_of(layouts[at].shape(), 1));
+    Matmul {
+        batch: [outer, inner],
+        extents: [m, k, n],
+    }
+}
+
+impl Op for Multiply {
     fn name(&self) -> &'static str {
         "matmul"
     }
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         match (layouts[0].shape(), layouts[1].shape()) {
-            (&[m, k], &[rows, n]) if k == rows => {
-                Ok(Plan::new([Layout::row_major(self.0, &[m, n])?]).flops([2, m, k, n]))
+            ([batch @ .., m, k], [same @ .., rows, n])
+                if k == rows && batch == same && batch.len() <= 2 =>
+            {
+                if let Some(bias) = layouts.get(2).filter(|bias| bias.shape() != [*n]) {
+                    let shape = bias.shape();
+                    return Err(Error::Shape(format!("the bias is {shape:?}, not [{n}]")));
+                }
+                let output = Layout::row_major(self.0, &[batch, &[*m, *n]].concat())?;
+                let flops = [2, *k, output.count()];
+                Ok(Plan::new([output]).flops(flops))
             }
             (a, b) => Err(Error::Shape(format!(
                 "expected [m, k] and [k, n], but got {a:?} and {b:?}"
@@ -44,17 +80,18 @@ impl Op for Matmul {
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {
-        let [m, k, n] = extents(layouts);
-        cpu.matmul_scratch(m, k, n)
+        cpu.matmul_scratch(&geometry(layouts))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let ([out], [m, k, n]) = (launch.outputs(), extents(launch.layouts));
-        let [a, b] = [0, 1].map(|input| Strided {
-            data: launch.inputs[input],
-            strides: launch.layouts[input].strides(),
+        let ([out], matmul) = (launch.outputs(), geometry(launch.layouts));
+        let strides = [0, 1].map(|at| four_of(launch.layouts[at].strides(), 0));
+        let factors = [0, 1].map(|at| Strided {
+            data: launch.inputs[at],
+            strides: &strides[at],
         });
-        launch.cpu.matmul(m, k, n, a, b, out, launch.scratch);
+        let (cpu, bias) = (launch.cpu, launch.inputs.get(2).copied());
+        cpu.matmul(&matmul, factors, bias, out, launch.scratch);
     }
 
     fn cuda_takes_half(&self, _: usize) -> bool {
@@ -62,23 +99,20 @@ impl Op for Matmul {
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, layouts: &[Layout], most: usize) -> Result<usize> {
-        let [a, b] = [0, 1].map(|at| (layouts[at].span().len(), layouts[at].dtype().format()));
-        let [m, _, n] = extents(layouts);
-        Ok(gpu.matmul_scratch([a, b, (m * n, self.0.format())], most))
+        let matmul = geometry(layouts);
+        let strides = [0, 1].map(|at| four_of(layouts[at].strides(), 0));
+        let formats = [layouts[0].dtype(), layouts[1].dtype(), self.0].map(DType::format);
+        Ok(gpu.matmul_scratch(&matmul, strides, formats, most))
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let CudaLaunch {
-            gpu,
-            layouts,
-            inputs,
-            outputs,
-            scratch,
-        } = launch;
-        let [a, b] = [0, 1].map(|input| plimsoll_cuda::Strided {
-            data: inputs[input],
-            strides: layouts[input].strides(),
+        let strides = [0, 1].map(|at| four_of(launch.layouts[at].strides(), 0));
+        let factors = [0, 1].map(|at| plimsoll_cuda::Strided {
+            data: launch.inputs[at],
+            strides: &strides[at],
         });
-        Ok(gpu.matmul(extents(layouts), a, b, outputs[0], scratch)?)
+        let (matmul, bias) = (geometry(launch.layouts), launch.inputs.get(2).copied());
+        let (gpu, out) = (launch.gpu, launch.outputs[0]);
+        Ok(gpu.matmul(&matmul, factors, bias, out, launch.scratch)?)
     }
 }

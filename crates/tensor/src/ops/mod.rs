@@ -19,6 +19,7 @@ macro_rules! takes_every_type {
 }
 
 mod assemble;
+mod attention;
 mod batch_norm;
 mod conv;
 mod conv_window;
@@ -36,6 +37,7 @@ mod rows;
 mod sum;
 mod update;
 
+pub use attention::Attending;
 pub use batch_norm::{Moments, Normalisation};
 pub use conv::Epilogue;
 pub use conv_window::ConvWindow;

@@ -1,14 +1,29 @@
 //! Batched products, softmax, attention, layer norms and the losses on classes.
 
 use plimsoll::loss::{CrossEntropy, bce_with_logits, cross_entropy, each, huber};
-use plimsoll::{Result, Tensor};
+use plimsoll::{AttentionOptions, Module, Result, Tensor};
 
-use super::{Case, IMAGES, ODD, case};
+use super::{Case, IMAGES, ODD, case, numbers};
 
 const PAIR: &[&[usize]] = &[&[3, 5], &[3, 5]];
+const CROSS: &[&[usize]] = &[&[2, 2, 5, 7], &[2, 2, 9, 7], &[2, 2, 9, 3]];
 
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
+    case("matmul_of_vectors", &[&[19], &[19]], |x| x[0].matmul(&x[1])),
+    case("matmul_by_vector", &[&[2, 3, 7], &[7]], |x| x[0].matmul(&x[1])),
+    case("matmul_of_vector_by_batch", &[&[7], &[2, 7, 3]], |x| x[0].matmul(&x[1])),
+    case("matmul_by_one_matrix", &[&[2, 3, 7], &[1, 1, 7, 5]], |x| x[0].matmul(&x[1])),
+    case("matmul_broadcast", &[&[2, 1, 5, 19], &[3, 19, 7]], |x| x[0].matmul(&x[1])),
+    case("matmul_of_five_axes", &[&[3, 5], &[2, 3, 2, 5, 4]], |x| x[0].matmul(&x[1])),
+    case("linear", &[&[2, 3, 7], &[19, 7], &[19]], |x| x[0].linear(&x[1], Some(&x[2]))),
+    case("attention", CROSS, |x| attend(x, AttentionOptions::new())),
+    case("attention_causal", &[&[1, 1, 133, 3], &[1, 1, 131, 3], &[1, 1, 131, 2]], |x| attend(x, AttentionOptions::new().causal().scale(2.0))),
+    case("attention_wide", &[&[1, 1, 3, 67], &[1, 1, 4, 67], &[1, 1, 4, 65]], |x| attend(x, AttentionOptions::new())),
+    case("attention_padded", CROSS, |x| attend(x, AttentionOptions::new().mask(&classes(&x[0], &[2, 1, 1, 9])?.to_dtype(plimsoll::DType::Bool)?))),
+    case("attention_biased", CROSS, |x| attend(x, AttentionOptions::new().causal().mask(&classes(&x[0], &[2, 5, 9])?.to_dtype(x[0].dtype())?))),
+    case("attention_dropout", CROSS, |x| attend(x, AttentionOptions::new().dropout(0.3))),
+    case("multihead_attention", &[&[2, 3, 6], &[2, 5, 6], &[2, 5, 6]], multihead),
     case("gelu", IMAGES, |x| (&x[0] * 4.0)?.gelu()),
     case("gelu_tanh", ODD, |x| (&x[0] * 4.0)?.gelu_tanh()),
     case("silu", ODD, |x| (&x[0] * 8.0)?.silu()),
@@ -26,6 +41,20 @@ pub const CASES: &[Case] = &[
     case("huber", PAIR, |x| huber(&x[0], &x[1], 1.0)),
     case("huber_each", PAIR, |x| each::huber(&x[0], &x[1], 0.5)),
 ];
+
+fn attend(x: &[Tensor], options: AttentionOptions) -> Result<Tensor> {
+    Tensor::attention(&x[0], &x[1], &x[2], &options)
+}
+
+fn multihead(x: &[Tensor]) -> Result<Tensor> {
+    let layer = plimsoll::nn::MultiheadAttention::new(6, 2, x[0].device())?;
+    for (seed, (_, parameter)) in (10..).zip(layer.parameters()) {
+        let shape = parameter.shape();
+        let values = numbers(seed, shape.iter().product());
+        parameter.set(&(Tensor::from_slice(&values, &shape, x[0].device())? * 0.5)?)?;
+    }
+    layer.attend(&x[0], &x[1], &x[2], &AttentionOptions::new())
+}
 
 /// 0, 3, 1, 4, 2 and so on, on the device of `logits`.
 fn classes(logits: &Tensor, shape: &[usize]) -> Result<Tensor> {

@@ -1,0 +1,174 @@
+//! Attention, whose three gradients share one pass.
+
+use std::sync::{Arc, Mutex};
+
+use plimsoll_tensor::{Attending, Attention, Error, RawTensor, Result, lock};
+
+use crate::Tensor;
+use crate::context::{is_recording, next_draw};
+
+/// The settings of [`Tensor::attention`]. By default every query sees every key.
+#[derive(Clone, Debug, Default)]
+pub struct AttentionOptions {
+    causal: bool,
+    mask: Option<Tensor>,
+    scale: Option<f64>,
+    dropout: f64,
+}
+
+impl AttentionOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets query `i` see only keys `0..=i`. A mask may hide more.
+    #[must_use]
+    pub fn causal(self) -> Self {
+        Self {
+            causal: true,
+            ..self
+        }
+    }
+
+    /// A mask that broadcasts to `[batch, heads, queries, keys]`, such as `[batch, 1, 1, keys]` for
+    /// padding. A boolean one is true where the key **may** be seen, and any other is added to the
+    /// scores. It can have no gradient.
+    #[must_use]
+    pub fn mask(self, mask: &Tensor) -> Self {
+        Self {
+            mask: Some(mask.clone()),
+            ..self
+        }
+    }
+
+    /// What the dot products are multiplied by, in place of `1 / √width`.
+    #[must_use]
+    pub fn scale(self, scale: f64) -> Self {
+        Self {
+            scale: Some(scale),
+            ..self
+        }
+    }
+
+    /// In training mode, drops each weight with this probability. The numbers are keyed as for
+    /// [`Tensor::normal`].
+    #[must_use]
+    pub fn dropout(self, dropout: f64) -> Self {
+        Self { dropout, ..self }
+    }
+
+    fn apply_to(&self, [q, k, v]: [&Tensor; 3]) -> Result<Attending> {
+        let (&[batch, heads, queries, width], &[.., keys, value_width]) = (q.shape(), v.shape())
+        else {
+            return Err(Error::Shape(
+                "expected [batch, heads, length, width]".into(),
+            ));
+        };
+        if k.shape() != [batch, heads, keys, width]
+            || v.shape() != [batch, heads, keys, value_width]
+        {
+            return Err(Error::Shape(
+                "keys must have the queries' width and the values' length, and all the same batch and heads".into(),
+            ));
+        }
+        if width == 0 || value_width == 0 {
+            return Err(Error::Shape("a width is 0".into()));
+        }
+        if !(0.0..=1.0).contains(&self.dropout) {
+            return Err(Error::Input(format!(
+                "the probability of dropout must be from 0 to 1, not {}",
+                self.dropout
+            )));
+        }
+        if is_recording() && self.mask.iter().any(|mask| mask.node().is_some()) {
+            return Err(Error::Input(
+                "the mask depends on a parameter, but would get no gradient; detach() it, or use matmul and softmax".into(),
+            ));
+        }
+        let scores = [batch, heads, queries, keys];
+        let draw = (self.dropout > 0.0 && crate::is_training()).then(|| next_draw(&scores));
+        let geometry = Attention {
+            batch,
+            heads,
+            queries,
+            keys,
+            width,
+            value_width,
+            causal: self.causal,
+            scale: self.scale.unwrap_or((width as f64).sqrt().recip()) as f32,
+            dropout: draw.map_or(0.0, |_| self.dropout as f32),
+            draw: draw.map_or([0; 2], |draw| [draw.key, draw.offset]),
+        };
+        let mask = self.mask.as_ref().map(|it| it.raw().broadcast_to(&scores));
+        Ok(Attending {
+            geometry,
+            sequences: [q, k, v].map(|sequence| sequence.raw().clone()),
+            mask: mask
+                .transpose()
+                .map_err(|error| error.context("the mask"))?,
+        })
+    }
+}
+
+/// What the rules of one call share. The first to run finds all three gradients.
+enum Progress {
+    Saved(Box<(Attending, [RawTensor; 2])>),
+    Found(Vec<Option<RawTensor>>),
+}
+
+impl Progress {
+    fn take(&mut self, place: usize, gradient: &RawTensor) -> Result<RawTensor> {
+        match self {
+            Self::Found(gradients) => gradients[place].take().ok_or(Error::GraphFreed),
+            Self::Saved(saved) => {
+                *self = Self::Found(saved.0.gradients(&saved.1, gradient)?.map(Some).into());
+                self.take(place, gradient)
+            }
+        }
+    }
+}
+
+impl Tensor {
+    /// `softmax(q kᵀ / √width) v` for each head, in memory that is linear in the length: the scores
+    /// are made a tile at a time, and made again for the gradients.
+    ///
+    /// Each input is `[batch, heads, length, width]`, with any strides. The queries may have a length
+    /// of their own, and the values a width of their own. A query that may see no key gives zeros.
+    /// Joining the heads of the result again, as below, takes no copy.
+    ///
+    /// ```
+    /// use plimsoll::{AttentionOptions, Device, DeviceKind, DeviceOptions, Tensor};
+    ///
+    /// # fn main() -> plimsoll::Result<()> {
+    /// # let device = Device::open(&DeviceOptions::new(DeviceKind::Cpu))?;
+    /// let tokens = Tensor::normal(0.0, 1.0, &[2, 10, 64], &device)?;
+    /// let heads = tokens.reshape(&[2, 10, 4, 16])?.permute(&[0, 2, 1, 3])?;
+    /// let mixed = Tensor::attention(&heads, &heads, &heads, &AttentionOptions::new().causal())?;
+    /// let tokens = mixed.permute(&[0, 2, 1, 3])?.reshape(&[2, 10, 64])?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn attention(
+        queries: &Self,
+        keys: &Self,
+        values: &Self,
+        options: &AttentionOptions,
+    ) -> Result<Self> {
+        let inputs = [queries, keys, values];
+        let attending = options.apply_to(inputs).map_err(|error| {
+            let [q, k, v] = inputs.map(Self::shape);
+            error.context(format_args!(
+                "attention of queries {q:?}, keys {k:?} and values {v:?}"
+            ))
+        })?;
+        let made = attending.forward()?;
+        let result = made[0].clone();
+        let progress = Arc::new(Mutex::new(Progress::Saved(Box::new((attending, made)))));
+        let rules = [0, 1, 2].map(|place| {
+            let progress = Arc::clone(&progress);
+            inputs[place].rule(move |g| lock(&progress).take(place, g))
+        });
+        Ok(Self::derived(result, rules))
+    }
+}

@@ -1,0 +1,140 @@
+//! Attention that holds one tile of scores at a time.
+
+use plimsoll_cpu::Attention as Geometry;
+
+use super::matmul::TILE;
+use super::{MAX_INDEX, pieces};
+use crate::module::launch;
+use crate::span::Floats;
+use crate::{Error, Gpu, Result, Span, Strided};
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Heads {
+    data: Floats,
+    strides: [u64; 4],
+}
+
+impl Heads {
+    fn new(array: Strided, shape: [usize; 4]) -> Self {
+        array.expect(&shape);
+        Self {
+            data: array.data.floats(),
+            strides: std::array::from_fn(|axis| array.strides[axis] as u64),
+        }
+    }
+}
+
+#[repr(C)]
+struct Attention {
+    sequences: [Heads; 3],
+    mask: Heads,
+    results: [Heads; 2],
+    statistics: u64,
+    alongs: u64,
+    draw: [u64; 2],
+    /// The heads, queries, keys, width and value width.
+    extents: [u32; 5],
+    causal: u32,
+    scale: f32,
+    dropout: f32,
+}
+
+impl Attention {
+    fn new(of: &Geometry, inputs: &AttentionInputs, statistics: Span) -> Result<Self> {
+        let extents = [of.heads, of.queries, of.keys, of.width, of.value_width];
+        if extents.iter().any(|&extent| extent > MAX_INDEX) {
+            return Err(Error::TooLarge(format!(
+                "an axis of over {MAX_INDEX} elements"
+            )));
+        }
+        statistics.expect(&of.statistics());
+        let mask = inputs.mask.map(|mask| Heads::new(mask, of.scores()));
+        Ok(Self {
+            sequences: std::array::from_fn(|at| Heads::new(inputs.sequences[at], of.shapes()[at])),
+            mask: mask.unwrap_or_default(),
+            results: Default::default(),
+            statistics: statistics.address,
+            alongs: 0,
+            draw: of.draw,
+            extents: extents.map(|extent| extent as u32),
+            causal: of.causal.into(),
+            scale: of.scale,
+            dropout: of.dropout,
+        })
+    }
+}
+
+/// What attention reads.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionInputs<'a> {
+    /// The queries, keys and values, each `[batch, heads, length, width]`.
+    pub sequences: [Strided<'a>; 3],
+    /// `[batch, heads, queries, keys]`: booleans that allow a score, or numbers to add to it.
+    pub mask: Option<Strided<'a>>,
+}
+
+impl Gpu {
+    /// Writes the result and the statistics.
+    pub fn attention(
+        &self,
+        of: &Geometry,
+        inputs: &AttentionInputs,
+        [out, statistics]: [Span; 2],
+    ) -> Result<()> {
+        let arguments = Attention::new(of, inputs, statistics)?;
+        self.attention_pass(of, &arguments, 0, of.shapes()[3], out)
+    }
+
+    /// The scratch that [`attention_gradients`](Self::attention_gradients) needs.
+    pub fn attention_gradients_scratch(&self, of: &Geometry) -> usize {
+        of.batch * of.heads * of.queries
+    }
+
+    /// The gradients of the queries, keys and values, from the result, its gradient and the statistics.
+    pub fn attention_gradients(
+        &self,
+        of: &Geometry,
+        inputs: &AttentionInputs,
+        results: [Strided; 2],
+        statistics: Span,
+        gradients: [Span; 3],
+        scratch: Span,
+    ) -> Result<()> {
+        let arguments = Attention {
+            results: results.map(|result| Heads::new(result, of.shapes()[3])),
+            alongs: (scratch.slice(0..self.attention_gradients_scratch(of))).address,
+            ..Attention::new(of, inputs, statistics)?
+        };
+        ((1..).zip(of.shapes()).zip(gradients)).try_for_each(|((pass, shape), out)| {
+            self.attention_pass(of, &arguments, pass, shape, out)
+        })
+    }
+
+    /// `pass` is an `AttentionPass` of the kernel's, which makes an `out` of this shape.
+    fn attention_pass(
+        &self,
+        of: &Geometry,
+        arguments: &Attention,
+        pass: u32,
+        shape: [usize; 4],
+        out: Span,
+    ) -> Result<()> {
+        out.expect_floats(&shape);
+        let [batch, heads, rows, columns] = shape;
+        let (across, out) = (columns.div_ceil(TILE), out.floats());
+        let sweep = [
+            4 * TILE,
+            across,
+            of.queries.max(of.keys),
+            of.width + of.value_width,
+        ];
+        let most = self.items_in_a_launch(sweep.into_iter().fold(1, usize::saturating_mul));
+        for blocks in pieces(batch * heads * rows.div_ceil(TILE), most.min(MAX_INDEX)) {
+            let (grid, first) = ([blocks.len(), across], blocks.start as u64);
+            // SAFETY: every array was checked against the geometry.
+            unsafe { launch!(self.module, grid, attention(*arguments, pass, first, out)) }?;
+        }
+        Ok(())
+    }
+}
