@@ -1,4 +1,4 @@
-"""Every distinct convolution of the two models, forward and backward."""
+"""Every distinct convolution of the two models, and some with groups or dilation, forward and backward."""
 
 import math
 import statistics
@@ -28,6 +28,8 @@ class Layer:
     padding: int
     reflects: bool
     is_transposed: bool
+    dilation: int = 1
+    groups: int = 1
 
     def flops(self) -> int:
         """Those of the direct method."""
@@ -37,7 +39,27 @@ class Layer:
     def __str__(self) -> str:
         kernel, stride = self.weight[2], f"/{self.stride}" if self.stride > 1 else ""
         kind = f"{kernel}x{kernel}{stride}{' transposed' if self.is_transposed else ''}"
+        kind += f" dilated by {self.dilation}" * (self.dilation > 1) + f" in {self.groups} groups" * (self.groups > 1)
         return f"{kind}, {self.input[1]} to {self.output[1]} at {self.input[2]}"
+
+
+def padded(channels: int, size: int, kernel: int, stride: int = 1, dilation: int = 1, groups: int = 1) -> Layer:
+    """A layer for a batch of 8 that keeps the channels, and the size but for its stride."""
+    images, output = (8, channels, size, size), (8, channels, size // stride, size // stride)
+    weight = channels, channels // groups, kernel, kernel
+    return Layer(images, weight, output, stride, kernel // 2 * dilation, False, False, dilation, groups)
+
+
+# As in MobileNet, ConvNeXt, ResNeXt and DeepLab.
+OTHERS = [
+    padded(144, 56, 3, groups=144),
+    padded(96, 112, 3, stride=2, groups=96),
+    padded(384, 14, 7, groups=384),
+    padded(128, 56, 3, groups=32),
+    padded(512, 14, 3, groups=32),
+    padded(128, 33, 3, dilation=2),
+    padded(128, 33, 3, dilation=12),
+]
 
 
 def layers_of(networks: list[nn.Module], batch: int) -> list[Layer]:
@@ -66,6 +88,7 @@ def measure(options: Options) -> Iterator[Table]:
         models = {
             "CycleGAN": layers_of([nets.generator(), nets.discriminator()], batch=1),
             "hourglass": layers_of([nets.Hourglass(stacks=2)], batch=4),
+            "other models": OTHERS,
         }
     with Worker.ours(options) as ours, Worker.pytorch(options) as pytorch:
         for model, layers in models.items():

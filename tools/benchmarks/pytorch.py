@@ -32,7 +32,7 @@ def convolution(layer: dict[str, Any], direction: str, memory_format: str) -> Ca
     shapes = [samples, channels, height, width], layer["weight"], layer["output"]
     x, weight, dy = (random(shape, memory_format) for shape in shapes)
     extra = dy.shape[2] - (height - 1) * stride + 2 * padding - weight.shape[2] if is_transposed else 0
-    window = [stride] * 2, [padding] * 2, [1, 1], is_transposed, [extra] * 2, 1
+    window = [stride] * 2, [padding] * 2, [layer["dilation"]] * 2, is_transposed, [extra] * 2, layer["groups"]
     if direction == "forward":
         bias = torch.randn(dy.shape[1])
         return lambda: torch.convolution(x, weight, bias, *window)

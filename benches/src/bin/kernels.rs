@@ -84,6 +84,8 @@ fn layers(size: usize, width: usize) -> [(Conv, [u8; 3]); 10] {
             kernel: [kernel; 2],
             stride: [stride; 2],
             padding: [(kernel - 1) / 2; 2],
+            dilation: [1; 2],
+            groups: 1,
             padding_mode: if keeps_size {
                 PaddingMode::Reflect
             } else {

@@ -33,6 +33,8 @@ pub struct Layer {
     output: [usize; 4],
     stride: usize,
     padding: usize,
+    dilation: usize,
+    groups: usize,
     reflects: bool,
     is_transposed: bool,
 }
@@ -81,6 +83,8 @@ impl Layer {
         let window = ConvWindow {
             stride: [self.stride; 2],
             padding: [self.padding; 2],
+            dilation: [self.dilation; 2],
+            groups: self.groups,
             padding_mode: if self.reflects {
                 PaddingMode::Reflect
             } else {

@@ -19,12 +19,15 @@ pub fn kernel_source() -> &'static str {
         include_str!("kernels/elementwise.cu"),
         include_str!("kernels/formula.cu"),
         include_str!("kernels/product.cu"),
+        include_str!("kernels/product_grouped.cu"),
         include_str!("kernels/random.cu"),
         include_str!("kernels/reduce.cu"),
         include_str!("kernels/reduce_batch.cu"),
         include_str!("kernels/resample.cu"),
+        include_str!("kernels/resample_filter.cu"),
         include_str!("kernels/rows.cu"),
         include_str!("kernels/scaled_attention.cu"),
+        include_str!("kernels/standardise.cu"),
         include_str!("kernels/update.cu"),
     )
 }

@@ -35,8 +35,8 @@
 #![forbid(unsafe_code)]
 
 pub use plimsoll_autograd::{
-    AttentionOptions, Axis, Buffer, ConvOptions, Gradients, Label, PaddingMode, Parameter, Stash,
-    Tensor, couple_samples, eval_mode, frozen_statistics, is_training, manual_seed, no_grad,
+    AttentionOptions, Axis, Buffer, ConvOptions, Gradients, Label, PaddingMode, Parameter, Size2d,
+    Stash, Tensor, couple_samples, eval_mode, frozen_statistics, is_training, manual_seed, no_grad,
     shared_by_batch, train_mode,
 };
 pub use plimsoll_nn::{
@@ -53,9 +53,10 @@ pub use plimsoll_trainer::{
 /// Layers, with PyTorch's defaults, initial values and parameter names.
 pub mod nn {
     pub use plimsoll_nn::layers::{
-        BatchNorm2d, Conv2d, ConvTranspose2d, Dropout, Gelu, InstanceNorm2d, LayerNorm, LeakyRelu,
-        Linear, MaxPool2d, MultiheadAttention, Relu, RmsNorm, Sequential, Sigmoid, Silu, Softmax,
-        Tanh, Upsample,
+        AdaptiveAvgPool2d, AvgPool2d, BatchNorm1d, BatchNorm2d, Conv1d, Conv2d, ConvTranspose1d,
+        ConvTranspose2d, Dropout, Flatten, Gelu, GroupNorm, Identity, InstanceNorm2d, LayerNorm,
+        LeakyRelu, Linear, MaxPool2d, MultiheadAttention, Relu, RmsNorm, Sequential, Sigmoid, Silu,
+        Softmax, Tanh, Upsample,
     };
 }
 

@@ -34,8 +34,8 @@ pub use error::{Error, Result};
 pub use layout::{Layout, Order, broadcast_shapes};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
 pub use ops::{
-    Arrays, Attending, ConvWindow, Draw, Epilogue, Kernel, Moments, Normalisation, PoolWindow,
-    SavedLogits,
+    Arrays, Attending, ConvWindow, Draw, Epilogue, GroupNormalisation, Kernel, Moments,
+    Normalisation, PoolWindow, Resizing, SavedLogits,
 };
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use plimsoll_alloc::Usage;

@@ -40,8 +40,10 @@ Values read(const Operand& operand, bool is_tf32) {
 }
 
 // Adds the terms that join one pixel of x, one tap of w and one pixel of y.
-void accumulate(Pass pass, const Shape& filter, float* __restrict x, float* __restrict w, float* __restrict y) {
-    for (int k = 0; k < filter.n; ++k, w += filter.count() / filter.n) {
+void accumulate(Pass pass, const Shape& filter, int groups, float* __restrict x, float* __restrict w,
+                float* __restrict y) {
+    for (int k = 0, group_end = filter.n / groups; k < filter.n; ++k, w += filter.count() / filter.n) {
+        if (k == group_end) x += filter.c, group_end += filter.n / groups;
         if (pass == Pass::Forward) {
             float sum = 0;
             for (int c = 0; c < filter.c; ++c) sum += x[c] * w[c];
@@ -68,7 +70,7 @@ void convolve(Pass pass, const Problem& problem, bool backwards, Values& xs, Val
             if (row < 0 || row >= x.h || column < 0 || column >= x.w) continue;
             int source = (pixel / y.w / y.h * x.h + row) * x.w + column;
             int weight = convolution.mode == CUDNN_CONVOLUTION ? taps - 1 - tap : tap;
-            accumulate(pass, w, &xs[source * x.c], &ws[weight * w.c], &ys[pixel * y.c]);
+            accumulate(pass, w, convolution.groups, &xs[source * x.c], &ws[weight * w.c], &ys[pixel * y.c]);
         }
     }
 }

@@ -43,7 +43,8 @@ Problem stand_in::problem_of(cudnnTensorDescriptor_t input, cudnnFilterDescripto
     Shape x = *Tensors::get(input), w = *Filters::get(filter), y = *Tensors::get(output);
     Convolution convolution = *Convolutions::get(descriptor);
     require(x.n && w.n && y.n && convolution.vertical.stride, "a descriptor was never set", BAD_PARAM);
-    require(x.n == y.n && x.c == w.c && y.c == w.n, "the batch or the channels do not agree", BAD_PARAM);
+    require(x.n == y.n && y.c == w.n, "the batch or the channels do not agree", BAD_PARAM);
+    require(x.c == w.c * convolution.groups && w.n % convolution.groups == 0, "the groups do not agree", BAD_PARAM);
     require(y.h == output_size(x.h, w.h, convolution.vertical) && y.w == output_size(x.w, w.w, convolution.horizontal),
             "the output's size is not the one that cudnnGetConvolution2dForwardOutputDim gives", BAD_PARAM);
     require(w.format == CUDNN_TENSOR_NCHW || x.format == CUDNN_TENSOR_NHWC, "an NHWC filter needs NHWC tensors",
@@ -121,6 +122,13 @@ cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t descr
         convolution.vertical = checked({pad_h, u, dilation_h});
         convolution.horizontal = checked({pad_w, v, dilation_w});
         convolution.mode = mode;
+    });
+}
+
+cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t convolution, int groups) {
+    ENTER_CUDNN({
+        require(groups > 0, "bad group count", BAD_PARAM);
+        Convolutions::get(convolution)->groups = groups;
     });
 }
 

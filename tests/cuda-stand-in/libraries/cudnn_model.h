@@ -34,6 +34,7 @@ struct Convolution {
     Axis vertical, horizontal;
     cudnnConvolutionMode_t mode;
     cudnnMathType_t math;
+    int groups = 1;
 };
 
 // y = x * w, whichever of the three is being computed.

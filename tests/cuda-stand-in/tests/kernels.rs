@@ -64,15 +64,25 @@ fn convolutions_of_any_geometry_equal_the_cpus() {
                 options.padding = size.map(|side| between(0, side - 1));
             }
             options.stride = [between(1, 3), between(1, 3)];
-            let kernel =
-                [0, 1].map(|axis| between(1, (size[axis] + 2 * options.padding[axis]).min(5)));
+            if case % 3 == 0 {
+                (options.dilation, options.groups) =
+                    ([between(1, 3), between(1, 3)], between(1, 3));
+            }
+            let kernel = [0, 1].map(|axis| {
+                let padded = size[axis] + 2 * options.padding[axis];
+                between(1, padded.div_ceil(options.dilation[axis]).min(5))
+            });
             let (samples, inputs, outputs) = (between(1, 3), between(1, 8), between(1, 8));
             let shapes = [
-                [samples, inputs, size[0], size[1]],
-                [outputs, inputs, kernel[0], kernel[1]],
+                [samples, inputs * options.groups, size[0], size[1]],
+                [outputs * options.groups, inputs, kernel[0], kernel[1]],
             ];
             assert_convolves([&card, &cpu], shapes, &options);
         }
+        // Enough pixels that the weight's gradient is summed in parts.
+        let mut depthwise = ConvOptions::default();
+        depthwise.groups = 5;
+        assert_convolves([&card, &cpu], [[2, 5, 23, 21], [5, 1, 3, 3]], &depthwise);
     });
 }
 

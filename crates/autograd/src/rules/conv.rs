@@ -16,7 +16,7 @@ pub enum PaddingMode {
     Reflect,
 }
 
-/// How a convolution's window moves. The default is stride 1 and no padding.
+/// How a convolution's window moves. The default is stride 1, no padding, no dilation and one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ConvOptions {
@@ -28,6 +28,10 @@ pub struct ConvOptions {
     pub padding_mode: PaddingMode,
     /// Rows and columns added to the end of a transposed convolution's output.
     pub output_padding: [usize; 2],
+    /// The distance between the pixels that a window reads, down and across.
+    pub dilation: [usize; 2],
+    /// Equal sets of channels that are convolved apart. With one for each channel it is depthwise.
+    pub groups: usize,
 }
 
 impl Default for ConvOptions {
@@ -37,6 +41,8 @@ impl Default for ConvOptions {
             padding: [0; 2],
             padding_mode: PaddingMode::Zeros,
             output_padding: [0; 2],
+            dilation: [1; 2],
+            groups: 1,
         }
     }
 }
@@ -51,6 +57,8 @@ impl ConvOptions {
             stride: self.stride,
             padding: self.padding,
             padding_mode,
+            dilation: self.dilation,
+            groups: self.groups,
         }
     }
 }
@@ -67,7 +75,7 @@ pub struct ConvEpilogue<'a> {
 }
 
 impl<'a> ConvEpilogue<'a> {
-    fn of_bias(bias: Option<&'a Tensor>) -> Self {
+    pub(super) fn of_bias(bias: Option<&'a Tensor>) -> Self {
         Self {
             bias,
             ..Self::default()
@@ -109,7 +117,8 @@ impl<'a> ConvEpilogue<'a> {
 }
 
 impl Tensor {
-    /// Convolves images `[n, in, h, w]` with a weight `[out, in, kh, kw]` and adds a bias `[out]`.
+    /// Convolves images `[n, in, h, w]` with a weight `[out, in / groups, kh, kw]` and adds a bias
+    /// `[out]`.
     pub fn conv2d(
         &self,
         weight: &Self,
@@ -119,7 +128,7 @@ impl Tensor {
         self.conv2d_then(weight, ConvEpilogue::of_bias(bias), options)
     }
 
-    /// The transpose of [`conv2d`](Self::conv2d), with a weight `[in, out, kh, kw]`.
+    /// The transpose of [`conv2d`](Self::conv2d), with a weight `[in, out / groups, kh, kw]`.
     pub fn conv_transpose2d(
         &self,
         weight: &Self,
@@ -191,6 +200,16 @@ impl Tensor {
             options.window(),
         );
         let out_size = window.transposed_size(size, kernel, options.output_padding)?;
+        // With dilation, output padding can span whole strides. They are those of more input, of zeros.
+        let (extra, stride) = (options.output_padding, options.stride);
+        if let Some(axis) = (0..2).find(|&axis| (1..=extra[axis]).contains(&stride[axis])) {
+            let (mut shape, mut options) = (self.dims::<4>()?, *options);
+            shape[2 + axis] = extra[axis] / stride[axis];
+            options.output_padding[axis] %= stride[axis];
+            let zeros = Self::zeros(&shape, self.device())?.to_dtype(self.dtype())?;
+            let longer = Self::concat(&[self.clone(), zeros], 2 + axis)?;
+            return longer.conv_transpose2d_then(weight, epilogue, &options);
+        }
         let y = x.conv_input_gradient(&w, epilogue.raw(), out_size, window)?;
         let by_weight = weight.rule(move |g| x.conv_weight_gradient(g, kernel, window));
         let by_bias = epilogue

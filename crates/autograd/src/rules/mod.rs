@@ -5,8 +5,10 @@
 mod attention;
 mod batch_norm;
 mod conv;
+mod conv1d;
 mod curves;
 mod elementwise;
+mod group_norm;
 mod layers;
 mod matmul;
 mod own;

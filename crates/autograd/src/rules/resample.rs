@@ -1,8 +1,8 @@
 //! Pooling and upsampling.
 
-use plimsoll_tensor::{PoolWindow, Result};
+use plimsoll_tensor::{PoolWindow, Resizing, Result};
 
-use crate::Tensor;
+use crate::{Size2d, Tensor};
 
 impl Tensor {
     /// The largest value in each `kernel` by `kernel` square of images. Rows and columns that fill
@@ -24,6 +24,38 @@ impl Tensor {
             y,
             [self.rule(move |g| g.max_pool_gradient(&x, window))],
         ))
+    }
+
+    /// The mean of each window of images, one beside the next. Rows and columns that fill no
+    /// window are left out. The `AvgPool2d` layer also takes a stride and padding.
+    pub fn avg_pool2d(&self, kernel: impl Size2d) -> Result<Self> {
+        self.resize_by(Resizing::Average {
+            kernel: kernel.pair(),
+            stride: kernel.pair(),
+            padding: [0; 2],
+            counts_padding: true,
+        })
+    }
+
+    /// Images of this size, each of whose pixels is the mean of those that it overlaps.
+    pub fn adaptive_avg_pool2d(&self, size: impl Size2d) -> Result<Self> {
+        self.resize_by(Resizing::Adaptive { size: size.pair() })
+    }
+
+    /// Images of this size, larger or smaller, by bilinear interpolation with no antialiasing.
+    /// With `align_corners` the centres of the corner pixels stay in place, and otherwise the edges.
+    pub fn upsample_bilinear2d(&self, size: impl Size2d, align_corners: bool) -> Result<Self> {
+        self.resize_by(Resizing::Bilinear {
+            size: size.pair(),
+            aligns_corners: align_corners,
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn resize_by(&self, resizing: Resizing) -> Result<Self> {
+        let (y, before) = (self.raw().resize(resizing)?, self.shape().to_vec());
+        let rule = self.rule(move |g| g.resize_gradient(resizing, &before));
+        Ok(Self::derived(y, [rule]))
     }
 
     /// Enlarges images by repeating each pixel `scale` times down and across.

@@ -19,12 +19,15 @@ const TILE_WIDTH: usize = 16;
 
 const PREFETCH_ROWS: usize = 3;
 
-/// Dense channels-last images.
+/// Some neighbouring channels of dense channels-last images.
 #[derive(Clone, Copy)]
 pub struct Image<'a> {
     pub data: Floats<'a>,
     pub size: [usize; 2],
+    pub first: usize,
     pub channels: usize,
+    /// The distance between pixels, which is the number of all their channels.
+    pub pitch: usize,
     pub mode: PaddingMode,
 }
 
@@ -33,6 +36,8 @@ pub struct Patch {
     pub sample: usize,
     pub origin: [isize; 2],
     pub size: [usize; 2],
+    /// The distances in the image between the patch's pixels.
+    pub gap: [usize; 2],
     pub channels: Range<usize>,
     /// Channels that lie together in a copy, whose layout is `[group, row, column, channel]`.
     pub group: usize,
@@ -74,10 +79,19 @@ impl PaddingMode {
 }
 
 impl Image<'_> {
+    /// Only these channels, which are numbered from zero.
+    pub fn of(self, channels: &Range<usize>) -> Self {
+        Image {
+            first: self.first + channels.start,
+            channels: channels.len(),
+            ..self
+        }
+    }
+
     /// The index of a pixel's first channel.
     #[inline(always)]
     pub fn offset(&self, sample: usize, row: usize, column: usize) -> usize {
-        ((sample * self.size[0] + row) * self.size[1] + column) * self.channels
+        ((sample * self.size[0] + row) * self.size[1] + column) * self.pitch + self.first
     }
 
     /// A row of the patch that lies `shift` pixels to the right of this one. It has every channel,
@@ -86,9 +100,9 @@ impl Image<'_> {
         let [top, left] = patch.origin;
         let [row, column] =
             [top + row as isize, left + shift as isize].map(|at| at.max(0) as usize);
-        let worthwhile = 2 * patch.channels.len() >= self.channels;
+        let worthwhile = 2 * patch.channels.len() >= self.pitch && patch.gap == [1; 2];
         let len = if worthwhile {
-            patch.size[1] * self.channels
+            patch.size[1] * self.pitch
         } else {
             0
         };
@@ -112,9 +126,11 @@ impl Image<'_> {
         V::enter(
             #[inline(always)]
             || {
-                for (index, row) in (patch.origin[0]..).take(patch.size[0]).enumerate() {
+                for index in 0..patch.size[0] {
+                    let row = patch.origin[0] + (index * patch.gap[0]) as isize;
                     let source = self.mode.resolve(row, self.size[0]).map(|row| {
-                        &data[self.offset(patch.sample, row, 0)..][..self.size[1] * self.channels]
+                        &data[self.offset(patch.sample, row, 0) - self.first..]
+                            [..self.size[1] * self.pitch]
                     });
                     let out = &mut out[index * patch.size[1] * patch.group..];
                     self.copy_row::<V, _>(patch, source, out);
@@ -133,9 +149,9 @@ impl Image<'_> {
     ) {
         let (width, group, plane) = (patch.size[1], patch.group, patch.plane());
         let groups = blocks(patch.channels.clone(), group);
-        let mut done = 0;
+        let (gap, mut done) = (patch.gap[1], 0);
         while done < width {
-            let position = patch.origin[1] + done as isize;
+            let position = patch.origin[1] + (done * gap) as isize;
             let Some((source, column)) = source.zip(self.mode.resolve(position, self.size[1]))
             else {
                 let pixels = if source.is_some() { 1 } else { width };
@@ -146,27 +162,28 @@ impl Image<'_> {
                 continue;
             };
             let pixels = if column as isize == position {
-                (width - done).min(self.size[1] - column)
+                (width - done).min((self.size[1] - column).div_ceil(gap))
             } else {
                 1
             };
             // The next rows are too far apart for the processor to foresee.
             let ahead = if self.size[0] > 1 {
-                PREFETCH_ROWS * source.len()
+                PREFETCH_ROWS * patch.gap[0] * source.len()
             } else {
                 0
             };
-            let from = source[column * self.channels..][..pixels * self.channels].as_ptr();
+            let from = &source[column * self.pitch..][..span(pixels, gap, 1) * self.pitch];
+            let from = from[self.first..].as_ptr();
             let to = out[done * group..].as_mut_ptr();
             // SAFETY: the pixels were sliced from the source, and each group has a plane of `out`.
             unsafe {
-                if group == self.channels {
+                if group == self.pitch && gap == 1 {
                     copy_runs::<V, E>((from, 0), (to, 0), [1, pixels * group], ahead);
                 } else {
                     for (index, channels) in groups.clone().enumerate() {
                         let (from, to) = (from.add(channels.start), to.add(index * plane));
                         copy_runs::<V, E>(
-                            (from, self.channels),
+                            (from, gap * self.pitch),
                             (to, group),
                             [pixels, channels.len()],
                             ahead,

@@ -1,5 +1,6 @@
 //! Two-dimensional convolution and its gradients.
 
+mod bundle;
 mod direct;
 mod image;
 mod shares;
@@ -12,12 +13,14 @@ use crate::{
     Cpu, Floats, FloatsMut, check,
     simd::{Vector, dispatch},
 };
+use bundle::Bundle;
 use image::Image;
 pub use target::Epilogue;
 use target::Target;
 
 /// A convolution of dense `[batch, height, width, channels]` images with dense
-/// `[out_channels, kernel height, kernel width, in_channels]` weights. Pairs are height first.
+/// `[out_channels, kernel height, kernel width, in_channels / groups]` weights. Pairs are height
+/// first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Conv {
     /// Samples. May be zero.
@@ -28,7 +31,7 @@ pub struct Conv {
     pub in_channels: usize,
     /// The output's channels, at least one.
     pub out_channels: usize,
-    /// The window's size: at least one, and no larger than the padded input.
+    /// The window's taps: at least one, and reaching no further than the padded input.
     pub kernel: [usize; 2],
     /// The distance between windows, at least one.
     pub stride: [usize; 2],
@@ -36,6 +39,10 @@ pub struct Conv {
     pub padding: [usize; 2],
     /// What those pixels hold.
     pub padding_mode: PaddingMode,
+    /// The distance between a window's taps, at least one.
+    pub dilation: [usize; 2],
+    /// Sets of channels that are convolved apart. It divides both numbers of channels.
+    pub groups: usize,
 }
 
 /// What lies beyond the edge of an image.
@@ -64,19 +71,25 @@ impl Conv {
         [0, 1].map(|axis| {
             let (size, padding) = (self.in_size[axis], self.padding[axis]);
             let padded = padding.saturating_mul(2).saturating_add(size);
+            let (kernel, dilation) = (self.kernel[axis], self.dilation[axis]);
+            let reach = kernel.saturating_sub(1).saturating_mul(dilation);
+            let divides = |channels: usize| channels > 0 && channels.is_multiple_of(self.groups);
             assert!(
-                (1..=padded).contains(&self.kernel[axis])
+                reach < padded
                     && padded <= isize::MAX as usize
-                    && self
-                        .in_channels
-                        .min(self.out_channels)
-                        .min(self.stride[axis])
-                        > 0
+                    && kernel.min(dilation).min(self.stride[axis]) > 0
+                    && divides(self.in_channels)
+                    && divides(self.out_channels)
                     && (self.padding_mode == PaddingMode::Zeros || padding < size.max(1)),
                 "{self:?} is not a valid convolution"
             );
-            (padded - self.kernel[axis]) / self.stride[axis] + 1
+            (padded - reach - 1) / self.stride[axis] + 1
         })
+    }
+
+    /// Whether each of several output channels comes from its own input channel, and no other.
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && [self.in_channels, self.out_channels] == [self.groups; 2]
     }
 
     fn taps(&self) -> usize {
@@ -88,7 +101,7 @@ impl Conv {
             self.out_channels,
             self.kernel[0],
             self.kernel[1],
-            self.in_channels,
+            self.in_channels / self.groups,
         ])
     }
 
@@ -102,7 +115,9 @@ impl Conv {
         Image {
             data,
             size: self.in_size,
+            first: 0,
             channels: self.in_channels,
+            pitch: self.in_channels,
             mode: self.padding_mode,
         }
     }
@@ -111,7 +126,9 @@ impl Conv {
         Image {
             data,
             size: self.out_size(),
+            first: 0,
             channels: self.out_channels,
+            pitch: self.out_channels,
             mode: PaddingMode::Zeros,
         }
     }
@@ -168,7 +185,14 @@ struct Gradients<'a> {
 impl Cpu {
     /// The scratch that `pass` needs, whatever its types and its epilogue.
     pub fn conv_scratch(&self, conv: &Conv, pass: ConvPass) -> usize {
-        dispatch!(self, V => scratch_for::<V>(self, &conv.flattened(), pass))
+        let conv = conv.flattened();
+        let mut bundles = Bundle::all(&conv);
+        // Only the last can differ from the first.
+        let kinds = bundles.next().into_iter().chain(bundles.next_back());
+        let needs = kinds.map(|bundle| {
+            bundle.room() + dispatch!(self, V => scratch_for::<V>(self, &bundle.conv, pass))
+        });
+        needs.max().unwrap_or(0)
     }
 
     /// Convolves `x` with `weight`.
@@ -188,7 +212,7 @@ impl Cpu {
             weight,
             target: Target::new(y, conv.out_channels, epilogue),
         };
-        dispatch!(self, V => slide::<V>(self, conv, ConvPass::Forward, operands, scratch));
+        self.slide_bundles(conv, ConvPass::Forward, operands, scratch);
     }
 
     /// Computes the gradient of the input from that of the output.
@@ -211,7 +235,7 @@ impl Cpu {
             weight,
             target: Target::new(dx, conv.in_channels, epilogue),
         };
-        dispatch!(self, V => slide::<V>(self, conv, ConvPass::InputGradient, operands, scratch));
+        self.slide_bundles(conv, ConvPass::InputGradient, operands, scratch);
     }
 
     /// Computes the gradient of the weight and, at little cost, that of the bias: each channel of
@@ -222,7 +246,7 @@ impl Cpu {
         x: Floats,
         dy: Floats,
         dweight: &mut [f32],
-        dbias: Option<&mut [f32]>,
+        mut dbias: Option<&mut [f32]>,
         scratch: &mut [f32],
     ) {
         conv.check(x.len(), dweight.len(), dy.len());
@@ -231,14 +255,35 @@ impl Cpu {
         }
         check::scratch(scratch, self.conv_scratch(conv, ConvPass::WeightGradient));
         let conv = &conv.flattened();
-        let (images, gradients) = (
-            [conv.input(x), conv.output(dy)],
-            Gradients {
-                weight: dweight,
-                bias: dbias,
-            },
-        );
-        dispatch!(self, V => weight_gradient::<V>(self, conv, images, gradients, scratch));
+        for bundle in Bundle::all(conv) {
+            let (room, scratch) = scratch.split_at_mut(bundle.room());
+            let images = [
+                conv.input(x).of(&bundle.inputs),
+                conv.output(dy).of(&bundle.outputs),
+            ];
+            let bias = dbias.as_mut().map(|all| &mut all[bundle.outputs.clone()]);
+            bundle.gather(dweight, room, |weight| {
+                let (conv, gradients) = (&bundle.conv, Gradients { weight, bias });
+                dispatch!(self, V => weight_gradient::<V>(self, conv, images, gradients, scratch));
+            });
+        }
+    }
+
+    fn slide_bundles(&self, conv: &Conv, pass: ConvPass, whole: Operands, scratch: &mut [f32]) {
+        check::scratch(scratch, self.conv_scratch(conv, pass));
+        for bundle in Bundle::all(conv) {
+            let (room, scratch) = scratch.split_at_mut(bundle.room());
+            let (sources, targets) = match pass {
+                ConvPass::Forward => (&bundle.inputs, &bundle.outputs),
+                _ => (&bundle.outputs, &bundle.inputs),
+            };
+            let operands = Operands {
+                source: whole.source.of(sources),
+                weight: bundle.spread(whole.weight, room),
+                target: whole.target.of(targets),
+            };
+            dispatch!(self, V => slide::<V>(self, &bundle.conv, pass, operands, scratch));
+        }
     }
 }
 
@@ -282,7 +327,6 @@ fn slide<V: Vector>(
     operands: Operands,
     scratch: &mut [f32],
 ) {
-    check::scratch(scratch, scratch_for::<V>(cpu, conv, pass));
     match winograd::suits::<V>(conv) {
         _ if conv.batch == 0 => {}
         true => winograd::slide::Plan::<V>::new(cpu, conv, pass).run(operands, scratch),

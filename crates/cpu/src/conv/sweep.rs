@@ -4,6 +4,9 @@
 //! In the forward pass positions are simply output pixels. In the input gradient they are pixels
 //! of the padded input, so several may land on one pixel, and with a stride of `s` they fall into
 //! `s` *phases*, each an unstrided convolution with every `s`th tap in reverse.
+//!
+//! With dilation, windows that are far enough apart share their pixels as undilated ones do. So the
+//! target is taken in *stripes* of such windows, and only the pixels that they see are copied.
 
 use std::ops::Range;
 
@@ -14,9 +17,15 @@ use crate::pool::part;
 pub struct Sweep {
     /// Pixels in the target.
     pub size: usize,
-    /// The distance in the source between windows.
+    /// The distance in the target between the pixels of a stripe.
+    pub spacing: usize,
+    /// The distance in the source between the pixels that a stripe sees.
+    pub gap: usize,
+    /// The distance among those pixels between its windows.
     pub stride: usize,
-    pub phases: usize,
+    phases: usize,
+    /// The convolution's own stride and dilation.
+    steps: [usize; 2],
     pub kernel: usize,
     padding: usize,
     backward: bool,
@@ -24,8 +33,8 @@ pub struct Sweep {
     pub mirrored: usize,
 }
 
-/// The positions `phase + window * phases`, for every window number.
-#[derive(Clone, Copy)]
+/// The positions that use tap number `phase`, and every `phases`th after it.
+#[derive(Clone, Copy, Default)]
 pub struct Phase {
     phase: usize,
     /// Taps that these positions use, and that the earlier phases use together.
@@ -33,7 +42,7 @@ pub struct Phase {
     pub earlier_taps: usize,
 }
 
-/// `count` pixels of the target, which are as far apart as there are phases.
+/// `count` pixels of the target, which are a sweep's spacing apart.
 #[derive(Clone, Copy)]
 pub struct Stripe {
     pub first: usize,
@@ -44,7 +53,8 @@ pub struct Stripe {
 #[derive(Clone, Copy)]
 pub struct Leg {
     pub phase: Phase,
-    pub first_window: usize,
+    /// The source pixel under the first tap of the first window.
+    pub origin: isize,
     pub count: usize,
     first_place: usize,
     reversed: bool,
@@ -71,14 +81,21 @@ impl Sweep {
             conv.out_size()
         };
         let mirrors = backward && conv.padding_mode == PaddingMode::Reflect;
-        [0, 1].map(|axis| Sweep {
-            size: size[axis],
-            stride: if backward { 1 } else { conv.stride[axis] },
-            phases: if backward { conv.stride[axis] } else { 1 },
-            kernel: conv.kernel[axis],
-            padding: conv.padding[axis],
-            backward,
-            mirrored: if mirrors { conv.padding[axis] } else { 0 },
+        [0, 1].map(|axis| {
+            let steps @ [stride, dilation] = [conv.stride[axis], conv.dilation[axis]];
+            let [own_stride, own_dilation] = coprime(steps);
+            Sweep {
+                size: size[axis],
+                spacing: own_dilation * if backward { stride } else { 1 },
+                gap: if backward { own_dilation } else { dilation },
+                stride: if backward { 1 } else { own_stride },
+                phases: if backward { own_stride } else { 1 },
+                steps,
+                kernel: conv.kernel[axis],
+                padding: conv.padding[axis],
+                backward,
+                mirrored: if mirrors { conv.padding[axis] } else { 0 },
+            }
         })
     }
 
@@ -114,13 +131,23 @@ impl Sweep {
         }
     }
 
-    /// The source pixel under the first tap of a window.
-    pub fn source(&self, phase: Phase, window: usize) -> isize {
-        let before = match self.backward {
-            true => phase.taps as isize - 1,
-            false => self.padding as isize,
+    /// A position's phase, which may have no taps, and the source pixel under its first tap.
+    pub fn window(&self, position: usize) -> (Phase, isize) {
+        let [stride, dilation] = self.steps;
+        if !self.backward {
+            let origin = (position * stride) as isize - self.padding as isize;
+            return (self.phase(0), origin);
+        }
+        let lands = |tap: &usize| tap * dilation % stride == position % stride;
+        let Some(phase) = (0..self.phases.min(self.kernel)).find(lands) else {
+            return (Phase::default(), 0);
         };
-        (window * self.stride) as isize - before
+        let phase = self.phase(phase);
+        let reach = self.kernel_index(phase, 0) * dilation;
+        (
+            phase,
+            (position as isize - reach as isize) / stride as isize,
+        )
     }
 
     /// The target pixel that a window lands on, if there is one phase.
@@ -131,34 +158,37 @@ impl Sweep {
         pixel.expect("every position is inside the target or its mirror image")
     }
 
-    /// The target's pixels, in runs of one of each phase.
+    /// The target's pixels, in runs of one of each stripe.
     pub fn cells(&self) -> usize {
-        self.size.div_ceil(self.phases)
+        self.size.div_ceil(self.spacing)
     }
 
-    /// The pixels of some `cells`, by phase.
+    /// The pixels of some `cells`.
     pub fn stripes(self, cells: Range<usize>) -> impl Iterator<Item = Stripe> {
-        let start = cells.start * self.phases;
-        let end = self.size.min(cells.end * self.phases);
-        (start..end).take(self.phases).map(move |first| Stripe {
+        let start = cells.start * self.spacing;
+        let end = self.size.min(cells.end * self.spacing);
+        (start..end).take(self.spacing).map(move |first| Stripe {
             first,
-            count: (end - first).div_ceil(self.phases),
+            count: (end - first).div_ceil(self.spacing),
         })
     }
 
     /// The windows that land on a stripe: first one for each pixel, and then any mirrored ones.
     pub fn legs(&self, stripe: Stripe) -> impl Iterator<Item = Leg> {
-        let leg = |position: usize, places: Range<usize>, reversed| Leg {
-            phase: self.phase(position % self.phases),
-            first_window: position / self.phases,
-            count: places.len(),
-            first_place: places.start,
-            reversed,
+        let leg = |position: usize, places: Range<usize>, reversed| {
+            let (phase, origin) = self.window(position);
+            Leg {
+                phase,
+                origin,
+                count: places.len(),
+                first_place: places.start,
+                reversed,
+            }
         };
         let mirror = move |edge: usize, pixels: Range<usize>| {
-            let place = |pixel: usize| pixel.saturating_sub(stripe.first).div_ceil(self.phases);
+            let place = |pixel: usize| pixel.saturating_sub(stripe.first).div_ceil(self.spacing);
             let places = place(pixels.start)..place(pixels.end).min(stripe.count);
-            let last = stripe.first + places.clone().last()? * self.phases;
+            let last = stripe.first + places.clone().last()? * self.spacing;
             Some(leg(self.margin() + 2 * edge - last, places, true))
         };
         let end = self.size - 1;
@@ -175,4 +205,13 @@ impl Sweep {
     pub fn windows(&self) -> Range<usize> {
         self.margin() - self.mirrored..self.margin() + self.size + self.mirrored
     }
+}
+
+/// Two numbers, divided by their greatest common divisor.
+pub fn coprime(numbers: [usize; 2]) -> [usize; 2] {
+    let [mut divisor, mut rest] = numbers;
+    while rest > 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    numbers.map(|number| number / divisor)
 }

@@ -27,7 +27,9 @@ pub struct Epilogue<'a> {
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     data: SharedFloats<'a>,
-    pub channels: usize,
+    /// The first of the channels to write, and the distance between pixels.
+    first: usize,
+    pub pitch: usize,
     epilogue: Epilogue<'a>,
 }
 
@@ -44,9 +46,23 @@ impl<'a> Target<'a> {
         let data = SharedFloats::new(data);
         Target {
             data,
-            channels,
+            first: 0,
+            pitch: channels,
             epilogue,
         }
+    }
+
+    /// Only these channels, which are numbered from zero.
+    pub fn of(mut self, channels: &Range<usize>) -> Self {
+        self.first += channels.start;
+        self.epilogue.bias = self.epilogue.bias.map(|bias| &bias[channels.clone()]);
+        self
+    }
+
+    /// The index of an element, whose pixel is numbered through the batch.
+    #[inline(always)]
+    pub fn index(&self, pixel: usize, channel: usize) -> usize {
+        pixel * self.pitch + self.first + channel
     }
 
     pub fn bias(&self, channels: Range<usize>) -> &'a [f32] {

@@ -22,18 +22,17 @@ pub struct Weights {
 
 impl Weights {
     pub fn new(conv: &Conv, pass: ConvPass) -> Weights {
-        let mut sides = [
-            (conv.in_channels, 1),
-            (conv.out_channels, conv.taps() * conv.in_channels),
-        ];
-        if pass == ConvPass::InputGradient {
+        let inputs = conv.in_channels / conv.groups;
+        let mut sides = [(inputs, 1), (conv.out_channels, conv.taps() * inputs)];
+        // In either direction, a depthwise target channel has one source.
+        if pass == ConvPass::InputGradient && !conv.is_depthwise() {
             sides.reverse();
         }
         Weights {
             sources: sides[0].0,
             targets: sides[1].0,
             strides: sides.map(|side| side.1),
-            tap_stride: conv.in_channels,
+            tap_stride: inputs,
             start: 0,
         }
     }

@@ -5,6 +5,7 @@
 //! An element's bits depend only on its own row and column, never on its place in a tile.
 
 mod dot;
+mod lanes;
 mod outer;
 mod pack;
 

@@ -150,7 +150,7 @@ impl Product {
     }
 
     #[inline(always)]
-    unsafe fn write<V: Vector, const R: usize, const W: usize>(
+    pub(super) unsafe fn write<V: Vector, const R: usize, const W: usize>(
         &self,
         rows: &[[usize; 2]; R],
         sums: [[V; W]; R],
@@ -175,7 +175,7 @@ impl Product {
 
     /// How many columns vector number `index` of `W` holds.
     #[inline(always)]
-    fn lanes<V: Vector, const W: usize>(&self, index: usize) -> usize {
+    pub(super) fn lanes<V: Vector, const W: usize>(&self, index: usize) -> usize {
         if index + 1 < W {
             V::LANES
         } else {

@@ -24,7 +24,18 @@ fn square(
         stride: [stride; 2],
         padding: [padding; 2],
         padding_mode,
+        dilation: [1; 2],
+        groups: 1,
     }
+}
+
+fn grouped(groups: usize, conv: Conv) -> Conv {
+    Conv { groups, ..conv }
+}
+
+fn dilated(dilation: usize, conv: Conv) -> Conv {
+    let dilation = [dilation; 2];
+    Conv { dilation, ..conv }
 }
 
 /// Checks every pass, once with `f32` images and once with any.
@@ -50,8 +61,10 @@ fn verify_all(convs: impl IntoIterator<Item = Conv>) {
 }
 
 /// One convolution for each method.
-fn methods() -> [Conv; 6] {
+fn methods() -> [Conv; 8] {
     [
+        grouped(72, square(9, [72, 72], [3, 2, 1], Zeros)),
+        dilated(2, grouped(6, square(9, [24, 18], [3, 1, 2], Reflect))),
         square(16, [16, 128], [4, 1, 1], Zeros),
         square(26, [3, 20], [7, 1, 3], Reflect),
         square(17, [24, 72], [3, 2, 1], Zeros),
@@ -109,32 +122,69 @@ fn a_16_bit_output_is_rounded_once() {
     }
 }
 
+fn random_geometry(dice: &mut Dice, dilations: &[usize]) -> Conv {
+    let padding_mode = dice.pick(&[Zeros, Reflect]);
+    let in_size = [dice.roll(1..=28), dice.roll(1..=36)];
+    let padding = in_size.map(|size| match padding_mode {
+        Zeros => dice.roll(0..=4),
+        Reflect => dice.roll(0..=4.min(size - 1)),
+    });
+    let dilation = [0, 1].map(|_| dice.pick(dilations));
+    let most_taps = |axis: usize| (in_size[axis] + 2 * padding[axis]).div_ceil(dilation[axis]);
+    Conv {
+        batch: dice.pick(&[0, 1, 1, 1, 2, 2, 3]),
+        in_size,
+        in_channels: dice.pick(&[1, 2, 3, 5, 8, 17]),
+        out_channels: dice.pick(&[1, 2, 3, 7, 8, 19]),
+        kernel: [0, 1].map(|axis| dice.roll(1..=5.min(most_taps(axis)))),
+        stride: [0, 1].map(|_| dice.pick(&[1, 1, 2, 2, 3, 4])),
+        padding,
+        padding_mode,
+        dilation,
+        groups: 1,
+    }
+}
+
 #[test]
 fn random_geometries_match_the_reference() {
     let mut dice = Dice(4);
-    verify_all((0..200).map(|_| {
-        let padding_mode = dice.pick(&[Zeros, Reflect]);
-        let in_size = [dice.roll(1..=28), dice.roll(1..=36)];
-        let padding = in_size.map(|size| {
-            dice.roll(
-                0..=if padding_mode == Zeros {
-                    4
-                } else {
-                    4.min(size - 1)
-                },
-            )
-        });
+    verify_all((0..200).map(|_| random_geometry(&mut dice, &[1])));
+}
+
+#[test]
+fn random_groups_and_dilations_match_the_reference() {
+    let mut dice = Dice(8);
+    verify_all((0..150).map(|index| {
+        let conv = random_geometry(&mut dice, &[1, 1, 2, 2, 3, 4, 6, 40]);
+        let (groups, [inputs, outputs]) = match index % 3 {
+            0 => (1, [conv.in_channels, conv.out_channels]),
+            1 => (dice.pick(&[2, 3, 8, 19, 70]), [1; 2]),
+            _ => (
+                dice.pick(&[2, 3, 5]),
+                [0, 1].map(|_| dice.pick(&[1, 2, 4, 9])),
+            ),
+        };
         Conv {
-            batch: dice.pick(&[0, 1, 1, 1, 2, 2, 3]),
-            in_size,
-            in_channels: dice.pick(&[1, 2, 3, 5, 8, 17]),
-            out_channels: dice.pick(&[1, 2, 3, 7, 8, 19]),
-            kernel: [0, 1].map(|axis| dice.roll(1..=5.min(in_size[axis] + 2 * padding[axis]))),
-            stride: [0, 1].map(|_| dice.pick(&[1, 1, 2, 2, 3, 4])),
-            padding,
-            padding_mode,
+            in_channels: groups * inputs,
+            out_channels: groups * outputs,
+            groups,
+            ..conv
         }
     }));
+}
+
+#[test]
+fn grouped_and_dilated_layers_match_the_reference() {
+    verify_all([
+        grouped(144, square(34, [144, 144], [3, 1, 1], Zeros)),
+        grouped(96, square(7, [96, 96], [7, 1, 3], Zeros)),
+        grouped(300, square(5, [300, 300], [1, 1, 0], Zeros)),
+        grouped(10, square(14, [40, 40], [3, 1, 1], Reflect)),
+        grouped(2, square(12, [64, 32], [3, 1, 1], Zeros)),
+        grouped(3, square(9, [60, 48], [1, 1, 0], Zeros)),
+        dilated(2, square(40, [16, 24], [3, 1, 2], Zeros)),
+        dilated(12, square(17, [32, 32], [3, 1, 12], Reflect)),
+    ]);
 }
 
 #[test]

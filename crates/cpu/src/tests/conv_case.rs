@@ -102,7 +102,8 @@ impl Case {
             x.iter_mut().for_each(|x| *x = x.abs());
         }
         let dy = dice.values(conv.batch * count(conv.out_size()) * conv.out_channels);
-        let weight = dice.values(conv.out_channels * count(conv.kernel) * conv.in_channels);
+        let weight =
+            dice.values(conv.out_channels * count(conv.kernel) * conv.in_channels / conv.groups);
         // Products of bf16 pairs round the weights, so give them weights that it does not change.
         let weight = Pixels::new(types[0], &weight).values();
         let endings =
@@ -129,7 +130,9 @@ impl Case {
     fn pixel(&self, axis: usize, window: usize, tap: usize) -> Option<usize> {
         let conv = self.conv;
         let size = conv.in_size[axis] as isize;
-        match (window * conv.stride[axis] + tap) as isize - conv.padding[axis] as isize {
+        match (window * conv.stride[axis] + tap * conv.dilation[axis]) as isize
+            - conv.padding[axis] as isize
+        {
             at if (0..size).contains(&at) => Some(at as usize),
             _ if conv.padding_mode == Zeros => None,
             at if at < 0 => Some(-at as usize),
@@ -144,10 +147,12 @@ impl Case {
             in_channels,
             out_channels,
             kernel,
+            groups,
             ..
         } = self.conv;
         let ([height, width], taps) = (self.conv.out_size(), kernel[0] * kernel[1]);
         let (x, dy) = (self.x.values(), self.dy.values());
+        let depth = in_channels / groups;
         let [mut y, mut dx, mut dweight, mut dbias] =
             [dy.len(), x.len(), self.weight.len(), out_channels].map(|len| vec![0.0; len]);
         for (out, y) in y.iter_mut().enumerate() {
@@ -160,10 +165,9 @@ impl Case {
                     continue;
                 };
                 let input = ((pixel / width / height * in_size[0] + row) * in_size[1] + column)
-                    * in_channels;
-                for (i, w) in
-                    (input..input + in_channels).zip((channel * taps + tap) * in_channels..)
-                {
+                    * in_channels
+                    + channel / (out_channels / groups) * depth;
+                for (i, w) in (input..input + depth).zip((channel * taps + tap) * depth..) {
                     let [x, weight, dy] = [x[i], self.weight[w], dy[out]].map(f64::from);
                     *y += x * weight;
                     dx[i] += dy * weight;

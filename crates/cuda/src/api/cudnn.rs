@@ -67,6 +67,7 @@ super::table! {
         Convolution, i32, i32, i32, i32, i32, i32, sys::cudnnConvolutionMode_t,
         sys::cudnnDataType_t
     ) -> u32;
+    cudnnSetConvolutionGroupCount(Convolution, i32) -> u32;
     cudnnSetConvolutionMathType(Convolution, sys::cudnnMathType_t) -> u32;
 
     cudnnGetConvolutionForwardAlgorithm_v7(

@@ -130,7 +130,7 @@ matmul(Product product, u64 first, u64 inner, Matrices a, Matrices b) {
 struct Side {
     Divisor in, out, kernel, stride;
     int padding;
-    unsigned reflects;
+    unsigned reflects, dilation;
 
     // The pixel shown at a position counted from the start of the padding, or -1 for zero.
     DEVICE int shown_at(unsigned padded) const {
@@ -151,8 +151,8 @@ struct Side {
 
     // The window that has `tap` at a position, or -1 if there is none.
     DEVICE int window_with(unsigned tap, unsigned padded) const {
-        if (padded < tap) return -1;
-        unsigned window = padded - tap;
+        if (padded < tap * dilation) return -1;
+        unsigned window = padded - tap * dilation;
         return stride.split(window) == 0 && window < out.size ? (int)window : -1;
     }
 
@@ -163,13 +163,36 @@ struct Conv {
     Side y, x;
     Divisor in_channels, out_channels;
 
-    // Element `k` of the window that makes output `pixel`, in the order of a row of the weight.
-    DEVICE float window_element(Floats image, unsigned pixel, unsigned k) const {
-        unsigned channel = in_channels.split(k), tap_x = x.kernel.split(k), tap_y = k;
-        int column = x.shown_at(x.out.split(pixel) * x.stride.size + tap_x);
-        int row = y.shown_at(y.out.split(pixel) * y.stride.size + tap_y);
+    // What a tap reads of a channel, in the window that makes output `pixel`.
+    DEVICE float under_tap(Floats image, unsigned pixel, unsigned tap, unsigned channel) const {
+        unsigned tap_x = x.kernel.split(tap), tap_y = tap;
+        int column = x.shown_at(x.out.split(pixel) * x.stride.size + tap_x * x.dilation);
+        int row = y.shown_at(y.out.split(pixel) * y.stride.size + tap_y * y.dilation);
         if (row < 0 || column < 0) return 0.0f;
         return image[((pixel * y.in.size + row) * x.in.size + column) * in_channels.size + channel];
+    }
+
+    // Element `k` of that window, in the order of a row of an ungrouped weight.
+    DEVICE float window_element(Floats image, unsigned pixel, unsigned k) const {
+        unsigned channel = in_channels.split(k);
+        return under_tap(image, pixel, k, channel);
+    }
+
+    // A channel of `dy`, summed over the windows in which a tap reads input `pixel`.
+    DEVICE float through_tap(Floats dy, unsigned pixel, unsigned tap, unsigned channel) const {
+        unsigned tap_x = x.kernel.split(tap), tap_y = tap;
+        int own_column = x.in.split(pixel), own_row = y.in.split(pixel);
+        float sum = 0.0f;
+        y.for_each_showing(own_row, [&](unsigned padded_row) {
+            int row = y.window_with(tap_y, padded_row);
+            if (row < 0) return;
+            x.for_each_showing(own_column, [&](unsigned padded_column) {
+                int column = x.window_with(tap_x, padded_column);
+                unsigned window = (pixel * y.out.size + row) * x.out.size + column;
+                if (column >= 0) sum += dy[window * out_channels.size + channel];
+            });
+        });
+        return sum;
     }
 };
 
@@ -193,19 +216,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 conv_input_gradient(Product product, Conv conv, Floats dy, Floats weight) {
     const Side &y = conv.y, &x = conv.x;
     auto gradient = [&](unsigned pixel, unsigned k) {
-        unsigned channel = conv.out_channels.split(k), tap_x = x.kernel.split(k), tap_y = k;
-        int own_column = x.in.split(pixel), own_row = y.in.split(pixel);
-        float sum = 0.0f;
-        y.for_each_showing(own_row, [&](unsigned padded_row) {
-            int row = y.window_with(tap_y, padded_row);
-            if (row < 0) return;
-            x.for_each_showing(own_column, [&](unsigned padded_column) {
-                int column = x.window_with(tap_x, padded_column);
-                unsigned window = (pixel * y.out.size + row) * x.out.size + column;
-                if (column >= 0) sum += dy[window * conv.out_channels.size + channel];
-            });
-        });
-        return sum;
+        unsigned channel = conv.out_channels.split(k);
+        return conv.through_tap(dy, pixel, k, channel);
     };
     multiply(product, true, gradient, false, [&](unsigned in_channel, unsigned k) {
         unsigned channel = conv.out_channels.split(k), taps = y.kernel.size * x.kernel.size;

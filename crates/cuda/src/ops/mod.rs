@@ -2,10 +2,12 @@
 
 mod attention;
 mod batch_norm;
+mod centred;
 mod conv;
 mod copies;
 mod cublas;
 mod elementwise;
+mod filter;
 mod formula;
 mod matmul;
 mod random;

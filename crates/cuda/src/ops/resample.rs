@@ -9,7 +9,7 @@ use crate::{Error, Gpu, Result, Span};
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Pixels {
+pub(super) struct Pixels {
     count: u32,
     wide: u32,
     sizes: [Divisor; 3],
@@ -21,7 +21,7 @@ type Images<'a> = (Option<Span<'a>>, [usize; 4]);
 /// Checks the lengths, and calls `launch` for as many samples at a time as 32 bits can index. It
 /// gets the starts of `arrays`, of which the last is written.
 #[track_caller]
-fn for_samples<const N: usize>(
+pub(super) fn for_samples<const N: usize>(
     arrays: [Images; N],
     launch: impl Fn([usize; 2], Pixels, [Floats; N]) -> Result<()>,
 ) -> Result<()> {

@@ -3,94 +3,130 @@ use plimsoll_tensor::{Device, Error, Result};
 
 use crate::{Layer, Module};
 
-/// Normalises each channel over the samples and pixels of a batch, then scales and shifts it. In
-/// evaluation mode it goes by its running statistics. It can take on the activation that follows
-/// it, which saves memory and time.
-///
-/// In training mode it [couples the samples](plimsoll_autograd::couple_samples). Inside a trainer's
-/// step the running statistics move when the step commits, and as often as if it had not been split.
-#[derive(Debug, Module)]
-pub struct BatchNorm2d {
-    /// `[channels]`, starting at 1.
-    pub weight: Parameter,
-    /// `[channels]`, starting at 0.
-    pub bias: Parameter,
-    /// `[channels]`.
-    pub running_mean: Buffer,
-    /// `[channels]`, unbiased.
-    pub running_var: Buffer,
-    num_batches_tracked: Counter,
-    momentum: f64,
-    epsilon: f64,
-    slope: Option<f64>,
-    label: Label,
-}
+/// The two layers differ only in the shapes that they take.
+macro_rules! batch_norm {
+    ($(#[$about:meta])* $layer:ident, $as_images:ident) => {
+        $(#[$about])*
+        #[derive(Debug, Module)]
+        pub struct $layer {
+            /// `[channels]`, starting at 1.
+            pub weight: Parameter,
+            /// `[channels]`, starting at 0.
+            pub bias: Parameter,
+            /// `[channels]`.
+            pub running_mean: Buffer,
+            /// `[channels]`, unbiased.
+            pub running_var: Buffer,
+            num_batches_tracked: Counter,
+            momentum: f64,
+            epsilon: f64,
+            slope: Option<f64>,
+            label: Label,
+        }
 
-impl BatchNorm2d {
-    /// With momentum 0.1, epsilon 1e-5 and no activation.
-    pub fn new(channels: usize, device: &Device) -> Result<Self> {
-        let full = |value| Tensor::full(value, &[channels], device);
-        Ok(Self {
-            weight: Parameter::new(&full(1.0)?)?,
-            bias: Parameter::new(&full(0.0)?)?,
-            running_mean: Buffer::new(&full(0.0)?)?,
-            running_var: Buffer::new(&full(1.0)?)?,
-            num_batches_tracked: Counter::default(),
-            momentum: 0.1,
-            epsilon: 1e-5,
-            slope: None,
-            label: Label::default(),
-        })
-    }
-
-    /// The share of each new batch in the running statistics, from 0 to 1.
-    #[must_use]
-    pub fn momentum(self, momentum: f64) -> Self {
-        Self { momentum, ..self }
-    }
-
-    /// The number added to the variance.
-    #[must_use]
-    pub fn epsilon(self, epsilon: f64) -> Self {
-        Self { epsilon, ..self }
-    }
-
-    /// Applies a ReLU to the result.
-    #[must_use]
-    pub fn relu(self) -> Self {
-        self.leaky_relu(0.0)
-    }
-
-    /// Applies a leaky ReLU to the result.
-    #[must_use]
-    pub fn leaky_relu(self, slope: f64) -> Self {
-        let slope = Some(slope);
-        Self { slope, ..self }
-    }
-
-    /// How often the running statistics have moved.
-    pub fn num_batches_tracked(&self) -> u64 {
-        self.num_batches_tracked.get()
-    }
-}
-
-impl Layer for BatchNorm2d {
-    fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let running = RunningStatistics {
-            mean: self.running_mean.clone(),
-            variance: self.running_var.clone(),
-            batches: self.num_batches_tracked.clone(),
-            momentum: self.momentum,
-        };
-        self.label.run("BatchNorm2d", || {
-            let (momentum, epsilon) = (self.momentum, self.epsilon);
-            if !(0.0..=1.0).contains(&momentum) || !(0.0..).contains(&epsilon) {
-                return Err(Error::Input(format!(
-                    "momentum {momentum} must be from 0 to 1, and epsilon {epsilon} at least 0"
-                )));
+        impl $layer {
+            /// With momentum 0.1, epsilon 1e-5 and no activation.
+            pub fn new(channels: usize, device: &Device) -> Result<Self> {
+                let full = |value| Tensor::full(value, &[channels], device);
+                Ok(Self {
+                    weight: Parameter::new(&full(1.0)?)?,
+                    bias: Parameter::new(&full(0.0)?)?,
+                    running_mean: Buffer::new(&full(0.0)?)?,
+                    running_var: Buffer::new(&full(1.0)?)?,
+                    num_batches_tracked: Counter::default(),
+                    momentum: 0.1,
+                    epsilon: 1e-5,
+                    slope: None,
+                    label: Label::default(),
+                })
             }
-            let parameters = [&self.weight.tensor(), &self.bias.tensor()];
-            input.batch_norm(parameters, &running, epsilon, self.slope)
-        })
-    }
+
+            /// The share of each new batch in the running statistics, from 0 to 1.
+            #[must_use]
+            pub fn momentum(self, momentum: f64) -> Self {
+                Self { momentum, ..self }
+            }
+
+            /// The number added to the variance.
+            #[must_use]
+            pub fn epsilon(self, epsilon: f64) -> Self {
+                Self { epsilon, ..self }
+            }
+
+            /// Applies a ReLU to the result.
+            #[must_use]
+            pub fn relu(self) -> Self {
+                self.leaky_relu(0.0)
+            }
+
+            /// Applies a leaky ReLU to the result.
+            #[must_use]
+            pub fn leaky_relu(self, slope: f64) -> Self {
+                let slope = Some(slope);
+                Self { slope, ..self }
+            }
+
+            /// How often the running statistics have moved.
+            pub fn num_batches_tracked(&self) -> u64 {
+                self.num_batches_tracked.get()
+            }
+        }
+
+        impl Layer for $layer {
+            fn forward(&self, input: &Tensor) -> Result<Tensor> {
+                let running = RunningStatistics {
+                    mean: self.running_mean.clone(),
+                    variance: self.running_var.clone(),
+                    batches: self.num_batches_tracked.clone(),
+                    momentum: self.momentum,
+                };
+                self.label.run(stringify!($layer), || {
+                    let (momentum, epsilon) = (self.momentum, self.epsilon);
+                    if !(0.0..=1.0).contains(&momentum) || !(0.0..).contains(&epsilon) {
+                        return Err(Error::Input(format!(
+                            "momentum {momentum} must be from 0 to 1, and epsilon {epsilon} at least 0"
+                        )));
+                    }
+                    let parameters = [&self.weight.tensor(), &self.bias.tensor()];
+                    $as_images(input, &|images| {
+                        images.batch_norm(parameters, &running, epsilon, self.slope)
+                    })
+                })
+            }
+        }
+    };
+}
+
+batch_norm! {
+    /// Normalises each channel over the samples and pixels of a batch, then scales and shifts it. In
+    /// evaluation mode it goes by its running statistics. It can take on the activation that follows
+    /// it, which saves memory and time.
+    ///
+    /// In training mode it [couples the samples](plimsoll_autograd::couple_samples). Inside a trainer's
+    /// step the running statistics move when the step commits, and as often as if it had not been split.
+    BatchNorm2d, of_images
+}
+
+batch_norm! {
+    /// As [`BatchNorm2d`], for `[samples, channels]` or `[samples, channels, length]`.
+    BatchNorm1d, of_sequences
+}
+
+type Normalise<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+
+fn of_images(input: &Tensor, normalise: Normalise) -> Result<Tensor> {
+    normalise(input)
+}
+
+fn of_sequences(input: &Tensor, normalise: Normalise) -> Result<Tensor> {
+    let as_images = match *input.shape() {
+        [samples, channels] => [samples, channels, 1, 1],
+        [samples, channels, length] => [samples, channels, 1, length],
+        ref shape => {
+            return Err(Error::Shape(format!(
+                "expected 2 or 3 axes, but the shape is {shape:?}"
+            )));
+        }
+    };
+    normalise(&input.reshape(&as_images)?)?.reshape(input.shape())
 }

@@ -1,54 +1,59 @@
-use plimsoll_autograd::{ConvEpilogue, ConvOptions, Label, PaddingMode, Parameter, Tensor};
-use plimsoll_tensor::{Device, Result};
+use plimsoll_autograd::{ConvEpilogue, ConvOptions, Label, PaddingMode, Parameter, Size2d, Tensor};
+use plimsoll_tensor::{Device, Error, Result};
 
 use super::weight_and_bias;
 use crate::{Layer, Module};
 
-/// A convolution over images, with its padding built in. It can take on the sum and the activation
-/// that follow it, which saves passes over memory.
-#[derive(Debug, Module)]
-pub struct Conv2d {
-    /// `[out_channels, in_channels, kernel, kernel]`.
-    pub weight: Parameter,
-    /// `[out_channels]`.
-    pub bias: Option<Parameter>,
-    #[module(skip)]
-    options: ConvOptions,
-    slope: Option<f64>,
-    label: Label,
-}
-
-/// The transpose of a [`Conv2d`], which enlarges images by its stride.
-#[derive(Debug, Module)]
-pub struct ConvTranspose2d {
-    /// `[in_channels, out_channels, kernel, kernel]`.
-    pub weight: Parameter,
-    /// `[out_channels]`.
-    pub bias: Option<Parameter>,
-    #[module(skip)]
-    options: ConvOptions,
-    slope: Option<f64>,
-    label: Label,
-}
-
-/// What both layers share. They differ in the op, and in the order of the weight's channel axes.
+/// What the four layers share. They differ in the op, in how a size is given, and in whether the
+/// weight's first axis is the input's channels.
 macro_rules! convolution {
-    ($layer:ident, $op:ident, $weight_channels:expr) => {
+    (
+        $(#[$about:meta])*
+        $layer:ident { op: $op:ident, axes: $axes:literal, size: $size:ty, transposed: $transposed:tt, weight: $shape:literal }
+    ) => {
+        $(#[$about])*
+        #[derive(Debug, Module)]
+        pub struct $layer {
+            #[doc = concat!("`", $shape, "`.")]
+            pub weight: Parameter,
+            /// `[out_channels]`.
+            pub bias: Option<Parameter>,
+            #[module(skip)]
+            options: ConvOptions,
+            slope: Option<f64>,
+            label: Label,
+        }
+
         impl $layer {
-            /// A square kernel with a bias, stride 1 and no padding.
+            /// With a bias, stride 1 and no padding.
             pub fn new(
                 in_channels: usize,
                 out_channels: usize,
-                kernel: usize,
+                kernel: $size,
                 device: &Device,
             ) -> Result<Self> {
-                let [first, second] = $weight_channels(in_channels, out_channels);
-                let (weight, bias) =
-                    weight_and_bias(&[first, second, kernel, kernel], out_channels, device)?;
+                Self::grouped(in_channels, out_channels, kernel, 1, device)
+            }
+
+            /// As [`new`](Self::new), with the channels cut into `groups` that are convolved apart.
+            /// With one for each channel it is depthwise.
+            pub fn grouped(
+                in_channels: usize,
+                out_channels: usize,
+                kernel: $size,
+                groups: usize,
+                device: &Device,
+            ) -> Result<Self> {
+                let channels = weight_channels([in_channels, out_channels], groups, $transposed)
+                    .map_err(|error| error.context(stringify!($layer)))?;
+                let shape = [&channels[..], &kernel.pair()[..$axes]].concat();
+                let (weight, bias) = weight_and_bias(&shape, out_channels, device)?;
+                let mut options = ConvOptions::default();
+                options.groups = groups;
                 Ok(Self {
                     weight,
                     bias,
-                    options: ConvOptions::default(),
+                    options,
                     slope: None,
                     label: Label::default(),
                 })
@@ -56,15 +61,22 @@ macro_rules! convolution {
 
             /// The step between windows.
             #[must_use]
-            pub fn stride(mut self, stride: usize) -> Self {
-                self.options.stride = [stride; 2];
+            pub fn stride(mut self, stride: $size) -> Self {
+                self.options.stride = stride.pair();
                 self
             }
 
-            /// The padding on every side.
+            /// The padding on each side.
             #[must_use]
-            pub fn padding(mut self, padding: usize) -> Self {
-                self.options.padding = [padding; 2];
+            pub fn padding(mut self, padding: $size) -> Self {
+                self.options.padding = padding.pair();
+                self
+            }
+
+            /// The distance between the places that a window reads.
+            #[must_use]
+            pub fn dilation(mut self, dilation: $size) -> Self {
+                self.options.dilation = dilation.pair();
                 self
             }
 
@@ -114,29 +126,77 @@ macro_rules! convolution {
                 self.run(input, None)
             }
         }
+
+        convolution!(@only $transposed, $layer, $size);
+    };
+    (@only false, $layer:ident, $size:ty) => {
+        impl $layer {
+            /// What the padding holds. [`PaddingMode::Reflect`] stands in for a layer of reflection
+            /// padding, and needs no padded copy.
+            #[must_use]
+            pub fn padding_mode(mut self, mode: PaddingMode) -> Self {
+                self.options.padding_mode = mode;
+                self
+            }
+        }
+    };
+    (@only true, $layer:ident, $size:ty) => {
+        impl $layer {
+            /// What is added to the end of the output; less than the stride or the dilation.
+            #[must_use]
+            pub fn output_padding(mut self, padding: $size) -> Self {
+                self.options.output_padding = padding.pair();
+                self
+            }
+        }
     };
 }
 
-convolution!(Conv2d, conv2d_then, |inputs, outputs| [outputs, inputs]);
-convolution!(ConvTranspose2d, conv_transpose2d_then, |inputs, outputs| [
-    inputs, outputs
-]);
-
-impl Conv2d {
-    /// What the padding holds. [`PaddingMode::Reflect`] stands in for a `ReflectionPad2d` layer,
-    /// and needs no padded copy.
-    #[must_use]
-    pub fn padding_mode(mut self, mode: PaddingMode) -> Self {
-        self.options.padding_mode = mode;
-        self
-    }
+convolution! {
+    /// A convolution over images, with its padding built in. It can take on the sum and the
+    /// activation that follow it, which saves passes over memory.
+    ///
+    /// ```
+    /// use plimsoll::{Device, Layer, Tensor, nn::Conv2d};
+    ///
+    /// let device = Device::cpu()?;
+    /// let depthwise = Conv2d::grouped(8, 8, 3, 8, &device)?.dilation(2).padding(2);
+    /// let across = Conv2d::new(8, 4, [1, 5], &device)?.stride([1, 2]).relu();
+    /// let images = Tensor::ones(&[1, 8, 9, 9], &device)?;
+    /// assert_eq!(across.forward(&depthwise.forward(&images)?)?.shape(), [1, 4, 9, 3]);
+    /// # plimsoll::Result::Ok(())
+    /// ```
+    Conv2d { op: conv2d_then, axes: 2, size: impl Size2d, transposed: false, weight: "[out_channels, in_channels / groups, height, width]" }
 }
 
-impl ConvTranspose2d {
-    /// Rows and columns added to the end of the output; fewer than the stride.
-    #[must_use]
-    pub fn output_padding(mut self, padding: usize) -> Self {
-        self.options.output_padding = [padding; 2];
-        self
+convolution! {
+    /// The transpose of a [`Conv2d`], which enlarges images by its stride.
+    ConvTranspose2d { op: conv_transpose2d_then, axes: 2, size: impl Size2d, transposed: true, weight: "[in_channels, out_channels / groups, height, width]" }
+}
+
+convolution! {
+    /// A convolution over sequences `[samples, channels, length]`, otherwise like [`Conv2d`].
+    Conv1d { op: conv1d_then, axes: 1, size: usize, transposed: false, weight: "[out_channels, in_channels / groups, kernel]" }
+}
+
+convolution! {
+    /// The transpose of a [`Conv1d`], which lengthens sequences by its stride.
+    ConvTranspose1d { op: conv_transpose1d_then, axes: 1, size: usize, transposed: true, weight: "[in_channels, out_channels / groups, kernel]" }
+}
+
+/// The first two axes of the weight.
+fn weight_channels(
+    [inputs, outputs]: [usize; 2],
+    groups: usize,
+    transposed: bool,
+) -> Result<[usize; 2]> {
+    if groups == 0 || !inputs.is_multiple_of(groups) || !outputs.is_multiple_of(groups) {
+        return Err(Error::Shape(format!(
+            "{groups} groups do not divide both {inputs} input and {outputs} output channels"
+        )));
     }
+    Ok(match transposed {
+        true => [inputs, outputs / groups],
+        false => [outputs, inputs / groups],
+    })
 }

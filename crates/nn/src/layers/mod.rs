@@ -2,26 +2,32 @@
 
 mod activation;
 mod attention;
+mod average;
 mod batch_norm;
 mod conv;
+mod group_norm;
 mod linear;
 mod norm;
 mod resample;
 mod row_norm;
 mod sequential;
+mod shape;
 
 use plimsoll_autograd::{Parameter, Tensor};
 use plimsoll_tensor::{Device, Result};
 
 pub use activation::{Dropout, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
 pub use attention::MultiheadAttention;
-pub use batch_norm::BatchNorm2d;
-pub use conv::{Conv2d, ConvTranspose2d};
+pub use average::{AdaptiveAvgPool2d, AvgPool2d};
+pub use batch_norm::{BatchNorm1d, BatchNorm2d};
+pub use conv::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d};
+pub use group_norm::GroupNorm;
 pub use linear::Linear;
 pub use norm::InstanceNorm2d;
 pub use resample::{MaxPool2d, Upsample};
 pub use row_norm::{LayerNorm, RmsNorm};
 pub use sequential::Sequential;
+pub use shape::{Flatten, Identity};
 
 use crate::Module;
 

@@ -1,7 +1,7 @@
 //! Layers that shrink and enlarge images.
 
-use plimsoll_autograd::{Label, Tensor};
-use plimsoll_tensor::{PoolWindow, Result};
+use plimsoll_autograd::{Label, Size2d, Tensor};
+use plimsoll_tensor::{Error, PoolWindow, Result};
 
 use crate::{Layer, Module};
 
@@ -51,21 +51,65 @@ impl Layer for MaxPool2d {
 /// Enlarges images.
 #[derive(Debug, Module)]
 pub struct Upsample {
-    scale: usize,
+    #[module(skip)]
+    method: Method,
+    align_corners: bool,
     label: Label,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Method {
+    Nearest(usize),
+    Bilinear([usize; 2]),
+    BilinearTo([usize; 2]),
 }
 
 impl Upsample {
     /// Repeats each pixel `scale` times down and across.
     pub fn nearest(scale: usize) -> Self {
-        let label = Label::default();
-        Self { scale, label }
+        Self::by(Method::Nearest(scale))
+    }
+
+    /// [Interpolates](Tensor::upsample_bilinear2d) to `scale` times the height and the width.
+    pub fn bilinear(scale: impl Size2d) -> Self {
+        Self::by(Method::Bilinear(scale.pair()))
+    }
+
+    /// [Interpolates](Tensor::upsample_bilinear2d) to this size, whatever it is given.
+    pub fn bilinear_to(size: impl Size2d) -> Self {
+        Self::by(Method::BilinearTo(size.pair()))
+    }
+
+    /// Whether interpolation keeps the centres of the corner pixels in place. By default it keeps
+    /// the edges.
+    #[must_use]
+    pub fn align_corners(mut self, align: bool) -> Self {
+        self.align_corners = align;
+        self
+    }
+
+    fn by(method: Method) -> Self {
+        Self {
+            method,
+            align_corners: false,
+            label: Label::default(),
+        }
     }
 }
 
 impl Layer for Upsample {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.label
-            .run("Upsample", || input.upsample_nearest2d(self.scale))
+        self.label.run("Upsample", || match self.method {
+            Method::Nearest(_) if self.align_corners => Err(Error::Input(
+                "only bilinear upsampling can align corners".into(),
+            )),
+            Method::Nearest(scale) => input.upsample_nearest2d(scale),
+            Method::Bilinear([down, across]) => {
+                let [_, _, height, width] = input.dims()?;
+                let size = [height.saturating_mul(down), width.saturating_mul(across)];
+                input.upsample_bilinear2d(size, self.align_corners)
+            }
+            Method::BilinearTo(size) => input.upsample_bilinear2d(size, self.align_corners),
+        })
     }
 }

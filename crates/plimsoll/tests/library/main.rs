@@ -10,6 +10,7 @@ mod evaluation;
 mod eviction;
 mod fusion;
 mod gradients;
+mod images;
 mod logs;
 mod loss_scale;
 mod losses;

@@ -20,7 +20,7 @@ pub struct Epilogue<'a> {
 }
 
 impl RawTensor {
-    /// Convolves `[n, in, h, w]` with a weight `[out, in, kh, kw]`.
+    /// Convolves `[n, in, h, w]` with a weight `[out, in / groups, kh, kw]`.
     pub fn conv(&self, weight: &Self, epilogue: Epilogue<'_>, window: ConvWindow) -> Result<Self> {
         let conv = window.geometry(self.layout().dims()?, weight.layout().dims()?)?;
         convolve(conv, ConvPass::Forward, [self, weight], epilogue)
@@ -35,7 +35,8 @@ impl RawTensor {
         window: ConvWindow,
     ) -> Result<Self> {
         let ([batch, ..], weight_dims) = (self.layout().dims::<4>()?, weight.layout().dims()?);
-        let conv = window.geometry([batch, weight_dims[1], size[0], size[1]], weight_dims)?;
+        let channels = weight_dims[1].saturating_mul(window.groups);
+        let conv = window.geometry([batch, channels, size[0], size[1]], weight_dims)?;
         convolve(conv, ConvPass::InputGradient, [self, weight], epilogue)
     }
 
@@ -76,7 +77,12 @@ impl RawTensor {
         let op = Convolve {
             conv: window.geometry(
                 input_dims,
-                [out_channels, input_dims[1], kernel[0], kernel[1]],
+                [
+                    out_channels,
+                    input_dims[1] / window.groups.max(1),
+                    kernel[0],
+                    kernel[1],
+                ],
             )?,
             pass: ConvPass::WeightGradient,
             dtype: DType::F32,
@@ -172,12 +178,13 @@ impl Convolve {
             in_channels,
             out_channels,
             kernel,
+            groups,
             ..
         } = self.conv;
         let out_size = self.conv.out_size();
         let x = [batch, in_channels, in_size[0], in_size[1]];
         let y = [batch, out_channels, out_size[0], out_size[1]];
-        let weight = [out_channels, in_channels, kernel[0], kernel[1]];
+        let weight = [out_channels, in_channels / groups, kernel[0], kernel[1]];
         match self.pass {
             ConvPass::Forward => [x, weight, y],
             ConvPass::InputGradient => [y, weight, x],
@@ -222,7 +229,7 @@ impl Op for Convolve {
         } = self.conv;
         let factors = [
             [2, batch],
-            [in_channels, out_channels],
+            [in_channels / self.conv.groups, out_channels],
             kernel,
             self.conv.out_size(),
         ];

@@ -4,7 +4,7 @@ use plimsoll_cpu::Conv;
 
 use crate::{Error, PaddingMode, Result};
 
-/// Strides and paddings above this are refused, which keeps arithmetic on sizes from overflowing.
+/// Strides, paddings and dilations above this are refused, which keeps arithmetic on sizes from overflowing.
 const MAX_STEP: usize = 1 << 16;
 
 /// How a convolution's window moves, as height then width.
@@ -16,9 +16,19 @@ pub struct ConvWindow {
     pub padding: [usize; 2],
     /// What those pixels hold.
     pub padding_mode: PaddingMode,
+    /// The distance between a window's taps.
+    pub dilation: [usize; 2],
+    /// Sets of channels that are convolved apart.
+    pub groups: usize,
 }
 
 impl ConvWindow {
+    /// The pixels from a window's first tap to its last.
+    fn extent(&self, kernel: [usize; 2], axis: usize) -> usize {
+        let reach = kernel[axis].saturating_sub(1);
+        reach.saturating_mul(self.dilation[axis]).saturating_add(1)
+    }
+
     /// The height and width that a transposed convolution makes from `size`.
     pub fn transposed_size(
         &self,
@@ -28,15 +38,17 @@ impl ConvWindow {
     ) -> Result<[usize; 2]> {
         let side = |axis: usize| {
             let reach = size[axis].checked_sub(1)?.checked_mul(self.stride[axis])?;
-            let padded = reach.checked_add(kernel[axis])?.checked_add(extra[axis])?;
+            let padded = reach
+                .checked_add(self.extent(kernel, axis))?
+                .checked_add(extra[axis])?;
             padded
                 .checked_sub(self.padding[axis].checked_mul(2)?)
-                .filter(|&side| side > 0)
+                .filter(|&side| (1..=isize::MAX as usize / 2).contains(&side))
         };
-        if extra[0] >= self.stride[0] || extra[1] >= self.stride[1] {
+        if (0..2).any(|axis| extra[axis] >= self.stride[axis].max(self.dilation[axis])) {
             return Err(Error::Shape(format!(
-                "output padding {extra:?} must be less than the stride {:?}",
-                self.stride
+                "output padding {extra:?} must be less than the stride {:?} or the dilation {:?}",
+                self.stride, self.dilation
             )));
         }
         side(0).zip(side(1)).map(Into::into).ok_or_else(|| {
@@ -56,12 +68,17 @@ impl ConvWindow {
             stride,
             padding,
             padding_mode,
+            dilation,
+            groups,
         } = *self;
-        let [out_channels, expected_channels, kernel @ ..] = weight;
+        let [out_channels, channels_in_group, kernel @ ..] = weight;
+        let expected_channels = channels_in_group.saturating_mul(groups);
         let in_size = [height, width];
         let on_any_axis = |wrong: &dyn Fn(usize) -> bool| wrong(0) || wrong(1);
         let problem = if weight.contains(&0) {
             format!("the weight {weight:?} is empty")
+        } else if !out_channels.is_multiple_of(groups) {
+            format!("{groups} groups do not divide the first axis of the weight {weight:?}")
         } else if in_channels != expected_channels {
             format!(
                 "expected {expected_channels} input channels, but the input is {:?}",
@@ -73,11 +90,17 @@ impl ConvWindow {
             format!(
                 "stride {stride:?} must be from 1, and with padding {padding:?} at most {MAX_STEP}"
             )
+        } else if on_any_axis(&|axis| !(1..=MAX_STEP).contains(&dilation[axis])) {
+            format!("dilation {dilation:?} must be from 1 to {MAX_STEP}")
         } else if on_any_axis(&|axis| {
-            in_size[axis] == 0 || in_size[axis] + 2 * padding[axis] < kernel[axis]
+            in_size[axis] == 0 || in_size[axis] + 2 * padding[axis] < self.extent(kernel, axis)
         }) {
+            let dilated = match dilation {
+                [1, 1] => String::new(),
+                _ => format!(" and dilation {dilation:?}"),
+            };
             format!(
-                "an input of {height}×{width} is too small for a {}×{} kernel with padding {padding:?}",
+                "an input of {height}×{width} is too small for a {}×{} kernel with padding {padding:?}{dilated}",
                 kernel[0], kernel[1]
             )
         } else if padding_mode == PaddingMode::Reflect
@@ -94,6 +117,8 @@ impl ConvWindow {
                 stride,
                 padding,
                 padding_mode,
+                dilation: [0, 1].map(|axis| if kernel[axis] > 1 { dilation[axis] } else { 1 }),
+                groups,
             });
         };
         Err(Error::Shape(problem))

@@ -101,33 +101,38 @@ impl<V: Vector> Slider<'_, V> {
     fn place(&self, block: &Block) -> (usize, [usize; 2]) {
         let ([down, across], [rows, columns]) = (self.sweeps, block.stripes);
         let pixel = (block.sample * down.size + rows.first) * across.size + columns.first;
-        let pitches = [down.phases * across.size, across.phases];
-        let channels = self.target.channels;
+        let pitches = [down.spacing * across.size, across.spacing];
         (
-            pixel * channels + block.channels.start,
-            pitches.map(|pixels| pixels * channels),
+            self.target.index(pixel, block.channels.start),
+            pitches.map(|pixels| pixels * self.target.pitch),
         )
     }
 
     /// Adds a rectangle of windows to the block's sums.
     fn add_windows(&self, block: &Block, legs: [Leg; 2], sums: &mut Sums, buffer: &mut [f32]) {
         let (sweeps, phases) = (self.sweeps, legs.map(|leg| leg.phase));
-        let origin = [0, 1].map(|axis| sweeps[axis].source(phases[axis], legs[axis].first_window));
+        let depthwise = self.panels.depthwise;
         let size =
             [0, 1].map(|axis| span(legs[axis].count, sweeps[axis].stride, phases[axis].taps));
         let per_term = if self.pairs.is_some() { 2 } else { 1 };
         let products = block.channels.len().div_ceil(V::PANEL);
-        for sources in blocks(0..self.source.channels, self.panels.depth) {
-            let channels = sources.start / per_term..sources.end / per_term;
+        for sources in blocks(0..self.panels.weights.sources, self.panels.depth) {
+            let terms = sources.start / per_term..sources.end / per_term;
+            let run = phases[1].taps * terms.len();
             let patch = Patch {
                 sample: block.sample,
-                origin,
+                origin: legs.map(|leg| leg.origin),
                 size,
-                group: channels.len(),
-                channels,
+                gap: sweeps.map(|sweep| sweep.gap),
+                group: if depthwise { V::PANEL } else { terms.len() },
+                channels: if depthwise {
+                    block.channels.clone()
+                } else {
+                    terms
+                },
             };
             let (a, pitch) = self.fetch(&patch, buffer);
-            let (line, run) = (size[1] * pitch, phases[1].taps * patch.group);
+            let line = size[1] * pitch;
             let row = |axis: usize, pitch: usize| {
                 let (stride, leg, place) = (sweeps[axis].stride, legs[axis], sums.pitches[axis]);
                 move |window: usize| [window * stride * pitch, leg.place(window) * place]
@@ -142,7 +147,7 @@ impl<V: Vector> Slider<'_, V> {
                 ));
                 let len = phases[0].taps * run * step;
                 let product = Product {
-                    a,
+                    a: a.wrapping_add(if depthwise { patch.channel(skipped) } else { 0 }),
                     b,
                     c: sums.start.wrapping_add(skipped),
                     columns: targets.len(),
@@ -153,7 +158,7 @@ impl<V: Vector> Slider<'_, V> {
                     },
                     inner: Steps {
                         count: run,
-                        a: 1,
+                        a: if depthwise { pitch } else { 1 },
                         b: step,
                     },
                     base: sums.base.offset(skipped),
@@ -162,7 +167,7 @@ impl<V: Vector> Slider<'_, V> {
                         false => Ahead::new(b.wrapping_add(per_term * len), len),
                     },
                 };
-                if sums.staged && sources.end == self.source.channels {
+                if sums.staged && sources.end == self.panels.weights.sources {
                     self.prefetch_target(block, index, products);
                 }
                 // SAFETY: the patch spans every window, the panel was packed to this shape, and
@@ -170,6 +175,7 @@ impl<V: Vector> Slider<'_, V> {
                 unsafe {
                     match self.pairs {
                         Some(pairs) => (pairs.kernel)(&product, &rows),
+                        None if depthwise => product.run_lanes::<V>(&rows),
                         None if self.panels.dots => product.run_dots::<V>(&rows, len),
                         None => product.run::<V>(&rows),
                     }
@@ -181,10 +187,9 @@ impl<V: Vector> Slider<'_, V> {
 
     /// Where a patch can be read, and the distance between its pixels.
     fn fetch(&self, patch: &Patch, buffer: &mut [f32]) -> (*const f32, usize) {
-        let channels = self.source.channels;
         match (self.source.data, self.pairs) {
-            (Floats::F32(data), _) if self.pointwise => return in_place(data, channels, patch),
-            (_, Some(pairs)) if self.pointwise => return in_place(pairs.data, channels / 2, patch),
+            (Floats::F32(data), _) if self.pointwise => return in_place(data, self.source, patch),
+            (_, Some(pairs)) if self.pointwise => return in_place(pairs.data, pairs.image, patch),
             (_, Some(pairs)) => pairs.copy_patch::<V>(patch, buffer),
             (_, None) => self.source.copy_patch::<V>(patch, buffer),
         }
@@ -206,7 +211,8 @@ impl<V: Vector> Slider<'_, V> {
 }
 
 /// Where a patch of a one-row image starts, and the distance between its pixels.
-fn in_place<E>(data: &[E], channels: usize, patch: &Patch) -> (*const f32, usize) {
-    let pixels = &data[patch.origin[1] as usize * channels..][..patch.size[1] * channels];
-    (pixels[patch.channels.start..].as_ptr().cast(), channels)
+fn in_place<E>(data: &[E], image: Image, patch: &Patch) -> (*const f32, usize) {
+    let pixels = &data[patch.origin[1] as usize * image.pitch..][..patch.size[1] * image.pitch];
+    let start = &pixels[image.first + patch.channels.start..];
+    (start.as_ptr().cast(), image.pitch)
 }

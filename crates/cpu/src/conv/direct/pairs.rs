@@ -18,20 +18,23 @@ use crate::{
 pub struct ChannelPairs<'a> {
     pub data: &'a [[bf16; 2]],
     pub kernel: Kernel,
-    image: Image<'a>,
+    pub image: Image<'a>,
 }
 
 impl<'a> ChannelPairs<'a> {
     /// `None` unless the image and the processor allow it.
     pub fn new(cpu: &Cpu, image: Image<'a>) -> Option<Self> {
-        let (Floats::Bf16(data), 0) = (image.data, image.channels % 2) else {
+        let lens = [image.first, image.channels, image.pitch];
+        let (Floats::Bf16(data), [0, 0, 0]) = (image.data, lens.map(|len| len % 2)) else {
             return None;
         };
         Some(ChannelPairs {
             data: data.as_chunks().0,
             kernel: Product::paired_kernel(cpu.isa)?,
             image: Image {
+                first: image.first / 2,
                 channels: image.channels / 2,
+                pitch: image.pitch / 2,
                 ..image
             },
         })

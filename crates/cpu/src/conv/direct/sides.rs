@@ -10,6 +10,7 @@ use crate::{
     conv::{
         Conv,
         image::{Patch, span},
+        sweep::{Stripe, coprime},
     },
     pool::LINE,
     product::TILE_ROWS,
@@ -21,26 +22,38 @@ use crate::{
 pub struct Side {
     pub channels: usize,
     pub kernel: [usize; 2],
+    /// The distances in a patch between windows.
     pub stride: [usize; 2],
+    /// The distances in the image between the windows of the whole output, and a patch's pixels.
+    step: [usize; 2],
+    gap: [usize; 2],
     padding: [usize; 2],
     /// Whether the weights' taps are the window's in reverse.
     flipped: bool,
 }
 
 pub struct Sides {
+    /// With dilation there are several grids, which interleave: one for each pair of stripes.
     pub grid: [usize; 2],
+    pub stripes: [usize; 2],
     pub rows: Side,
     pub columns: Side,
     /// Whether `x` gives the rows, which makes the product the gradient's transpose.
     pub transposed: bool,
+    /// Whether each column has its own channel of `x`, which then counts as having one.
+    pub depthwise: bool,
 }
 
 impl Sides {
     pub fn new<V: Vector>(conv: &Conv) -> Sides {
+        let steps = [0, 1].map(|axis| coprime([conv.stride[axis], conv.dilation[axis]]));
+        let (size, spacing) = (conv.out_size(), steps.map(|[_, dilation]| dilation));
         let x = Side {
-            channels: conv.in_channels,
+            channels: conv.in_channels / conv.groups,
             kernel: conv.kernel,
-            stride: conv.stride,
+            stride: steps.map(|[stride, _]| stride),
+            step: conv.stride,
+            gap: conv.dilation,
             padding: conv.padding,
             flipped: false,
         };
@@ -48,28 +61,36 @@ impl Sides {
             channels: conv.out_channels,
             kernel: [1; 2],
             stride: [1; 2],
+            step: [1; 2],
+            gap: spacing,
             padding: [0; 2],
             flipped: false,
         };
-        let grid = conv.out_size();
+        // A shorter stripe ends past the edge of `dy`, where it reads zeros.
+        let grid = [0, 1].map(|axis| size[axis].div_ceil(spacing[axis]));
         let plain = Sides {
             grid,
+            stripes: [0, 1].map(|axis| size[axis].min(spacing[axis])),
             rows: dy,
             columns: x,
             transposed: false,
+            depthwise: conv.is_depthwise(),
         };
         if x.channels < V::PANEL && x.channels < dy.channels {
             return Sides {
-                grid,
                 rows: x,
                 columns: dy,
                 transposed: true,
+                ..plain
             };
         }
         // With few output channels, windows of `dy` about each padded input pixel give more rows.
         let padded = [0, 1].map(|axis| span(grid[axis], 1, conv.kernel[axis]));
         let border_is_thin = padded[0] * padded[1] < 2 * grid[0] * grid[1];
-        if dy.channels >= TILE_ROWS || conv.stride != [1, 1] || !border_is_thin {
+        if dy.channels >= TILE_ROWS
+            || [conv.stride, conv.dilation] != [[1; 2]; 2]
+            || !border_is_thin
+        {
             return plain;
         }
         Sides {
@@ -84,19 +105,35 @@ impl Sides {
                 kernel: [1; 2],
                 ..x
             },
-            transposed: false,
+            ..plain
         }
     }
 
-    /// What a rectangle of the grid sees of each side's `channels`.
+    /// Some `cells` of a stripe along an axis, as pixels of the output.
+    pub fn pixels(&self, axis: usize, stripe: usize, cells: Range<usize>) -> Stripe {
+        let dy = if self.transposed {
+            self.columns
+        } else {
+            self.rows
+        };
+        Stripe {
+            first: stripe + cells.start * dy.gap[axis],
+            count: cells.len(),
+        }
+    }
+
+    /// What a rectangle of a grid sees of each side's `channels`.
     pub fn patches<V: Vector>(
         &self,
-        pixels: (usize, &[Range<usize>; 2]),
-        channels: &[Range<usize>; 2],
+        pixels: (usize, [Stripe; 2]),
+        [rows, columns]: &[Range<usize>; 2],
     ) -> [Patch; 2] {
         [
-            self.rows.patch(pixels, channels[0].clone(), LINE),
-            self.columns.patch(pixels, channels[1].clone(), V::PANEL),
+            match self.depthwise {
+                true => self.rows.patch(pixels, columns.clone(), V::PANEL),
+                false => self.rows.patch(pixels, rows.clone(), LINE),
+            },
+            self.columns.patch(pixels, columns.clone(), V::PANEL),
         ]
     }
 
@@ -120,15 +157,16 @@ impl Side {
     /// What a rectangle of the grid sees of some `channels`, in groups of at most `group`.
     fn patch(
         &self,
-        (sample, pixels): (usize, &[Range<usize>; 2]),
+        (sample, pixels): (usize, [Stripe; 2]),
         channels: Range<usize>,
         group: usize,
     ) -> Patch {
-        let start = |axis: usize| pixels[axis].start * self.stride[axis];
+        let start = |axis: usize| pixels[axis].first * self.step[axis];
         Patch {
             sample,
             origin: [0, 1].map(|axis| start(axis) as isize - self.padding[axis] as isize),
-            size: [0, 1].map(|axis| span(pixels[axis].len(), self.stride[axis], self.kernel[axis])),
+            size: [0, 1].map(|axis| span(pixels[axis].count, self.stride[axis], self.kernel[axis])),
+            gap: self.gap,
             group: group.min(channels.len()),
             channels,
         }

@@ -23,6 +23,8 @@ use crate::{
 /// The fewest and the most target channels in a task.
 const MIN_CHANNELS: usize = 32;
 const MAX_CHANNELS: usize = 256;
+/// The same in a depthwise convolution, whose patch grows with them.
+const DEPTHWISE_CHANNELS: usize = 64;
 /// Up to this many pixels, or more for a larger window, the weights outweigh the images.
 const FEW_PIXELS: usize = 256;
 /// Windows in a tile: enough to pay for fetching the weights once.
@@ -54,25 +56,21 @@ impl<'a, V: Vector> Plan<'a, V> {
         let targets = panels.weights.targets;
         let grid = sweeps.map(|sweep| sweep.cells());
         let taps = sweeps.map(|sweep| sweep.most_taps());
-        let pixels = if conv.is_pointwise() {
-            POINTWISE_PIXELS
-        } else {
-            PIXELS
+        let pointwise = conv.is_pointwise() && !panels.depthwise;
+        let (most_channels, depth) = match panels.depthwise {
+            true => (DEPTHWISE_CHANNELS, DEPTHWISE_CHANNELS),
+            false => (MAX_CHANNELS, panels.depth),
         };
-        let tile = tile_size(
-            grid,
-            pixels,
-            sweeps.map(|sweep| sweep.stride),
-            taps,
-            panels.depth,
-        );
+        let pixels = if pointwise { POINTWISE_PIXELS } else { PIXELS };
+        let tile = tile_size(grid, pixels, sweeps.map(|sweep| sweep.stride), taps, depth);
         let regions = [0, 1].map(|axis| grid[axis].div_ceil(tile[axis]));
 
         // Sharing out channels changes no sum, so it alone may follow the batch and the threads.
         let areas = conv.batch * regions[0] * regions[1];
         let narrowest = V::PANEL.max(MIN_CHANNELS);
         let own_weights = conv.batch * grid[0] * grid[1] <= FEW_PIXELS * conv.taps().min(4)
-            && targets >= narrowest * cpu.threads();
+            && targets >= narrowest * cpu.threads()
+            && !panels.depthwise;
         let shares = if own_weights {
             targets
         } else {
@@ -80,19 +78,19 @@ impl<'a, V: Vector> Plan<'a, V> {
         };
         let share = even_step(
             targets,
-            (targets / shares).clamp(MIN_CHANNELS, MAX_CHANNELS),
+            (targets / shares).clamp(MIN_CHANNELS, most_channels),
             V::PANEL,
         );
         let tasks = targets.div_ceil(share) * if own_weights { 1 } else { areas };
         let mut work = Work::multiplying(tasks, &conv.products());
-        if targets < V::LANES {
+        if targets < V::LANES || panels.depthwise {
             work.cost = work.cost.saturating_mul(2);
         }
         Plan {
             cpu,
             sweeps,
             panels,
-            pointwise: conv.is_pointwise(),
+            pointwise,
             own_weights,
             share,
             regions,
@@ -109,7 +107,10 @@ impl<'a, V: Vector> Plan<'a, V> {
     fn patch_len(&self) -> usize {
         let span = |sweep: Sweep, windows| span(windows, sweep.stride, sweep.most_taps());
         let pixels = span(self.sweeps[0], self.tile[0]) * span(self.sweeps[1], self.tile[1]);
-        plane_pitch(pixels * self.panels.depth)
+        match self.panels.depthwise {
+            true => self.share / V::PANEL * plane_pitch(pixels * V::PANEL),
+            false => plane_pitch(pixels * self.panels.depth),
+        }
     }
 
     /// The room for packed weights: those that all tasks read, and a task's own.
@@ -127,7 +128,8 @@ impl<'a, V: Vector> Plan<'a, V> {
 
     pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
         let (pool, source, weight) = (&self.cpu.pool, operands.source, operands.weight);
-        let pairs = ChannelPairs::new(self.cpu, source).filter(|_| !self.panels.dots);
+        let is_plain = !self.panels.dots && !self.panels.depthwise;
+        let pairs = ChannelPairs::new(self.cpu, source).filter(|_| is_plain);
         let (packed, scratch) = scratch.split_at_mut(self.packed_lens()[0]);
         if !self.own_weights {
             self.panels.pack(pool, weight, pairs.is_some(), packed);
@@ -143,6 +145,11 @@ impl<'a, V: Vector> Plan<'a, V> {
         };
         let share = |index: usize| block(index, self.share, self.panels.weights.targets);
         pool.run_with(self.work, scratch, self.per_worker(), &|task, scratch| {
+            // With weights so small, neighbouring tasks do better to share pixels.
+            if self.panels.depthwise {
+                let shares = self.work.tasks / self.areas;
+                return self.run_area(&slider, task / shares, share(task % shares), scratch);
+            }
             if !self.own_weights {
                 return self.run_area(
                     &slider,

@@ -6,7 +6,10 @@ use std::ops::Range;
 use super::{pairs::pair_pixels, sides::Sides};
 use crate::{
     Floats, Isa,
-    conv::image::{Image, Patch},
+    conv::{
+        image::{Image, Patch},
+        sweep::Stripe,
+    },
     pool::blocks,
     product::{Ahead, Base, Kernel, MAX_ROWS, Product, Rows, Steps},
     simd::Vector,
@@ -26,15 +29,15 @@ impl<'a> Tile<'a> {
     pub fn copy<V: Vector>(
         sides: &'a Sides,
         images: [Image<'a>; 2],
-        (sample, pixels): (usize, [Range<usize>; 2]),
+        (sample, pixels): (usize, [Stripe; 2]),
         channels: &[Range<usize>; 2],
         buffers: [&'a mut [f32]; 2],
     ) -> Self {
-        let patches = sides.patches::<V>((sample, &pixels), channels);
+        let patches = sides.patches::<V>((sample, pixels), channels);
         for side in 0..2 {
             images[side].copy_patch::<V>(&patches[side], buffers[side]);
         }
-        let size = pixels.map(|pixels| pixels.len());
+        let size = pixels.map(|pixels| pixels.count);
         Tile {
             sides,
             images,
@@ -64,7 +67,12 @@ impl<'a> Tile<'a> {
         gradient: *mut f32,
         accumulate: bool,
     ) {
-        let Sides { rows, columns, .. } = *self.sides;
+        let Sides {
+            rows,
+            columns,
+            depthwise,
+            ..
+        } = *self.sides;
         let (a, b) = (
             rows.pitches(&self.patches[0]),
             columns.pitches(&self.patches[1]),
@@ -74,10 +82,18 @@ impl<'a> Tile<'a> {
             a: a[axis],
             b: b[axis],
         });
-        let kernel = self.pair::<V>(isa, &mut inner).unwrap_or(Product::run::<V>);
+        let kernel = match depthwise {
+            true => Product::run_lanes::<V>,
+            false => self.pair::<V>(isa, &mut inner).unwrap_or(Product::run::<V>),
+        };
 
         let [of_rows, of_columns] = &self.patches;
-        let (channels, [channel_pitch, tap_pitch]) = (&of_rows.channels, self.sides.row_pitches());
+        let channels = if depthwise {
+            0..1
+        } else {
+            of_rows.channels.clone()
+        };
+        let [channel_pitch, tap_pitch] = self.sides.row_pitches();
         let products = of_columns.channels.len().div_ceil(V::PANEL) * columns.taps();
         for taps in blocks(0..rows.taps(), MAX_ROWS / channels.len()) {
             let tap = |y: usize| taps.start + y;
@@ -87,11 +103,16 @@ impl<'a> Tile<'a> {
                 |x| [of_rows.channel(x), (channels.start + x) * channel_pitch],
             );
             for (index, panel) in blocks(of_columns.channels.clone(), V::PANEL).enumerate() {
+                let a = if depthwise {
+                    of_rows.channel(index * V::PANEL)
+                } else {
+                    0
+                };
                 for tap in 0..columns.taps() {
                     let b = of_columns.channel(index * V::PANEL) + columns.tap(of_columns, tap);
                     let c = gradient.wrapping_add(tap * columns.channels + panel.start);
                     let product = Product {
-                        a: self.buffers[0].as_ptr(),
+                        a: self.buffers[0][a..].as_ptr(),
                         b: self.buffers[1][b..].as_ptr(),
                         c,
                         columns: panel.len(),

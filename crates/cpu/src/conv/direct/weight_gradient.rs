@@ -35,7 +35,7 @@ pub struct Plan<'a, V> {
     /// The channels of the rows and of the columns in a task.
     steps: [usize; 2],
     tile: [usize; 2],
-    /// Tiles down and across one sample.
+    /// Tiles down and across one grid.
     tiles: [usize; 2],
     shares: Shares,
     work: Work,
@@ -47,6 +47,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         let sides = Sides::new::<V>(conv);
         let Sides {
             grid,
+            stripes,
             rows,
             columns,
             ..
@@ -69,14 +70,18 @@ impl<'a, V: Vector> Plan<'a, V> {
             PIXELS,
             windowed.stride,
             windowed.kernel,
-            step.min(windowed.channels),
+            if sides.depthwise {
+                steps[1]
+            } else {
+                step.min(windowed.channels)
+            },
         );
         // An even width lets pixels go in pairs.
         tile[1] = even_step(grid[1], tile[1], tile[1].min(2));
         let blocks = |steps: [usize; 2]| {
             rows.channels.div_ceil(steps[0]) * columns.channels.div_ceil(steps[1])
         };
-        let by_pixels = conv.batch * grid[0] * grid[1] / MIN_SHARE;
+        let by_pixels = conv.batch * stripes[0] * stripes[1] * grid[0] * grid[1] / MIN_SHARE;
         let shares = Shares::new(conv, by_pixels.min(WANTED_TASKS / blocks(steps)));
         // Sharing out channels changes no sum, so it may follow the threads.
         while shares.count * blocks(steps) < 4 * (cpu.threads() - 1) && steps[0].max(steps[1]) > 64
@@ -112,8 +117,8 @@ impl<'a, V: Vector> Plan<'a, V> {
 
     /// The micro-kernel reads whole vectors, and so a little beyond the last pixel.
     fn patch_lens(&self) -> [usize; 2] {
-        let pixels = self.tile.map(|count| 0..count);
-        let patches = self.sides.patches::<V>((0, &pixels), &self.channels(0));
+        let pixels = [0, 1].map(|axis| self.sides.pixels(axis, 0, 0..self.tile[axis]));
+        let patches = self.sides.patches::<V>((0, pixels), &self.channels(0));
         patches.map(|patch| patch.len() + LINE)
     }
 
@@ -166,13 +171,18 @@ impl<'a, V: Vector> Plan<'a, V> {
             _ => None,
         };
         let (first, second) = scratch.split_at_mut(self.patch_lens()[0]);
-        let tiles = part(share, self.shares.count, self.conv.batch * down * across);
+        let (sides, stripes) = (&self.sides, self.sides.stripes);
+        let grids = self.conv.batch * stripes[0] * stripes[1];
+        let tiles = part(share, self.shares.count, grids * down * across);
         for index in tiles.clone() {
+            let grid = index / across / down;
+            let rows = part(index / across % down, down, sides.grid[0]);
+            let columns = block(index % across, self.tile[1], sides.grid[1]);
             let pixels = [
-                part(index / across % down, down, self.sides.grid[0]),
-                block(index % across, self.tile[1], self.sides.grid[1]),
+                sides.pixels(0, grid / stripes[1] % stripes[0], rows),
+                sides.pixels(1, grid % stripes[1], columns),
             ];
-            let place = (index / across / down, pixels);
+            let place = (grid / stripes[1] / stripes[0], pixels);
             let tile = Tile::copy::<V>(&self.sides, images, place, &channels, [first, second]);
             if let Some(bias) = &mut bias {
                 tile.add_to_bias::<V>(bias);

@@ -52,11 +52,11 @@ impl Finisher<'_> {
                         if (row.output, column.output) == (y, x) {
                             add::<V>(output(y, x), bias, len);
                             let pixel = (sample * height + row.pixel) * width + column.pixel;
-                            let index = pixel * self.target.channels + self.band.start;
+                            let index = self.target.index(pixel, self.band.start);
                             let sums = std::slice::from_raw_parts_mut(output(y, x), len);
                             self.target.store::<V>(index, sums);
                             // The next tile is most often the one to the right.
-                            let next = index + side * self.target.channels;
+                            let next = index + side * self.target.pitch;
                             self.target.prefetch::<V>(next..next + len);
                         }
                     }

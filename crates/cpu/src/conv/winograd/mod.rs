@@ -43,6 +43,7 @@ pub fn suits<V: Vector>(conv: &Conv) -> bool {
     // outgrow the cache.
     let fewest_pixels = if conv.weights() <= 1 << 18 { 64 } else { 144 };
     matches!((conv.kernel, conv.stride), ([3, 3] | [4, 4], [1, 1]))
+        && (conv.dilation, conv.groups) == ([1; 2], 1)
         && fits(conv.in_channels)
         && fits(conv.out_channels)
         && (conv.padding_mode == PaddingMode::Zeros
@@ -125,14 +126,16 @@ impl Planes {
                 }
             }
             // SAFETY: every pixel has the image's channels, and the caller vouches for the row.
-            unsafe { self.transform::<V, _, N>(&pixels, [image.channels, side], out, row) }
+            unsafe {
+                self.transform::<V, _, N>(&pixels, [image.channels, side * image.pitch], out, row)
+            }
         });
     }
 
     unsafe fn transform<V: Vector, E: Element, const N: usize>(
         self,
         pixels: &[[*const E; N]; N],
-        [channels, side]: [usize; 2],
+        [channels, next_tile]: [usize; 2],
         out: *mut f32,
         row: usize,
     ) where
@@ -149,7 +152,7 @@ impl Planes {
                             .iter()
                             .flat_map(|row| &row[N.saturating_sub(MAX_SIDE)..])
                         {
-                            V::prefetch(pixel.wrapping_add(side * channels + channel).cast());
+                            V::prefetch(pixel.wrapping_add(next_tile + channel).cast());
                         }
                     }
                     // SAFETY: channels come in whole vectors, and the caller vouches for the rest.

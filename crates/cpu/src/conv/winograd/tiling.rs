@@ -91,7 +91,7 @@ impl Tiling {
     }
 
     fn source(&self, tile: usize) -> isize {
-        self.sweep.source(self.sweep.phase(0), self.start(tile))
+        self.sweep.window(self.start(tile)).1
     }
 
     fn landings(&self, tile: usize) -> ([Landing; MAX_SIDE], usize) {

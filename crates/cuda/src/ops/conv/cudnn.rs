@@ -102,6 +102,8 @@ impl Cudnn {
             stride: [1, 1],
             padding: [1, 1],
             padding_mode: PaddingMode::Zeros,
+            dilation: [1, 1],
+            groups: 1,
         };
         let [x, weight, y] = sizes(&conv);
         let (x, room) = room.split_at(x);

@@ -73,14 +73,16 @@ impl Descriptors {
         math: cudnnMathType_t,
         check: impl Fn(Status) -> Result<()>,
     ) -> Result<Self> {
-        let [batch, inputs, outputs] =
-            [conv.batch, conv.in_channels, conv.out_channels].map(|count| count as i32);
-        let [size, out_size, kernel, padding, stride] = [
+        let [batch, inputs, outputs, groups] =
+            [conv.batch, conv.in_channels, conv.out_channels, conv.groups]
+                .map(|count| count as i32);
+        let [size, out_size, kernel, padding, stride, dilation] = [
             conv.in_size,
             conv.out_size(),
             conv.kernel,
             conv.padding,
             conv.stride,
+            conv.dilation,
         ]
         .map(|pair| pair.map(|len| len as i32));
         let layout = CUDNN_TENSOR_NHWC;
@@ -115,7 +117,13 @@ impl Descriptors {
             check(call!(
                 api,
                 cudnnSetFilter4dDescriptor(
-                    new.w, float, layout, outputs, inputs, kernel[0], kernel[1]
+                    new.w,
+                    float,
+                    layout,
+                    outputs,
+                    inputs / groups,
+                    kernel[0],
+                    kernel[1]
                 )
             ))?;
             check(call!(api, cudnnCreateConvolutionDescriptor(&mut new.conv)))?;
@@ -127,12 +135,13 @@ impl Descriptors {
                     padding[1],
                     stride[0],
                     stride[1],
-                    1,
-                    1,
+                    dilation[0],
+                    dilation[1],
                     CUDNN_CROSS_CORRELATION,
                     CUDNN_DATA_FLOAT,
                 )
             ))?;
+            check(call!(api, cudnnSetConvolutionGroupCount(new.conv, groups)))?;
             check(call!(api, cudnnSetConvolutionMathType(new.conv, math)))?;
         }
         Ok(new)

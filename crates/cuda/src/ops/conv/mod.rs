@@ -4,6 +4,7 @@
 
 mod cudnn;
 mod descriptors;
+mod grouped;
 mod own;
 mod route;
 
@@ -69,7 +70,7 @@ fn sizes(conv: &Conv) -> [usize; 3] {
         count(conv.in_size, conv.in_channels),
         count(
             conv.kernel,
-            conv.in_channels.saturating_mul(conv.out_channels),
+            (conv.in_channels / conv.groups).saturating_mul(conv.out_channels),
         ),
         count(conv.out_size(), conv.out_channels),
     ]

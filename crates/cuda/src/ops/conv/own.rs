@@ -2,7 +2,7 @@
 
 use plimsoll_cpu::{ConvPass, PaddingMode};
 
-use super::{Job, sizes};
+use super::{Job, grouped, sizes};
 use crate::module::{launch, threads_for};
 use crate::ops::matmul::{Product, TILE};
 use crate::ops::reduce::SHORT;
@@ -22,18 +22,19 @@ struct Side {
     stride: Divisor,
     padding: i32,
     reflects: u32,
+    dilation: u32,
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Conv {
+pub(super) struct Conv {
     sides: [Side; 2],
     in_channels: Divisor,
     out_channels: Divisor,
 }
 
 impl Conv {
-    fn new(conv: &plimsoll_cpu::Conv) -> Self {
+    pub fn new(conv: &plimsoll_cpu::Conv) -> Self {
         let side = |axis: usize| Side {
             input: Divisor::new(conv.in_size[axis]),
             output: Divisor::new(conv.out_size()[axis]),
@@ -41,6 +42,7 @@ impl Conv {
             stride: Divisor::new(conv.stride[axis]),
             padding: conv.padding[axis] as i32,
             reflects: (conv.padding_mode == PaddingMode::Reflect).into(),
+            dilation: conv.dilation[axis] as u32,
         };
         Self {
             sides: [side(0), side(1)],
@@ -51,23 +53,27 @@ impl Conv {
 }
 
 /// The rows, depth and columns of the product that a pass amounts to.
-fn extents(conv: &plimsoll_cpu::Conv, pass: ConvPass) -> [usize; 3] {
+pub(super) fn extents(conv: &plimsoll_cpu::Conv, pass: ConvPass) -> [usize; 3] {
     let area = |[height, width]: [usize; 2]| height * width;
-    let (windows, taps) = (conv.batch * area(conv.out_size()), area(conv.kernel));
+    let windows = conv.batch * area(conv.out_size());
+    let terms = |channels: usize| area(conv.kernel) * (channels / conv.groups);
     match pass {
-        ConvPass::Forward => [windows, taps * conv.in_channels, conv.out_channels],
+        ConvPass::Forward => [windows, terms(conv.in_channels), conv.out_channels],
         ConvPass::InputGradient => [
             conv.batch * area(conv.in_size),
-            taps * conv.out_channels,
+            terms(conv.out_channels),
             conv.in_channels,
         ],
-        ConvPass::WeightGradient => [conv.out_channels, windows, taps * conv.in_channels],
+        ConvPass::WeightGradient => [conv.out_channels, windows, terms(conv.in_channels)],
     }
 }
 
 /// The arithmetic of whole tiles, which for an image's three channels is 21 times what is needed.
 pub(super) fn flops_of_a_sample(conv: &plimsoll_cpu::Conv, pass: ConvPass) -> usize {
     let [rows, depth, columns] = extents(&plimsoll_cpu::Conv { batch: 1, ..*conv }, pass);
+    if conv.groups > 1 {
+        return (2 * grouped::SLOWDOWN * depth).saturating_mul(rows * columns);
+    }
     let [rows, columns] = [rows, columns].map(|extent| extent.next_multiple_of(TILE));
     (2 * depth).saturating_mul(rows).saturating_mul(columns)
 }
@@ -97,6 +103,9 @@ impl Gpu {
         bias: Option<Span>,
         room: Span,
     ) -> Result<()> {
+        if job.conv.groups > 1 {
+            return self.convolve_grouped(job, bias, room);
+        }
         let (conv, out) = (Conv::new(&job.conv), job.output());
         let mut product = Product::new(extents(&job.conv, job.pass), out);
         let parts = scratch(&job.conv, job.pass, room.len()) / out.len();

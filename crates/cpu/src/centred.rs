@@ -1,0 +1,120 @@
+//! The two passes of which group norm and its gradient are made. Both take each channel of each
+//! sample about a centre of its own.
+
+use crate::{
+    Cpu, Floats, FloatsMut, check,
+    floats::SharedFloats,
+    pool::Shared,
+    reduce::{Matrices, Strip, Totals, WIDTH},
+    simd::vectorised,
+};
+
+fn matrices([outer, len, inner]: [usize; 3]) -> Matrices {
+    Matrices { outer, len, inner }
+}
+
+/// Images are dense `[samples, pixels, channels]`, and tables are `[samples, channels]`.
+impl Cpu {
+    /// The scratch that [`Cpu::centred_sums`] needs.
+    pub fn centred_sums_scratch(&self, shape: [usize; 3]) -> usize {
+        2 * matrices(shape).scratch()
+    }
+
+    /// Makes `sums` the `[samples, 2, channels]` totals of `g` and of `g * (x - centre)` over the
+    /// pixels. Without a `g`, it is `x - centre` too.
+    pub fn centred_sums(
+        &self,
+        shape @ [samples, _, channels]: [usize; 3],
+        (x, g): (Floats, Option<Floats>),
+        centres: &[f32],
+        sums: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let images = [x, g.unwrap_or(x)];
+        for image in images {
+            check::length("an image", image.len(), &shape);
+        }
+        check::dense("the centres", centres, &[samples, channels]);
+        check::dense("the sums", sums, &[samples, 2, channels]);
+        let total = |strip: &Strip, totals: &mut Totals<2>| {
+            let of_x = strip.spread(|channel| centres[strip.matrix * channels + channel]);
+            let of_g = if g.is_some() { &[0.0; WIDTH] } else { &of_x };
+            vectorised!(self, add_terms(images, [&of_x, of_g], strip, totals));
+        };
+        let sums = Shared::new(sums);
+        self.reduce(matrices(shape), scratch, &total, |sample, channel, both| {
+            for (row, sum) in (2 * sample..).zip(both) {
+                // SAFETY: each sample and channel is finished once.
+                unsafe { *sums.at(row * channels + channel) = sum as f32 };
+            }
+        });
+    }
+
+    /// Makes `out` equal `(x - centre) * gain + offset`, plus `g * factor` if there is a `g`. The
+    /// tables are those four in turn.
+    pub fn centred_line(
+        &self,
+        shape @ [samples, _, channels]: [usize; 3],
+        (x, g): (Floats, Option<Floats>),
+        tables: [&[f32]; 4],
+        out: FloatsMut,
+    ) {
+        let images = [x, g.unwrap_or(x)];
+        for len in [images[0].len(), images[1].len(), out.len()] {
+            check::length("an image", len, &shape);
+        }
+        for table in tables {
+            check::dense("a table", table, &[samples, channels]);
+        }
+        let out = SharedFloats::new(out);
+        self.for_strips(matrices(shape), &|strip| {
+            let tables = tables.map(|table| strip.spread(|at| table[strip.matrix * channels + at]));
+            // SAFETY: strips are disjoint.
+            vectorised!(self, unsafe {
+                strip.map(
+                    images,
+                    out,
+                    #[inline(always)]
+                    |[x, span], out| line(x, g.map(|_| span), &tables, out),
+                )
+            });
+        });
+    }
+}
+
+#[inline(always)]
+fn add_terms(
+    images: [Floats; 2],
+    [of_x, of_g]: [&[f32; WIDTH]; 2],
+    strip: &Strip,
+    totals: &mut Totals<2>,
+) {
+    totals.of(
+        strip,
+        images,
+        #[inline(always)]
+        |[x, g], [sums, products]| {
+            let terms = x.iter().zip(of_x).zip(g.iter().zip(of_g));
+            for (((x, of_x), (g, of_g)), (sum, product)) in terms.zip(sums.iter_mut().zip(products))
+            {
+                *sum += g - of_g;
+                *product += (g - of_g) * (x - of_x);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn line(x: &[f32], g: Option<&[f32]>, tables: &[[f32; WIDTH]; 4], out: &mut [f32]) {
+    let [centres, gains, offsets, factors] = tables;
+    let terms = x.iter().zip(centres).zip(gains.iter().zip(offsets));
+    for (out, ((x, centre), (gain, offset))) in out.iter_mut().zip(terms) {
+        *out = (x - centre) * gain + offset;
+    }
+    for (out, (g, factor)) in out
+        .iter_mut()
+        .zip(g.unwrap_or_default().iter().zip(factors))
+    {
+        *out += g * factor;
+    }
+}

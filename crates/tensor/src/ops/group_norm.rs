@@ -1,0 +1,215 @@
+//! Group norm. Two ops pass over the images, and ordinary ones work on small tables between them.
+
+use plimsoll_cpu::Cpu;
+use plimsoll_cuda::Gpu;
+
+use crate::Binary::{Div, Mul};
+use crate::{CpuLaunch, CudaLaunch, DType, Layout, Op, Order, Plan, RawTensor, Result, Unary};
+
+/// One use of group norm: all that its result and its gradients are computed from. Its tables are
+/// `[samples, groups, channels of a group]`, or can be broadcast to that.
+#[derive(Clone, Debug)]
+pub struct GroupNormalisation {
+    /// Images, in the standard order.
+    input: RawTensor,
+    table: [usize; 3],
+    mean: RawTensor,
+    deviation: RawTensor,
+    /// The weight over the deviation.
+    gain: RawTensor,
+}
+
+impl GroupNormalisation {
+    /// Takes the moments of images that are not empty, and whose channels `groups` divides.
+    pub fn of(
+        images: &RawTensor,
+        groups: usize,
+        weight: Option<&RawTensor>,
+        epsilon: f32,
+    ) -> Result<Self> {
+        let [samples, channels, _, _] = images.layout().dims()?;
+        let (input, table) = (images.standard()?, [samples, groups, channels / groups]);
+        let share = share(&input, groups);
+        let totals = input.sum_over(&[2, 3], 1.0)?;
+        let mean = totals.reshape(&table)?.sum_over(&[2], share)?;
+        let [_, squares] = sums(&input, None, &mean, table)?;
+        let variance = squares.sum_over(&[2], share)?;
+        let deviation = variance.affine(1.0, epsilon)?.into_map(Unary::Sqrt)?;
+        let gain = per_channel(&input, weight, 1.0, table)?.zip(Div, &deviation)?;
+        Ok(Self {
+            input,
+            table,
+            mean,
+            deviation,
+            gain,
+        })
+    }
+
+    /// The result.
+    pub fn output(&self, bias: Option<&RawTensor>) -> Result<RawTensor> {
+        let bias = per_channel(&self.input, bias, 0.0, self.table)?;
+        let [output] =
+            Pass::Line.apply(&[&self.input], &[&self.mean, &self.gain, &bias], self.table)?;
+        Ok(output)
+    }
+
+    /// From the result's gradient, what each sample adds to those of the weight and of the bias.
+    pub fn terms(&self, gradient: &RawTensor) -> Result<[RawTensor; 2]> {
+        let [totals, products] = sums(&self.input, Some(gradient), &self.mean, self.table)?;
+        Ok([products.zip(Div, &self.deviation)?, totals])
+    }
+
+    /// From the result's gradient and its [`terms`](Self::terms), the gradient of the input.
+    pub fn input_gradient(
+        &self,
+        gradient: &RawTensor,
+        terms: &[RawTensor; 2],
+    ) -> Result<RawTensor> {
+        // The gradient loses its mean and its component along the normalised value.
+        let share = share(&self.input, self.table[1]);
+        let loss = |terms: &RawTensor| terms.zip(Mul, &self.gain)?.sum_over(&[2], -share);
+        let (slope, offset) = (
+            loss(&terms[0])?.zip(Div, &self.deviation)?,
+            loss(&terms[1])?,
+        );
+        let tables = [&self.mean, &slope, &offset, &self.gain];
+        let [gradient] = Pass::Line.apply(&[&self.input, gradient], &tables, self.table)?;
+        Ok(gradient)
+    }
+}
+
+/// An element's share of its group.
+fn share(images: &RawTensor, groups: usize) -> f32 {
+    (images.shape()[0] as f64 * groups as f64 / images.layout().count() as f64) as f32
+}
+
+fn per_channel(
+    images: &RawTensor,
+    vector: Option<&RawTensor>,
+    default: f32,
+    table: [usize; 3],
+) -> Result<RawTensor> {
+    match vector {
+        Some(vector) => vector.reshape(&table[1..]),
+        None => RawTensor::full(images.device(), &[], &Order::row_major(0), default),
+    }
+}
+
+/// The tables of `Cpu::centred_sums`.
+fn sums(
+    x: &RawTensor,
+    g: Option<&RawTensor>,
+    centres: &RawTensor,
+    table: [usize; 3],
+) -> Result<[RawTensor; 2]> {
+    let images = Vec::from_iter([x].into_iter().chain(g));
+    let [both] = Pass::Sums.apply(&images, &[centres], table)?;
+    let row = |row| both.narrow(1, row, 1)?.reshape(&table);
+    Ok([row(0)?, row(1)?])
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Pass {
+    Sums,
+    Line,
+}
+
+impl Pass {
+    fn apply(
+        self,
+        images: &[&RawTensor],
+        tables: &[&RawTensor],
+        table: [usize; 3],
+    ) -> Result<[RawTensor; 1]> {
+        let [samples, channels, height, width] = images[0].layout().dims()?;
+        let op = Centred {
+            pass: self,
+            shape: [samples, height * width, channels],
+            images: images.len(),
+        };
+        let tables = tables
+            .iter()
+            .map(|part| part.broadcast_to(&table)?.standard());
+        let inputs = images.iter().map(|image| image.standard()).chain(tables);
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        images[0].device().apply(op, &Vec::from_iter(&inputs))
+    }
+}
+
+/// Its inputs are the images, perhaps the result's gradient, and then the tables.
+#[derive(Debug)]
+struct Centred {
+    pass: Pass,
+    shape: [usize; 3],
+    images: usize,
+}
+
+impl Centred {
+    /// The last stands in for those that go unread.
+    fn tables<T: Copy>(&self, inputs: &[T]) -> [T; 4] {
+        std::array::from_fn(|place| inputs[(self.images + place).min(inputs.len() - 1)])
+    }
+}
+
+impl Op for Centred {
+    fn name(&self) -> &'static str {
+        ["group norm", "group norm gradient"][self.images - 1]
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let output = match self.pass {
+            Pass::Sums => Layout::row_major(DType::F32, &[self.shape[0], 2, self.shape[2]]),
+            Pass::Line => Layout::standard(layouts[0].dtype(), layouts[0].shape()),
+        };
+        Ok(Plan::new([output?]).flops([4, layouts[0].count()]))
+    }
+
+    fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
+        match self.pass {
+            Pass::Sums => cpu.centred_sums_scratch(self.shape),
+            Pass::Line => 0,
+        }
+    }
+
+    /// A bias that is not a parameter may have 16 bits, and is lent as `f32`.
+    fn cpu_takes_half(&self, place: usize) -> bool {
+        place != self.images + 2
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let ([out], cpu, tables) = (
+            launch.typed_outputs(),
+            launch.cpu,
+            self.tables(&launch.inputs),
+        );
+        let image = |place| launch.input(place).floats();
+        let images = (image(0), (self.images > 1).then(|| image(1)));
+        match self.pass {
+            Pass::Sums => cpu.centred_sums(self.shape, images, tables[0], out.of(), launch.scratch),
+            Pass::Line => cpu.centred_line(self.shape, images, tables, out.floats()),
+        }
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
+        Ok(match self.pass {
+            Pass::Sums => gpu.centred_sums_scratch(self.shape),
+            Pass::Line => 0,
+        })
+    }
+
+    fn cuda_takes_half(&self, place: usize) -> bool {
+        self.cpu_takes_half(place)
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (gpu, inputs, out) = (launch.gpu, launch.inputs, launch.outputs[0]);
+        let (images, tables) = (
+            (inputs[0], inputs[..self.images].get(1).copied()),
+            self.tables(inputs),
+        );
+        Ok(match self.pass {
+            Pass::Sums => gpu.centred_sums(self.shape, images, tables[0], out, launch.scratch),
+            Pass::Line => gpu.centred_line(self.shape, images, tables, out),
+        }?)
+    }
+}
