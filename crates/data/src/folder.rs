@@ -126,6 +126,20 @@ impl ImageFolder {
             .count()
     }
 
+    /// All but one picture in `every`, and those.
+    pub(crate) fn part(mut self, every: usize) -> (Self, Self) {
+        let mut seen = 0_usize;
+        let is_taken = |_: &mut Picture| {
+            seen += 1;
+            seen.is_multiple_of(every)
+        };
+        let taken = Self {
+            root: self.root.clone(),
+            pictures: self.pictures.extract_if(.., is_taken).collect(),
+        };
+        (self, taken)
+    }
+
     fn picture(&self, index: usize) -> Result<&Picture> {
         self.pictures.get(index).ok_or_else(|| {
             let cause = format_args!("there is no picture {index} among {}", self.len());

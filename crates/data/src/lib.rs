@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod classes;
 mod decode;
 mod folder;
 mod image;
@@ -16,6 +17,7 @@ mod samples;
 
 pub use crate::image::Image;
 pub use batch::{Batch, Sample};
+pub use classes::ClassFolders;
 pub use folder::ImageFolder;
 pub use loader::{Batches, Dataset, Loader};
 pub use random::Random;

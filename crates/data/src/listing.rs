@@ -50,7 +50,7 @@ fn is_stray(entry: &DirEntry) -> bool {
     entry.depth() > 0 && has_stray_name(entry.path())
 }
 
-fn has_stray_name(path: &Path) -> bool {
+pub(crate) fn has_stray_name(path: &Path) -> bool {
     path.file_name().is_some_and(|name| {
         name.as_encoded_bytes().starts_with(b".")
             || STRAYS.iter().any(|stray| name.eq_ignore_ascii_case(stray))

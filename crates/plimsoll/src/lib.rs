@@ -72,7 +72,9 @@ pub mod optim {
 
 /// Pictures, data sets, batches and the prefetching loader.
 pub mod data {
-    pub use plimsoll_data::{Batch, Batches, Dataset, Image, ImageFolder, Loader, Random, Sample};
+    pub use plimsoll_data::{
+        Batch, Batches, ClassFolders, Dataset, Image, ImageFolder, Loader, Random, Sample,
+    };
 }
 
 /// Compares allocators, your own among them, on recorded traces.
