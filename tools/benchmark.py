@@ -1,6 +1,6 @@
 """Times Plimsoll and PyTorch in turn on the same cores, and prints Markdown tables.
 
-Linux only. Needs torch, numpy, Pillow, matplotlib, a C++ compiler for torch.compile, and
+Linux only. Needs torch, timm, numpy, Pillow, matplotlib, a C++ compiler for torch.compile, and
 `cargo build --release`. To use only some of the cores, run it under `taskset`.
 """
 
@@ -14,13 +14,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from benchmarks import contest, disk, layers, plot, steps, tiny
+from benchmarks import contest, disk, examples, layers, plot, steps, tiny
 from benchmarks.contenders import Ours, PyTorch, PyTorchRun
 from benchmarks.options import Options
 from benchmarks.report import Table
 
-SINGLE_OPS = {"layers": layers.measure, "tiny": tiny.measure}
-SECTIONS = [*SINGLE_OPS, *steps.SECTIONS]
+STANDALONE = {"layers": layers.measure, "tiny": tiny.measure, "examples": examples.measure}
+SECTIONS = [*STANDALONE, *steps.SECTIONS]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -58,8 +58,8 @@ def precompile(options: Options) -> None:
 
 
 def measure(sections: list[str], options: Options, plot_path: Path | None) -> Iterator[Table]:
-    for section in filter(SINGLE_OPS.__contains__, sections):
-        yield from SINGLE_OPS[section](options)
+    for section in filter(STANDALONE.__contains__, sections):
+        yield from STANDALONE[section](options)
     cases = {section: cases_of(section, options) for section in sections if section in steps.SECTIONS}
     outcomes = contest.decide([case for members in cases.values() for case in members], options)
     for section, members in cases.items():

@@ -11,6 +11,8 @@ import nets
 import torch
 from torch import Tensor
 
+from .twins import TWINS
+
 Call = Callable[[], object]
 Two = Callable[[Tensor, Tensor], Tensor]
 
@@ -71,6 +73,10 @@ def whole(model: str, batch: int, size: int, stacks: int, memory_format: str, is
     return call
 
 
+def example(name: str, memory_format: str, **arguments: int) -> Call:
+    return TWINS[name](layout(memory_format), **arguments)
+
+
 def fastest(call: Call, seconds: float) -> float:
     start, best = time.perf_counter(), math.inf
     while best == math.inf or time.perf_counter() - start < seconds:
@@ -83,7 +89,7 @@ def fastest(call: Call, seconds: float) -> float:
 def main() -> None:
     torch.set_num_threads(int(sys.argv[1]))
     print(f"answer: PyTorch {torch.__version__}", flush=True)
-    makers: dict[str, Callable[..., Call]] = {"convolution": convolution, "chain": chain, "whole": whole}
+    makers: dict[str, Callable[..., Call]] = {maker.__name__: maker for maker in (convolution, chain, whole, example)}
     # A layer's two memory formats take turns.
     prepared: dict[str, Call] = {}
     for line in sys.stdin:
