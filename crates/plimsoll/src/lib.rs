@@ -50,6 +50,14 @@ pub use plimsoll_trainer::{
     TrainerOptions, program,
 };
 
+/// What most programs need: `use plimsoll::prelude::*`.
+pub mod prelude {
+    pub use crate::{
+        Adam, AdamW, DType, Device, DeviceOptions, Error, Layer, Module, Parameter, Result,
+        Schedule, Sgd, Tensor, Trainer, TrainerOptions, loss, nn,
+    };
+}
+
 /// Layers, with PyTorch's defaults, initial values and parameter names.
 pub mod nn {
     pub use plimsoll_nn::layers::{

@@ -1,4 +1,4 @@
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use plimsoll_cuda::Fault;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong. Each message is complete, so printing the outermost error says it all.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// Memory ran out. Ask with [`Error::out_of_memory`], which looks beneath added context.
@@ -72,6 +72,13 @@ pub enum Error {
     Other(Box<dyn std::error::Error + Send + Sync>),
 }
 
+/// The message, since this is what a `main` that returns an error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, out)
+    }
+}
+
 impl From<plimsoll_cuda::Error> for Error {
     fn from(error: plimsoll_cuda::Error) -> Self {
         use plimsoll_cuda::Error as Cuda;
@@ -86,6 +93,11 @@ impl From<plimsoll_cuda::Error> for Error {
 }
 
 impl Error {
+    /// Wraps an error of your own, or a message, as in `.map_err(Error::other)`.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
     /// Says what was being done when this happened.
     #[must_use]
     pub fn context(self, context: impl Display) -> Self {
