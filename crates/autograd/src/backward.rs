@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage, in_layer};
 
-use crate::graph::{Edge, Node, NodeId};
+use crate::graph::{Edge, Node, NodeId, Rule};
 use crate::{Parameter, Tensor};
 
 /// The gradient of a loss for each parameter that it reaches.
@@ -116,7 +116,14 @@ impl Gradients {
             // The last edge gets the gradient itself, and the others get clones.
             let copies = iter::repeat_n(gradient, edges.len());
             let flow = |(gradient, Edge { input, rule })| {
-                self.deliver(&mut pending, &input, rule(gradient)?)
+                let share = match rule {
+                    Rule::Share(rule) => rule(gradient),
+                    Rule::Adding(rule) => rule(
+                        gradient,
+                        self.totals(&mut pending, &input).remove(&input.id),
+                    ),
+                };
+                self.deliver(&mut pending, &input, share?)
             };
             in_layer(node.layer.clone(), || copies.zip(edges).try_for_each(flow)).map_err(
                 |error| match &node.layer {
@@ -128,18 +135,25 @@ impl Gradients {
         Ok(())
     }
 
+    fn totals<'a>(
+        &'a mut self,
+        pending: &'a mut BTreeMap<NodeId, RawTensor>,
+        node: &Node,
+    ) -> &'a mut BTreeMap<NodeId, RawTensor> {
+        if node.is_parameter {
+            &mut self.0
+        } else {
+            pending
+        }
+    }
+
     fn deliver(
         &mut self,
         pending: &mut BTreeMap<NodeId, RawTensor>,
         node: &Node,
         share: RawTensor,
     ) -> Result<()> {
-        let totals = if node.is_parameter {
-            &mut self.0
-        } else {
-            pending
-        };
-        let total = add(totals, node.id, &share, node.dtype)?;
+        let total = add(self.totals(pending, node), node.id, &share, node.dtype)?;
         drop(share);
         if node.is_parameter {
             // It lies as the parameter does, so that the optimizer needs no copy.

@@ -6,7 +6,12 @@ use std::sync::{Arc, Mutex};
 use plimsoll_tensor::{DType, Error, RawTensor, Result, current_layer, lock};
 
 /// Turns the gradient of a result into that of one input. It owns just the values that it reads.
-pub(crate) type Rule = Box<dyn FnOnce(RawTensor) -> Result<RawTensor> + Send>;
+pub(crate) enum Rule {
+    /// Gives this result's share of the input's gradient.
+    Share(Box<dyn FnOnce(RawTensor) -> Result<RawTensor> + Send>),
+    /// Takes the input's gradient so far, if there is any, and gives it back with the share added.
+    Adding(Box<dyn FnOnce(RawTensor, Option<RawTensor>) -> Result<RawTensor> + Send>),
+}
 
 pub(crate) struct Edge {
     pub(crate) input: Arc<Node>,

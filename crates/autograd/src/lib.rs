@@ -6,8 +6,11 @@ mod backward;
 mod buffer;
 mod context;
 mod coupling;
+mod create;
+mod display;
 mod graph;
 mod label;
+mod operand;
 mod operators;
 mod parameter;
 mod rules;
@@ -17,7 +20,7 @@ mod stash;
 mod tensor;
 mod transaction;
 
-pub use axis::Axis;
+pub use axis::{Axis, Index};
 pub use backward::Gradients;
 pub use buffer::{Buffer, Counter};
 pub use context::{
@@ -27,8 +30,9 @@ pub use context::{
 pub use coupling::{couple_samples, find_coupling};
 pub use graph::graph_time;
 pub use label::{Label, watch_layers};
+pub use operand::Operand;
 pub use parameter::Parameter;
-pub use rules::{AttentionOptions, ConvEpilogue, ConvOptions, PaddingMode};
+pub use rules::{AttentionOptions, ConvEpilogue, ConvOptions, PadWith, PaddingMode};
 pub use running::RunningStatistics;
 pub use size::Size2d;
 pub use stash::Stash;

@@ -1,5 +1,6 @@
 //! `+`, `-`, `*` and `/`, which broadcast and return a `Result`. Beside a tensor, the other operand
 //! may be a tensor, a number or a `Result<Tensor>`, so `(&a * &b + &c)?` needs one `?`.
+//! Types are promoted as for an [`Operand`](crate::Operand), and `/` always gives floats.
 //!
 //! An operand that is passed by value may give its buffer to the result.
 
@@ -8,6 +9,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use plimsoll_tensor::Result;
 
 use crate::Tensor;
+use crate::operand::Placed;
 
 /// Implements an operator for each listed pair of operand types.
 macro_rules! operator {
@@ -38,6 +40,10 @@ macro_rules! arithmetic {
             |a: Tensor, b: f64| $by_number(a, b),
             |a: f64, b: &Tensor| $of_number(b.clone(), a),
             |a: f64, b: Tensor| $of_number(b, a),
+            |a: &Tensor, b: i64| $trait::$method(a.clone(), b),
+            |a: i64, b: &Tensor| $trait::$method(a, b.clone()),
+            |a: Tensor, b: i64| b.placed(a.device()).and_then(|b| a.$op(b)),
+            |a: i64, b: Tensor| a.placed(b.device())?.$op(b),
         );
     };
 }
@@ -81,6 +87,10 @@ impl Neg for Tensor {
     type Output = Result<Tensor>;
 
     fn neg(self) -> Result<Tensor> {
-        scaled(self, -1.0)
+        if self.dtype().is_float() {
+            scaled(self, -1.0)
+        } else {
+            self * -1
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use plimsoll_tensor::{DType, Device, Distribution, Element, Error, Order, RawTensor, Result};
 
 use crate::context::{is_recording, next_draw};
-use crate::graph::{Edge, Node};
+use crate::graph::{Edge, Node, Rule};
 
 /// An immutable array of numbers on a device. Cloning is cheap, and views share storage.
 ///
@@ -78,6 +78,11 @@ impl Tensor {
     /// The lengths of exactly `N` axes, as in `let [n, c, h, w] = images.dims()?`.
     pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
         self.raw.layout().dims()
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> usize {
+        self.raw.layout().count()
     }
 
     /// The type of the elements.
@@ -168,8 +173,33 @@ impl Tensor {
         let input = self.node.as_ref().filter(|_| is_recording())?;
         Some(Edge {
             input: Arc::clone(input),
-            rule: Box::new(rule),
+            rule: Rule::Share(Box::new(rule)),
         })
+    }
+
+    /// A [`Rule::Adding`].
+    pub(crate) fn adding_rule(
+        &self,
+        rule: impl FnOnce(RawTensor, Option<RawTensor>) -> Result<RawTensor> + Send + 'static,
+    ) -> Option<Edge> {
+        let input = self.node.as_ref().filter(|_| is_recording())?;
+        Some(Edge {
+            input: Arc::clone(input),
+            rule: Rule::Adding(Box::new(rule)),
+        })
+    }
+
+    /// A rule written with this type's own ops, on detached tensors. The op may have broadcast the input.
+    pub(crate) fn composed_rule(
+        &self,
+        rule: impl FnOnce(Self) -> Result<Self> + Send + 'static,
+    ) -> Option<Edge> {
+        self.broadcast_rule(move |g| rule(Self::from_raw(g)).map(Self::into_raw))
+    }
+
+    /// Names an op on this tensor in any error.
+    pub(crate) fn doing<T>(&self, op: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        work().map_err(|error| error.context(format_args!("{op} of {:?}", self.shape())))
     }
 }
 

@@ -98,6 +98,14 @@ impl Cpu {
         });
     }
 
+    /// `out[i] = low + random_bits(key, offset + i) % choices`, which wraps.
+    pub fn random_whole(&self, low: i64, choices: u64, key: u64, offset: u64, out: &mut [i64]) {
+        for (place, out) in (0..).zip(out) {
+            *out =
+                low.wrapping_add_unsigned(random_bits(key, offset.wrapping_add(place)) % choices);
+        }
+    }
+
     /// Multiplies `x[i]` by zero where the `u` of `random_bits(key, offset + i)` is below
     /// `probability` (see [`Distribution`]), and elsewhere by `1 / (1 - probability)`.
     pub fn dropout(&self, probability: f32, key: u64, offset: u64, x: Floats, out: FloatsMut) {

@@ -18,6 +18,8 @@ pub fn kernel_source() -> &'static str {
         include_str!("kernels/common.cu"),
         include_str!("kernels/elementwise.cu"),
         include_str!("kernels/formula.cu"),
+        include_str!("kernels/lanes.cu"),
+        include_str!("kernels/lookup.cu"),
         include_str!("kernels/product.cu"),
         include_str!("kernels/product_grouped.cu"),
         include_str!("kernels/random.cu"),

@@ -155,6 +155,12 @@ impl Span<'_> {
         self.expect_values(shape);
     }
 
+    /// Panics unless it holds exactly `count` whole numbers.
+    #[track_caller]
+    pub(crate) fn expect_whole(self, count: usize) {
+        assert_eq!((self.format, self.len), (Format::I64, count));
+    }
+
     /// Panics unless it holds exactly a dense array of this shape, in any format.
     #[track_caller]
     pub(crate) fn expect_values(self, shape: &[usize]) {

@@ -42,10 +42,7 @@ impl Sample for Tensor {
     type Stacked = Self;
 
     fn stack(samples: &[&Self], device: &Device) -> Result<Self> {
-        let rows = samples.iter().map(|sample| {
-            let shape = [&[1], sample.shape()].concat();
-            sample.to_device(device)?.reshape(&shape)
-        });
-        Self::concat(&rows.collect::<Result<Vec<_>>>()?, 0)
+        let moved = samples.iter().map(|sample| sample.to_device(device));
+        Self::stack(&moved.collect::<Result<Vec<_>>>()?, 0)
     }
 }

@@ -35,9 +35,9 @@
 #![forbid(unsafe_code)]
 
 pub use plimsoll_autograd::{
-    AttentionOptions, Axis, Buffer, ConvOptions, Gradients, Label, PaddingMode, Parameter, Size2d,
-    Stash, Tensor, couple_samples, eval_mode, frozen_statistics, is_training, manual_seed, no_grad,
-    shared_by_batch, train_mode,
+    AttentionOptions, Axis, Buffer, ConvOptions, Gradients, Index, Label, Operand, PadWith,
+    PaddingMode, Parameter, Size2d, Stash, Tensor, couple_samples, eval_mode, frozen_statistics,
+    is_training, manual_seed, no_grad, shared_by_batch, train_mode,
 };
 pub use plimsoll_nn::{
     Layer, LayerSummary, LoadReport, Misshapen, Module, Summary, Walk, WeightFile, loss,
@@ -62,9 +62,9 @@ pub mod prelude {
 pub mod nn {
     pub use plimsoll_nn::layers::{
         AdaptiveAvgPool2d, AvgPool2d, BatchNorm1d, BatchNorm2d, Conv1d, Conv2d, ConvTranspose1d,
-        ConvTranspose2d, Dropout, Flatten, Gelu, GroupNorm, Identity, InstanceNorm2d, LayerNorm,
-        LeakyRelu, Linear, MaxPool2d, MultiheadAttention, Relu, RmsNorm, Sequential, Sigmoid, Silu,
-        Softmax, Tanh, Upsample,
+        ConvTranspose2d, Dropout, Embedding, Flatten, Gelu, GroupNorm, Identity, InstanceNorm2d,
+        LayerNorm, LeakyRelu, Linear, MaxPool2d, MultiheadAttention, Relu, RmsNorm, Sequential,
+        Sigmoid, Silu, Softmax, Tanh, Upsample,
     };
 }
 

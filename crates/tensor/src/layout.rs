@@ -178,8 +178,23 @@ impl Layout {
         }
         let mut narrowed = self.clone();
         narrowed.shape[axis] = len;
-        narrowed.offset += start * self.strides[axis];
+        // An empty view has no first element, and its offset could run past any bound.
+        if len > 0 {
+            narrowed.offset += start * self.strides[axis];
+        }
         Ok(narrowed)
+    }
+
+    /// Every `step`th element of an axis, from the first.
+    pub(crate) fn step_by(&self, axis: usize, step: usize) -> Result<Self> {
+        let len = self.len_of(axis)?;
+        if step == 0 {
+            return Err(Error::Input("a step cannot be 0".into()));
+        }
+        let mut stepped = self.clone();
+        stepped.shape[axis] = len.div_ceil(step);
+        stepped.strides[axis] *= if step < len { step } else { 1 };
+        Ok(stepped)
     }
 
     pub(crate) fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {

@@ -40,8 +40,8 @@ pub use ops::{
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use plimsoll_alloc::Usage;
 pub use plimsoll_cpu::{
-    AdamStep, Attention, Binary, Curve, Descent, Direction, Distribution, Formula, PaddingMode,
-    RowFunction, RowNorm, Unary, random_bits,
+    AdamStep, Attention, Binary, Curve, Descent, Direction, Distribution, Fold, Formula,
+    PaddingMode, RowFunction, RowNorm, Unary, random_bits,
 };
 pub use plimsoll_cuda::{CudaKernel, Fault};
 pub use raw::RawTensor;

@@ -70,6 +70,11 @@ impl RawTensor {
         Ok(self.view(self.layout.narrow(axis, start, len)?))
     }
 
+    /// A view of every `step`th element of one axis, from the first.
+    pub fn step_by(&self, axis: usize, step: usize) -> Result<Self> {
+        Ok(self.view(self.layout.step_by(axis, step)?))
+    }
+
     /// A view that repeats the elements to fill `shape`.
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
         Ok(self.view(self.layout.broadcast_to(shape)?))

@@ -2,6 +2,7 @@
 //!
 //! In a rule, `g` is the gradient of the op's result.
 
+mod arrange;
 mod attention;
 mod batch_norm;
 mod conv;
@@ -10,11 +11,16 @@ mod curves;
 mod elementwise;
 mod group_norm;
 mod layers;
+mod logic;
+mod lookup;
+mod maths;
 mod matmul;
 mod own;
+mod reduce;
 mod resample;
 mod rows;
 mod shape;
 
+pub use arrange::PadWith;
 pub use attention::AttentionOptions;
 pub use conv::{ConvEpilogue, ConvOptions, PaddingMode};

@@ -70,3 +70,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) dropout(
     if (wide) drop_out<4>(probability, key, offset, count, x, out);
     else drop_out<1>(probability, key, offset, count, x, out);
 }
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+random_whole(i64 low, u64 choices, u64 key, u64 offset, u64 count, i64* out) {
+    u64 at = thread_number();
+    if (at < count) out[at] = (u64)low + random_bits(key, offset + at) % choices;
+}

@@ -9,6 +9,8 @@ mod cublas;
 mod elementwise;
 mod filter;
 mod formula;
+mod lanes;
+mod lookup;
 mod matmul;
 mod random;
 mod reduce;

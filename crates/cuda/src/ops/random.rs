@@ -36,6 +36,27 @@ impl Gpu {
         }
     }
 
+    /// Draws the whole numbers that the CPU does for this key and offset.
+    pub fn random_whole(
+        &self,
+        low: i64,
+        choices: u64,
+        key: u64,
+        offset: u64,
+        out: Span,
+    ) -> Result<()> {
+        out.expect_whole(out.len());
+        let (grid, count, out) = (threads_for(out.len()), out.len() as u64, out.address);
+        // SAFETY: the output holds `count` elements.
+        unsafe {
+            launch!(
+                self.module,
+                grid,
+                random_whole(low, choices, key, offset, count, out)
+            )
+        }
+    }
+
     /// Drops the elements that the CPU does for this key and offset, and scales the others.
     pub fn dropout(
         &self,

@@ -54,8 +54,11 @@ fn bad_shapes_are_errors_that_give_the_shapes() {
         ),
         (a.reshape(&[7]), "cannot reshape [2, 3] to [7]"),
         (a.narrow(1, 2, usize::MAX), "do not fit in axis 1 of [2, 3]"),
-        (a.permute(&[0, 0]), "does not name each axis"),
-        (a.sum_over(&[2]), "has no axis 2"),
+        (
+            a.permute(&[0, 0]),
+            "permute of [2, 3]: axis 0 is named twice",
+        ),
+        (a.sum_over(&[2]), "sum of [2, 3]: there is no axis 2"),
         (a.instance_norm(1e-5), "expected 4 axes"),
         (
             Tensor::concat(&[a.clone(), b.clone()], 0),

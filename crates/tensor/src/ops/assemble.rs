@@ -21,7 +21,7 @@ impl RawTensor {
         let mut start = 0;
         for part in parts {
             part.device()
-                .update(Place { axis, start }, &[part], &mut [&mut whole])?;
+                .update(Place::at(axis, start), &[part], &mut [&mut whole])?;
             start += part.shape()[axis];
         }
         let bounds = parts.iter().map(|part| part.bounds());
@@ -32,17 +32,26 @@ impl RawTensor {
     pub fn widen(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
         let mut whole = self.zeros_with_len(axis, len, self.dtype())?;
         self.device()
-            .update(Place { axis, start }, &[self], &mut [&mut whole])?;
+            .update(Place::at(axis, start), &[self], &mut [&mut whole])?;
+        Ok(whole)
+    }
+
+    /// Undoes [`step_by`](Self::step_by): this tensor spread among zeros, on an axis of `len`.
+    pub fn spread(&self, axis: usize, step: usize, len: usize) -> Result<Self> {
+        let mut whole = self.zeros_with_len(axis, len, self.dtype())?;
+        let place = Place {
+            axis,
+            start: 0,
+            step,
+        };
+        self.device().update(place, &[self], &mut [&mut whole])?;
         Ok(whole)
     }
 
     /// Becomes `new`, which has this tensor's shape and type. It keeps its buffer if that takes no
     /// memory, since a kept tensor that moved with every step would keep the heap from settling.
     pub fn assign(&mut self, new: Self) {
-        let copy = |target| {
-            new.device()
-                .update(Place { axis: 0, start: 0 }, &[&new], &mut [target])
-        };
+        let copy = |target| new.device().update(Place::at(0, 0), &[&new], &mut [target]);
         if !self.is_exclusive() || Evictable::Nothing.during(|| copy(self)).is_err() {
             *self = new;
         }
@@ -61,11 +70,21 @@ impl RawTensor {
 struct Place {
     axis: usize,
     start: usize,
+    step: usize,
 }
 
 impl Place {
+    fn at(axis: usize, start: usize) -> Self {
+        Self {
+            axis,
+            start,
+            step: 1,
+        }
+    }
+
     fn window(&self, layouts: &[Layout]) -> Result<Layout> {
-        layouts[1].narrow(self.axis, self.start, layouts[0].len_of(self.axis)?)
+        let stepped = layouts[1].step_by(self.axis, self.step)?;
+        stepped.narrow(self.axis, self.start, layouts[0].len_of(self.axis)?)
     }
 }
 

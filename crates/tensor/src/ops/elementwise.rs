@@ -2,8 +2,8 @@ use plimsoll_cpu::{Floats, FloatsMut, Strided};
 
 use crate::layout::broadcast_shapes;
 use crate::{
-    Binary, CpuLaunch, CudaLaunch, DType, Device, ElementsMut, Formula, Layout, Op, Order, Plan,
-    RawTensor, Result, Unary,
+    Binary, CpuLaunch, CudaLaunch, DType, Device, ElementsMut, Error, Formula, Layout, Op, Order,
+    Plan, RawTensor, Result, Unary,
 };
 
 impl RawTensor {
@@ -32,6 +32,9 @@ impl RawTensor {
     /// Applies a function to each element. Those that soon outgrow 16 bits, or that losses are
     /// made of, give `f32`.
     pub fn map(&self, function: Unary) -> Result<Self> {
+        if !self.dtype().is_float() {
+            return self.map_whole(function);
+        }
         self.map_as(
             function,
             leading_order(&[self]),
@@ -44,14 +47,34 @@ impl RawTensor {
         self.map(Unary::Affine { scale, shift })
     }
 
-    /// Applies a function to each pair of elements, after broadcasting. Operands of two types give
-    /// `f32`, except that one with no axes takes on the other's type.
+    /// Applies a function to each pair of elements, after broadcasting. The result has their
+    /// [common type](Self::common_dtype), or `f32` for a quotient of whole numbers.
     pub fn zip(&self, function: Binary, other: &Self) -> Result<Self> {
-        self.zip_as(function, other, self.zipped_dtype(other))
+        match Self::common_dtype(&[self, other]) {
+            DType::Bool if function == Binary::Sub => Err(Error::Input(
+                "sub: booleans have no difference; use logical_xor, or convert with to_dtype"
+                    .into(),
+            )),
+            DType::Bool | DType::I64 if function == Binary::Div => {
+                self.zip_as(function, other, DType::F32)
+            }
+            dtype => self.zip_as(function, other, dtype),
+        }
     }
 
     /// As [`zip`](Self::zip), rounding the result to the given type.
     pub fn zip_as(&self, function: Binary, other: &Self, dtype: DType) -> Result<Self> {
+        let formula = match function {
+            _ if self.dtype().is_float() && other.dtype().is_float() => None,
+            Binary::Add => Some(Formula::Add),
+            Binary::Sub => Some(Formula::Sub),
+            Binary::Mul => Some(Formula::Mul),
+            Binary::Div => Some(Formula::Div),
+            _ => None,
+        };
+        if let Some(formula) = formula {
+            return Self::evaluate(binary_name(function), formula, &[self, other], dtype);
+        }
         if self.shape() != other.shape() {
             let shape = broadcast_shapes(self.shape(), other.shape())
                 .map_err(|error| error.context(binary_name(function)))?;
@@ -79,15 +102,8 @@ impl RawTensor {
         }
     }
 
-    pub(super) fn zipped_dtype(&self, other: &Self) -> DType {
-        match (self.shape(), other.shape()) {
-            ([], [_, ..]) => other.dtype(),
-            ([_, ..], []) => self.dtype(),
-            _ => self.dtype().promoted(other.dtype()),
-        }
-    }
-
-    pub(crate) fn filled(device: &Device, layout: Layout, value: f32) -> Result<Self> {
+    /// A dense tensor with one value everywhere.
+    pub fn filled(device: &Device, layout: Layout, value: f32) -> Result<Self> {
         if !layout.dtype().is_float() {
             return Self::counting(device, layout, value as i64, 0);
         }

@@ -2,13 +2,46 @@
 
 use plimsoll_cpu::Strided;
 
-use super::elementwise::leading_order;
+use super::elementwise::{leading_order, unary_name};
 use crate::layout::{PerAxis, broadcast_shapes};
 use crate::{
     CpuLaunch, CudaLaunch, DType, Device, Formula, Layout, Op, Order, Plan, RawTensor, Result,
+    Unary,
 };
 
 impl RawTensor {
+    /// The type that operands have in common, by PyTorch's rule: booleans give way to whole
+    /// numbers and those to floats, and two floating-point types give `f32`. Within one of those
+    /// kinds, an operand with no axes gives way to one that has some.
+    pub fn common_dtype(operands: &[&Self]) -> DType {
+        let among = |has_axes: bool| {
+            let chosen = operands.iter().filter(|x| x.shape().is_empty() != has_axes);
+            chosen.fold(DType::Bool, |dtype, x| dtype.promoted(x.dtype()))
+        };
+        let (arrays, numbers) = (among(true), among(false));
+        if numbers.kind() > arrays.kind() {
+            numbers
+        } else {
+            arrays
+        }
+    }
+
+    /// [`map`](Self::map) for whole numbers and booleans, which keep their type where PyTorch's do.
+    pub(super) fn map_whole(&self, function: Unary) -> Result<Self> {
+        let number =
+            |value| Self::counting(self.device(), Layout::row_major(DType::I64, &[])?, value, 0);
+        let exactly = |formula, inputs: &[&Self]| {
+            Self::evaluate(unary_name(function), formula, inputs, self.dtype())
+        };
+        match function {
+            Unary::Abs => exactly(Formula::Abs, &[self]),
+            Unary::Square => exactly(Formula::Mul, &[self, self]),
+            Unary::Sign => exactly(Formula::Clamp, &[self, &number(-1)?, &number(1)?]),
+            Unary::LeakyRelu { slope: 0.0 } => exactly(Formula::Maximum, &[self, &number(0)?]),
+            _ => self.to_dtype(DType::F32)?.into_map(function),
+        }
+    }
+
     /// Applies a formula to one, two or three inputs after broadcasting. Errors give its `name`.
     pub fn evaluate(
         name: &'static str,

@@ -29,6 +29,8 @@ mod elementwise;
 mod filter;
 mod formula;
 mod group_norm;
+mod lanes;
+mod lookup;
 mod matmul;
 mod norm;
 mod overwrite;

@@ -23,7 +23,8 @@ impl RawTensor {
 
     /// As [`zip`](Self::zip), in place where it can be.
     pub fn into_zip(mut self, function: Binary, other: &Self) -> Result<Self> {
-        if self.shape() != other.shape() || !self.is_spare_for(self.zipped_dtype(other)) {
+        let is_alike = self.shape() == other.shape() && other.dtype().is_float();
+        if !is_alike || !self.is_spare_for(Self::common_dtype(&[&self, other])) {
             return self.zip(function, other);
         }
         self.overwrite(Overwrite::Zip(function), Some(other))?;
@@ -48,7 +49,8 @@ impl RawTensor {
     }
 
     fn is_spare_for(&self, result: DType) -> bool {
-        self.dtype() == result && self.is_exclusive() && self.value().usage() == Usage::Activations
+        let is_alike = self.dtype() == result && result.is_float();
+        is_alike && self.is_exclusive() && self.value().usage() == Usage::Activations
     }
 
     fn overwrite(&mut self, op: Overwrite, other: Option<&Self>) -> Result<()> {

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use crate::{
     CpuLaunch, CudaLaunch, DType, Device, Distribution, Error, Layout, Op, Plan, RawTensor, Result,
 };
@@ -30,6 +32,25 @@ impl RawTensor {
             &[],
         )?;
         Ok(numbers)
+    }
+
+    /// A tensor of whole numbers spread evenly over a range.
+    pub fn random_whole(
+        device: &Device,
+        shape: &[usize],
+        range: Range<i64>,
+        draw: Draw,
+    ) -> Result<Self> {
+        let (layout, low, high) = (Layout::standard(DType::I64, shape)?, range.start, range.end);
+        let [numbers] = device.apply(
+            RandomWhole {
+                layout,
+                range,
+                draw,
+            },
+            &[],
+        )?;
+        Ok(numbers.known_within(low, high - 1))
     }
 
     /// Zeroes each element with this probability, and scales the others to keep the mean.
@@ -67,6 +88,45 @@ impl Op for Random {
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
         let (Draw { key, offset }, out) = (self.draw, launch.outputs[0]);
         Ok(launch.gpu.random(self.distribution, key, offset, out)?)
+    }
+}
+
+#[derive(Debug)]
+struct RandomWhole {
+    layout: Layout,
+    range: Range<i64>,
+    draw: Draw,
+}
+
+impl Op for RandomWhole {
+    fn name(&self) -> &'static str {
+        "randint"
+    }
+
+    fn plan(&self, _: &[Layout]) -> Result<Plan> {
+        if self.range.is_empty() {
+            return Err(Error::Input(format!("{:?} holds no number", self.range)));
+        }
+        Ok(Plan::new([self.layout.clone()]))
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let (Range { start, end }, Draw { key, offset }) = (self.range.clone(), self.draw);
+        let [out] = launch.typed_outputs();
+        (launch.cpu).random_whole(start, end.abs_diff(start), key, offset, out.of());
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (Range { start, end }, Draw { key, offset }) = (self.range.clone(), self.draw);
+        Ok(
+            (launch.gpu).random_whole(
+                start,
+                end.abs_diff(start),
+                key,
+                offset,
+                launch.outputs[0],
+            )?,
+        )
     }
 }
 

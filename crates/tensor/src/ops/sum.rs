@@ -6,6 +6,19 @@ use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTen
 impl RawTensor {
     /// `scale` times the sum over `axes`, which stay with length 1, in `f32`.
     pub fn sum_over(&self, axes: &[usize], scale: f32) -> Result<Self> {
+        let (shape, order, extents) = self.reduction(axes)?;
+        let op = Sum {
+            extents,
+            scale,
+            output: Layout::dense(DType::F32, &shape, &order)?,
+        };
+        let [sum] = self.device().apply(op, &[&self.dense_in(&order)?])?;
+        Ok(sum)
+    }
+
+    /// The shape without `axes`, an order in which those lie together, and the elements before
+    /// them, along them and after them.
+    pub(super) fn reduction(&self, axes: &[usize]) -> Result<(Vec<usize>, Order, [usize; 3])> {
         let mut shape = self.shape().to_vec();
         for (place, &axis) in axes.iter().enumerate() {
             self.layout().len_of(axis)?;
@@ -25,13 +38,7 @@ impl RawTensor {
             rest.iter().partition(|axis| is_summed(axis));
         let count = |axes: &[usize]| axes.iter().map(|&axis| self.shape()[axis]).product();
         let order = Order([outer, &summed, &inner].concat().into());
-        let op = Sum {
-            extents: [count(outer), count(&summed), count(&inner)],
-            scale,
-            output: Layout::dense(DType::F32, &shape, &order)?,
-        };
-        let [sum] = self.device().apply(op, &[&self.dense_in(&order)?])?;
-        Ok(sum)
+        Ok((shape, order, [count(outer), count(&summed), count(&inner)]))
     }
 
     /// Undoes [`broadcast_to`](Self::broadcast_to) by summing over the repeated axes.

@@ -1,0 +1,255 @@
+//! Folds, running sums and sorting along the middle axis of a dense `[outer, len, inner]` array of
+//! any type. A lane is the `len` elements that share their other two indices.
+
+use std::ops::Range;
+
+use crate::{
+    Cpu, Floats, Values, ValuesMut, check,
+    pool::{Work, block, blocks},
+    values::{Number, SharedValues},
+};
+
+/// The most lanes that one task takes, and the most elements read at once.
+pub const TILE: usize = 256;
+
+/// The elements whose squares one task sums.
+const PART: usize = 1 << 16;
+
+/// What becomes of a lane. NaN beats every number, and the first of equals wins.
+///
+/// Keep in step with `Fold` in the CUDA kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Fold {
+    /// The greatest element.
+    Max,
+    /// The least element.
+    Min,
+    /// The place of the greatest.
+    ArgMax,
+    /// The place of the least.
+    ArgMin,
+    /// The sum, one element after another.
+    Sum,
+    /// The product.
+    Product,
+}
+
+impl Fold {
+    /// Whether it gives places, not values.
+    pub fn finds_place(self) -> bool {
+        matches!(self, Self::ArgMax | Self::ArgMin)
+    }
+
+    /// Takes `xs` into the totals: one for each, or all into one. They lie `first` along the lanes.
+    fn take<T: Number>(self, totals: &mut [(T, i64)], xs: &[T], first: usize) {
+        let beats = |x: T, best: T, is_better: bool| is_better || x.is_nan() && !best.is_nan();
+        match self {
+            Self::Max | Self::ArgMax => pair(totals, xs, first, |best, x, at| {
+                if beats(x, best.0, x > best.0) {
+                    (x, at)
+                } else {
+                    best
+                }
+            }),
+            Self::Min | Self::ArgMin => pair(totals, xs, first, |best, x, at| {
+                if beats(x, best.0, x < best.0) {
+                    (x, at)
+                } else {
+                    best
+                }
+            }),
+            Self::Sum => pair(totals, xs, first, |sum, x, _| (sum.0.plus(x), 0)),
+            Self::Product => pair(totals, xs, first, |product, x, _| (product.0.times(x), 0)),
+        }
+    }
+}
+
+fn pair<S: Copy, T: Copy>(totals: &mut [S], xs: &[T], first: usize, step: impl Fn(S, T, i64) -> S) {
+    match totals {
+        [only] => *only = (xs.iter().zip(first as i64..)).fold(*only, |s, (&x, at)| step(s, x, at)),
+        _ => (totals.iter_mut().zip(xs)).for_each(|(s, &x)| *s = step(*s, x, first as i64)),
+    }
+}
+
+fn fold_tile<T: Number>(
+    fold: Fold,
+    x: Values,
+    start: usize,
+    [len, inner]: [usize; 2],
+    out: SharedValues,
+    places: Range<usize>,
+) {
+    let (width, mut xs) = (places.len(), [T::default(); TILE]);
+    match len {
+        0 => xs.fill(T::from_whole((fold == Fold::Product).into())),
+        _ => x.read(start, 1, &mut xs[..width]),
+    }
+    let mut totals = xs.map(|x| (x, 0));
+    for rows in blocks(1..len, if width == 1 { TILE } else { 1 }) {
+        let xs = &mut xs[..width * rows.len()];
+        x.read(
+            start + rows.start * inner,
+            if width == 1 { inner } else { 1 },
+            xs,
+        );
+        fold.take(&mut totals[..width], xs, rows.start);
+    }
+    // SAFETY: each tile has outputs of its own.
+    unsafe {
+        if fold.finds_place() {
+            out.write(places.start, &totals.map(|total| total.1)[..width]);
+        } else {
+            out.write(places.start, &totals.map(|total| total.0)[..width]);
+        }
+    }
+}
+
+/// A whole number that sorts as the element does, with NaN last.
+fn sort_key(x: Values, at: usize) -> i64 {
+    let Values::Floats(x) = x else {
+        return x.at(at);
+    };
+    let size = i64::from(x.at(at).abs().to_bits());
+    match x.at(at) {
+        x if x.is_nan() => i64::MAX,
+        x if x < 0.0 => -size,
+        _ => size,
+    }
+}
+
+impl Cpu {
+    /// Gives `job` each matrix with each tile of its columns.
+    pub(crate) fn tiles(
+        &self,
+        [outer, len, inner]: [usize; 3],
+        job: &(dyn Fn(usize, Range<usize>) + Sync),
+    ) {
+        let tiles = inner.div_ceil(TILE);
+        let work = Work {
+            tasks: outer * tiles,
+            cost: check::elements(&[outer, len, inner]).saturating_mul(2),
+        };
+        self.pool.run(work, &|task| {
+            job(task / tiles, block(task % tiles, TILE, inner))
+        });
+    }
+
+    /// Folds each lane into an element of `out`, which is `[outer, inner]`.
+    pub fn fold(&self, fold: Fold, extents: [usize; 3], x: Values, out: ValuesMut) {
+        let [outer, len, inner] = extents;
+        check::length("the input", x.len(), &extents);
+        check::length("the output", out.len(), &[outer, inner]);
+        let out = SharedValues::new(out);
+        let run = if x.is_float() {
+            fold_tile::<f32>
+        } else {
+            fold_tile::<i64>
+        };
+        self.tiles(extents, &|matrix, columns| {
+            let places = matrix * inner + columns.start..matrix * inner + columns.end;
+            run(
+                fold,
+                x,
+                matrix * len * inner + columns.start,
+                [len, inner],
+                out,
+                places,
+            );
+        });
+    }
+
+    /// The running sum of each lane, from its start or from its end. Floats are summed in `f64`.
+    pub fn running_sum(&self, extents: [usize; 3], from_end: bool, x: Values, out: ValuesMut) {
+        let [_, len, inner] = extents;
+        check::length("the input", x.len(), &extents);
+        check::length("the output", out.len(), &extents);
+        if x.len() == 0 {
+            return;
+        }
+        let out = SharedValues::new(out);
+        self.tiles(extents, &|matrix, columns| {
+            let (mut real, mut whole) = ([0.0_f64; TILE], [0_i64; TILE]);
+            let rounded = &mut [0.0_f32; TILE][..columns.len()];
+            for step in 0..len {
+                let row = if from_end { len - 1 - step } else { step };
+                let start = (matrix * len + row) * inner + columns.start;
+                if x.is_float() {
+                    x.read(start, 1, rounded);
+                    for (sum, x) in real.iter_mut().zip(&mut *rounded) {
+                        *sum += f64::from(*x);
+                        *x = *sum as f32;
+                    }
+                    // SAFETY: each tile has columns of its own.
+                    unsafe { out.write(start, rounded) };
+                } else {
+                    let sums = &mut whole[..columns.len()];
+                    (start..)
+                        .zip(&mut *sums)
+                        .for_each(|(at, sum)| *sum = sum.plus(x.at(at)));
+                    // SAFETY: as above.
+                    unsafe { out.write(start, sums) };
+                }
+            }
+        });
+    }
+
+    /// Fills each row of `out` with places in that row of `x`, of which at least the first `wanted`
+    /// are in sorted order. Equal elements keep their order, and NaN counts as the greatest.
+    pub fn sorted_places(
+        &self,
+        [rows, len]: [usize; 2],
+        descending: bool,
+        wanted: usize,
+        x: Values,
+        out: &mut [i64],
+    ) {
+        check::length("the input", x.len(), &[rows, len]);
+        check::length("the output", out.len(), &[rows, len]);
+        let rows = out.chunks_mut(len.max(1)).enumerate();
+        let sorted = self.share(rows, x.len().saturating_mul(256), |(row, places)| {
+            let key = |&place: &i64| {
+                let key = sort_key(x, row * len + place as usize);
+                (if descending { !key } else { key }, place)
+            };
+            places
+                .iter_mut()
+                .zip(0..)
+                .for_each(|(slot, place)| *slot = place);
+            if wanted < len {
+                places.select_nth_unstable_by_key(wanted, key);
+            }
+            places[..wanted.min(len)].sort_unstable_by_key(key);
+            Ok::<_, std::convert::Infallible>(())
+        });
+        let Ok(()) = sorted;
+    }
+
+    /// The scratch for [`sum_of_squares`](Self::sum_of_squares) of `len` elements.
+    pub fn sum_of_squares_scratch(&self, len: usize) -> usize {
+        len.div_ceil(PART)
+    }
+
+    /// The sum of the squares. No more than 32 are added in `f32`, and the rest is in `f64`.
+    pub fn sum_of_squares(&self, x: Floats, scratch: &mut [f32]) -> f32 {
+        const LANES: usize = 32;
+        let parts = &mut scratch[..self.sum_of_squares_scratch(x.len())];
+        self.pool.chunks(parts, PART, &|first, sums| {
+            let mut buffer = [0.0; LANES * 32];
+            for (part, sum) in (first..).zip(sums) {
+                let mut total = 0.0;
+                for stretch in blocks(block(part, PART, x.len()), buffer.len()) {
+                    let (mut lanes, xs) = ([0.0_f32; LANES], x.read(stretch, &mut buffer));
+                    let mut add =
+                        |xs: &[f32]| lanes.iter_mut().zip(xs).for_each(|(sum, x)| *sum += x * x);
+                    let (whole, rest) = xs.as_chunks::<LANES>();
+                    whole.iter().for_each(|xs| add(xs));
+                    add(rest);
+                    total += lanes.into_iter().map(f64::from).sum::<f64>();
+                }
+                *sum = total as f32;
+            }
+        });
+        parts.iter().fold(0.0, |total, &sum| total + f64::from(sum)) as f32
+    }
+}

@@ -1,0 +1,30 @@
+use plimsoll_autograd::{Label, Parameter, Tensor};
+use plimsoll_tensor::{Device, Result};
+
+use crate::{Layer, Module};
+
+/// A table of vectors, looked up by `I64` indices of any shape. The output has one more axis.
+#[derive(Debug, Module)]
+pub struct Embedding {
+    /// `[count, width]`.
+    pub weight: Parameter,
+    label: Label,
+}
+
+impl Embedding {
+    /// A table of `count` vectors, drawn from the standard normal distribution.
+    pub fn new(count: usize, width: usize, device: &Device) -> Result<Self> {
+        Ok(Self {
+            weight: Parameter::new(&Tensor::normal(0.0, 1.0, &[count, width], device)?)?,
+            label: Label::default(),
+        })
+    }
+}
+
+impl Layer for Embedding {
+    fn forward(&self, indices: &Tensor) -> Result<Tensor> {
+        (self.label).run("Embedding", || {
+            self.weight.tensor().index_select(0, indices)
+        })
+    }
+}
