@@ -14,12 +14,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from benchmarks import contest, disk, examples, layers, plot, steps, tiny
+from benchmarks import contest, disk, examples, layers, plot, ranks, steps, tiny
 from benchmarks.contenders import Ours, PyTorch, PyTorchRun
 from benchmarks.options import Options
 from benchmarks.report import Table
 
-STANDALONE = {"layers": layers.measure, "tiny": tiny.measure, "examples": examples.measure}
+STANDALONE = {"layers": layers.measure, "tiny": tiny.measure, "examples": examples.measure, "ranks": ranks.measure}
 SECTIONS = [*STANDALONE, *steps.SECTIONS]
 
 

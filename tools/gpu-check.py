@@ -135,6 +135,7 @@ class Checker:
         self.scale = SMALL if options.small else FULL
         self.deadline = self.end = time.monotonic() + SECONDS_IN_ALL
         self.log = work / "log"
+        self.self_test_output = ""
         self.rows: list[tuple[str, str, str, str]] = []
 
     def check(self, name: str, most_seconds: int, body: Callable[[], str]) -> None:
@@ -197,7 +198,14 @@ class Checker:
         return result
 
     def self_test(self, *prefix: object) -> str:
-        return last_line(self.run(*prefix, self.options.programs / "plimsoll", "doctor", "--self-test"))
+        self.self_test_output = self.run(*prefix, self.options.programs / "plimsoll", "doctor", "--self-test")
+        return last_line(self.self_test_output)
+
+    def nccl(self) -> str:
+        """The self-test leaves NCCL out where it is not installed, and here that is a failure."""
+        _, found, rest = self.self_test_output.partition("ok      NCCL at one rank: ")
+        expect(bool(found), "the self-test failed or found no NCCL; `plimsoll doctor` says more")
+        return rest.partition("\n")[0]
 
     def sanitize(self, tool: str) -> str:
         folders = os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/cuda/bin"])
@@ -257,6 +265,7 @@ class Checker:
         scale = self.scale
         write_pictures(self.work, scale.side, 4 * scale.large_batch)
         self.check("self-test", 60, self.self_test)
+        self.check("NCCL at one rank", 1, self.nccl)
         self.check("CycleGAN equals the CPU", 45, self.match_cpu)
         for precision, tolerance in (("bf16", 5e-2), ("f16", 1e-2)):
             self.check(f"CycleGAN in {precision}", 30, partial(self.match_f32, precision, tolerance))

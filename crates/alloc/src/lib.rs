@@ -18,6 +18,8 @@ pub use block::{Block, Pinned};
 pub use counting::Counting;
 pub use error::{Cause, OutOfMemory};
 pub use host::{ExitWhenExhausted, HostMemory, HostPages, check_address_space, host_memory};
+#[doc(hidden)]
+pub use host::{at_exit, share_cores};
 pub use source::{Refused, Source};
 pub use stats::Stats;
 pub use trace::MAX_TRACED_BLOCKS;

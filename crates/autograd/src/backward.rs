@@ -67,6 +67,18 @@ impl Gradients {
         })
     }
 
+    /// Takes out a parameter's gradient.
+    #[doc(hidden)]
+    pub fn remove(&mut self, parameter: &Parameter) -> Option<RawTensor> {
+        self.0.remove(&parameter.id())
+    }
+
+    /// Sets a parameter's gradient, which must lie as the parameter does.
+    #[doc(hidden)]
+    pub fn insert(&mut self, parameter: &Parameter, gradient: RawTensor) {
+        self.0.insert(parameter.id(), gradient);
+    }
+
     #[doc(hidden)]
     pub fn iter(&self) -> impl Iterator<Item = &RawTensor> {
         self.0.values()

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use plimsoll_tensor::Result;
 
+use crate::census::Census;
 use crate::{Parameter, Tensor};
 
 /// A shared cell for a tensor that is saved, loaded and moved with a model's parameters, and that
 /// no optimizer touches. Clones are the same buffer.
 #[derive(Clone, Debug)]
-pub struct Buffer(Parameter);
+pub struct Buffer(pub(crate) Parameter);
 
 impl Buffer {
     /// A buffer that starts from this value.
@@ -35,10 +36,26 @@ impl Buffer {
 }
 
 /// A whole number that is saved with a model. Clones share it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Counter(Arc<AtomicU64>);
 
+static COUNTERS: Census<AtomicU64> = Census::new();
+
+impl Default for Counter {
+    fn default() -> Self {
+        Self(COUNTERS.add(AtomicU64::new(0)))
+    }
+}
+
 impl Counter {
+    pub(crate) fn alive() -> Vec<Self> {
+        COUNTERS.alive().into_iter().map(Self).collect()
+    }
+
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// The count.
     pub fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)

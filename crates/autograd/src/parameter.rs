@@ -4,12 +4,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage, lock};
 
+use crate::census::Census;
 use crate::graph::Node;
 use crate::{Label, Tensor, Transaction};
 
 /// A shared cell that holds a trainable tensor. Clones are the same parameter, which ties weights.
 #[derive(Clone)]
 pub struct Parameter(Arc<Cell>);
+
+static CELLS: Census<Cell> = Census::new();
 
 struct Cell {
     value: Mutex<RawTensor>,
@@ -23,7 +26,7 @@ impl Parameter {
     /// A parameter that starts from this value. It is held in `f32`.
     pub fn new(value: &Tensor) -> Result<Self> {
         let value = kept(value.raw())?;
-        Ok(Self(Arc::new(Cell {
+        Ok(Self(CELLS.add(Cell {
             value: Mutex::new(value),
             node: Node::new(DType::F32, Vec::new()),
             label: Label::default(),
@@ -74,6 +77,12 @@ impl Parameter {
         }
         *present = kept(new)?;
         Ok(())
+    }
+
+    /// With several ranks: every parameter and buffer in the process, oldest first.
+    #[doc(hidden)]
+    pub fn alive() -> Vec<Self> {
+        CELLS.alive().into_iter().map(Self).collect()
     }
 
     /// Tells parameters apart; clones have the same one.

@@ -63,18 +63,18 @@ impl RunningStatistics {
 }
 
 /// The moments of so many values.
-struct Call {
-    moments: Moments,
-    count: usize,
+pub(crate) struct Call {
+    pub(crate) moments: Moments,
+    pub(crate) count: usize,
 }
 
 /// What the normalisations of one attempt at a step have seen.
 #[derive(Default)]
-pub(crate) struct Observations(BTreeMap<u64, Observed>);
+pub(crate) struct Observations(pub(crate) BTreeMap<u64, Observed>);
 
-struct Observed {
-    statistics: RunningStatistics,
-    calls: Vec<Call>,
+pub(crate) struct Observed {
+    pub(crate) statistics: RunningStatistics,
+    pub(crate) calls: Vec<Call>,
     calls_in_micro_batch: usize,
 }
 
@@ -85,12 +85,20 @@ impl Observations {
         }
     }
 
-    fn add(&mut self, statistics: &RunningStatistics, call: Call) -> Result<()> {
-        let observed = (self.0.entry(statistics.mean.cell().id())).or_insert_with(|| Observed {
+    fn of(&mut self, statistics: &RunningStatistics) -> &mut Observed {
+        (self.0.entry(statistics.mean.cell().id())).or_insert_with(|| Observed {
             statistics: statistics.clone(),
             calls: Vec::new(),
             calls_in_micro_batch: 0,
-        });
+        })
+    }
+
+    pub(crate) fn add_calls(&mut self, statistics: &RunningStatistics, calls: Vec<Call>) {
+        self.of(statistics).calls.extend(calls);
+    }
+
+    fn add(&mut self, statistics: &RunningStatistics, call: Call) -> Result<()> {
+        let observed = self.of(statistics);
         match observed.calls.get_mut(observed.calls_in_micro_batch) {
             Some(earlier) => {
                 let count = earlier.count + call.count;

@@ -20,6 +20,9 @@ pub enum Error {
     /// The work is past a kernel's limits.
     #[error("{0} is too large for the CUDA kernels")]
     TooLarge(String),
+    /// NCCL failed, and the device may be sound.
+    #[error("NCCL stopped: {0}")]
+    Nccl(String),
     /// A call was rejected, and the device is sound.
     #[error("{call} failed with status {code}")]
     Call {

@@ -12,7 +12,7 @@ use crate::own_kernel::OwnKernels;
 use crate::pages::Pages;
 use crate::transfer::Transfers;
 use crate::{
-    Card, Compiler, Error, Fault, Format, Installed, Library, Result, Span, kernel_source,
+    Card, Compiler, Error, Fault, Format, Installed, Library, Nccl, Result, Span, kernel_source,
 };
 
 /// The elements on which each library is first tried.
@@ -139,12 +139,14 @@ impl Gpu {
     }
 
     /// The copy of a library that is in use, or why none is and how to install one.
-    pub fn library(&self, library: Library) -> Result<&Installed, &Error> {
-        match library {
+    pub fn library(&self, library: Library) -> Result<Installed> {
+        let in_use = match library {
+            Library::Nccl => return Ok(Nccl::load(self)?.installed().clone()),
             Library::Nvrtc => Ok(&self.compiler),
             Library::Cublas => self.cublas.as_ref().map(|cublas| &cublas.installed),
             Library::Cudnn => self.cudnn.as_ref().map(|cudnn| &cudnn.installed),
-        }
+        };
+        in_use.cloned().map_err(Error::clone)
     }
 
     /// The bytes on the card that no process holds.

@@ -19,6 +19,8 @@ pub enum Library {
     Cublas,
     /// Convolves faster than our kernels do.
     Cudnn,
+    /// Sums gradients over several cards. Only several ranks need it.
+    Nccl,
 }
 
 /// A library that was found.
@@ -61,6 +63,7 @@ impl Library {
             (Self::Cublas, true) => format!("cublas64_{major}.dll"),
             (Self::Cudnn, false) => "libcudnn.so.9".into(),
             (Self::Cudnn, true) => "cudnn64_9.dll".into(),
+            (Self::Nccl, _) => "libnccl.so.2".into(),
         }
     }
 
@@ -71,7 +74,7 @@ impl Library {
         match (self, cfg!(windows)) {
             (Self::Nvrtc, false) => vec![format!("libnvrtc-builtins.so.{major}.*")],
             (Self::Nvrtc, true) => vec![format!("nvrtc-builtins64_{major}*.dll")],
-            (Self::Cublas, _) => Vec::new(),
+            (Self::Cublas | Self::Nccl, _) => Vec::new(),
             (Self::Cudnn, false) => parts.map(|part| format!("libcudnn_{part}.so.9")).into(),
             (Self::Cudnn, true) => parts.map(|part| format!("cudnn_{part}64_9.dll")).into(),
         }
@@ -86,6 +89,8 @@ impl Library {
             (Self::Cudnn, 12) if target.arch < 75 => "\"nvidia-cudnn-cu12>=9,<9.11\"",
             (Self::Cudnn, 12) => "\"nvidia-cudnn-cu12==9.*\"",
             (Self::Cudnn, _) => "\"nvidia-cudnn-cu13==9.*\"",
+            (Self::Nccl, 12) => "nvidia-nccl-cu12",
+            (Self::Nccl, _) => "nvidia-nccl-cu13",
         };
         format!("pip install {package}")
     }
@@ -172,6 +177,7 @@ impl fmt::Display for Library {
             Self::Nvrtc => "NVRTC",
             Self::Cublas => "cuBLAS",
             Self::Cudnn => "cuDNN",
+            Self::Nccl => "NCCL",
         })
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct Transfers {
 }
 
 /// A point in a stream.
-struct Event {
+pub(crate) struct Event {
     context: Arc<Context>,
     handle: CUevent,
 }
@@ -38,7 +38,7 @@ unsafe impl Send for Event {}
 unsafe impl Sync for Event {}
 
 impl Event {
-    fn new(context: &Arc<Context>) -> Result<Self> {
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
         let (api, mut handle) = (context.enter()?, ptr::null_mut());
         let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: the pointer is to a local.
@@ -49,7 +49,7 @@ impl Event {
         })
     }
 
-    fn record(&self, stream: CUstream) -> Result<()> {
+    pub(crate) fn record(&self, stream: CUstream) -> Result<()> {
         // SAFETY: the event and the stream are of this context.
         self.context
             .check(unsafe { call!(self.context.enter()?, cuEventRecord(self.handle, stream)) })
@@ -66,7 +66,7 @@ impl Event {
         })
     }
 
-    fn has_passed(&self) -> Result<bool> {
+    pub(crate) fn has_passed(&self) -> Result<bool> {
         // SAFETY: the event is of this context.
         match unsafe { call!(self.context.enter()?, cuEventQuery(self.handle)) } {
             Status {

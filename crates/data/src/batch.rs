@@ -14,6 +14,12 @@ pub trait Batch {
     /// The number of samples.
     fn samples(&self) -> Result<usize>;
 
+    /// The places of the samples that this process holds, which is all of them except in a
+    /// [`Share`](crate::Share).
+    fn held_places(&self) -> Result<Range<usize>> {
+        Ok(0..self.samples()?)
+    }
+
     /// These samples, ready for `device`.
     fn piece(&self, places: Range<usize>, device: &Device) -> Result<Self::Piece>;
 }
@@ -78,6 +84,11 @@ macro_rules! tuples {
                     return Err(Error::Shape(format!("the parts of a batch have {counts:?} samples")));
                 }
                 Ok(counts[0])
+            }
+
+            fn held_places(&self) -> Result<Range<usize>> {
+                let held = [$(self.$position.held_places()?),+];
+                Ok(held.into_iter().min_by_key(Range::len).unwrap_or_default())
             }
 
             fn piece(&self, places: Range<usize>, device: &Device) -> Result<Self::Piece> {

@@ -133,6 +133,9 @@ impl Image {
 
     /// Writes a PNG file, creating its folder if that is missing.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        if !plimsoll_tensor::Rank::current().is_first() {
+            return Ok(());
+        }
         let path = path.as_ref();
         // Encoded in memory, because the encoder ignores a failure to write its last bytes.
         let png = self.to_png()?;

@@ -14,10 +14,12 @@ mod prefetch;
 mod random;
 mod resize;
 mod samples;
+mod share;
 
 pub use crate::image::Image;
 pub use batch::{Batch, Sample};
 pub use classes::ClassFolders;
 pub use folder::ImageFolder;
-pub use loader::{Batches, Dataset, Loader};
+pub use loader::{Batches, Dataset, Loader, Shares};
 pub use random::Random;
+pub use share::Share;

@@ -1,11 +1,12 @@
 //! Deals a data set out in seeded batches.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Error, Rank, Result};
 
-use crate::Random;
 use crate::prefetch::Prefetch;
+use crate::{Random, Share};
 
 /// Sets the loader's streams apart from others that are keyed by the same seed.
 const LOADER_STREAM: u64 = u64::from_be_bytes(*b"shuffles");
@@ -119,6 +120,19 @@ impl<D: Dataset> Loader<D> {
 
     /// The batches of `epoch` from `first_batch` on, which is 0 unless a run is being resumed.
     pub fn epoch(&self, epoch: u64, first_batch: usize) -> Result<Batches<D::Sample>> {
+        self.deal(epoch, first_batch, |samples| 0..samples)
+            .map(Batches)
+    }
+
+    /// The same batches, of which each of several [ranks](Rank) makes only the samples that it
+    /// trains on.
+    pub fn shares(&self, epoch: u64, first_batch: usize) -> Result<Shares<D::Sample>> {
+        self.deal(epoch, first_batch, |samples| {
+            Rank::current().share_of(samples)
+        })
+    }
+
+    fn deal(&self, epoch: u64, first_batch: usize, cut: Cut) -> Result<Shares<D::Sample>> {
         let batches = self.batches_per_epoch();
         if first_batch > batches {
             return Err(Error::Input(format!(
@@ -129,17 +143,30 @@ impl<D: Dataset> Loader<D> {
         let streams = Random::new(self.seed).branch(LOADER_STREAM).branch(epoch);
         let order = self.shuffle.then(|| permutation(len, streams.branch(0)));
         let (dataset, streams) = (Arc::clone(&self.dataset), streams.branch(1));
-        let make = move |place: usize| {
+        let size = self.batch_size.min(len);
+        let places = first_batch.saturating_mul(size).min(len)..len;
+        let [first, whole_batches] = [places.start, places.len() / size];
+        let [usual, last] = [size, places.len() % size].map(cut);
+        let (ahead, count) = (usual.len(), whole_batches * usual.len() + last.len());
+        let make = move |number: usize| {
+            // No batch has a larger share than a whole one.
+            let (batch, inner) = (number / ahead, number % ahead);
+            let share = if batch < whole_batches { &usual } else { &last };
+            let place = first + batch * size + share.start + inner;
             let index = order.as_ref().map_or(place, |order| order[place]);
             dataset.sample(index, &mut streams.branch(place as u64))
         };
-        let places = first_batch.saturating_mul(self.batch_size).min(len)..len;
-        Ok(Batches {
-            samples: Prefetch::start(places, self.workers, self.batch_size, make),
-            batch_size: self.batch_size,
+        Ok(Shares {
+            samples: Prefetch::start(0..count, self.workers, ahead, make),
+            samples_left: places.len(),
+            batch_size: size,
+            cut,
         })
     }
 }
+
+/// Which places to make, of a batch with so many samples.
+type Cut = fn(usize) -> Range<usize>;
 
 fn permutation(len: usize, mut random: Random) -> Vec<usize> {
     let mut order = Vec::from_iter(0..len);
@@ -154,24 +181,51 @@ fn permutation(len: usize, mut random: Random) -> Vec<usize> {
 /// A batch with a failed sample gives the first such error, and later batches are unaffected. A
 /// panic in the data set continues on the thread that asks for its batch. Dropping this stops the
 /// workers, once they have finished the samples in hand.
-pub struct Batches<S> {
-    samples: Prefetch<Result<S>>,
-    batch_size: usize,
-}
+pub struct Batches<S>(Shares<S>);
 
 impl<S> Iterator for Batches<S> {
     type Item = Result<Vec<S>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        // Taken whole before looking for errors, so that the next batch starts in its place.
-        let samples = Vec::from_iter(self.samples.by_ref().take(self.batch_size));
-        (!samples.is_empty()).then(|| samples.into_iter().collect())
+        Some(self.0.next()?.map(Share::into_held))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let len = self.samples.remaining().div_ceil(self.batch_size);
-        (len, Some(len))
+        self.0.size_hint()
     }
 }
 
 impl<S> ExactSizeIterator for Batches<S> {}
+
+/// This rank's shares of one epoch's [`Batches`].
+pub struct Shares<S> {
+    samples: Prefetch<Result<S>>,
+    /// On all ranks.
+    samples_left: usize,
+    batch_size: usize,
+    cut: Cut,
+}
+
+impl<S> Iterator for Shares<S> {
+    type Item = Result<Share<S>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let batch_size = Some(self.samples_left.min(self.batch_size)).filter(|&size| size > 0)?;
+        self.samples_left -= batch_size;
+        let places = (self.cut)(batch_size);
+        // Taken whole before looking for errors, so that the next batch starts in its place.
+        let held = Vec::from_iter(self.samples.by_ref().take(places.len()));
+        Some(held.into_iter().collect::<Result<_>>().map(|held| Share {
+            held,
+            first_place: places.start,
+            batch_size,
+        }))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = self.samples_left.div_ceil(self.batch_size);
+        (len, Some(len))
+    }
+}
+
+impl<S> ExactSizeIterator for Shares<S> {}

@@ -105,12 +105,6 @@ impl<T> Shared<T> {
     }
 }
 
-impl<T> Prefetch<T> {
-    pub(crate) fn remaining(&self) -> usize {
-        self.places.len()
-    }
-}
-
 impl<T> Iterator for Prefetch<T> {
     type Item = T;
 

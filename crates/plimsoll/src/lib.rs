@@ -43,11 +43,12 @@ pub use plimsoll_nn::{
     Layer, LayerSummary, LoadReport, Misshapen, Module, Summary, Walk, WeightFile, loss,
 };
 pub use plimsoll_tensor::{
-    DType, Device, DeviceKind, DeviceOptions, Element, Error, Fault, MemoryLimit, Precision, Result,
+    DType, Device, DeviceKind, DeviceOptions, Element, Error, Fault, MemoryLimit, Precision, Rank,
+    Result,
 };
 pub use plimsoll_trainer::{
     Adam, AdamW, DryRun, Optimizer, OptimizerId, Schedule, Sgd, Step, StepReport, Trainer,
-    TrainerOptions, program,
+    TrainerOptions, program, wait_for_ranks,
 };
 
 /// What most programs need: `use plimsoll::prelude::*`.
@@ -81,7 +82,8 @@ pub mod optim {
 /// Pictures, data sets, batches and the prefetching loader.
 pub mod data {
     pub use plimsoll_data::{
-        Batch, Batches, ClassFolders, Dataset, Image, ImageFolder, Loader, Random, Sample,
+        Batch, Batches, ClassFolders, Dataset, Image, ImageFolder, Loader, Random, Sample, Share,
+        Shares,
     };
 }
 

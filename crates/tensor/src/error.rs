@@ -87,7 +87,7 @@ impl From<plimsoll_cuda::Error> for Error {
             Cuda::Fault(fault) => Self::Fault(fault),
             Cuda::Unavailable(why) => Self::Input(why),
             Cuda::TooLarge(_) => Self::Shape(error.to_string()),
-            Cuda::Call { .. } => Self::Device(error.to_string()),
+            Cuda::Call { .. } | Cuda::Nccl(_) => Self::Device(error.to_string()),
         }
     }
 }

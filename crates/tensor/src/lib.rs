@@ -4,6 +4,7 @@
 //! computation is an [`Op`], and every op runs through [`Device::apply`] or [`Device::update`].
 
 mod apply;
+mod bucket;
 mod device;
 mod dtype;
 mod elements;
@@ -18,6 +19,7 @@ mod open;
 mod ops;
 mod options;
 mod pin;
+mod rank;
 mod raw;
 mod rehearsal;
 mod residency;
@@ -27,6 +29,7 @@ mod storage;
 mod transfer;
 mod widening;
 
+pub use bucket::Bucket;
 pub use device::Device;
 pub use dtype::{DType, Element};
 pub use elements::{Elements, ElementsMut};
@@ -43,14 +46,15 @@ pub use plimsoll_cpu::{
     AdamStep, Attention, Binary, Curve, Descent, Direction, Distribution, Fold, Formula,
     PaddingMode, RowFunction, RowNorm, Unary, random_bits,
 };
-pub use plimsoll_cuda::{CudaKernel, Fault};
+pub use plimsoll_cuda::{CudaKernel, Fault, Nccl};
+pub use rank::Rank;
 pub use raw::RawTensor;
 pub use rehearsal::{Demand, LargestOp};
 pub use residency::{Evictions, Staging};
 pub use scope::{Evictable, current_layer, in_layer, is_rehearsing, peek, scoped};
 
 #[doc(hidden)]
-pub use notice::print_unless_subscribed;
+pub use notice::{from_this_rank, print_unless_subscribed};
 
 /// Locks a cell whose value is whole at every moment, so a panic elsewhere cannot have spoilt it.
 pub fn lock<T>(cell: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

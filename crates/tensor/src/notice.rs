@@ -6,10 +6,18 @@ use tracing::subscriber::NoSubscriber;
 #[doc(hidden)]
 macro_rules! notice {
     ($level:ident, $($field:ident = $value:expr,)* $format:literal $($arguments:tt)*) => {{
-        let line = format!($format $($arguments)*);
+        let line = $crate::from_this_rank(format!($format $($arguments)*));
         ::tracing::$level!($($field = $value,)* "{line}");
         $crate::print_unless_subscribed(&line);
     }};
+}
+
+/// Names the rank that a line comes from, unless it is the first.
+pub fn from_this_rank(line: String) -> String {
+    match crate::Rank::current().number {
+        0 => line,
+        number => format!("rank {number}: {line}"),
+    }
 }
 
 /// The second half of [`notice!`].

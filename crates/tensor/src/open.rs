@@ -1,7 +1,7 @@
 //! Choosing a device, starting it, and settling its limit.
 
 use std::cmp::Reverse;
-use std::{env, thread};
+use std::env;
 
 use plimsoll_alloc::{
     Allocator, Counting, HostPages, OutOfMemory, check_address_space, host_memory,
@@ -10,12 +10,14 @@ use plimsoll_cpu::{Cpu, StartError};
 use plimsoll_cuda::{Card, Gpu, Library, Products};
 
 use crate::device::Backend;
-use crate::{DeviceKind, DeviceOptions, Error, MemoryLimit, Precision, Result, notice, size};
+use crate::{DeviceKind, DeviceOptions, Error, MemoryLimit, Precision, Rank, Result, notice, size};
 
 const MIB: usize = 1 << 20;
 const MAX_THREADS: usize = 1024;
 /// Address space for one thread's stack, with room to spare.
 const SPACE_PER_THREAD: usize = 4 * MIB;
+/// A guess at the buffers and code that NCCL will keep on a card.
+const ROOM_FOR_NCCL: usize = 512 * MIB;
 
 pub(crate) struct Opened {
     pub(crate) backend: Backend,
@@ -26,6 +28,8 @@ pub(crate) struct Opened {
 pub(crate) fn open(options: &DeviceOptions) -> Result<Opened> {
     let options = &DeviceOptions {
         memory_limit: asked_limit(options)?,
+        // On a GPU the cores are the loader's.
+        threads: options.threads.or(Some(Rank::current().claim_cores())),
         ..options.clone()
     };
     match options.kind {
@@ -42,9 +46,20 @@ pub(crate) fn open(options: &DeviceOptions) -> Result<Opened> {
     }
 }
 
+/// The card of this rank. A launcher may show each rank only its own.
+pub(crate) fn own_card() -> usize {
+    match Rank::current().local_number {
+        0 => 0,
+        _ if Card::all().is_ok_and(|cards| cards.len() == 1) => 0,
+        number => number,
+    }
+}
+
 fn open_best_card(options: &DeviceOptions) -> Result<Opened> {
     let (mut cards, mut reason) = (Card::all()?, "it is the only GPU");
-    if cards.len() > 1 {
+    if Rank::current().count > 1 {
+        (cards, reason) = (vec![Card::numbered(own_card())?], "it is this rank's GPU");
+    } else if cards.len() > 1 {
         cards.sort_by_cached_key(|card| Reverse(card.free_memory().unwrap_or(0)));
         reason = "it is the usable GPU with the most free memory";
     }
@@ -89,6 +104,7 @@ fn open_card(card: &Card, options: &DeviceOptions) -> Result<Opened> {
     // the libraries load as they meet new shapes.
     let free = gpu.free_memory()?;
     let margin = (free / 16).clamp(192 * MIB, 1024 * MIB);
+    let margin = margin + ROOM_FOR_NCCL * usize::from(Rank::current().count > 1);
     let limit = settle_limit(options, "card", [card.memory, free, margin]);
     let allocator = if options.dry_run {
         gpu.counting_allocator(limit)
@@ -104,8 +120,9 @@ fn open_card(card: &Card, options: &DeviceOptions) -> Result<Opened> {
 
 fn open_cpu(options: &DeviceOptions) -> Result<Opened> {
     let memory = host_memory();
-    let margin = (memory.available / 16).max(128 * MIB);
-    let limit = settle_limit(options, "machine", [memory.total, memory.available, margin]);
+    let free = memory.available / Rank::current().local_count;
+    let margin = (free / 16).max(128 * MIB);
+    let limit = settle_limit(options, "machine", [memory.total, free, margin]);
     let allocator = if options.dry_run {
         Allocator::new(Counting::new(), limit)
     } else {
@@ -122,14 +139,13 @@ fn open_cpu(options: &DeviceOptions) -> Result<Opened> {
     };
     // Threads start last: where address space is short, the pages take all of it for a moment.
     Ok(Opened {
-        backend: Backend::Cpu(start_cpu(options.threads)?),
+        backend: Backend::Cpu(start_cpu(options.threads.unwrap_or(1))?),
         allocator,
         reason: None,
     })
 }
 
-fn start_cpu(threads: Option<usize>) -> Result<Cpu> {
-    let threads = threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
+fn start_cpu(threads: usize) -> Result<Cpu> {
     if !(1..=MAX_THREADS).contains(&threads) {
         return Err(Error::Input(format!(
             "threads must be from 1 to {MAX_THREADS}, not {threads}"

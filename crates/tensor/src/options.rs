@@ -4,9 +4,12 @@ use std::str::FromStr;
 
 use bytesize::ByteSize;
 
+use crate::open::own_card;
 use crate::{DType, Error, Result};
 
 /// Which device to open. Parses from `auto`, `cpu`, `cuda` and `cuda:N`.
+///
+/// With several [ranks](crate::Rank), `auto` and `cuda` mean the GPU of the rank's local number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceKind {
@@ -26,7 +29,7 @@ impl FromStr for DeviceKind {
         match text.trim().to_ascii_lowercase().as_str() {
             "auto" => Ok(Self::Auto),
             "cpu" => Ok(Self::Cpu),
-            "cuda" => Ok(Self::Cuda(0)),
+            "cuda" => Ok(Self::Cuda(own_card())),
             other => other
                 .strip_prefix("cuda:")
                 .and_then(|number| number.parse().ok())

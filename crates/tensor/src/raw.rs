@@ -109,6 +109,12 @@ impl RawTensor {
         }
     }
 
+    /// The elements along one axis, in the order in which they lie.
+    pub fn flat(&self) -> Result<Self> {
+        self.permute(&self.layout.order().0)?
+            .reshape(&[self.layout.count()])
+    }
+
     /// The same values side by side in this order, copied only if they are not already.
     pub fn dense_in(&self, order: &Order) -> Result<Self> {
         if self.layout.is_dense_in(order) {

@@ -136,6 +136,9 @@ impl Trainer {
         path: impl AsRef<Path>,
         model: &impl Module,
     ) -> Result<T> {
+        if let Some(team) = &mut self.team {
+            team.before_resuming()?;
+        }
         let file = WeightFile::open(path)?;
         file.verify()?;
         check_version(&file)?;

@@ -7,9 +7,9 @@ use plimsoll_autograd::find_coupling;
 use plimsoll_data::Batch;
 use plimsoll_tensor::{Demand, Error, LargestOp, Result, Usage, size};
 
-use crate::split::Split;
+use crate::ranks::{book_bucket, measure_bucket};
+use crate::split::{Split, held_of, share_of};
 use crate::step::Attempt;
-use crate::trainer::count_samples;
 use crate::{Step, Trainer};
 
 const LAYERS_SHOWN: usize = 8;
@@ -44,6 +44,7 @@ pub struct DryRun {
 pub(crate) enum Work {
     Training,
     Evaluation,
+    Inference,
 }
 
 impl Trainer {
@@ -66,7 +67,7 @@ impl Trainer {
         batch: &B,
         body: impl Fn(&B::Piece) -> Result<T>,
     ) -> Result<DryRun> {
-        self.measure(batch, Work::Evaluation, &|_, piece| body(piece))
+        self.measure(batch, Work::Inference, &|_, piece| body(piece))
     }
 
     /// A later op may be larger than the one that failed, so the whole step is measured.
@@ -96,18 +97,27 @@ impl Trainer {
         work: Work,
         body: &impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<T>,
     ) -> Result<DryRun> {
-        let (device, samples) = (&self.device, count_samples(batch)?);
+        let portion = match work {
+            Work::Inference => held_of(batch)?,
+            Work::Training | Work::Evaluation => share_of(batch)?,
+        };
+        let (device, samples) = (&self.device, portion.samples());
         let optimizers = (work == Work::Training).then_some(&self.optimizers);
         let rehearse_split = |split, micro_batches| {
             let attempt = Attempt {
                 batch,
                 device,
+                portion,
                 split,
+                counts: None,
                 random_key: self.random_key(0),
                 loss_scale: self.loss_scale.map_or(1.0, |scale| scale.factor),
                 optimizers,
             };
-            device.rehearse(|| attempt.run_first(micro_batches, body).map(drop))
+            device.rehearse(|| {
+                let _staged = attempt.run_first(micro_batches, body)?;
+                optimizers.map_or(Ok(()), |optimizers| book_bucket(device, optimizers))
+            })
         };
         let (first, coupling) = find_coupling(|| rehearse_split(Split::new(samples, 1, false), 1));
         let is_coupled = first.map(|_| coupling.is_some())?;
@@ -123,6 +133,7 @@ impl Trainer {
         for optimizer in optimizers.iter().flat_map(|optimizers| optimizers.values()) {
             optimizer.measure(&mut largest_op)?;
         }
+        optimizers.inspect(|optimizers| measure_bucket(device, optimizers, &mut largest_op));
 
         let limit_bytes = device.allocator().limit();
         let fits = |demand: &Demand| device.limit_for(peak(demand)) <= limit_bytes;

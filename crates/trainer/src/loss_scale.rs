@@ -36,6 +36,15 @@ impl LossScale {
         }
     }
 
+    /// Another rank may have had to go lower.
+    pub(crate) fn at_most(self, factor: f32) -> Self {
+        if factor < self.factor {
+            Self::at(factor)
+        } else {
+            self
+        }
+    }
+
     fn at(factor: f32) -> Self {
         let calm_steps = 0;
         Self { factor, calm_steps }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_autograd::{Gradients, Parameter};
 use plimsoll_nn::{Module, Walk, some_of};
-use plimsoll_tensor::{Error, Result, notice};
+use plimsoll_tensor::{Error, Rank, Result, notice};
 
 /// Checks that the losses reach the modules of one optimizer.
 #[derive(Debug)]
@@ -70,7 +70,7 @@ impl Reach {
                 return Err(Error::Unreached(group.name()));
             }
         }
-        if !self.has_listed_unused {
+        if !self.has_listed_unused && Rank::current().is_first() {
             let handed = self.groups.iter().filter(|group| !group.is_field);
             let unused = handed
                 .flat_map(Group::trained)

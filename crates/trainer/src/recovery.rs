@@ -2,10 +2,10 @@
 
 use plimsoll_alloc::Cause;
 use plimsoll_autograd::find_coupling;
-use plimsoll_tensor::{Device, Error, Evictable, Result, Usage, notice};
+use plimsoll_tensor::{Device, Error, Evictable, Rank, Result, Usage, notice};
 use serde::{Deserialize, Serialize};
 
-use crate::split::{FEWEST_COUPLED, Split};
+use crate::split::{FEWEST_COUPLED, Portion, Split};
 
 /// Steps without trouble before the first climb. Each failed climb doubles the wait.
 const FIRST_WAIT: u32 = 4;
@@ -79,9 +79,10 @@ impl Recovery {
         &mut self,
         device: &Device,
         work: &str,
-        samples: usize,
+        portion: Portion,
         mut attempt: impl FnMut(Split) -> Result<T>,
     ) -> Result<Fitted<T>> {
+        let samples = portion.samples();
         let mut has_repeated_floor = false;
         let mut retries = 0;
         loop {
@@ -89,6 +90,13 @@ impl Recovery {
             let (micro_batch, evictable) = (split.micro_batch, evictable(device, split, floor));
             device.start_pass();
             let (outcome, coupling) = find_coupling(|| evictable.during(|| attempt(split)));
+            if let Some(cause) = coupling.filter(|_| self.is_exact && portion.is_partial()) {
+                return Err(Error::Input(format!(
+                    "{work}: {cause} couples the samples, which exact mode keeps together, but {} ranks share \
+                     them; run one rank, or drop --exact",
+                    Rank::current().count
+                )));
+            }
             // The mark may come late in a step, after halving has gone further than it allows.
             if let Some(cause) = coupling.filter(|_| !self.is_coupled) {
                 self.note_coupling(work, cause, samples);
@@ -104,7 +112,7 @@ impl Recovery {
             }
             let error = match outcome {
                 Ok(outcome) => {
-                    coupling.inspect(|cause| self.warn_if_split(work, cause, split));
+                    coupling.inspect(|cause| self.warn_if_split(work, cause, portion, split));
                     self.note_success(work, samples);
                     return Ok(Fitted {
                         outcome,
@@ -127,7 +135,8 @@ impl Recovery {
             } else if next < micro_batch {
                 self.note_halving(next);
                 format!(
-                    "halving the micro-batch from {micro_batch} to {next}; the batch stays {samples}"
+                    "halving the micro-batch from {micro_batch} to {next}; the batch stays {}",
+                    portion.whole
                 )
             } else if shortage.cause() != Cause::Limit && !has_repeated_floor {
                 // Unlike our own limit, a neighbour's hold on memory may have ended.
@@ -210,18 +219,19 @@ impl Recovery {
         }
     }
 
-    fn warn_if_split(&mut self, work: &str, cause: &str, split: Split) {
-        if !split.is_whole() && !std::mem::replace(&mut self.has_warned_of_split, true) {
-            let Split {
-                samples,
-                micro_batch,
-                ..
-            } = split;
+    fn warn_if_split(&mut self, work: &str, cause: &str, portion: Portion, split: Split) {
+        let (micro_batch, samples) = (split.micro_batch, portion.whole);
+        let is_news = micro_batch < samples && Rank::current().is_first();
+        if is_news && !std::mem::replace(&mut self.has_warned_of_split, true) {
+            let remedy = match portion.is_partial() {
+                true => "each rank sees only its own share",
+                false => "--exact keeps the batch whole",
+            };
             notice!(
                 warn,
                 micro_batch = micro_batch,
                 "{work}: {cause} couples the samples, and now sees {micro_batch} at a time of the batch's {samples}, \
-                 so the results differ from the whole batch's; --exact keeps the batch whole"
+                 so the results differ from the whole batch's; {remedy}"
             );
         }
     }

@@ -2,10 +2,44 @@
 
 use std::ops::Range;
 
+use plimsoll_data::Batch;
+use plimsoll_tensor::{Error, Rank, Result};
+
 /// Halving keeps at least this many coupled samples together, for as long as eviction can fit them.
 pub(crate) const FEWEST_COUPLED: usize = 4;
 
-/// One way of cutting a batch.
+/// The samples of a batch that this process runs. With several ranks there may be none.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Portion {
+    start: usize,
+    end: usize,
+    /// The samples in the whole batch.
+    pub(crate) whole: usize,
+}
+
+impl Portion {
+    pub(crate) fn new(Range { start, end }: Range<usize>, whole: usize) -> Self {
+        Self { start, end, whole }
+    }
+
+    /// What there is to split. An empty portion is planned as one sample, which is never run.
+    pub(crate) fn samples(self) -> usize {
+        self.end.saturating_sub(self.start).max(1)
+    }
+
+    /// Whether other ranks run some of the batch.
+    pub(crate) fn is_partial(self) -> bool {
+        self.samples() < self.whole
+    }
+
+    /// Each micro-batch's places in the whole batch.
+    pub(crate) fn pieces(self, split: Split) -> impl Iterator<Item = Range<usize>> {
+        let pieces = split.pieces().filter(move |_| self.start < self.end);
+        pieces.map(move |piece| self.start + piece.start..self.start + piece.end)
+    }
+}
+
+/// One way of cutting a portion.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Split {
     pub(crate) samples: usize,
@@ -34,11 +68,7 @@ impl Split {
         samples.div_ceil((samples / FEWEST_COUPLED).max(1))
     }
 
-    pub(crate) fn is_whole(self) -> bool {
-        self.micro_batch == self.samples
-    }
-
-    /// Each micro-batch's places in the batch.
+    /// Each micro-batch's places in the portion.
     pub(crate) fn pieces(self) -> impl Iterator<Item = Range<usize>> {
         let count = self.samples.div_ceil(self.micro_batch);
         let edge = move |piece: usize| match self.is_even {
@@ -46,6 +76,25 @@ impl Split {
             false => self.samples.min(piece * self.micro_batch),
         };
         (0..count).map(move |piece| edge(piece)..edge(piece + 1))
+    }
+}
+
+/// What this rank trains on.
+pub(crate) fn share_of(batch: &impl Batch) -> Result<Portion> {
+    let samples = count_samples(batch)?;
+    Ok(Portion::new(Rank::current().share_of(samples), samples))
+}
+
+/// All that this rank holds.
+pub(crate) fn held_of(batch: &impl Batch) -> Result<Portion> {
+    let samples = count_samples(batch)?;
+    Ok(Portion::new(batch.held_places()?, samples))
+}
+
+fn count_samples(batch: &impl Batch) -> Result<usize> {
+    match batch.samples()? {
+        0 => Err(Error::Input("the batch has no samples".into())),
+        samples => Ok(samples),
     }
 }
 

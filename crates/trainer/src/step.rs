@@ -13,7 +13,8 @@ use plimsoll_autograd::{
 use plimsoll_data::{Batch, Random};
 use plimsoll_tensor::{Device, Error, RawTensor, Result};
 
-use crate::split::Split;
+use crate::ranks::Counts;
+use crate::split::{Portion, Split};
 use crate::{Optimizer, OptimizerId};
 
 /// A name that no term has.
@@ -23,7 +24,10 @@ const ALL_GRADIENTS: &str = "\0";
 pub(crate) struct Attempt<'a, P> {
     pub(crate) batch: &'a dyn Batch<Piece = P>,
     pub(crate) device: &'a Device,
+    pub(crate) portion: Portion,
     pub(crate) split: Split,
+    /// Where other ranks run the rest of the batch.
+    pub(crate) counts: Option<&'a Counts<'a>>,
     pub(crate) random_key: u64,
     /// `None` in evaluation.
     pub(crate) optimizers: Option<&'a BTreeMap<OptimizerId, Optimizer>>,
@@ -90,7 +94,7 @@ impl<P> Attempt<'_, P> {
         body: impl Fn(&Step<'_, P>, &P) -> Result<T>,
     ) -> Result<Staged<T>> {
         let (totals, transaction) = (RefCell::default(), Transaction::default());
-        let outputs = self.split.pieces().take(count).map(|places| {
+        let outputs = self.pieces().take(count).map(|places| {
             let (scope, started) = (self.scope(places.clone()), graph_time());
             let piece = self.batch.piece(places.clone(), self.device)?;
             let step = Step {
@@ -151,27 +155,38 @@ impl<P> Attempt<'_, P> {
             .transpose()
     }
 
+    fn pieces(&self) -> impl Iterator<Item = Range<usize>> {
+        self.portion.pieces(self.split)
+    }
+
     fn scope(&self, places: Range<usize>) -> MicroBatchScope {
         MicroBatchScope {
             key: self.random_key,
-            is_split: !self.split.is_whole(),
+            is_split: self.split.micro_batch < self.portion.whole,
             samples: places,
         }
     }
 }
 
 fn read_terms(terms: Vec<(String, Tensor, f64)>) -> Result<Vec<(String, f64)>> {
-    let mut losses: Vec<(String, f64)> = Vec::new();
     let tensors: Vec<_> = terms.iter().map(|(_, term, _)| term.raw()).collect();
     let values = RawTensor::to_vecs::<f32>(&tensors)?;
-    for ((name, _, share), value) in terms.into_iter().zip(values) {
-        let value = f64::from(value[0]) * share;
+    let terms = terms.into_iter().zip(values);
+    Ok(add_up(terms.map(|((name, _, share), value)| {
+        (name, f64::from(value[0]) * share)
+    })))
+}
+
+/// One total for each name, in the order first seen.
+pub(crate) fn add_up(terms: impl Iterator<Item = (String, f64)>) -> Vec<(String, f64)> {
+    let mut losses: Vec<(String, f64)> = Vec::new();
+    for (name, value) in terms {
         match losses.iter_mut().find(|(known, _)| *known == name) {
             Some((_, total)) => *total += value,
             None => losses.push((name, value)),
         }
     }
-    Ok(losses)
+    losses
 }
 
 impl<P> Step<'_, P> {
@@ -263,7 +278,13 @@ impl<P> Step<'_, P> {
             .and_modify(|calls| *calls += 1)
             .or_default();
         let known = self.totals.borrow().counts.get(&(caller, repeat)).copied();
-        let count = known.map_or_else(|| self.count_over_batch(mask), Ok)?;
+        let count = match (known, self.attempt.counts) {
+            (Some(count), _) => count,
+            (None, None) => self.count_over_portion(mask)?,
+            (None, Some(counts)) => counts.total(format!("{caller} {repeat}"), || {
+                self.count_over_portion(mask)
+            })?,
+        };
         self.totals
             .borrow_mut()
             .counts
@@ -289,10 +310,10 @@ impl<P> Step<'_, P> {
     }
 
     fn share(&self) -> f64 {
-        self.places.len() as f64 / self.attempt.split.samples as f64
+        self.places.len() as f64 / self.attempt.portion.whole as f64
     }
 
-    fn count_over_batch(&self, mask: impl Fn(&P) -> Result<Tensor>) -> Result<f64> {
+    fn count_over_portion(&self, mask: impl Fn(&P) -> Result<Tensor>) -> Result<f64> {
         let Attempt { batch, device, .. } = *self.attempt;
         let count = |places| {
             let count = no_grad(|| mask(&batch.piece(places, device)?)?.sum()?.item())?;
@@ -302,7 +323,6 @@ impl<P> Step<'_, P> {
             }
         };
         self.attempt
-            .split
             .pieces()
             .map(|places| self.attempt.scope(places.clone()).run(|| count(places)))
             .sum()

@@ -1,17 +1,20 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use plimsoll_autograd::PreparedTransaction;
 use plimsoll_data::Batch;
 use plimsoll_nn::Module;
-use plimsoll_tensor::{Device, Error, Result, random_bits, size};
+use plimsoll_tensor::{Device, Error, Evictions, Result, random_bits, size};
 
 use crate::commit::Commit;
 use crate::dry_run::Work;
 use crate::leak::LeakWatch;
 use crate::loss_scale::LossScale;
 use crate::optim::Settings;
+use crate::ranks::{Counts, Team, agree, book_bucket};
 use crate::recovery::{Fitted, Recovery};
 use crate::report::memory_of;
+use crate::split::{Portion, share_of};
 use crate::step::{Attempt, NonFinite, Staged};
 use crate::{Optimizer, Step, StepReport};
 
@@ -41,7 +44,7 @@ impl TrainerOptions {
 
     /// Never splits a step whose samples are [coupled](plimsoll_autograd::couple_samples), not even
     /// for [`micro_batch`](Self::micro_batch). Such a step recomputes and offloads instead, and has
-    /// the result that it would have with no limit.
+    /// the result that it would have with no limit. Several [ranks](plimsoll_tensor::Rank) refuse it.
     #[must_use]
     pub fn exact(self, is_exact: bool) -> Self {
         Self { is_exact, ..self }
@@ -75,14 +78,25 @@ pub struct Trainer {
     /// Evaluation needs less memory, so it finds a size of its own.
     pub(crate) evaluation: Recovery,
     pub(crate) loss_scale: Option<LossScale>,
-    evaluations_since_step: u64,
-    leaks: LeakWatch,
+    pub(crate) team: Option<Team>,
+    pub(crate) evaluations_since_step: u64,
+    pub(crate) leaks: LeakWatch,
     /// Set while state is part old and part new.
     pub(crate) is_poisoned: bool,
 }
 
+/// An attempt at a step that has succeeded.
+enum Attempted {
+    Prepared(Prepared),
+    /// It awaits the other ranks' gradients.
+    Partial(Staged<()>),
+}
+
+/// A step that needs no more memory, with its losses.
+type Prepared = (Vec<(String, f64)>, Commit, PreparedTransaction);
+
 impl Trainer {
-    /// A trainer with no optimizers yet.
+    /// A trainer with no optimizers yet. In one of several [ranks](plimsoll_tensor::Rank), it waits for the others.
     pub fn new(device: &Device, options: TrainerOptions) -> Result<Self> {
         if options.micro_batch == Some(0) {
             return Err(Error::Input("the micro-batch must be at least 1".into()));
@@ -95,6 +109,7 @@ impl Trainer {
             training: Recovery::new(options.micro_batch, options.is_exact),
             evaluation: Recovery::new(options.micro_batch, options.is_exact),
             loss_scale: LossScale::for_device(device),
+            team: Team::for_device(device)?,
             evaluations_since_step: 0,
             leaks: LeakWatch::default(),
             is_poisoned: false,
@@ -126,22 +141,40 @@ impl Trainer {
         body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
     ) -> Result<StepReport> {
         self.check_whole()?;
-        let (samples, random_key) = (count_samples(batch)?, self.random_key(0));
-        let (device, optimizers, earlier) =
-            (&self.device, &mut self.optimizers, self.device.evictions());
+        let (portion, earlier) = (share_of(batch)?, self.device.evictions());
         let work = format!("step {}", self.steps + 1);
-        let mut loss_scale = self.loss_scale;
-        let factor = |scale: Option<LossScale>| scale.map_or(1.0, |scale| scale.factor);
-        let fitted = self.training.fit(device, &work, samples, |split| loop {
+        let topic = self.start_with_team(&work, portion)?;
+        let mut fit = |counts: Option<&Counts<'_>>| {
+            let fitted = self.fit_step(&work, batch, portion, counts, &body);
+            fitted.map_err(|error| {
+                self.blame_leak(self.add_smallest_limit(error, batch, Work::Training, &body))
+            })
+        };
+        let fitted = Counts::settle(topic.as_deref(), &mut fit)?;
+        self.commit(&topic.unwrap_or(work), portion, fitted, earlier)
+    }
+
+    fn fit_step<P>(
+        &mut self,
+        work: &str,
+        batch: &dyn Batch<Piece = P>,
+        portion: Portion,
+        counts: Option<&Counts<'_>>,
+        body: &impl Fn(&Step<'_, P>, &P) -> Result<()>,
+    ) -> Result<Fitted<(Attempted, Option<LossScale>)>> {
+        let (random_key, mut loss_scale) = (self.random_key(0), self.loss_scale);
+        let (device, optimizers) = (&self.device, &mut self.optimizers);
+        self.training.fit(device, work, portion, |split| loop {
             for optimizer in optimizers.values_mut() {
                 optimizer.reach.restart();
             }
-            let attempt = Attempt { batch, device, split, random_key, optimizers: Some(optimizers), loss_scale: factor(loss_scale) };
-            let staged = attempt.run(&body)?;
-            match (staged.non_finite, loss_scale.and_then(LossScale::after_overflow)) {
+            let attempt = Attempt { batch, device, portion, split, counts, random_key, optimizers: Some(optimizers), loss_scale: factor(loss_scale) };
+            let staged = attempt.run(body)?;
+            match (&staged.non_finite, loss_scale.and_then(LossScale::after_overflow)) {
+                (None, _) if counts.is_some() => return Ok((Attempted::Partial(staged), loss_scale)),
                 (None, _) => {
-                    let commit = Commit::prepare(optimizers, &staged.gradients)?;
-                    return Ok((staged.losses, commit, staged.transaction.prepare()?));
+                    book_bucket(device, optimizers)?;
+                    return Ok((Attempted::Prepared(prepare(optimizers, staged)?), loss_scale));
                 }
                 (Some(NonFinite::Gradient), lower @ Some(_)) => loss_scale = lower,
                 (Some(cause), _) => {
@@ -151,14 +184,33 @@ impl Trainer {
                     )));
                 }
             }
-        });
+        })
+    }
+
+    fn commit(
+        &mut self,
+        topic: &str,
+        portion: Portion,
+        fitted: Fitted<(Attempted, Option<LossScale>)>,
+        earlier: Evictions,
+    ) -> Result<StepReport> {
         let Fitted {
-            outcome: (losses, commit, transaction),
+            outcome: (attempted, mut loss_scale),
             micro_batch,
             retries,
-        } = fitted.map_err(|error| {
-            self.blame_leak(self.add_smallest_limit(error, batch, Work::Training, &body))
-        })?;
+        } = fitted;
+        let (losses, commit, transaction) = match attempted {
+            Attempted::Prepared(prepared) => prepared,
+            // No retry can follow the sum, so from here a shortage is met by evicting.
+            Attempted::Partial(mut staged) => {
+                let team = self
+                    .team
+                    .as_ref()
+                    .expect("only a team's attempts are partial");
+                team.combine(topic, &mut staged, &mut loss_scale, &self.optimizers)?;
+                agree(topic, prepare(&mut self.optimizers, staged))?
+            }
+        };
 
         self.is_poisoned = true;
         commit.apply(&mut self.optimizers)?;
@@ -173,7 +225,7 @@ impl Trainer {
             (self.device.evictions() - earlier, self.leaks.leaked_bytes());
         Ok(StepReport {
             losses,
-            samples,
+            samples: portion.whole,
             micro_batch,
             retries,
             evictions,
@@ -182,26 +234,6 @@ impl Trainer {
             number: Some(self.steps),
             memory: memory_of(&self.device),
         })
-    }
-
-    /// Runs `body` on a batch in evaluation mode, without gradients, and changes no state. It
-    /// recovers as a step does, and reports the terms that `body` [logs](Step::log).
-    pub fn evaluate<B: Batch>(
-        &mut self,
-        batch: &B,
-        body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
-    ) -> Result<StepReport> {
-        Ok(self.run_unchanging("evaluation", batch, body)?.1)
-    }
-
-    /// As [`evaluate`](Self::evaluate), but returns what `body` gives for each micro-batch, in
-    /// order. Return values on the host, so that they take no memory from later micro-batches.
-    pub fn infer<B: Batch, T>(
-        &mut self,
-        batch: &B,
-        body: impl Fn(&B::Piece) -> Result<T>,
-    ) -> Result<(Vec<T>, StepReport)> {
-        self.run_unchanging("inference", batch, |_, piece| body(piece))
     }
 
     /// The number of committed steps, including those before a checkpoint.
@@ -245,53 +277,19 @@ impl Trainer {
         self.optimizers.get_mut(id).ok_or_else(OptimizerId::foreign)
     }
 
-    fn run_unchanging<B: Batch, T>(
+    /// With several ranks: makes sure that they are alike, and names the work for their meetings.
+    pub(crate) fn start_with_team(
         &mut self,
         work: &str,
-        batch: &B,
-        body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<T>,
-    ) -> Result<(Vec<T>, StepReport)> {
-        self.check_whole()?;
-        self.evaluations_since_step += 1;
-        let (samples, random_key) = (
-            count_samples(batch)?,
-            self.random_key(self.evaluations_since_step),
-        );
-        let (device, earlier) = (&self.device, self.device.evictions());
-        let fitted = self.evaluation.fit(device, work, samples, |split| {
-            Attempt {
-                batch,
-                device,
-                split,
-                random_key,
-                optimizers: None,
-                loss_scale: 1.0,
-            }
-            .run(&body)
-        });
-        let Fitted {
-            outcome: Staged {
-                outputs, losses, ..
-            },
-            micro_batch,
-            retries,
-        } = fitted
-            .map_err(|error| self.add_smallest_limit(error, batch, Work::Evaluation, &body))?;
-        let (evictions, leaked_bytes) = (device.evictions() - earlier, self.leaks.leaked_bytes());
-        Ok((
-            outputs,
-            StepReport {
-                losses,
-                samples,
-                micro_batch,
-                retries,
-                evictions,
-                leaked_bytes,
-                loss_scale: 1.0,
-                number: None,
-                memory: memory_of(device),
-            },
-        ))
+        portion: Portion,
+    ) -> Result<Option<String>> {
+        let Some(team) = &mut self.team else {
+            return Ok(None);
+        };
+        team.align(self.steps, &mut self.seed, &mut self.optimizers)?;
+        let rates = Vec::from_iter(self.optimizers.values().map(Optimizer::learning_rate));
+        let samples = portion.whole;
+        Ok(Some(format!("{work} (batch {samples}, rates {rates:.8?})")))
     }
 
     /// Pass 0 is the coming step; the others are the evaluations before it.
@@ -324,9 +322,14 @@ impl Trainer {
     }
 }
 
-pub(crate) fn count_samples(batch: &impl Batch) -> Result<usize> {
-    match batch.samples()? {
-        0 => Err(Error::Input("the batch has no samples".into())),
-        samples => Ok(samples),
-    }
+fn prepare(
+    optimizers: &mut BTreeMap<OptimizerId, Optimizer>,
+    staged: Staged<()>,
+) -> Result<Prepared> {
+    let commit = Commit::prepare(optimizers, &staged.gradients)?;
+    Ok((staged.losses, commit, staged.transaction.prepare()?))
+}
+
+fn factor(scale: Option<LossScale>) -> f32 {
+    scale.map_or(1.0, |scale| scale.factor)
 }

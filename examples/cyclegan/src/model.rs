@@ -1,6 +1,6 @@
 //! The four networks and their training step.
 
-use plimsoll::data::{Batch, Image};
+use plimsoll::data::{Batch, Image, Share};
 use plimsoll::loss::{bce_with_logits_to, l1, mse_to};
 use plimsoll::{
     Adam, Device, DryRun, Error, Layer, Module, OptimizerId, Result, Step, StepReport, Tensor,
@@ -164,7 +164,7 @@ impl<'a> Learner<'a> {
             .try_for_each(|optimizer| self.trainer.set_learning_rate(optimizer, rate))
     }
 
-    pub fn step(&mut self, batch: &Pairs) -> Result<StepReport> {
+    pub fn step(&mut self, batch: &Share<(Image, Image)>) -> Result<StepReport> {
         self.trainer.step(batch, |step, (a, b)| {
             self.model
                 .minimize(step, a, b, self.recipe, &self.optimizers)

@@ -43,6 +43,7 @@ pub fn train(args: &TrainArgs) -> Result<()> {
             let steps =
                 usize::try_from(steps.saturating_sub(Run::PLAYED_STEPS)).unwrap_or(usize::MAX);
             let needs = learner.dry_run(&batch, steps.saturating_mul(batch.len()))?;
+            let batch = batch.into();
             return run.play(&needs, || learner.step(&batch));
         }
         Training::start(args, run, learner, loader)?.run_and_save()
@@ -199,7 +200,11 @@ impl<'a> Training<'a> {
         let (epoch, before) = (self.course.epoch(), self.course.samples());
         let report = self.course.step(self.run, |batch| {
             let report = self.learner.step(&batch)?;
-            self.unshown = batch.into_iter().next().map(|pair| (epoch, pair));
+            self.unshown = batch
+                .into_held()
+                .into_iter()
+                .next()
+                .map(|pair| (epoch, pair));
             Ok(report)
         })?;
         let (now, progress) = (self.course.samples(), &self.args.progress);

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use plimsoll::program::recorded_flags;
-use plimsoll::{Error, Result};
+use plimsoll::{Error, Rank, Result};
 use tracing::info;
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
@@ -58,12 +58,18 @@ impl RunFolder {
 
     /// Drops the lines of a demonstration, or of a run that saved nothing.
     pub fn remove_log(&self) {
+        if !Rank::current().is_first() {
+            return;
+        }
         // Usually there is none, and the first line logged finds a folder that cannot be written.
         let _ = fs::remove_file(self.path.join(LOG));
     }
 
     /// Moves what a fresh run would overwrite into a new folder within this one.
     pub fn keep_earlier_run(&self) -> Result<()> {
+        if !Rank::current().is_first() {
+            return Ok(());
+        }
         let mut folders = (1..).map(|number| self.path.join(format!("earlier-{number}")));
         let kept = folders.find(|folder| !folder.exists()).unwrap_or_default();
         let names = [CHECKPOINT, WEIGHTS, LOG, WEB].into_iter();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use plimsoll::data::Image;
+use plimsoll::data::{Image, Share};
 use plimsoll::loss::mse;
 use plimsoll::program::Run;
 use plimsoll::{
@@ -19,7 +19,7 @@ use crate::weights::Weights;
 
 pub const LOSS: &str = "heatmap";
 
-pub type Batch = Vec<(Image, Targets)>;
+pub type Batch = Share<(Image, Targets)>;
 /// A micro-batch's pictures and target heatmaps.
 type Piece = (Tensor, Tensor);
 

@@ -27,6 +27,7 @@ pub fn train(args: &TrainArgs) -> Result<()> {
             .epoch(1, 0)?
             .next()
             .unwrap_or(Ok(Vec::new()))
+            .map(Into::into)
     };
     let mut run_args = args.run.clone();
     (run_args.log_dir).get_or_insert(RunFolder::new(&args.out).curves());

@@ -1,4 +1,4 @@
-// What the stand-ins for cuBLAS and cuDNN share.
+// What the stand-ins for cuBLAS, cuDNN and NCCL share.
 #pragma once
 
 #include <sys/mman.h>

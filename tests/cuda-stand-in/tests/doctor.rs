@@ -22,6 +22,7 @@ fn the_self_test_runs_every_kernel_and_library_call_and_meets_a_real_refusal() {
         assert!(ended.count(call) > ended.count("cublasCreate_v2"), "{call}");
     }
     assert!(ended.count("refusals") > 0);
+    assert_eq!(ended.count("ncclAllReduce"), 1);
 
     let without_libraries = self_test(machine().with_own_kernels());
     let mut unused = kernels();
@@ -68,10 +69,11 @@ fn the_doctor_lists_the_visible_cards_in_their_order() {
 
 #[test]
 fn the_doctor_gives_the_command_that_installs_a_missing_library() {
-    let missing: [(&[&str], _); 3] = [
+    let missing: [(&[&str], _); 4] = [
         (&["nvrtc12", "nvrtc13"], "nvidia-cuda-nvrtc"),
         (&["cublas"], "nvidia-cublas"),
         (&["cudnn"], "nvidia-cudnn"),
+        (&["nccl"], "nvidia-nccl"),
     ];
     for (libraries, package) in missing {
         let ended = machine().without(libraries).run("plimsoll doctor");

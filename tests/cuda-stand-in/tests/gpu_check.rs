@@ -25,7 +25,7 @@ fn the_gpu_script_trains_beside_another_process_and_carries_on_past_failures() {
 
     let table = std::fs::read_to_string(folder.path().join("table.txt")).unwrap();
     let rows: Vec<_> = table.lines().skip(1).collect();
-    assert_eq!(rows.len(), 12);
+    assert_eq!(rows.len(), 13);
     for row in rows {
         // Neither the sanitizer nor PyTorch takes the stand-in for a card.
         let needs_a_card = row.starts_with("compute-sanitizer") || row.starts_with("step");

@@ -27,7 +27,7 @@ pub struct Machine {
 /// One 1 GiB card of compute capability 8.6, with every library.
 pub fn machine() -> Machine {
     Machine {
-        libraries: vec!["driver", "nvrtc13", "nvrtc12", "cublas", "cudnn"],
+        libraries: vec!["driver", "nvrtc13", "nvrtc12", "cublas", "cudnn", "nccl"],
         variables: Vec::new(),
     }
 }

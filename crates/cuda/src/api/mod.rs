@@ -7,6 +7,7 @@
 pub mod cublas;
 pub mod cudnn;
 pub mod driver;
+pub mod nccl;
 pub mod nvrtc;
 
 /// What a call returned. Zero is success in every library.
@@ -30,6 +31,10 @@ impl Status {
 /// Declares `Api`, whose fields are the functions, and `Api::load`.
 macro_rules! table {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
+        const _: () = { $(let _: unsafe fn($($argument),*) -> _ = sys::$name;)* };
+        super::table! { @unchecked $($name($($argument),*) -> $result;)* }
+    };
+    (@unchecked $($name:ident($($argument:ty),*) -> $result:ty;)*) => {
         #[allow(non_snake_case)]
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
@@ -39,9 +44,8 @@ macro_rules! table {
             /// # Safety
             /// `library` is the one that this table describes.
             pub unsafe fn load(library: &'static libloading::Library) -> Result<Self, String> {
-                $(let _: unsafe fn($($argument),*) -> _ = sys::$name;)*
                 Ok(Self {
-                    // SAFETY: the signature is cudarc's, and the library is never unloaded.
+                    // SAFETY: the signature is the header's, and the library is never unloaded.
                     $($name: *unsafe { library.get(stringify!($name)) }
                         .map_err(|_| concat!("it lacks ", stringify!($name)))?,)*
                 })

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Error, Rank, Result};
 use same_file::Handle;
 use tempfile::NamedTempFile;
 
@@ -14,11 +14,15 @@ const DRAFT_SUFFIX: &str = ".draft";
 /// Writes a file so that a failure or a crash leaves the old one as it was.
 ///
 /// The folder is created if it is missing, and a link is written through. Pipes and devices, such
-/// as `/dev/stdout`, are written directly and never replaced.
+/// as `/dev/stdout`, are written directly and never replaced. Of several [ranks](Rank), only the
+/// first writes.
 pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
+    if !Rank::current().is_first() {
+        return Ok(());
+    }
     let attempt = || {
         let output = Output::create(path)?;
         let mut buffered = BufWriter::new(output.file());

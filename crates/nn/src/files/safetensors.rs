@@ -108,6 +108,9 @@ pub(crate) fn write(
     let refused = |cause| Error::Input(format!("cannot write {}: {cause}", path.display()));
     let layout = lay_out(counts, entries).map_err(refused)?;
     let mut checksum = Checksum::default();
+    if !plimsoll_tensor::Rank::current().is_first() {
+        return Ok(());
+    }
     let output = Output::create(path).map_err(failed)?;
     let mut file = output.file();
     // The header is written again once the checksum is known. A pipe fails here, with nothing sent.

@@ -13,7 +13,7 @@ use super::file::OffloadFile;
 use crate::device::Backend;
 use crate::storage::Storage;
 use crate::transfer::host_vec;
-use crate::{Device, DeviceOptions, Error, Result, lock, size};
+use crate::{Device, DeviceOptions, Error, Rank, Result, lock, size};
 
 const PAGE: usize = 4096;
 
@@ -58,9 +58,10 @@ impl Store {
             )?),
             Backend::Cuda(_) => {
                 let memory = host_memory();
+                let free = memory.available / Rank::current().local_count;
                 let limit = options
                     .host_limit
-                    .map_or(memory.available / 2, |limit| limit.in_bytes(memory.total));
+                    .map_or(free / 2, |limit| limit.in_bytes(memory.total));
                 Self::Host {
                     limit,
                     buffers: Mutex::default(),

@@ -93,6 +93,7 @@ impl Optimizer {
     /// Moves every parameter that has a gradient. If memory runs out, none has moved.
     pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
         Transaction::forbid("step an optimizer")?;
+        crate::ranks::forbid_plain_loop()?;
         // Out here nothing tells a training pass from an evaluation, so no field counts as run.
         self.reach.restart();
         let prepared = self.prepare(gradients)?;

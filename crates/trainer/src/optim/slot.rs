@@ -165,7 +165,7 @@ impl Slot {
         }
     }
 
-    fn kept_mut(&mut self) -> impl Iterator<Item = (&'static str, &mut RawTensor)> {
+    pub(crate) fn kept_mut(&mut self) -> impl Iterator<Item = (&'static str, &mut RawTensor)> {
         let state = self.state.iter_mut().map(|(name, tensor)| (*name, tensor));
         state.chain(self.average.iter_mut().map(|average| (AVERAGE, average)))
     }

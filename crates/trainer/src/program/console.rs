@@ -6,21 +6,33 @@ use std::process::ExitCode;
 use std::sync::LazyLock;
 
 use indicatif::MultiProgress;
-use plimsoll_tensor::Result;
+use plimsoll_tensor::{Rank, Result, from_this_rank};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
+
+use crate::ranks;
 
 pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Runs a program's body. It prints `tracing` events as plain lines, unless you have set a
 /// subscriber, and turns an error into one line and its [exit status](plimsoll_tensor::Error::exit_status).
+///
+/// Of several [ranks](Rank), all end with the error of any one. The first prints for all; the others
+/// print only what the library says of their own memory and data.
 pub fn main(body: impl FnOnce() -> Result<()>) -> ExitCode {
     print_events();
-    match body() {
+    if let Err(error) = ranks::join() {
+        // Every rank says it, since the launcher may end the first before it can.
+        print_line(&format!("error: {error}"));
+        return ExitCode::from(error.exit_status());
+    }
+    match ranks::leave(body()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            print_line(&format!("error: {error}"));
+            if Rank::current().is_first() {
+                print_line(&format!("error: {error}"));
+            }
             ExitCode::from(error.exit_status())
         }
     }
@@ -33,7 +45,7 @@ pub(super) fn print_events() {
 
 fn print_line(line: &str) {
     // A closed terminal or pipe is no reason to lose a run.
-    let _ = BARS.suspend(|| writeln!(io::stderr(), "{line}"));
+    let _ = BARS.suspend(|| io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
 struct PlainLines;
@@ -50,7 +62,9 @@ impl Subscriber for PlainLines {
                 let _ = write!(line, "{value:?}");
             }
         });
-        print_line(&line);
+        if line.starts_with(&from_this_rank(String::new())) {
+            print_line(&line);
+        }
     }
 
     fn new_span(&self, _: &Attributes<'_>) -> Id {

@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use plimsoll_data::{Batches, Dataset, Loader};
+use plimsoll_data::{Dataset, Loader, Share, Shares};
 use plimsoll_nn::{Module, WeightFile};
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Error, Rank, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tracing::{info, warn};
@@ -20,7 +20,7 @@ use crate::{StepReport, Trainer};
 pub struct Course<D: Dataset> {
     loader: Loader<D>,
     /// The rest of the epoch, once it has been asked for.
-    batches: Option<Batches<D::Sample>>,
+    batches: Option<Shares<D::Sample>>,
     log: PathBuf,
     /// Lines that wait for the next save.
     held_lines: Option<Vec<String>>,
@@ -163,16 +163,16 @@ impl<D: Dataset> Course<D> {
     pub fn step(
         &mut self,
         run: &mut Run,
-        train: impl FnOnce(Vec<D::Sample>) -> Result<StepReport>,
+        train: impl FnOnce(Share<D::Sample>) -> Result<StepReport>,
     ) -> Result<StepReport> {
         let mut batches = match self.batches.take() {
             Some(batches) => batches,
-            None => self.loader.epoch(self.epoch(), self.batches_done())?,
+            None => self.loader.shares(self.epoch(), self.batches_done())?,
         };
         let mut samples = 0;
         let report = run.step(|| {
-            let batch = batches.next().unwrap_or(Ok(Vec::new()))?;
-            samples = batch.len();
+            let batch = batches.next().unwrap_or(Ok(Vec::new().into()))?;
+            samples = batch.batch_size();
             train(batch)
         })?;
         self.batches = Some(batches);
@@ -228,6 +228,9 @@ impl<D: Dataset> Course<D> {
     }
 
     fn append_to_log(&self, line: &str) -> Result<()> {
+        if !Rank::current().is_first() {
+            return Ok(());
+        }
         let append = || {
             writeln!(
                 File::options().create(true).append(true).open(&self.log)?,

@@ -84,7 +84,6 @@ impl Gallery {
     /// an earlier row of that name.
     pub fn add(&mut self, name: &str, heading: &str, pictures: &[(&str, Image)]) -> Result<()> {
         let images = self.folder.join("images");
-        fs::create_dir_all(&images).map_err(|cause| Error::cannot_write(&images, cause))?;
         for (caption, picture) in pictures {
             let file = file_name(name, caption);
             if Path::new(&file).file_name() != Some(file.as_ref()) {

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use plimsoll_alloc::Usage;
 use plimsoll_autograd::manual_seed;
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Device, Error, Result, size};
+use plimsoll_tensor::{Device, Error, Rank, Result, size};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
@@ -17,7 +17,7 @@ use super::console::{BARS, print_events};
 use super::run_log::RunLog;
 use super::summary::{Summary, Upkeep};
 use super::{Log, RunArgs};
-use crate::{StepReport, Trainer};
+use crate::{StepReport, Trainer, ranks};
 
 /// A program's run on one device: it shows progress, times the steps and knows when to stop.
 pub struct Run {
@@ -29,6 +29,8 @@ pub struct Run {
     steps: u64,
     stepping_time: Duration,
     is_interrupted: Arc<AtomicBool>,
+    /// Whether any rank had been interrupted by the end of the last step.
+    is_stopping: bool,
 }
 
 impl RunArgs {
@@ -59,6 +61,7 @@ impl RunArgs {
 
 impl Run {
     fn start(args: &RunArgs) -> Result<Self> {
+        ranks::join()?;
         let device = Device::open(&args.device_options())?;
         let reason = device
             .reason()
@@ -69,6 +72,9 @@ impl Run {
             device.description(),
             size(device.allocator().limit())
         );
+        if let count @ 2.. = Rank::current().count {
+            info!("{count} ranks share each batch; this is the report of rank 0");
+        }
         if args.trace.is_some() {
             device.allocator().start_trace();
         }
@@ -82,6 +88,7 @@ impl Run {
             steps: 0,
             stepping_time: Duration::ZERO,
             is_interrupted: watch_for_interrupts()?,
+            is_stopping: false,
         })
     }
 
@@ -98,6 +105,9 @@ impl Run {
     /// Starts the progress bar for this many steps, or those of `--steps` if they are fewer. It is
     /// drawn only on a terminal.
     pub fn expect_steps(&mut self, steps: u64) {
+        if !Rank::current().is_first() {
+            return;
+        }
         let style = ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len}  {msg}")
             .expect("the template is valid");
         let steps = steps.min(self.args.steps.unwrap_or(u64::MAX));
@@ -116,6 +126,9 @@ impl Run {
         let (upkeep, start) = (Upkeep::of(&self.device), Instant::now());
         let report = step()?;
         let time = start.elapsed();
+        // A rank that has stopped is met again in the next step, and this one must still count.
+        self.is_stopping =
+            ranks::is_so_anywhere("a step's end", self.is_interrupted()).unwrap_or(false);
         self.steps += 1;
         self.stepping_time += time;
         if let Some(summary) = self.summary.as_mut().filter(|_| !self.device.is_dry_run()) {
@@ -163,8 +176,10 @@ impl Run {
 
     /// Prints a result on standard output, clear of the progress bar.
     pub fn print(&self, result: &impl Display) {
-        // A closed pipe is no reason to lose a run.
-        let _ = BARS.suspend(|| writeln!(io::stdout(), "{result}"));
+        if Rank::current().is_first() {
+            // A closed pipe is no reason to lose a run.
+            let _ = BARS.suspend(|| writeln!(io::stdout(), "{result}"));
+        }
     }
 
     /// Adds a result of your own to the summary, if one was asked for. The summary's own keys are refused.
@@ -181,14 +196,18 @@ impl Run {
         Ok(())
     }
 
-    /// Whether to save and stop now, for `--steps` or Ctrl-C.
+    /// Whether to save and stop now, for `--steps` or Ctrl-C. Several [ranks](Rank) all get the
+    /// same answer after the same step.
     pub fn should_stop(&self) -> bool {
-        self.args.steps.is_some_and(|steps| self.steps >= steps) || self.is_interrupted()
+        let is_alone = Rank::current().count == 1;
+        self.args.steps.is_some_and(|steps| self.steps >= steps)
+            || self.is_stopping
+            || (is_alone && self.is_interrupted())
     }
 
     /// Whether Ctrl-C or a termination request has come.
     pub fn is_interrupted(&self) -> bool {
-        self.is_interrupted.load(Ordering::Relaxed)
+        self.is_stopping || self.is_interrupted.load(Ordering::Relaxed)
     }
 
     fn describe_memory(&self) {
@@ -244,6 +263,11 @@ fn watch_for_interrupts() -> Result<Arc<AtomicBool>> {
     signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(&is_interrupted))?;
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
+    }
+    // mpirun passes this one on, while on Ctrl-C it kills the ranks before they can save.
+    #[cfg(unix)]
+    if Rank::current().count > 1 {
+        signal_hook::flag::register(signal_hook::consts::SIGUSR1, Arc::clone(&is_interrupted))?;
     }
     Ok(is_interrupted)
 }

@@ -70,3 +70,20 @@ fn a_folder_that_cannot_be_written_is_found_before_training() {
     place.train("").fails(1, "cannot write");
     assert!(place.summary()["steps"].as_array().unwrap().is_empty());
 }
+
+#[test]
+#[cfg(not(feature = "mpi"))]
+fn one_of_several_ranks_stops_before_writing_when_built_without_mpi() {
+    let place = Workplace::empty();
+    let mut command = place.command("train --steps 1 --summary summary.json");
+    for (name, value) in [
+        ("RANK", "0"),
+        ("SIZE", "2"),
+        ("LOCAL_RANK", "0"),
+        ("LOCAL_SIZE", "2"),
+    ] {
+        command.env(format!("OMPI_COMM_WORLD_{name}"), value);
+    }
+    crate::support::Ending::from(command.output().unwrap()).fails(2, "--features mpi");
+    assert_eq!(place.path("").read_dir().unwrap().count(), 0);
+}

@@ -64,7 +64,12 @@ fn describe(gpu: &Gpu, out: &mut impl Write) -> Result<()> {
             "  a watchdog limits how long a kernel may run, so launches are kept short"
         )?;
     }
-    for library in [Library::Nvrtc, Library::Cublas, Library::Cudnn] {
+    for library in [
+        Library::Nvrtc,
+        Library::Cublas,
+        Library::Cudnn,
+        Library::Nccl,
+    ] {
         match gpu.library(library) {
             Ok(found) => writeln!(
                 out,
@@ -72,6 +77,7 @@ fn describe(gpu: &Gpu, out: &mut impl Write) -> Result<()> {
                 found.version,
                 found.path.display()
             )?,
+            Err(why) if library == Library::Nccl => writeln!(out, "  for several GPUs, {why}")?,
             Err(why) => writeln!(out, "  {why}")?,
         }
     }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use plimsoll_data::Image;
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Error, Rank, Result};
 use tracing::{info, warn};
 
 use super::page;
@@ -37,7 +37,7 @@ const MICRO_BATCH: &str = "memory/micro_batch";
 /// A folder of TensorBoard event files, `scalars.csv` and `curves.html`.
 ///
 /// Each call has reached the event file and the CSV when it returns. The page is drawn every ten
-/// seconds, and when the log is dropped.
+/// seconds, and when the log is dropped. Of several [ranks](Rank), only the first writes.
 ///
 /// ```
 /// use plimsoll::program::Log;
@@ -50,8 +50,8 @@ const MICRO_BATCH: &str = "memory/micro_batch";
 #[derive(Debug)]
 pub struct Log {
     folder: PathBuf,
-    table: Table,
-    events: Events,
+    /// Only the first rank has them.
+    files: Option<(Table, Events)>,
     page_drawn: Instant,
 }
 
@@ -67,14 +67,17 @@ impl Log {
     /// [`create`](Self::create), so `trainer.steps()` suits a fresh run and a resumed one.
     pub fn resume(folder: impl AsRef<Path>, steps: u64) -> Result<Self> {
         let folder = folder.as_ref();
-        let unwritable = |cause| Error::cannot_write(folder, cause);
-        fs::create_dir_all(folder).map_err(unwritable)?;
-        if steps == 0 {
-            keep_earlier_log(folder).map_err(unwritable)?;
-        }
+        let open = || {
+            let unwritable = |cause| Error::cannot_write(folder, cause);
+            fs::create_dir_all(folder).map_err(unwritable)?;
+            if steps == 0 {
+                keep_earlier_log(folder).map_err(unwritable)?;
+            }
+            let table = Table::open(&folder.join(TABLE), steps)?;
+            Events::create(folder, steps, now()).map(|events| (table, events))
+        };
         let log = Self {
-            table: Table::open(&folder.join(TABLE), steps)?,
-            events: Events::create(folder, steps, now())?,
+            files: Rank::current().is_first().then(open).transpose()?,
             folder: folder.into(),
             page_drawn: Instant::now(),
         };
@@ -98,7 +101,10 @@ impl Log {
 
     /// Adds a picture, which only TensorBoard shows.
     pub fn picture(&mut self, name: &str, step: u64, picture: &Image) -> Result<()> {
-        self.events.picture(name, step, now(), picture)
+        let files = self.files.as_mut();
+        files.map_or(Ok(()), |(_, events)| {
+            events.picture(name, step, now(), picture)
+        })
     }
 
     /// Brings the page up to date, and returns its path.
@@ -112,7 +118,8 @@ impl Log {
     }
 
     pub(super) fn charts(&self) -> String {
-        chart::draw_all(self.table.curves())
+        let files = self.files.as_ref();
+        files.map_or_else(String::new, |(table, _)| chart::draw_all(table.curves()))
     }
 
     /// The charts of a log that is not open.
@@ -121,9 +128,11 @@ impl Log {
     }
 
     fn add(&mut self, step: u64, values: &[(&str, f64)]) -> Result<()> {
-        let time = now();
-        self.table.add(step, time, values)?;
-        self.events.scalars(step, time, values)?;
+        let (Some((table, events)), time) = (&mut self.files, now()) else {
+            return Ok(());
+        };
+        table.add(step, time, values)?;
+        events.scalars(step, time, values)?;
         if self.page_drawn.elapsed() >= PAGE_PERIOD {
             self.page_drawn = Instant::now();
             self.draw_page()?;

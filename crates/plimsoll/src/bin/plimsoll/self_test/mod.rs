@@ -1,6 +1,7 @@
 //! Checks a device against one thread of the CPU.
 
 mod memory;
+mod nccl;
 mod ops;
 
 use std::io::{self, Write};
@@ -75,6 +76,10 @@ pub fn run(kind: DeviceKind) -> Result<()> {
     report("repeating them", ops::repeat(usual))?;
     report("random numbers", ops::random(device, reference))?;
     report("optimizers", ops::optimizers(device, reference, IN_F32))?;
+    // Only several ranks need it, and the doctor says when it is missing.
+    if let Ok(Some(library)) = device.load_nccl() {
+        report("NCCL at one rank", nccl::sum(device, library))?;
+    }
     report("compaction", memory::compaction(&in_f32))?;
 
     // A GPU's driver refuses before a limit of the whole card is reached. The host would not.

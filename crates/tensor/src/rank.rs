@@ -1,0 +1,167 @@
+//! This process's place among those that `mpirun` or `srun` started. It comes from the launcher's
+//! variables, so the device and the loader know it without MPI.
+
+use std::env;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+/// One of the processes that train a model together. A program that runs alone is rank 0 of 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rank {
+    /// Its number, from 0.
+    pub number: usize,
+    /// How many ranks there are.
+    pub count: usize,
+    /// Its number among the ranks on its machine.
+    pub local_number: usize,
+    /// How many ranks its machine has.
+    pub local_count: usize,
+}
+
+impl Rank {
+    const ALONE: Self = Self {
+        number: 0,
+        count: 1,
+        local_number: 0,
+        local_count: 1,
+    };
+
+    /// This process. With `PLIMSOLL_RANKS=independent` it is alone, whatever started it.
+    pub fn current() -> Self {
+        static CURRENT: LazyLock<Rank> = LazyLock::new(|| Rank::read(&|name| env::var(name).ok()));
+        *CURRENT
+    }
+
+    /// Whether it is rank 0, which alone writes files and reports progress.
+    pub fn is_first(self) -> bool {
+        self.number == 0
+    }
+
+    /// Its places in a batch of `samples`. The lowest ranks take the samples that are left over.
+    pub fn share_of(self, samples: usize) -> Range<usize> {
+        let edge = |rank: usize| rank * (samples / self.count) + rank.min(samples % self.count);
+        edge(self.number)..edge(self.number + 1)
+    }
+
+    fn read(variable: &dyn Fn(&str) -> Option<String>) -> Self {
+        let read = |name: &str| variable(name)?.parse::<usize>().ok();
+        let named = |names: [&str; 3], local_count: Option<usize>| {
+            let [number, count, local_number] = names.map(read);
+            Some(Self {
+                number: number?,
+                count: count?,
+                local_number: local_number?,
+                local_count: local_count?,
+            })
+        };
+        let open_mpi = ["RANK", "SIZE", "LOCAL_RANK"].map(|end| format!("OMPI_COMM_WORLD_{end}"));
+        let on_slurm_node = variable("SLURM_STEP_TASKS_PER_NODE").zip(read("SLURM_NODEID"));
+        // Under Slurm, mpirun starts its daemons with srun, so its own variables come first. Only
+        // srun sets those of a step: a batch script has SLURM_NTASKS too, and is one process.
+        let launchers = [
+            named(
+                open_mpi.each_ref().map(String::as_str),
+                read("OMPI_COMM_WORLD_LOCAL_SIZE"),
+            ),
+            named(
+                ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"],
+                read("MPI_LOCALNRANKS"),
+            ),
+            named(
+                ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"],
+                on_slurm_node.and_then(|(list, node)| tasks_on_node(&list, node)),
+            ),
+            named(["PMI_RANK", "PMI_SIZE", "PMI_RANK"], read("PMI_SIZE")),
+        ];
+        let is_independent = variable("PLIMSOLL_RANKS").is_some_and(|way| way == "independent");
+        (launchers.into_iter().flatten().next())
+            .filter(|rank| rank.number < rank.count && rank.local_number < rank.local_count)
+            .filter(|_| !is_independent)
+            .unwrap_or(Self::ALONE)
+    }
+
+    /// How many of the machine's cores are this rank's. Open MPI binds each of two ranks to a single
+    /// core, which is undone unless the user chose a binding.
+    pub(crate) fn claim_cores(self) -> usize {
+        if self.count == 1 {
+            return std::thread::available_parallelism().map_or(1, usize::from);
+        }
+        let is_set = |name: &str| env::var_os(name).is_some();
+        let choices = [
+            "OMPI_MCA_hwloc_base_binding_policy",
+            "OMPI_MCA_hwloc_base_cpu_list",
+            "OMPI_MCA_hwloc_base_cpu_set",
+            "OMPI_MCA_rmaps_base_mapping_policy",
+            "OMPI_MCA_rmaps_rank_file_path",
+            "OMPI_MCA_orte_rankfile",
+        ];
+        // Open MPI 5 does not pass the choice on, so its binding is always kept.
+        let is_open_mpi_4 = is_set("OMPI_MCA_orte_bound_at_launch");
+        let unbinds = self.count == 2 && is_open_mpi_4 && !choices.into_iter().any(is_set);
+        plimsoll_alloc::share_cores(self.local_count, unbinds)
+    }
+}
+
+/// Slurm writes "4(x2),3" for two nodes of four tasks and one of three.
+fn tasks_on_node(list: &str, mut node: usize) -> Option<usize> {
+    for entry in list.split(',') {
+        let entry = entry.trim_end_matches(')');
+        let (tasks, nodes) = entry.split_once("(x").unwrap_or((entry, "1"));
+        match node.checked_sub(nodes.parse().ok()?) {
+            Some(later) => node = later,
+            None => return tasks.parse().ok(),
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(variables: &str) -> [usize; 4] {
+        let rank = Rank::read(&|name| {
+            let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+            Some(pairs.find(|pair| pair.0 == name)?.1.into())
+        });
+        [rank.number, rank.count, rank.local_number, rank.local_count]
+    }
+
+    #[test]
+    fn each_launcher_is_understood_and_a_batch_script_is_alone() {
+        let script = "SLURM_NTASKS=11 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 SLURM_TASKS_PER_NODE=4(x2),3";
+        assert_eq!(read(script), [0, 1, 0, 1]);
+        let srun = "SLURM_STEP_NUM_TASKS=11 SLURM_PROCID=9 SLURM_LOCALID=1 SLURM_NODEID=2 \
+                    SLURM_STEP_TASKS_PER_NODE=4(x2),3 PMI_RANK=9 PMI_SIZE=11";
+        assert_eq!(read(srun), [9, 11, 1, 3]);
+        assert_eq!(
+            read(&format!("{srun} PLIMSOLL_RANKS=independent")),
+            [0, 1, 0, 1]
+        );
+        let mpirun = "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=1 \
+                      OMPI_COMM_WORLD_LOCAL_SIZE=2";
+        assert_eq!(read(&format!("{srun} {mpirun}")), [3, 4, 1, 2]);
+        let mpich = "PMI_RANK=2 PMI_SIZE=4 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2";
+        assert_eq!(read(mpich), [2, 4, 0, 2]);
+        assert_eq!(read("PMI_RANK=0 PMI_SIZE=0"), [0, 1, 0, 1]);
+    }
+
+    #[test]
+    fn the_shares_cover_the_batch_in_order() {
+        for (count, samples) in (1..6).flat_map(|count| (0..12).map(move |n| (count, n))) {
+            let rank = |number| Rank {
+                number,
+                count,
+                ..Rank::ALONE
+            };
+            let shares = (0..count).map(|number| rank(number).share_of(samples));
+            assert!(
+                shares
+                    .clone()
+                    .all(|share| share.len() <= samples.div_ceil(count))
+            );
+            assert!(shares.flatten().eq(0..samples));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Running a batch without training on it.
+
+use plimsoll_data::Batch;
+use plimsoll_tensor::Result;
+
+use crate::dry_run::Work;
+use crate::ranks::{Counts, pool_losses};
+use crate::recovery::Fitted;
+use crate::report::memory_of;
+use crate::split::{Portion, held_of, share_of};
+use crate::step::{Attempt, Staged};
+use crate::{Step, StepReport, Trainer};
+
+impl Trainer {
+    /// Runs `body` on a batch in evaluation mode, without gradients, and changes no state. It
+    /// recovers as a step does, and reports the terms that `body` [logs](Step::log).
+    pub fn evaluate<B: Batch>(
+        &mut self,
+        batch: &B,
+        body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
+    ) -> Result<StepReport> {
+        let portion = share_of(batch)?;
+        let topic = self.start_with_team("evaluation", portion)?;
+        let mut report = self
+            .run_unchanging("evaluation", topic.as_deref(), batch, portion, body)?
+            .1;
+        if let Some(topic) = topic {
+            report.losses = pool_losses(&topic, report.losses)?;
+        }
+        Ok(report)
+    }
+
+    /// As [`evaluate`](Self::evaluate), but returns what `body` gives for each micro-batch, in
+    /// order. Return values on the host, so that they take no memory from later micro-batches.
+    ///
+    /// Unlike a step or an evaluation, it involves no other [rank](plimsoll_tensor::Rank), and runs every sample that
+    /// this one holds.
+    pub fn infer<B: Batch, T>(
+        &mut self,
+        batch: &B,
+        body: impl Fn(&B::Piece) -> Result<T>,
+    ) -> Result<(Vec<T>, StepReport)> {
+        let portion = held_of(batch)?;
+        self.run_unchanging("inference", None, batch, portion, |_, piece| body(piece))
+    }
+
+    fn run_unchanging<B: Batch, T>(
+        &mut self,
+        work: &str,
+        topic: Option<&str>,
+        batch: &B,
+        portion: Portion,
+        body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<T>,
+    ) -> Result<(Vec<T>, StepReport)> {
+        self.check_whole()?;
+        self.evaluations_since_step += 1;
+        let random_key = self.random_key(self.evaluations_since_step);
+        let (device, earlier, samples) =
+            (&self.device.clone(), self.device.evictions(), portion.whole);
+        let mut fit = |counts: Option<&Counts<'_>>| {
+            let fitted = self.evaluation.fit(device, work, portion, |split| {
+                Attempt {
+                    batch,
+                    device,
+                    portion,
+                    split,
+                    counts,
+                    random_key,
+                    optimizers: None,
+                    loss_scale: 1.0,
+                }
+                .run(&body)
+            });
+            let work = if topic.is_some() {
+                Work::Evaluation
+            } else {
+                Work::Inference
+            };
+            fitted.map_err(|error| self.add_smallest_limit(error, batch, work, &body))
+        };
+        let Fitted {
+            outcome: Staged {
+                outputs, losses, ..
+            },
+            micro_batch,
+            retries,
+        } = Counts::settle(topic, &mut fit)?;
+        let (evictions, leaked_bytes) = (device.evictions() - earlier, self.leaks.leaked_bytes());
+        Ok((
+            outputs,
+            StepReport {
+                losses,
+                samples,
+                micro_batch,
+                retries,
+                evictions,
+                leaked_bytes,
+                loss_scale: 1.0,
+                number: None,
+                memory: memory_of(device),
+            },
+        ))
+    }
+}

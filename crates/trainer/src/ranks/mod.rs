@@ -1,0 +1,40 @@
+//! Training on several processes. Each rank runs its share of a batch and recovers alone; then they
+//! sum their gradients, and commit together or not at all.
+//!
+//! Ranks wait for each other only in a meeting, to which a rank can bring a failure. So
+//! an error from a function here that takes a `topic` is one that every rank has got.
+
+mod counts;
+mod meeting;
+mod pool;
+mod sum;
+mod team;
+mod transport;
+mod watch;
+mod world;
+
+use plimsoll_tensor::{Error, Rank, Result};
+
+pub(crate) use counts::Counts;
+pub(crate) use meeting::{agree, is_so_anywhere};
+pub(crate) use pool::pool_losses;
+pub(crate) use sum::{book_bucket, measure_bucket};
+pub(crate) use team::Team;
+pub(crate) use world::{join, leave};
+
+/// Returns once every [rank](Rank) has called it, as before reading a file that
+/// rank 0 has written. It is an error if one has stopped instead.
+pub fn wait_for_ranks() -> Result<()> {
+    agree("wait_for_ranks", Ok(()))
+}
+
+/// Each rank would train a model of its own, and only the first one's would be saved.
+pub(crate) fn forbid_plain_loop() -> Result<()> {
+    match Rank::current().count {
+        1 => Ok(()),
+        count => Err(Error::Input(format!(
+            "only a Trainer can train on {count} ranks; use one in place of Optimizer::step, or set \
+             PLIMSOLL_RANKS=independent to run separate copies"
+        ))),
+    }
+}

@@ -1,0 +1,239 @@
+//! What keeps one trainer the same on every rank.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use plimsoll_autograd::{Gradients, Parameter};
+use plimsoll_tensor::{Bucket, DType, Device, Error, Nccl, Rank, RawTensor, Result, Usage, notice};
+
+use super::meeting::{agree, compare};
+use super::pool::{pool_losses, pool_statistics};
+use super::sum::sum_tensors;
+use crate::loss_scale::LossScale;
+use crate::optim::Slot;
+use crate::step::Staged;
+use crate::{Optimizer, OptimizerId};
+
+/// The weights are compared before the first step, this many steps later, and from then on seldom.
+const STEPS_TO_SECOND_CHECK: u64 = 2;
+const STEPS_BETWEEN_CHECKS: u64 = 1000;
+/// A sum of this many elements should make NCCL take the buffers that it takes only when needed.
+const WARM_UP_ELEMENTS: usize = 1 << 16;
+
+pub(super) type Optimizers = BTreeMap<OptimizerId, Optimizer>;
+
+/// A trainer's tie to its twins on the other ranks.
+pub(crate) struct Team {
+    device: Device,
+    nccl: Option<Nccl>,
+    next_check: Option<u64>,
+}
+
+impl Team {
+    /// A process that runs alone has none, and neither has a dry run.
+    pub(crate) fn for_device(device: &Device) -> Result<Option<Self>> {
+        super::join()?;
+        let team = Self {
+            device: device.clone(),
+            nccl: None,
+            next_check: None,
+        };
+        Ok((Rank::current().count > 1 && !device.is_dry_run()).then_some(team))
+    }
+
+    /// Waits for rank 0, which may still be writing the checkpoint.
+    pub(crate) fn before_resuming(&mut self) -> Result<()> {
+        self.next_check = None;
+        agree("resuming from a checkpoint", Ok(()))
+    }
+
+    /// When a check is due, gives every rank the seed, weights and optimizers' state of rank 0.
+    pub(crate) fn align(
+        &mut self,
+        steps: u64,
+        seed: &mut u64,
+        optimizers: &mut Optimizers,
+    ) -> Result<()> {
+        if self.next_check.is_some_and(|due| steps < due) {
+            return Ok(());
+        }
+        let (kind, precision) = (self.device.to_string(), self.device.precision());
+        let sizes = optimizers
+            .values()
+            .flat_map(Optimizer::parameters)
+            .map(size_of);
+        let topic = &format!(
+            "the start of step {} of {} weights in {precision} on {}",
+            steps + 1,
+            sizes.sum::<usize>(),
+            kind.split(':').next().unwrap_or_default()
+        );
+        let mut cells = Parameter::alive();
+        cells.retain(|cell| *cell.value().device() == self.device);
+        let marks = cells
+            .iter()
+            .map(|cell| Ok((size_of(cell), checksum(cell)?)));
+        let marks = marks.collect::<Result<Vec<_>>>();
+        let all = compare(topic, marks.map(|marks| (*seed, marks)))?;
+        self.connect_cards(topic)?;
+
+        let (first_seed, first) = &all[0];
+        *seed = *first_seed;
+        // A rank may have gone on to build a module of its own.
+        let alike = all.iter().map(|(_, marks)| {
+            let pairs = marks.iter().zip(first);
+            pairs.take_while(|(own, first)| own.0 == first.0).count()
+        });
+        let alike = alike.min().unwrap_or(0);
+        let (shared, own) = cells.split_at(alike);
+        let is_unlike = (optimizers.values().flat_map(Optimizer::parameters))
+            .any(|trained| own.iter().any(|cell| cell.id() == trained.id()));
+        let unlike = Error::Input("the ranks must build the same modules in the same order".into());
+        agree(topic, if is_unlike { Err(unlike) } else { Ok(()) })?;
+
+        let differs = |(_, marks): &(u64, Vec<_>)| marks[..alike] != first[..alike];
+        if let Some(rank) = all.iter().position(differs) {
+            if Rank::current().is_first() {
+                notice!(
+                    warn,
+                    "before step {}, the weights of rank {rank} differ from those of rank 0, which every rank now takes",
+                    steps + 1
+                );
+            }
+            self.copy_from_first(topic, shared, optimizers)?;
+        }
+        let wait = self
+            .next_check
+            .map_or(STEPS_TO_SECOND_CHECK, |_| STEPS_BETWEEN_CHECKS);
+        self.next_check = Some(steps + wait);
+        Ok(())
+    }
+
+    /// Turns what this rank has staged into the whole batch's, and takes the lowest loss scale.
+    pub(crate) fn combine(
+        &self,
+        topic: &str,
+        staged: &mut Staged<()>,
+        loss_scale: &mut Option<LossScale>,
+        optimizers: &Optimizers,
+    ) -> Result<()> {
+        staged.losses = pool_losses(topic, std::mem::take(&mut staged.losses))?;
+        if let Some(scale) = loss_scale {
+            let factors = compare(topic, Ok(scale.factor))?.into_iter();
+            *scale = factors.fold(*scale, LossScale::at_most);
+        }
+        self.sum_gradients(topic, &mut staged.gradients, optimizers)?;
+        pool_statistics(topic, &staged.transaction)
+    }
+
+    /// A parameter that any rank's losses reach gets a gradient on all.
+    fn sum_gradients(
+        &self,
+        topic: &str,
+        gradients: &mut BTreeMap<OptimizerId, Gradients>,
+        optimizers: &Optimizers,
+    ) -> Result<()> {
+        let reached_of = |(id, optimizer): (_, &Optimizer)| {
+            let own: &Gradients = gradients.get(id)?;
+            let places = optimizer
+                .parameters()
+                .map(|parameter| own.get(parameter).is_some());
+            Some(String::from_iter(
+                places.map(|is| if is { '1' } else { '0' }),
+            ))
+        };
+        let all = compare(topic, Ok(Vec::from_iter(optimizers.iter().map(reached_of))))?;
+
+        let mut summed = Vec::new();
+        for (number, (&id, optimizer)) in optimizers.iter().enumerate() {
+            let reached = Vec::from_iter(all.iter().filter_map(|rank| rank.get(number)?.as_ref()));
+            if reached.is_empty() {
+                continue;
+            }
+            let own = gradients.entry(id).or_default();
+            for (place, parameter) in optimizer.parameters().enumerate() {
+                if reached
+                    .iter()
+                    .any(|places| places.as_bytes().get(place) == Some(&b'1'))
+                {
+                    summed.push((id, parameter, own.remove(parameter)));
+                }
+            }
+        }
+        let tensors = summed.iter_mut().map(|(_, parameter, own)| {
+            let weight = parameter.value();
+            let gradient = own.take().map_or_else(|| weight.zeros_like(), Ok)?;
+            (gradient.to_device(&self.device)?).kept_as(Usage::Gradients, &weight.layout().order())
+        });
+        let mut tensors = agree(topic, tensors.collect::<Result<Vec<_>>>())?;
+        self.sum(topic, &mut Vec::from_iter(&mut tensors), true)?;
+        for ((id, parameter, _), tensor) in summed.into_iter().zip(tensors) {
+            gradients.entry(id).or_default().insert(parameter, tensor);
+        }
+        Ok(())
+    }
+
+    fn copy_from_first(
+        &self,
+        topic: &str,
+        cells: &[Parameter],
+        optimizers: &mut Optimizers,
+    ) -> Result<()> {
+        let mut weights = Vec::from_iter(cells.iter().map(Parameter::lock_value));
+        let mut tensors = Vec::from_iter(weights.iter_mut().map(|weight| &mut **weight));
+        let slots = optimizers
+            .values_mut()
+            .flat_map(|optimizer| &mut optimizer.slots);
+        tensors.extend(slots.flat_map(Slot::kept_mut).map(|(_, tensor)| tensor));
+        tensors.retain(|tensor| *tensor.device() == self.device && tensor.dtype() == DType::F32);
+        self.sum(topic, &mut tensors, Rank::current().is_first())
+    }
+
+    fn sum(&self, topic: &str, tensors: &mut [&mut RawTensor], adds: bool) -> Result<()> {
+        sum_tensors(topic, (&self.device, self.nccl.as_ref()), tensors, adds)
+    }
+
+    /// Starts NCCL, before any activations have filled the card.
+    fn connect_cards(&mut self, topic: &str) -> Result<()> {
+        if self.nccl.is_some() {
+            return Ok(());
+        }
+        let Some(mut nccl) = agree(topic, self.device.load_nccl())? else {
+            return Ok(());
+        };
+        let rank = Rank::current();
+        let id = if rank.is_first() {
+            nccl.new_id()
+        } else {
+            Ok(Vec::new())
+        };
+        let id = super::meeting::meet(topic, id.map_err(Error::from))?.swap_remove(0);
+        self.device.allocator().release_cache();
+        let joined = nccl.join(&id, rank.number, rank.count).map_err(Error::from);
+        let bucket = joined.and_then(|()| {
+            let mut bucket = Bucket::reserve(&self.device, WARM_UP_ELEMENTS)?;
+            bucket.clear()?;
+            self.device.synchronize().map(|()| bucket)
+        });
+        let summed = agree(topic, bucket)?.sum_with(&nccl, WARM_UP_ELEMENTS);
+        self.nccl = Some(agree(topic, summed.map(|()| nccl))?);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Team {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Rank::current().fmt(out)
+    }
+}
+
+fn size_of(cell: &Parameter) -> usize {
+    cell.value().layout().count()
+}
+
+fn checksum(cell: &Parameter) -> Result<u64> {
+    let mix = |sum: u64, value: f32| {
+        (sum.rotate_left(5) ^ u64::from(value.to_bits())).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    };
+    Ok(cell.value().flat()?.to_vec()?.into_iter().fold(0, mix))
+}
