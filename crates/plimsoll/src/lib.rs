@@ -5,9 +5,9 @@
 //! When one sample is too much, tensors are recomputed and offloaded, in any loop.
 //!
 //! ```
+//! use plimsoll::DeviceKind;
 //! use plimsoll::nn::{Linear, Sequential, Tanh};
-//! use plimsoll::{Adam, Device, DeviceKind, DeviceOptions, Layer, Tensor, loss};
-//! use plimsoll::{Trainer, TrainerOptions};
+//! use plimsoll::prelude::*;
 //!
 //! # fn main() -> plimsoll::Result<()> {
 //! let options = DeviceOptions::new(DeviceKind::Cpu).memory_limit("4MiB".parse()?);

@@ -309,10 +309,7 @@ fn lying_as(parameter: &Parameter, gradient: &Tensor) -> Result<RawTensor> {
 }
 
 fn norm(gradients: &[Option<RawTensor>]) -> Result<f64> {
-    let sums = gradients
-        .iter()
-        .flatten()
-        .map(|g| Ok(Tensor::from_raw(g.clone()).square()?.sum()?.raw().clone()));
+    let sums = gradients.iter().flatten().map(RawTensor::sum_of_squares);
     let sums = sums.collect::<Result<Vec<_>>>()?;
     let sums = RawTensor::to_vecs::<f32>(&sums.iter().collect::<Vec<_>>())?;
     match sums.iter().map(|sum| f64::from(sum[0])).sum::<f64>().sqrt() {
