@@ -4,8 +4,12 @@
 
 use std::ops::Range;
 
-use super::Conv;
-use crate::pool::{LINE, block};
+use super::{Conv, ConvPass, scratch_for};
+use crate::{
+    Cpu,
+    pool::{LINE, Pool, Work, block},
+    simd::dispatch,
+};
 
 /// Neighbouring groups that are computed as one convolution.
 pub struct Bundle {
@@ -20,33 +24,45 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub fn all(whole: &Conv) -> impl DoubleEndedIterator<Item = Bundle> {
-        let (count, groups) = match whole.is_depthwise() {
-            true => (1, whole.groups),
-            false => (whole.groups, 1),
+    /// How many a convolution has.
+    pub fn count(whole: &Conv) -> usize {
+        let [count, together] = Bundle::members(whole);
+        count.div_ceil(together)
+    }
+
+    /// Only the last can differ in shape from the first.
+    pub fn new(whole: &Conv, index: usize) -> Bundle {
+        let [count, together] = Bundle::members(whole);
+        let members = block(index, together, count);
+        let [inputs, outputs, weights] = [whole.in_channels, whole.out_channels, whole.weights()]
+            .map(|len| members.start * (len / count)..members.end * (len / count));
+        Bundle {
+            conv: Conv {
+                in_channels: inputs.len(),
+                out_channels: outputs.len(),
+                groups: whole.groups / count,
+                ..*whole
+            },
+            inputs,
+            outputs,
+            weights,
+            groups: members.len(),
+        }
+    }
+
+    /// The groups to deal out, and how many go in a bundle. A depthwise convolution stays whole.
+    fn members(whole: &Conv) -> [usize; 2] {
+        let count = if whole.is_depthwise() {
+            1
+        } else {
+            whole.groups
         };
-        let lens = [whole.in_channels, whole.out_channels, whole.weights()].map(|len| len / count);
-        let together = (LINE / lens[0].max(lens[1])).max(1);
-        (0..count.div_ceil(together)).map(move |index| {
-            let members = block(index, together, count);
-            let [inputs, outputs, weights] = lens.map(|len| members.start * len..members.end * len);
-            Bundle {
-                conv: Conv {
-                    in_channels: inputs.len(),
-                    out_channels: outputs.len(),
-                    groups,
-                    ..*whole
-                },
-                inputs,
-                outputs,
-                weights,
-                groups: members.len(),
-            }
-        })
+        let width = whole.in_channels.max(whole.out_channels) / count;
+        [count, (LINE / width).max(1)]
     }
 
     /// The scratch that its weights take with their zeros. A lone group has none.
-    pub fn room(&self) -> usize {
+    fn room(&self) -> usize {
         match self.groups {
             1 => 0,
             _ => self.conv.weights().next_multiple_of(LINE),
@@ -54,8 +70,7 @@ impl Bundle {
     }
 
     /// The weights of [`conv`](Self::conv), made in `room` if need be.
-    pub fn spread<'a>(&self, weight: &'a [f32], room: &'a mut [f32]) -> &'a [f32] {
-        let own = &weight[self.weights.clone()];
+    pub fn spread<'a>(&self, own: &'a [f32], room: &'a mut [f32]) -> &'a [f32] {
         if self.groups == 1 {
             return own;
         }
@@ -67,8 +82,7 @@ impl Bundle {
     }
 
     /// Has `compute` make the gradient of [`conv`](Self::conv)'s weights, and keeps the groups' own.
-    pub fn gather(&self, gradient: &mut [f32], room: &mut [f32], compute: impl FnOnce(&mut [f32])) {
-        let own = &mut gradient[self.weights.clone()];
+    pub fn gather(&self, own: &mut [f32], room: &mut [f32], compute: impl FnOnce(&mut [f32])) {
         if self.groups == 1 {
             return compute(own);
         }
@@ -86,5 +100,55 @@ impl Bundle {
             let start = run * pitch + run / runs_in_group * len;
             (run * len..(run + 1) * len, start..start + len)
         })
+    }
+}
+
+/// Work on a bundle, given the threads for it, the room for its weights and other scratch.
+type Job<'a> = &'a (dyn Fn(&Cpu, Bundle, &mut [f32], &mut [f32]) + Sync);
+
+impl Cpu {
+    pub(super) fn bundles_scratch(&self, conv: &Conv, pass: ConvPass) -> usize {
+        match self.apart(conv) {
+            Some((alone, work)) => self.pool.scratch(work, alone.bundle_scratch(conv, pass)),
+            None => self.bundle_scratch(conv, pass),
+        }
+    }
+
+    /// Calls `job` once for each bundle.
+    pub(super) fn for_bundles(&self, conv: &Conv, pass: ConvPass, scratch: &mut [f32], job: Job) {
+        let run = |cpu: &Cpu, index: usize, scratch: &mut [f32]| {
+            let bundle = Bundle::new(conv, index);
+            let (room, scratch) = scratch.split_at_mut(bundle.room());
+            job(cpu, bundle, room, scratch);
+        };
+        match self.apart(conv) {
+            Some((alone, work)) => {
+                let each = alone.bundle_scratch(conv, pass);
+                (self.pool).run_with(work, scratch, each, &|index, own| run(&alone, index, own));
+            }
+            None => (0..Bundle::count(conv)).for_each(|index| run(self, index, scratch)),
+        }
+    }
+
+    /// One thread, and the bundles as tasks, if there are enough to keep every thread busy.
+    fn apart(&self, conv: &Conv) -> Option<(Cpu, Work)> {
+        let (count, pool, isa) = (Bundle::count(conv), Pool::CALLER, self.isa);
+        (count >= 4 * self.threads()).then(|| {
+            (
+                Cpu { pool, isa },
+                Work::multiplying(count, &conv.products()),
+            )
+        })
+    }
+
+    fn bundle_scratch(&self, conv: &Conv, pass: ConvPass) -> usize {
+        let need = |index: usize| {
+            let bundle = Bundle::new(conv, index);
+            bundle.room() + dispatch!(self, V => scratch_for::<V>(self, &bundle.conv, pass))
+        };
+        match Bundle::count(conv) {
+            1 => need(0),
+            count => need(0).max(need(count - 1)),
+        }
     }
 }

@@ -11,9 +11,9 @@ mod winograd;
 
 use crate::{
     Cpu, Floats, FloatsMut, check,
+    pool::Shared,
     simd::{Vector, dispatch},
 };
-use bundle::Bundle;
 use image::Image;
 pub use target::Epilogue;
 use target::Target;
@@ -185,14 +185,7 @@ struct Gradients<'a> {
 impl Cpu {
     /// The scratch that `pass` needs, whatever its types and its epilogue.
     pub fn conv_scratch(&self, conv: &Conv, pass: ConvPass) -> usize {
-        let conv = conv.flattened();
-        let mut bundles = Bundle::all(&conv);
-        // Only the last can differ from the first.
-        let kinds = bundles.next().into_iter().chain(bundles.next_back());
-        let needs = kinds.map(|bundle| {
-            bundle.room() + dispatch!(self, V => scratch_for::<V>(self, &bundle.conv, pass))
-        });
-        needs.max().unwrap_or(0)
+        self.bundles_scratch(&conv.flattened(), pass)
     }
 
     /// Convolves `x` with `weight`.
@@ -246,7 +239,7 @@ impl Cpu {
         x: Floats,
         dy: Floats,
         dweight: &mut [f32],
-        mut dbias: Option<&mut [f32]>,
+        dbias: Option<&mut [f32]>,
         scratch: &mut [f32],
     ) {
         conv.check(x.len(), dweight.len(), dy.len());
@@ -255,35 +248,43 @@ impl Cpu {
         }
         check::scratch(scratch, self.conv_scratch(conv, ConvPass::WeightGradient));
         let conv = &conv.flattened();
-        for bundle in Bundle::all(conv) {
-            let (room, scratch) = scratch.split_at_mut(bundle.room());
-            let images = [
-                conv.input(x).of(&bundle.inputs),
-                conv.output(dy).of(&bundle.outputs),
-            ];
-            let bias = dbias.as_mut().map(|all| &mut all[bundle.outputs.clone()]);
-            bundle.gather(dweight, room, |weight| {
+        let (dweight, dbias) = (Shared::new(dweight), dbias.map(Shared::new));
+        self.for_bundles(
+            conv,
+            ConvPass::WeightGradient,
+            scratch,
+            &|cpu, bundle, room, scratch| {
+                let images = [
+                    conv.input(x).of(&bundle.inputs),
+                    conv.output(dy).of(&bundle.outputs),
+                ];
+                // SAFETY: each bundle has its own weights and output channels.
+                let (own, bias) = unsafe {
+                    let bias = dbias.map(|all| all.slice(bundle.outputs.clone()));
+                    (dweight.slice(bundle.weights.clone()), bias)
+                };
+                bundle.gather(own, room, |weight| {
                 let (conv, gradients) = (&bundle.conv, Gradients { weight, bias });
-                dispatch!(self, V => weight_gradient::<V>(self, conv, images, gradients, scratch));
+                dispatch!(cpu, V => weight_gradient::<V>(cpu, conv, images, gradients, scratch));
             });
-        }
+            },
+        );
     }
 
     fn slide_bundles(&self, conv: &Conv, pass: ConvPass, whole: Operands, scratch: &mut [f32]) {
         check::scratch(scratch, self.conv_scratch(conv, pass));
-        for bundle in Bundle::all(conv) {
-            let (room, scratch) = scratch.split_at_mut(bundle.room());
+        self.for_bundles(conv, pass, scratch, &|cpu, bundle, room, scratch| {
             let (sources, targets) = match pass {
                 ConvPass::Forward => (&bundle.inputs, &bundle.outputs),
                 _ => (&bundle.outputs, &bundle.inputs),
             };
             let operands = Operands {
                 source: whole.source.of(sources),
-                weight: bundle.spread(whole.weight, room),
+                weight: bundle.spread(&whole.weight[bundle.weights.clone()], room),
                 target: whole.target.of(targets),
             };
-            dispatch!(self, V => slide::<V>(self, &bundle.conv, pass, operands, scratch));
-        }
+            dispatch!(cpu, V => slide::<V>(cpu, &bundle.conv, pass, operands, scratch));
+        });
     }
 }
 

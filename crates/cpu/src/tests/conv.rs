@@ -183,6 +183,10 @@ fn grouped_and_dilated_layers_match_the_reference() {
         grouped(2, square(12, [64, 32], [3, 1, 1], Zeros)),
         grouped(3, square(9, [60, 48], [1, 1, 0], Zeros)),
         dilated(2, square(40, [16, 24], [3, 1, 2], Zeros)),
+        dilated(5, square(19, [16, 32], [3, 1, 3], Zeros)),
+        dilated(3, square(25, [32, 16], [4, 1, 2], Zeros)),
+        dilated(2, square(21, [20, 24], [3, 1, 2], Zeros)),
+        grouped(35, square(12, [140, 140], [3, 1, 1], Zeros)),
         dilated(12, square(17, [32, 32], [3, 1, 12], Reflect)),
     ]);
 }

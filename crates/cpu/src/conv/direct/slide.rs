@@ -13,7 +13,7 @@ use crate::{
     Cpu,
     conv::{
         Conv, ConvPass, Operands,
-        image::{plane_pitch, span, tile_size},
+        image::{depthwise_tile_size, plane_pitch, span, tile_size},
         sweep::Sweep,
     },
     pool::{Pool, Work, block, even_step, part},
@@ -23,8 +23,6 @@ use crate::{
 /// The fewest and the most target channels in a task.
 const MIN_CHANNELS: usize = 32;
 const MAX_CHANNELS: usize = 256;
-/// The same in a depthwise convolution, whose patch grows with them.
-const DEPTHWISE_CHANNELS: usize = 64;
 /// Up to this many pixels, or more for a larger window, the weights outweigh the images.
 const FEW_PIXELS: usize = 256;
 /// Windows in a tile: enough to pay for fetching the weights once.
@@ -57,12 +55,12 @@ impl<'a, V: Vector> Plan<'a, V> {
         let grid = sweeps.map(|sweep| sweep.cells());
         let taps = sweeps.map(|sweep| sweep.most_taps());
         let pointwise = conv.is_pointwise() && !panels.depthwise;
-        let (most_channels, depth) = match panels.depthwise {
-            true => (DEPTHWISE_CHANNELS, DEPTHWISE_CHANNELS),
-            false => (MAX_CHANNELS, panels.depth),
-        };
         let pixels = if pointwise { POINTWISE_PIXELS } else { PIXELS };
-        let tile = tile_size(grid, pixels, sweeps.map(|sweep| sweep.stride), taps, depth);
+        let stride = sweeps.map(|sweep| sweep.stride);
+        let tile = match panels.depthwise {
+            true => depthwise_tile_size(grid, stride, taps),
+            false => tile_size(grid, pixels, stride, taps, panels.depth),
+        };
         let regions = [0, 1].map(|axis| grid[axis].div_ceil(tile[axis]));
 
         // Sharing out channels changes no sum, so it alone may follow the batch and the threads.
@@ -78,7 +76,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         };
         let share = even_step(
             targets,
-            (targets / shares).clamp(MIN_CHANNELS, most_channels),
+            (targets / shares).clamp(MIN_CHANNELS, MAX_CHANNELS),
             V::PANEL,
         );
         let tasks = targets.div_ceil(share) * if own_weights { 1 } else { areas };
@@ -145,11 +143,6 @@ impl<'a, V: Vector> Plan<'a, V> {
         };
         let share = |index: usize| block(index, self.share, self.panels.weights.targets);
         pool.run_with(self.work, scratch, self.per_worker(), &|task, scratch| {
-            // With weights so small, neighbouring tasks do better to share pixels.
-            if self.panels.depthwise {
-                let shares = self.work.tasks / self.areas;
-                return self.run_area(&slider, task / shares, share(task % shares), scratch);
-            }
             if !self.own_weights {
                 return self.run_area(
                     &slider,

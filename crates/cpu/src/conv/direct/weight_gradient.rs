@@ -9,7 +9,7 @@ use crate::{
     Cpu,
     conv::{
         Conv, Gradients,
-        image::{Image, tile_size},
+        image::{Image, depthwise_tile_size, tile_size},
         shares::{Copies, Shares},
     },
     pool::{LINE, Work, block, even_step, part},
@@ -53,6 +53,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             ..
         } = sides;
         let limits = match conv.taps() {
+            _ if sides.depthwise => [1, MAX_CHANNELS],
             1 => [MAX_CHANNELS, MAX_CHANNELS],
             _ => [MAX_ROW_CHANNELS, MAX_COLUMN_CHANNELS],
         };
@@ -65,17 +66,11 @@ impl<'a, V: Vector> Plan<'a, V> {
         } else {
             (columns, steps[1])
         };
-        let mut tile = tile_size(
-            grid,
-            PIXELS,
-            windowed.stride,
-            windowed.kernel,
-            if sides.depthwise {
-                steps[1]
-            } else {
-                step.min(windowed.channels)
-            },
-        );
+        let (stride, kernel) = (windowed.stride, windowed.kernel);
+        let mut tile = match sides.depthwise {
+            true => depthwise_tile_size(grid, stride, kernel),
+            false => tile_size(grid, PIXELS, stride, kernel, step.min(windowed.channels)),
+        };
         // An even width lets pixels go in pairs.
         tile[1] = even_step(grid[1], tile[1], tile[1].min(2));
         let blocks = |steps: [usize; 2]| {

@@ -43,7 +43,8 @@ pub fn suits<V: Vector>(conv: &Conv) -> bool {
     // outgrow the cache.
     let fewest_pixels = if conv.weights() <= 1 << 18 { 64 } else { 144 };
     matches!((conv.kernel, conv.stride), ([3, 3] | [4, 4], [1, 1]))
-        && (conv.dilation, conv.groups) == ([1; 2], 1)
+        && conv.groups == 1
+        && (conv.dilation == [1; 2] || suits_dilation(conv))
         && fits(conv.in_channels)
         && fits(conv.out_channels)
         && (conv.padding_mode == PaddingMode::Zeros
@@ -53,11 +54,31 @@ pub fn suits<V: Vector>(conv: &Conv) -> bool {
         && height.saturating_mul(width) >= fewest_pixels
 }
 
+/// A dilated tile takes its pixels from one pair of stripes, and short stripes waste much of it.
+fn suits_dilation(conv: &Conv) -> bool {
+    let size = conv.out_size();
+    let tiles = [0, 1].map(|axis| tile_count(size[axis], side(conv), conv.dilation[axis]));
+    let filled = [0, 1].map(|axis| size[axis] as f64 / (tiles[axis] * side(conv)) as f64);
+    conv.padding_mode == PaddingMode::Zeros && filled[0] * filled[1] > 0.4
+}
+
+/// The tiles that cover `len` pixels, when a tile's own are `gap` apart. So many tiles interleave.
+fn tile_count(len: usize, side: usize, gap: usize) -> usize {
+    len / (side * gap) * gap + gap.min(len % (side * gap))
+}
+
+/// The first pixel of one of those tiles.
+fn tile_start(tile: usize, side: usize, gap: usize) -> usize {
+    tile / gap * side * gap + tile % gap
+}
+
 /// Where a tile starts in an image, and how far it is to the next.
 #[derive(Clone, Copy)]
 struct Corner {
     sample: usize,
     origin: [isize; 2],
+    /// The distances between the tile's pixels.
+    gap: [usize; 2],
     side: usize,
 }
 
@@ -102,6 +123,7 @@ impl Planes {
         Corner {
             sample,
             origin,
+            gap,
             side,
         }: Corner,
     ) where
@@ -111,9 +133,10 @@ impl Planes {
             std::array::from_fn(|i| {
                 image
                     .mode
-                    .resolve(origin[axis] + i as isize, image.size[axis])
+                    .resolve(origin[axis] + (i * gap[axis]) as isize, image.size[axis])
             })
         });
+        let next_tile = if gap[1] > 1 { 1 } else { side } * image.pitch;
         each!(Floats, image.data, |data| {
             // Zero has the same bits in every type.
             let mut pixels = [[ZEROS[..image.channels].as_ptr().cast(); N]; N];
@@ -126,9 +149,7 @@ impl Planes {
                 }
             }
             // SAFETY: every pixel has the image's channels, and the caller vouches for the row.
-            unsafe {
-                self.transform::<V, _, N>(&pixels, [image.channels, side * image.pitch], out, row)
-            }
+            unsafe { self.transform::<V, _, N>(&pixels, [image.channels, next_tile], out, row) }
         });
     }
 

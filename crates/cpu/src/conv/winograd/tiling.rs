@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Corner, MAX_SIDE, side};
+use super::{Corner, MAX_SIDE, side, tile_count, tile_start};
 use crate::conv::{Conv, ConvPass, sweep::Sweep};
 
 /// The tiles of a batch, numbered by sample, row and column.
@@ -38,6 +38,7 @@ impl Tiles {
         Corner {
             sample,
             origin,
+            gap: self.sweeps().map(|sweep| sweep.gap),
             side: self.side,
         }
     }
@@ -74,7 +75,7 @@ impl Tiling {
         Tiling {
             sweep,
             side,
-            count: windows.len().div_ceil(side),
+            count: tile_count(windows.len(), side, sweep.gap),
             windows,
         }
     }
@@ -84,7 +85,7 @@ impl Tiling {
     fn start(&self, tile: usize) -> usize {
         let latest = self.windows.end - 2 * self.sweep.mirrored - 1;
         if tile < self.count {
-            latest.min(self.windows.start + self.side * tile)
+            latest.min(self.windows.start + tile_start(tile, self.side, self.sweep.gap))
         } else {
             self.windows.end
         }
@@ -95,7 +96,19 @@ impl Tiling {
     }
 
     fn landings(&self, tile: usize) -> ([Landing; MAX_SIDE], usize) {
-        let (start, len) = (self.start(tile), self.start(tile + 1) - self.start(tile));
+        let (start, gap) = (self.start(tile), self.sweep.gap);
+        if gap > 1 {
+            let (first, len) = (
+                self.sweep.target(start),
+                (self.windows.end - start).div_ceil(gap),
+            );
+            let landings = std::array::from_fn(|output| Landing {
+                pixel: first + output * gap,
+                output,
+            });
+            return (landings, len.min(self.side));
+        }
+        let len = self.start(tile + 1) - start;
         let first_pixel = self.windows.start + self.sweep.mirrored;
         let landings = std::array::from_fn(|index| {
             let pixel = self.sweep.target(start + index.min(len - 1));

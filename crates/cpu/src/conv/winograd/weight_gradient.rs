@@ -8,7 +8,7 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-use super::{Corner, POINTS, Planes, side, transform::transform_runs};
+use super::{Corner, POINTS, Planes, side, tile_count, tile_start, transform::transform_runs};
 use crate::{
     Cpu,
     conv::{Conv, Gradients, image::Image, shares::Shares},
@@ -52,7 +52,8 @@ pub struct Plan<'a, V> {
 
 impl<'a, V: Vector> Plan<'a, V> {
     pub fn new(cpu: &'a Cpu, conv: &'a Conv) -> Self {
-        let tiles = conv.out_size().map(|size| size.div_ceil(side(conv)));
+        let size = conv.out_size();
+        let tiles = [0, 1].map(|axis| tile_count(size[axis], side(conv), conv.dilation[axis]));
         let limit = MAX_TILE_CHANNELS / (conv.in_channels + conv.out_channels);
         let count = conv.batch * tiles[0] * tiles[1];
         let shares = Shares::new(conv, (count / MIN_SHARE).min(MAX_SHARES));
@@ -176,11 +177,12 @@ impl<'a, V: Vector> Plan<'a, V> {
             for row in block(task, ROWS_PER_TASK, round.len()) {
                 let tile = round.start + row;
                 let sample = tile / across / down;
-                let origin =
-                    [tile / across % down, tile % across].map(|place| (side * place) as isize);
+                let (place, gap) = ([tile / across % down, tile % across], self.conv.dilation);
+                let origin = [0, 1].map(|axis| tile_start(place[axis], side, gap[axis]) as isize);
                 let corner = Corner {
                     sample,
                     origin,
+                    gap,
                     side,
                 };
                 let origin = [0, 1].map(|axis| origin[axis] - self.conv.padding[axis] as isize);
