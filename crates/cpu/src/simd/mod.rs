@@ -43,6 +43,24 @@ pub trait Vector: Copy + 'static {
     /// The sum of the lanes.
     fn sum(self) -> f32;
 
+    /// `then` in the lanes where `self` is above `other` or is NaN, and `otherwise` in the rest.
+    #[inline(always)]
+    fn if_above(self, other: Self, then: Self, otherwise: Self) -> Self {
+        let mut lanes = [[0.0_f32; MAX_LANES]; 4];
+        // SAFETY: each array is as long as any vector.
+        unsafe {
+            for (vector, lanes) in [self, other, then, otherwise].into_iter().zip(&mut lanes) {
+                vector.store(lanes.as_mut_ptr());
+            }
+            let [value, other, then, mut chosen] = lanes;
+            for lane in 0..Self::LANES {
+                let is_above = (value[lane] > other[lane]) | value[lane].is_nan();
+                chosen[lane] = if is_above { then[lane] } else { chosen[lane] };
+            }
+            Self::load(chosen.as_ptr())
+        }
+    }
+
     /// # Safety
     /// `LANES` elements must be readable.
     #[inline(always)]

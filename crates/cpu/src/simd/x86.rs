@@ -79,6 +79,16 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
+    fn if_above(self, other: Self, then: Self, otherwise: Self) -> Self {
+        // SAFETY: this type is used only where its instructions exist.
+        Self(unsafe {
+            let above = _mm256_cmp_ps::<_CMP_GT_OQ>(self.0, other.0);
+            let nan = _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0);
+            _mm256_blendv_ps(otherwise.0, then.0, _mm256_or_ps(above, nan))
+        })
+    }
+
+    #[inline(always)]
     unsafe fn load_first(from: *const f32, count: usize) -> Self {
         // SAFETY: lanes outside the mask are not read.
         Self(unsafe { _mm256_maskload_ps(from, Self::mask(count)) })
@@ -170,6 +180,16 @@ impl Vector for Avx512 {
     unsafe fn load_f16(from: *const f16) -> Self {
         // SAFETY: the caller vouches for a vector's elements.
         Self(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
+    }
+
+    #[inline(always)]
+    fn if_above(self, other: Self, then: Self, otherwise: Self) -> Self {
+        // SAFETY: this type is used only where its instructions exist.
+        Self(unsafe {
+            let above = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, other.0);
+            let nan = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
+            _mm512_mask_blend_ps(above | nan, otherwise.0, then.0)
+        })
     }
 
     #[inline(always)]

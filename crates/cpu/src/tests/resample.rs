@@ -2,7 +2,7 @@ use super::*;
 use crate::{Floats, MaxPool, Upsample};
 
 fn random_images(least_side: usize, dice: &mut Dice) -> [usize; 4] {
-    let [height, width] = [(); 2].map(|()| dice.roll(least_side..=least_side + 6));
+    let [height, width] = [(); 2].map(|()| dice.roll(least_side..=least_side + 9));
     [
         dice.roll(0..=3),
         height,
