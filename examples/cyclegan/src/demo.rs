@@ -9,7 +9,7 @@ use plimsoll::program::RunArgs;
 use plimsoll::{MemoryLimit, Result};
 
 use crate::args::TrainArgs;
-use crate::model::{Learner, Pairs};
+use crate::learner::{Learner, Pairs};
 
 /// Flags that stand before the user's when there is no `--dataroot`.
 pub const FLAGS: &[&str] = &["--name=demo", "--load-size=32", "--crop-size=32"];
@@ -26,6 +26,16 @@ pub const TRAIN_FLAGS: &[&str] = &[
     "--n-epochs-decay=4",
     "--print-freq=400",
     "--save-epoch-freq=0",
+];
+/// Those that pix2pix adds.
+pub const PIX2PIX_FLAGS: &[&str] = &["--name=demo_pix2pix", "--netG=unet_32"];
+/// The batch is large and the U-Net narrow, so that activations outweigh weights and halving helps.
+pub const PIX2PIX_TRAIN_FLAGS: &[&str] = &[
+    "--batch-size=16",
+    "--ngf=8",
+    "--lr=0.002",
+    "--n-epochs=8",
+    "--n-epochs-decay=8",
 ];
 /// Pictures on each side.
 pub const PICTURES: usize = 400;
@@ -84,7 +94,7 @@ pub fn tight_limit(args: &TrainArgs, run: &RunArgs, batch: &Pairs) -> Result<Mem
         let mut run = run.clone();
         run.micro_batch = NonZeroUsize::new(micro_batch);
         let (device, trainer) = run.without_limit()?;
-        let learner = Learner::new(&args.common.networks, &args.recipe, &device, trainer)?;
+        let learner = Learner::new(args, &device, trainer)?;
         Ok(learner.dry_run(batch, usize::MAX)?.peak_bytes)
     };
     let half = peak(batch.len().div_ceil(2))?;

@@ -6,7 +6,7 @@ use plimsoll::{Error, Module, Result};
 use tracing::info;
 
 use crate::args::CommonArgs;
-use crate::model::CycleGan;
+use crate::learner::Model;
 use crate::networks::Network;
 
 /// Old PyTorch saved these for instance norm, which does not use them.
@@ -38,7 +38,7 @@ impl Experiment {
         })
     }
 
-    pub fn save_networks(&self, epoch: &str, model: &CycleGan) -> Result<()> {
+    pub fn save_networks(&self, epoch: &str, model: &Model) -> Result<()> {
         model
             .networks()
             .into_iter()
@@ -47,7 +47,7 @@ impl Experiment {
             })
     }
 
-    pub fn load_networks(&self, epoch: &str, model: &CycleGan) -> Result<()> {
+    pub fn load_networks(&self, epoch: &str, model: &Model) -> Result<()> {
         for (name, network) in model.networks() {
             load_weights(network, &self.find_weights(epoch, name)?)?;
         }

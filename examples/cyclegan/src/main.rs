@@ -1,12 +1,15 @@
-//! CycleGAN (Zhu, Park, Isola and Efros, 2017): unpaired image-to-image translation.
+//! Image-to-image translation: CycleGAN (Zhu, Park, Isola and Efros, 2017) from unpaired pictures,
+//! and pix2pix (Isola, Zhu, Zhou and Efros, 2017) from pairs.
 #![forbid(unsafe_code)]
 
 mod args;
+mod cycle_gan;
 mod demo;
 mod files;
-mod model;
+mod learner;
 mod networks;
 mod pictures;
+mod pix2pix;
 mod pool;
 mod preprocess;
 mod test;
@@ -22,7 +25,7 @@ use crate::args::Command;
 static HEAP: ExitWhenExhausted = ExitWhenExhausted;
 
 fn main() -> ExitCode {
-    program::main(|| match Command::from_command_line() {
+    program::main(|| match Command::from_command_line()? {
         Command::Train(args) => train::train(&args),
         Command::Test(args) => test::test(&args),
     })

@@ -2,9 +2,7 @@ use plimsoll::data::{Image, Random};
 use plimsoll::{Error, Result};
 
 use crate::args::{DataArgs, Resizing};
-use crate::networks::GeneratorShape;
-
-const STEP: usize = GeneratorShape::SIDE_STEP;
+use crate::networks::Sides;
 
 /// Brings a picture to a size and channels that the networks take.
 #[derive(Clone, Copy, Debug)]
@@ -13,26 +11,27 @@ pub struct Preprocess {
     load_size: usize,
     crop_size: usize,
     flips: bool,
-    smallest_side: usize,
+    sides: Sides,
     channels: usize,
 }
 
 impl Preprocess {
-    pub fn for_training(args: &DataArgs, channels: usize, smallest_side: usize) -> Result<Self> {
-        Self {
+    pub fn for_training(args: &DataArgs, channels: usize, sides: Sides) -> Result<Self> {
+        Ok(Self {
             flips: !args.no_flip,
-            ..Self::new(args, 286, channels, smallest_side)
-        }
-        .checked()
+            ..Self::for_testing(args, channels, sides)?
+        })
     }
 
-    pub fn for_testing(args: &DataArgs, channels: usize) -> Result<Self> {
-        Self::new(
-            args,
-            args.crop_size,
+    pub fn for_testing(args: &DataArgs, channels: usize, sides: Sides) -> Result<Self> {
+        Self {
+            resizing: args.preprocess,
+            load_size: args.load_size.unwrap_or(args.crop_size),
+            crop_size: args.crop_size,
+            flips: false,
+            sides,
             channels,
-            GeneratorShape::SMALLEST_SIDE,
-        )
+        }
         .checked()
     }
 
@@ -43,12 +42,12 @@ impl Preprocess {
     pub fn apply(&self, picture: Image, random: &mut Random) -> Result<Image> {
         let (width, height) = self.scaled_size(picture.width(), picture.height());
         let [kept_width, kept_height] = [width, height].map(|side| self.kept(side));
-        if kept_width.min(kept_height) < self.smallest_side {
+        if kept_width.min(kept_height) < self.sides.smallest {
             return Err(Error::Input(format!(
                 "{}×{} pixels is too small for the network, which needs {} a side",
                 picture.width(),
                 picture.height(),
-                self.smallest_side
+                self.sides.smallest
             )));
         }
         let mut picture = if self.channels == 1 {
@@ -73,23 +72,6 @@ impl Preprocess {
         })
     }
 
-    fn new(
-        args: &DataArgs,
-        default_load_size: usize,
-        channels: usize,
-        smallest_side: usize,
-    ) -> Self {
-        let load_size = args.load_size.unwrap_or(default_load_size);
-        Self {
-            resizing: args.preprocess,
-            load_size,
-            crop_size: args.crop_size,
-            flips: false,
-            smallest_side,
-            channels,
-        }
-    }
-
     /// Refuses sizes that no picture could pass, before any is read.
     fn checked(self) -> Result<Self> {
         let scales = !matches!(self.resizing, Resizing::Crop | Resizing::None);
@@ -99,16 +81,17 @@ impl Preprocess {
         ];
         if let Some((flag, size, _)) = sizes
             .into_iter()
-            .find(|&(_, size, is_used)| is_used && size < self.smallest_side)
+            .find(|&(_, size, is_used)| is_used && size < self.sides.smallest)
         {
             return Err(Error::Input(format!(
                 "{flag} {size} is too small for the network, which needs {} pixels a side",
-                self.smallest_side
+                self.sides.smallest
             )));
         }
-        if self.crops() && !self.crop_size.is_multiple_of(STEP) {
+        let step = self.sides.multiple_of;
+        if self.crops() && !self.crop_size.is_multiple_of(step) {
             return Err(Error::Input(format!(
-                "--crop-size {} is not a multiple of {STEP}",
+                "--crop-size {} is not a multiple of {step}",
                 self.crop_size
             )));
         }
@@ -128,7 +111,8 @@ impl Preprocess {
             ),
             Resizing::Crop | Resizing::None => (width, height),
         };
-        let rounded = |side: usize| (side as f64 / STEP as f64).round_ties_even() as usize * STEP;
+        let step = self.sides.multiple_of;
+        let rounded = |side: usize| (side as f64 / step as f64).round_ties_even() as usize * step;
         if self.crops() {
             (width, height)
         } else {
@@ -138,7 +122,7 @@ impl Preprocess {
 
     fn kept(&self, side: usize) -> usize {
         if self.crops() {
-            side.min(self.crop_size) / STEP * STEP
+            side.min(self.crop_size) / self.sides.multiple_of * self.sides.multiple_of
         } else {
             side
         }

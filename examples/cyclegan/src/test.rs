@@ -1,16 +1,17 @@
 //! `cyclegan test`.
 
-use plimsoll::data::Random;
+use plimsoll::data::{Image, Random};
 use plimsoll::program::{Gallery, Run};
-use plimsoll::{Device, Error, Result, Tensor, WeightFile, train_mode};
+use plimsoll::{Error, Module, Result, Tensor, WeightFile, train_mode};
 use tracing::info;
 
 use crate::args::{ModelKind, TestArgs};
 use crate::files::{Experiment, load_weights};
-use crate::model::{CAPTIONS, translate};
-use crate::networks::{GeneratorShape, Network};
+use crate::learner::translate;
+use crate::networks::{GeneratorShape, Network, Sides};
 use crate::pictures::Side;
 use crate::preprocess::Preprocess;
+use crate::{cycle_gan, pix2pix};
 
 const LARGE_PICTURE: usize = 1 << 20;
 
@@ -21,60 +22,93 @@ struct Route<'a> {
     captions: &'a [&'a str],
 }
 
+impl<'a> Route<'a> {
+    fn new(side: Side, generators: Vec<&'a Network>, captions: &'a [&'a str]) -> Self {
+        Self {
+            side,
+            generators,
+            captions,
+        }
+    }
+}
+
 pub fn test(args: &TestArgs) -> Result<()> {
     let common = &args.common;
     let phase = common.phase.as_deref().unwrap_or("test");
-    common.run_args(&args.run).run(|run| match common.model {
-        ModelKind::OneGenerator => {
-            let (generator, preprocess) =
-                load_generator(args, &format!("G{}", args.model_suffix), run.device())?;
-            let side = Side::single(common, phase, preprocess)?;
-            translate_all(
-                args,
-                phase,
-                run,
-                &[Route {
-                    side,
-                    generators: vec![&generator],
-                    captions: &["real", "fake"],
-                }],
-            )
-        }
-        ModelKind::CycleGan => {
-            let (g_a, preprocess_a) = load_generator(args, "G_A", run.device())?;
-            let (g_b, preprocess_b) = load_generator(args, "G_B", run.device())?;
-            let [a, b] = Side::both(common, phase, [preprocess_a, preprocess_b])?;
-            let routes = [
-                Route {
-                    side: a,
-                    generators: vec![&g_a, &g_b],
-                    captions: &CAPTIONS[0],
-                },
-                Route {
-                    side: b,
-                    generators: vec![&g_b, &g_a],
-                    captions: &CAPTIONS[1],
-                },
-            ];
-            translate_all(args, phase, run, &routes)
-        }
+
+    common.run_args(&args.run).run(|run| {
+        let first = match common.model {
+            ModelKind::CycleGan => "G_A".into(),
+            ModelKind::Pix2Pix => "G".into(),
+            ModelKind::OneGenerator => format!("G{}", args.model_suffix),
+        };
+        let (forth, [input, output]) = load_generator(args, &first, run)?;
+        let back;
+        let routes = match common.model {
+            ModelKind::OneGenerator => {
+                vec![Route::new(
+                    Side::single(common, phase, input)?,
+                    vec![&forth],
+                    &["real", "fake"],
+                )]
+            }
+            ModelKind::Pix2Pix => {
+                let [a, b] = Side::both(common, phase, [input, output])?;
+                let (of_a, of_b) = pix2pix::CAPTIONS.split_at(2);
+                vec![
+                    Route::new(a, vec![&forth], of_a),
+                    Route::new(b, Vec::new(), of_b),
+                ]
+            }
+            ModelKind::CycleGan => {
+                let (generator, [input_b, _]) = load_generator(args, "G_B", run)?;
+                back = generator;
+                let [a, b] = Side::both(common, phase, [input, input_b])?;
+                let [of_a, of_b] = &cycle_gan::CAPTIONS;
+                vec![
+                    Route::new(a, vec![&forth, &back], of_a),
+                    Route::new(b, vec![&back, &forth], of_b),
+                ]
+            }
+        };
+        translate_all(args, phase, run, &routes)
     })
 }
 
-fn load_generator(args: &TestArgs, name: &str, device: &Device) -> Result<(Network, Preprocess)> {
-    let path = Experiment::new(&args.common).find_weights(&args.common.epoch, name)?;
-    let shape = GeneratorShape::from_weights(&WeightFile::open(&path)?)?;
-    let generator = shape.build(device)?;
+/// A generator, and how to prepare the pictures that go into it and those to compare with its results.
+fn load_generator(args: &TestArgs, name: &str, run: &Run) -> Result<(Network, [Preprocess; 2])> {
+    let common = &args.common;
+    let path = Experiment::new(common).find_weights(&common.saved_as(), name)?;
+    let shape = GeneratorShape::from_weights(&WeightFile::open(&path)?, &common.networks)?;
+    let generator = shape.build(run.device())?;
     load_weights(&generator, &path)?;
+    if common.verbose {
+        run.print(&format_args!("{name}\n{}", generator.summary()));
+    }
+    let preprocess =
+        |channels| Preprocess::for_testing(&common.data, channels, Sides::of_generator(shape.kind));
     Ok((
         generator,
-        Preprocess::for_testing(&args.common.data, shape.inputs)?,
+        [preprocess(shape.inputs)?, preprocess(shape.outputs)?],
     ))
+}
+
+/// Lengthens one side, so that no detail is lost.
+fn stretch(picture: &mut Image, aspect_ratio: f64) -> Result<()> {
+    if aspect_ratio != 1.0 {
+        let width = picture.width() as f64 * aspect_ratio.max(1.0);
+        let height = picture.height() as f64 / aspect_ratio.min(1.0);
+        *picture = picture.resize(width as usize, height as usize)?;
+    }
+    Ok(())
 }
 
 /// Each row of the page has the next picture of every route, and is named after the first.
 fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_>]) -> Result<()> {
-    let (name, epoch) = (&args.common.name, &args.common.epoch);
+    let (name, mut epoch) = (&args.common.name, args.common.epoch.clone());
+    if args.common.load_iter > 0 {
+        epoch += &format!("_iter{}", args.common.load_iter);
+    }
     let folder = args.results_dir.join(name).join(format!("{phase}_{epoch}"));
     let mut gallery = Gallery::new(folder, format!("{name}, {phase}, epoch {epoch}"));
     let rows = routes
@@ -86,6 +120,7 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
     run.expect_steps(
         routes
             .iter()
+            .filter(|route| !route.generators.is_empty())
             .map(|route| route.side.len().min(rows) as u64)
             .sum(),
     );
@@ -102,10 +137,14 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
                 continue;
             };
             let stem = stem.get_or_insert_with(|| route.side.stem(index));
+            if route.generators.is_empty() {
+                pictures.push((route.captions[0], picture));
+                continue;
+            }
             let batch = vec![picture];
             let body = |picture: &Tensor| {
                 let forward = || translate(picture, &route.generators);
-                // As in the reference, dropout stays on without --eval.
+                // As in the reference, layers stay in training mode without --eval.
                 if args.eval {
                     forward()
                 } else {
@@ -140,11 +179,14 @@ fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_
             if most_pixels > LARGE_PICTURE {
                 run.device().allocator().release_cache();
             }
+            for (_, picture) in &mut pictures {
+                stretch(picture, args.aspect_ratio)?;
+            }
             let name = gallery.claim_name(&stem);
             gallery.add(&name, &name, &pictures)?;
         }
     }
-    routes.iter().for_each(|route| route.side.count_skipped());
+    Side::count_skipped(routes.iter().map(|route| &route.side));
     if translated == 0 && rows > 0 && !run.should_stop() {
         return Err(Error::Input("none of the pictures could be read".into()));
     }

@@ -4,20 +4,26 @@ use std::path::PathBuf;
 
 use plimsoll::data::{Image, Loader};
 use plimsoll::program::{Course, Gallery, Run};
-use plimsoll::{Error, Result, Schedule};
+use plimsoll::{Error, Module, Result};
 use tracing::{info, warn};
 
-use crate::args::{ModelKind, RatePolicy, Recipe, TrainArgs};
+use crate::args::{GanMode, ModelKind, TrainArgs};
 use crate::demo;
 use crate::files::Experiment;
-use crate::model::{Learner, Pairs};
-use crate::networks::smallest_training_side;
-use crate::pictures::{Side, Unaligned};
+use crate::learner::{Learner, Pairs};
+use crate::networks::Sides;
+use crate::pictures::{BothSides, Side};
 use crate::preprocess::Preprocess;
 
 pub fn train(args: &TrainArgs) -> Result<()> {
-    if args.common.model != ModelKind::CycleGan {
+    if args.common.model == ModelKind::OneGenerator {
         return Err(Error::Input("--model test is for `cyclegan test`".into()));
+    }
+    if args.common.model == ModelKind::Pix2Pix && args.recipe.pool_size > 0 {
+        info!("pix2pix keeps no earlier fakes, so --pool-size does nothing");
+    }
+    if args.recipe.gan_mode == GanMode::Wasserstein {
+        info!("as in the reference's models, --gan-mode wgangp applies no gradient penalty");
     }
     let loader = open_pictures(args)?;
     let mut run_args = args.common.run_args(&args.run);
@@ -25,7 +31,7 @@ pub fn train(args: &TrainArgs) -> Result<()> {
     let has_limit =
         run_args.memory_limit.is_some() || std::env::var_os("PLIMSOLL_MEMORY_LIMIT").is_some();
     if args.common.dataroot.is_none() {
-        info!("no --dataroot, so this is a demonstration: plain animals become striped, and back");
+        info!("no --dataroot, so this is a demonstration: plain animals become striped");
         if !has_limit && args.common.data.batch_size > 1 {
             info!("the memory limit is too small for the batch on purpose");
             run_args.memory_limit =
@@ -34,44 +40,30 @@ pub fn train(args: &TrainArgs) -> Result<()> {
     }
     run_args.run(|run| {
         let mut learner = run.build(
-            |device, trainer| Learner::new(&args.common.networks, &args.recipe, device, trainer),
+            |device, trainer| Learner::new(args, device, trainer),
             |learner| learner.dry_run(&first_batch(&loader)?, usize::MAX),
         )?;
+        if args.common.verbose {
+            for (name, network) in learner.model.networks() {
+                run.print(&format_args!("{name}\n{}", network.summary()));
+            }
+        }
         if run_args.dry_run {
             let batch = first_batch(&loader)?;
             let steps = run_args.steps.unwrap_or(u64::MAX);
             let steps =
                 usize::try_from(steps.saturating_sub(Run::PLAYED_STEPS)).unwrap_or(usize::MAX);
             let needs = learner.dry_run(&batch, steps.saturating_mul(batch.len()))?;
-            let batch = batch.into();
             return run.play(&needs, || learner.step(&batch));
         }
         Training::start(args, run, learner, loader)?.run_and_save()
     })
 }
 
-impl Recipe {
-    fn last_epoch(&self) -> u64 {
-        u64::from(self.n_epochs) + u64::from(self.n_epochs_decay)
-    }
-
-    fn rate_in(&self, epoch: u64) -> f64 {
-        let schedule = match self.lr_policy {
-            RatePolicy::Linear => {
-                Schedule::linear_decay(self.n_epochs.into(), self.n_epochs_decay.into())
-            }
-            RatePolicy::Step => Schedule::step_decay(self.lr_decay_iters, 0.1),
-            RatePolicy::Cosine => Schedule::cosine(self.n_epochs.into()),
-        };
-        self.lr * schedule.factor(epoch.saturating_sub(1))
-    }
-}
-
-fn open_pictures(args: &TrainArgs) -> Result<Loader<Unaligned>> {
+fn open_pictures(args: &TrainArgs) -> Result<Loader<BothSides>> {
     let (common, data) = (&args.common, &args.common.data);
-    let preprocess = |channels| {
-        Preprocess::for_training(data, channels, smallest_training_side(&common.networks))
-    };
+    let preprocess =
+        |channels| Preprocess::for_training(data, channels, Sides::for_training(&common.networks));
     let preprocess = [
         preprocess(common.networks.input_nc)?,
         preprocess(common.networks.output_nc)?,
@@ -82,7 +74,7 @@ fn open_pictures(args: &TrainArgs) -> Result<Loader<Unaligned>> {
         preprocess,
     )?;
     let loader = Loader::new(
-        Unaligned {
+        BothSides {
             sides,
             is_serial: data.serial_batches,
         },
@@ -93,7 +85,7 @@ fn open_pictures(args: &TrainArgs) -> Result<Loader<Unaligned>> {
         .workers(common.num_threads))
 }
 
-fn first_batch(loader: &Loader<Unaligned>) -> Result<Pairs> {
+fn first_batch(loader: &Loader<BothSides>) -> Result<Pairs> {
     loader.epoch(1, 0)?.next().unwrap_or(Ok(Vec::new()))
 }
 
@@ -101,7 +93,7 @@ struct Training<'a> {
     args: &'a TrainArgs,
     run: &'a mut Run,
     learner: Learner<'a>,
-    course: Course<Unaligned>,
+    course: Course<BothSides>,
     experiment: Experiment,
     gallery: Gallery,
     /// The latest pair trained on, with its epoch, until the gallery has shown it.
@@ -113,18 +105,19 @@ impl<'a> Training<'a> {
         args: &'a TrainArgs,
         run: &'a mut Run,
         mut learner: Learner<'a>,
-        loader: Loader<Unaligned>,
+        loader: Loader<BothSides>,
     ) -> Result<Self> {
         let experiment = Experiment::new(&args.common);
         let (web, title) = (experiment.folder.join("web"), &args.common.name);
         let flags = (&args.common.data, &args.common.networks, &args.recipe);
         let mut course = Course::new(loader, run, &experiment.folder, &flags)?;
         let gallery = if args.progress.continue_train {
-            let checkpoint = experiment.checkpoint(&args.common.epoch);
+            let checkpoint = experiment.checkpoint(&args.common.saved_as());
             if checkpoint.exists() {
                 course = course.resume(&checkpoint, &mut learner.trainer, &learner.model)?;
+                learner.after_resuming()?;
             } else {
-                experiment.load_networks(&args.common.epoch, &learner.model)?;
+                experiment.load_networks(&args.common.saved_as(), &learner.model)?;
             }
             Gallery::reopen(web, title)
         } else {
@@ -159,12 +152,14 @@ impl<'a> Training<'a> {
 
     fn run_and_save(mut self) -> Result<()> {
         let outcome = self.train_epochs();
-        self.course
-            .dataset()
-            .sides
-            .iter()
-            .for_each(Side::count_skipped);
-        let saved = if self.course.is_worth_saving(self.run, &outcome) {
+        Side::count_skipped(&self.course.dataset().sides);
+        let is_worth_saving = self.course.is_worth_saving(self.run, &outcome);
+        let saved = if is_worth_saving && self.learner.is_mid_step() {
+            warn!(
+                "the discriminator has moved and the generator has not, so this state is not saved"
+            );
+            Ok(())
+        } else if is_worth_saving {
             self.save("latest")
         } else {
             Ok(())
@@ -182,8 +177,7 @@ impl<'a> Training<'a> {
         while self.course.epoch() <= last_epoch && !self.run.should_stop() {
             let epoch = self.course.epoch();
             self.run.set_stage(format!("epoch {epoch}/{last_epoch}"));
-            self.learner
-                .set_learning_rate(self.args.recipe.rate_in(epoch))?;
+            self.learner.set_rate_for(epoch)?;
             self.step()?;
             let period = self.args.progress.save_epoch_freq;
             if self.course.epoch() > epoch
@@ -207,6 +201,8 @@ impl<'a> Training<'a> {
                 .map(|pair| (epoch, pair));
             Ok(report)
         })?;
+        self.learner
+            .track_loss(&report, self.course.epoch() > epoch)?;
         let (now, progress) = (self.course.samples(), &self.args.progress);
         if passes_multiple(before, now, progress.print_freq) {
             let (step, status) = (self.learner.trainer.steps(), self.run.status());
@@ -215,6 +211,9 @@ impl<'a> Training<'a> {
         }
         if passes_multiple(before, now, progress.save_latest_freq) {
             self.save("latest")?;
+            if progress.save_by_iter {
+                self.save(&format!("iter_{now}"))?;
+            }
         }
         if passes_multiple(before, now, progress.display_freq) {
             self.show()?;
@@ -224,6 +223,7 @@ impl<'a> Training<'a> {
 
     /// The checkpoint goes first: it alone is enough to resume, wherever the writing stops.
     fn save(&mut self, epoch: &str) -> Result<()> {
+        self.learner.before_saving()?;
         let Learner { trainer, model, .. } = &self.learner;
         self.course
             .save(&self.experiment.checkpoint(epoch), trainer, model)?;

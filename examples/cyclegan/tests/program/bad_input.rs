@@ -58,6 +58,10 @@ fn flags_that_cannot_work_are_refused() {
         ("--beta1 1", "first beta"),
         ("--input_nc 1", "--lambda-identity 0"),
         ("--netG unet", "resnet_9blocks"),
+        ("--netG unet_128", "--crop-size 32 is too small"),
+        ("--dataset_mode single", "--model test"),
+        ("--model pix2pix", "train"),
+        ("--suffix {nothing}", "names no flag"),
     ] {
         place.train(flags).fails(2, words);
     }

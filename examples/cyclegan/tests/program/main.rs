@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod memory;
+mod options;
+mod pix2pix;
 mod pytorch;
 mod resuming;
 mod support;

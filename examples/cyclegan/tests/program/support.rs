@@ -56,9 +56,13 @@ impl Workplace {
 
     /// Puts PyTorch's tiny networks where the default experiment is looked for.
     pub fn with_pytorch_weights(self) -> Self {
+        self.with_weights_in(&fixture("tiny"))
+    }
+
+    pub fn with_weights_in(self, folder: &Path) -> Self {
         let experiment = self.path("checkpoints/experiment_name");
         fs::create_dir_all(&experiment).unwrap();
-        for entry in fs::read_dir(fixture("tiny")).unwrap().map(Result::unwrap) {
+        for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
             fs::copy(entry.path(), experiment.join(entry.file_name())).unwrap();
         }
         self

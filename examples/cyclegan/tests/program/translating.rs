@@ -18,6 +18,8 @@ fn the_references_options_train_and_then_test_without_being_repeated() {
         "--norm none --netD pixel --gan_mode vanilla --init_type kaiming --lr_policy cosine --display_id -1 --gpu_ids -1",
         "--input_nc 1 --lambda_identity 0 --netD n_layers --n_layers_D 2 --direction BtoA --dropout --lr-policy=step",
         "--preprocess scale_width_and_crop --max_dataset_size 1 --init_type xavier --batch_size 3",
+        "--norm batch --gan_mode wgangp --init_type orthogonal --niter 1 --niter_decay 1 --use_wandb --gpu_ids 0,1",
+        "--norm batch --dropout --verbose",
     ] {
         let place = Workplace::with_pictures(2);
         place.train(&format!("{flags} --steps 2")).succeeds();
@@ -88,7 +90,7 @@ fn weights_of_another_network_are_named() {
     fs::copy(weights("D_A"), weights("G_A")).unwrap();
     place.run("test --dataroot data").fails(
         2,
-        "latest_net_G_A.pth: does not hold a CycleGAN ResNet generator",
+        "latest_net_G_A.pth: does not hold a ResNet or U-Net generator",
     );
 }
 

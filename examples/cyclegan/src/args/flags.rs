@@ -1,52 +1,16 @@
-//! The flags, which are those of the authors' PyTorch program.
+//! The flags of the two commands.
 
-use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::builder::RangedU64ValueParser;
-use clap::{Args, Parser, ValueEnum};
+use clap::Args;
+use plimsoll::DeviceKind;
 use plimsoll::program::RunArgs;
-use plimsoll::{DeviceKind, Result};
 use serde::Serialize;
+use tracing::info;
 
-use crate::demo;
-
-/// CycleGAN: learns to turn pictures of one kind into another, from two folders of unpaired examples.
-///
-/// Flags may be written with - or _.
-#[derive(Debug, Parser)]
-#[command(name = "cyclegan", version, args_override_self = true)]
-pub enum Command {
-    /// Train. Without --dataroot, run a small demonstration on generated pictures
-    Train(Box<TrainArgs>),
-    /// Translate pictures with trained weights
-    Test(Box<TestArgs>),
-}
-
-impl Command {
-    pub fn from_command_line() -> Self {
-        let mut words: Vec<_> = std::env::args_os().map(with_hyphens).collect();
-        let presets = match Self::parse_from(&words) {
-            Self::Train(args) if args.common.dataroot.is_none() => {
-                [demo::FLAGS, demo::TRAIN_FLAGS].concat()
-            }
-            Self::Test(args) if args.common.dataroot.is_none() => demo::FLAGS.to_vec(),
-            command => return command,
-        };
-        // They go before the user's own flags, which override them.
-        words.splice(2..2, presets.into_iter().map(OsString::from));
-        Self::parse_from(words)
-    }
-}
-
-fn with_hyphens(word: OsString) -> OsString {
-    let Some(flag) = word.to_str().filter(|word| word.starts_with("--")) else {
-        return word;
-    };
-    let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
-    (name.replace('_', "-") + value).into()
-}
+use super::unused::UnusedArgs;
+use super::values::*;
 
 #[derive(Debug, Args)]
 pub struct TrainArgs {
@@ -70,7 +34,10 @@ pub struct TestArgs {
     /// The most pictures to translate
     #[arg(long, default_value_t = 50, help_heading = "Test")]
     pub num_test: usize,
-    /// Turn dropout off
+    /// Stretch the results, so that a square becomes this many times as wide as it is high
+    #[arg(long, default_value_t = 1.0, value_parser = aspect_ratio, value_name = "X", help_heading = "Test")]
+    pub aspect_ratio: f64,
+    /// Turn dropout off, and let batch norm go by its running statistics
     #[arg(long, help_heading = "Test")]
     pub eval: bool,
     /// With --model test, load <EPOCH>_net_G<SUFFIX>
@@ -82,27 +49,38 @@ pub struct TestArgs {
 
 #[derive(Debug, Args)]
 pub struct CommonArgs {
-    /// The folder that holds trainA, trainB, testA and testB; with --model test, the pictures
+    /// The folder that holds trainA, trainB, testA and testB; for aligned data, train and test; with
+    /// --model test, the pictures
     #[arg(long, value_name = "DIR")]
     pub dataroot: Option<PathBuf>,
     /// The experiment's folder in --checkpoints-dir
     #[arg(long, default_value = "experiment_name")]
     pub name: String,
+    /// Adds _<SUFFIX> to the name, with flags filled in: {model}_{netG}_size{load_size}
+    #[arg(long, default_value = "")]
+    pub(super) suffix: String,
     /// Where experiments are kept
     #[arg(long, default_value = "./checkpoints", value_name = "DIR")]
     pub checkpoints_dir: PathBuf,
     /// Which saved epoch to load
     #[arg(long, default_value = "latest")]
     pub epoch: String,
-    /// Both directions, or in `test` one generator over one folder
+    /// Load iter_<N>, from --save-by-iter, instead
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    pub load_iter: u64,
+    /// pix2pix defaults to --netG unet_256 --norm batch --dropout --gan-mode vanilla. test runs one
+    /// generator over one folder
     #[arg(long, value_enum, default_value = "cycle_gan")]
     pub model: ModelKind,
-    /// Read <PHASE>A and <PHASE>B. By default the command's name
+    /// Read <PHASE>A and <PHASE>B, or <PHASE> for aligned data. By default the command's name
     #[arg(long)]
     pub phase: Option<String>,
     /// Another way to write --device: -1 is the CPU, N is cuda:N
-    #[arg(long, allow_negative_numbers = true, value_name = "N")]
-    gpu_ids: Option<i32>,
+    #[arg(long, allow_negative_numbers = true, value_delimiter = ',', action = clap::ArgAction::Set, value_name = "N")]
+    gpu_ids: Vec<i32>,
+    /// Print each network's layers
+    #[arg(long)]
+    pub verbose: bool,
     /// Threads that load pictures
     #[arg(long, default_value_t = 4, value_parser = within(0, 256), value_name = "N")]
     pub num_threads: usize,
@@ -111,22 +89,37 @@ pub struct CommonArgs {
     #[command(flatten)]
     pub networks: NetworkArgs,
     #[command(flatten)]
-    visdom: VisdomArgs,
+    unused: UnusedArgs,
 }
 
 impl CommonArgs {
     /// The shared flags, with `--gpu-ids` folded in.
     pub fn run_args(&self, run: &RunArgs) -> RunArgs {
-        if self.visdom != VisdomArgs::default() {
-            tracing::info!(
-                "there is no Visdom display, so its flags do nothing; see the HTML page instead"
-            );
+        self.unused.note();
+        if self.gpu_ids.len() > 1 {
+            info!("a process runs on one device, so only the first of --gpu-ids counts");
         }
         let mut run = run.clone();
-        if let (DeviceKind::Auto, Some(id)) = (run.device, self.gpu_ids) {
+        if let (DeviceKind::Auto, Some(&id)) = (run.device, self.gpu_ids.first()) {
             run.device = usize::try_from(id).map_or(DeviceKind::Cpu, DeviceKind::Cuda);
         }
         run
+    }
+
+    /// What the names of the files to load start with.
+    pub fn saved_as(&self) -> String {
+        match self.load_iter {
+            0 => self.epoch.clone(),
+            samples => format!("iter_{samples}"),
+        }
+    }
+
+    pub fn dataset_mode(&self) -> DatasetMode {
+        self.data.dataset_mode.unwrap_or(match self.model {
+            ModelKind::CycleGan => DatasetMode::Unaligned,
+            ModelKind::Pix2Pix => DatasetMode::Aligned,
+            ModelKind::OneGenerator => DatasetMode::Single,
+        })
     }
 }
 
@@ -154,13 +147,13 @@ pub struct DataArgs {
     /// Use only the first N pictures of each folder
     #[arg(long, value_name = "N")]
     pub max_dataset_size: Option<NonZeroUsize>,
-    /// BtoA swaps the two folders
+    /// BtoA swaps the two sides
     #[arg(long, value_enum, default_value = "AtoB")]
     pub direction: Direction,
-    /// Follows from --model
-    #[arg(long, value_parser = ["unaligned", "single"])]
-    #[serde(skip)]
-    dataset_mode: Option<String>,
+    /// Two folders, one with A and B side by side in each picture, or one side only. By default it
+    /// follows from --model
+    #[arg(long, value_enum)]
+    dataset_mode: Option<DatasetMode>,
 }
 
 #[derive(Clone, Debug, Args, Serialize)]
@@ -178,10 +171,10 @@ pub struct NetworkArgs {
     /// Filters in the discriminators' first layer
     #[arg(long, default_value_t = 64, value_parser = within(1, 4096), value_name = "N")]
     pub ndf: usize,
-    /// The generators: resnet_9blocks, resnet_6blocks, or another number of blocks
-    #[arg(long = "netG", default_value = "resnet_9blocks", value_parser = resnet_blocks, value_name = "KIND")]
+    /// The generators: resnet_9blocks, resnet_6blocks, unet_256, unet_128, or other such numbers
+    #[arg(long = "netG", default_value = "resnet_9blocks", value_parser = GeneratorKind::parse, value_name = "KIND")]
     #[serde(rename = "netG")]
-    pub blocks: usize,
+    pub generator: GeneratorKind,
     /// The discriminators
     #[arg(
         long = "netD",
@@ -198,10 +191,10 @@ pub struct NetworkArgs {
     /// The normalisation in all networks
     #[arg(long, value_enum, default_value = "instance")]
     pub norm: Norm,
-    /// Use dropout in the generators' blocks
+    /// Use dropout in the generators. A U-Net's weights do not show it, so `test` needs it too
     #[arg(long, overrides_with = "no_dropout")]
     pub dropout: bool,
-    /// No dropout, which is the default
+    /// No dropout, which is the default for cycle_gan
     #[arg(long)]
     #[serde(skip)]
     no_dropout: bool,
@@ -209,7 +202,7 @@ pub struct NetworkArgs {
     #[arg(long, value_enum, default_value = "normal")]
     #[serde(skip)]
     pub init_type: Init,
-    /// The scale of normal and xavier weights
+    /// The scale of normal, xavier and orthogonal weights
     #[arg(long, default_value_t = 0.02, value_parser = non_negative, value_name = "X")]
     #[serde(skip)]
     pub init_gain: f64,
@@ -219,10 +212,10 @@ pub struct NetworkArgs {
 #[command(next_help_heading = "Training")]
 pub struct Recipe {
     /// Epochs at the full learning rate
-    #[arg(long, default_value_t = 100, value_name = "N")]
+    #[arg(long, alias = "niter", default_value_t = 100, value_name = "N")]
     pub n_epochs: u32,
     /// Epochs after those, in which it falls to zero
-    #[arg(long, default_value_t = 100, value_name = "N")]
+    #[arg(long, alias = "niter-decay", default_value_t = 100, value_name = "N")]
     pub n_epochs_decay: u32,
     /// Adam's learning rate
     #[arg(long, default_value_t = 0.0002, value_parser = non_negative, value_name = "X")]
@@ -236,7 +229,7 @@ pub struct Recipe {
     /// With --lr-policy step, the epochs between falls to a tenth
     #[arg(long, default_value_t = 50, value_name = "N")]
     pub lr_decay_iters: u64,
-    /// Squared error or cross-entropy
+    /// Squared error, cross-entropy, or the mean score with no gradient penalty
     #[arg(long, value_enum, default_value = "lsgan")]
     pub gan_mode: GanMode,
     /// Earlier fakes kept for each discriminator
@@ -253,6 +246,10 @@ pub struct Recipe {
     /// The weight of the identity losses, relative to the cycles
     #[arg(long, default_value_t = 0.5, value_parser = non_negative, value_name = "X")]
     pub lambda_identity: f64,
+    /// In pix2pix, the weight of the distance from the true picture
+    #[arg(long = "lambda-L1", default_value_t = 100.0, value_parser = non_negative, value_name = "X")]
+    #[serde(rename = "lambda_L1")]
+    pub lambda_l1: f64,
 }
 
 #[derive(Debug, Args)]
@@ -273,81 +270,13 @@ pub struct ProgressArgs {
     /// Samples between saves of `latest`
     #[arg(long, default_value_t = 5000, value_name = "N")]
     pub save_latest_freq: u64,
+    /// Keep each of those too, as iter_<samples>
+    #[arg(long)]
+    pub save_by_iter: bool,
     /// Epochs between numbered saves
     #[arg(long, default_value_t = 5, value_name = "N")]
     pub save_epoch_freq: u64,
     /// Write no sample pictures
     #[arg(long)]
     pub no_html: bool,
-}
-
-/// Accepted so that existing scripts run.
-#[derive(Debug, Default, PartialEq, Args)]
-struct VisdomArgs {
-    #[arg(long, hide = true, allow_negative_numbers = true)]
-    display_id: Option<i64>,
-    #[arg(long, hide = true, allow_negative_numbers = true)]
-    display_ncols: Option<i64>,
-    #[arg(long, hide = true)]
-    display_winsize: Option<u64>,
-    #[arg(long, hide = true)]
-    display_server: Option<String>,
-    #[arg(long, hide = true)]
-    display_env: Option<String>,
-    #[arg(long, hide = true)]
-    display_port: Option<u16>,
-    #[arg(long, hide = true)]
-    update_html_freq: Option<u64>,
-}
-
-/// Declares the values of a flag, spelt as the reference spells them.
-macro_rules! choices {
-    ($($name:ident { $($variant:ident = $spelling:literal),+ })*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
-        pub enum $name {
-            $(#[value(name = $spelling)] #[serde(rename = $spelling)] $variant),+
-        }
-    )*};
-}
-
-choices! {
-    ModelKind { CycleGan = "cycle_gan", OneGenerator = "test" }
-    Direction { AtoB = "AtoB", BtoA = "BtoA" }
-    Resizing {
-        ResizeAndCrop = "resize_and_crop", Crop = "crop", ScaleWidth = "scale_width",
-        ScaleWidthAndCrop = "scale_width_and_crop", None = "none"
-    }
-    CriticKind { Basic = "basic", Layers = "n_layers", Pixel = "pixel" }
-    Norm { Instance = "instance", None = "none" }
-    Init { Normal = "normal", Xavier = "xavier", Kaiming = "kaiming" }
-    RatePolicy { Linear = "linear", Step = "step", Cosine = "cosine" }
-    GanMode { LeastSquares = "lsgan", Vanilla = "vanilla" }
-}
-
-fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
-    (least..=most).into()
-}
-
-fn non_negative(text: &str) -> Result<f64, &'static str> {
-    let number = text
-        .parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite() && *number >= 0.0);
-    number.ok_or("expected a number of 0 or more")
-}
-
-fn channels(text: &str) -> Result<usize, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|count| matches!(count, 1 | 3))
-        .ok_or("expected 3 for colour or 1 for grey")
-}
-
-fn resnet_blocks(text: &str) -> Result<usize, &'static str> {
-    let blocks = text
-        .strip_prefix("resnet_")
-        .and_then(|rest| rest.strip_suffix("blocks")?.parse().ok());
-    blocks
-        .filter(|&blocks| blocks <= 100)
-        .ok_or("expected resnet_9blocks, or another number of blocks up to 100")
 }
