@@ -290,7 +290,15 @@ mod linux {
     fn under_ulimit_a_run_recovers_or_ends_with_status_3() {
         let place = Workplace::with_pictures(8);
         let words = training("--batch_size 8 --load_size 96 --crop_size 96 --steps 1 --no_html");
-        let endings = [16, 20, 24, 28, 32, 40, 56, 80].into_iter().map(|mib| {
+        // Under less than this the system cannot load the program, whose size depends on the build.
+        let loads = |mib: &u32| {
+            let mut help =
+                place.command_after(&format!("ulimit -v {}", mib * 1024), "train --help");
+            help.output().unwrap().status.success()
+        };
+        let least = (16..256).step_by(4).find(loads).unwrap();
+        let endings = [0, 4, 8, 12, 16, 24, 40, 64].into_iter().map(|more| {
+            let mib = least + more;
             let ending = Ending::from(
                 place
                     .command_after(&format!("ulimit -v {}", mib * 1024), &words)
