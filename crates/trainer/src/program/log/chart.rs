@@ -52,7 +52,7 @@ fn draw(curves: &[&Curve], starts_at_zero: bool) -> String {
         lows.reverse();
         // The first point is repeated, so that a lone one shows as a dot.
         drawing += &format!(
-            r#"<polygon points="{}{}" fill="{colour}" opacity=".2"/><polyline points="{}{}" fill="none" stroke="{colour}" stroke-width="{}" stroke-linecap="round" stroke-linejoin="round"/>"#,
+            r#"<polygon points="{}{}" fill="{colour}" stroke="{colour}" opacity=".2"/><polyline points="{}{}" fill="none" stroke="{colour}" stroke-width="{}" stroke-linecap="round" stroke-linejoin="round"/>"#,
             points(|part| part.most).concat(),
             lows.concat(),
             means.first().map_or("", String::as_str),
