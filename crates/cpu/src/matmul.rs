@@ -7,9 +7,12 @@ use crate::{
     simd::{MAX_LANES, Vector, dispatch},
 };
 
-/// Terms summed in registers at a time. A block of A then stays in the second-level cache.
-const MAX_DEPTH: usize = 256;
-const MAX_COLUMNS: usize = 1024;
+/// The largest block of a task: its rows, the terms summed in registers at a time, and its columns.
+const MAX_BLOCK: [usize; 3] = [88 * TILE_ROWS, 256, 2048];
+/// No block is made smaller than this to give another thread work.
+const MIN_SIDE: usize = 32;
+/// The rows that share a table of offsets.
+const GROUP: usize = MAX_ROWS / TILE_ROWS * TILE_ROWS;
 
 /// The products of `[m, k]` by `[k, n]` matrices, over two axes of batch.
 #[derive(Clone, Copy, Debug)]
@@ -40,23 +43,29 @@ impl Plan {
     fn new(cpu: &Cpu, matmul: &Matmul) -> Plan {
         let ([m, k, n], count) = (matmul.extents, check::elements(&matmul.batch));
         let panel = dispatch!(cpu, V => V::PANEL);
-        let mut rows = even_step(m, MAX_ROWS / TILE_ROWS * TILE_ROWS, TILE_ROWS);
-        let mut columns = even_step(n, MAX_COLUMNS, panel);
-        let tasks = |rows: usize, columns: usize| count * m.div_ceil(rows) * n.div_ceil(columns);
-        while cpu.threads() > 1 && tasks(rows, columns) < 4 * cpu.threads() {
-            if columns > panel.max(32) {
-                columns = (columns / 2).next_multiple_of(panel);
-            } else if rows > 16 * TILE_ROWS {
-                rows = (rows / 2).next_multiple_of(TILE_ROWS);
-            } else {
-                break;
+        let most = [m.div_ceil(MIN_SIDE), n.div_ceil(panel.max(MIN_SIDE))];
+        let [mut down, mut across] = [m.div_ceil(MAX_BLOCK[0]), n.div_ceil(MAX_BLOCK[2])];
+        // Each task packs its rows and its columns, so square blocks pack least.
+        let threads = cpu.threads();
+        let is_uneven = |tasks: usize| tasks < 8 * threads && !tasks.is_multiple_of(threads);
+        while is_uneven(count * down * across) {
+            match [down < most[0], across < most[1]] {
+                [true, false] => down += 1,
+                [true, true] if m / down > n / across => down += 1,
+                [_, true] => across += 1,
+                _ => break,
             }
         }
-        let depth = even_step(k, MAX_DEPTH, 1);
+        let step = |len: usize, parts: usize, unit| {
+            len.div_ceil(parts.max(1)).max(1).next_multiple_of(unit)
+        };
+        let (rows, columns) = (step(m, down, TILE_ROWS), step(n, across, panel));
+        let tasks = count * m.div_ceil(rows) * n.div_ceil(columns);
+        let depth = even_step(k, MAX_BLOCK[1], 1);
         Plan {
             block: [rows, depth, columns],
             // Packing B costs about as much as a dozen rows.
-            work: Work::multiplying(tasks(rows, columns), &[count, m.saturating_add(12), k, n]),
+            work: Work::multiplying(tasks, &[count, m.saturating_add(12), k, n]),
             packed_b: depth * panel,
             per_worker: depth * (panel + rows),
         }
@@ -190,16 +199,41 @@ unsafe fn multiply<V: Vector>(
             [outer, inner, rows.start, depth.start],
             [rows.len(), depth.len()],
         );
-        // A block that few panels read is not worth packing, if its rows are dense already.
-        if a.strides[1] != 1 || column_step > 4 * V::PANEL {
-            a.pack::<V>(packed_a, depth.len());
-            (a.data, a.strides) = (&*packed_a, [depth.len(), 1]);
-        }
-        let table = Rows::new(rows.len(), |row| [row * a.strides[0], row * n]);
+        // Where a row starts within its tile, where the next tile does, and the step along a row.
+        let [row_pitch, tile_pitch, step] = match a.strides {
+            // Dense rows are not worth packing if they lie close, or if few panels read them.
+            [pitch, 1] if pitch <= MAX_BLOCK[1] || column_step <= 4 * V::PANEL => {
+                [pitch, TILE_ROWS * pitch, 1]
+            }
+            [1, _] => {
+                a.pack_tiles(packed_a);
+                a.data = packed_a;
+                [1, TILE_ROWS * depth.len(), TILE_ROWS]
+            }
+            _ => {
+                a.pack_and_fetch::<V>(packed_a, depth.len(), false);
+                a.data = packed_a;
+                [depth.len(), TILE_ROWS * depth.len(), 1]
+            }
+        };
+        let offsets = |row: usize| {
+            [
+                row / TILE_ROWS * tile_pitch + row % TILE_ROWS * row_pitch,
+                row * n,
+            ]
+        };
+        let table = |first: usize| {
+            Rows::new(rows.len().saturating_sub(first).min(GROUP), |row| {
+                offsets(first + row)
+            })
+        };
+        let tables: [Rows; MAX_BLOCK[0].div_ceil(GROUP)] =
+            std::array::from_fn(|at| table(at * GROUP));
         for columns in blocks(block(task % across, column_step, n), V::PANEL) {
             let pitch = columns.len().next_multiple_of(V::LANES);
             let first = [outer, inner, depth.start, columns.start];
-            window(b, first, [depth.len(), columns.len()]).pack::<V>(packed_b, pitch);
+            window(b, first, [depth.len(), columns.len()])
+                .pack_and_fetch::<V>(packed_b, pitch, false);
             let c = out.at((number * m + rows.start) * n + columns.start);
             let mut base = Base::matrix_if(depth.start > 0, c);
             if let (Some(bias), 0) = (bias, depth.start) {
@@ -213,14 +247,16 @@ unsafe fn multiply<V: Vector>(
                 outer: Steps::ONCE,
                 inner: Steps {
                     count: depth.len(),
-                    a: 1,
+                    a: step,
                     b: pitch,
                 },
                 base,
                 ahead: Ahead::following(packed_b.as_ptr(), 0),
             };
-            // SAFETY: A was checked, B was just packed, and this block of C is the task's.
-            unsafe { product.run::<V>(&table) };
+            for table in &tables[..rows.len().div_ceil(GROUP)] {
+                // SAFETY: A was checked, B was just packed, and this block of C is the task's.
+                unsafe { product.run::<V>(table) };
+            }
         }
     }
 }

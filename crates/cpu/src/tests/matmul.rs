@@ -23,6 +23,9 @@ fn products_match_the_reference_for_any_strides() {
         [3, 0, 4],
         [3, 4, 0],
         [330, 270, 70],
+        [541, 9, 70],
+        [541, 7, 71],
+        [20, 300, 90],
         [9, 520, 300],
     ];
     sizes.extend((1..=70).map(|n| [n % 15 + 1, dice.roll(1..=40), n]));
