@@ -1,6 +1,7 @@
 """A training step of each short example, against its twin in `twins.py`."""
 
 import json
+import os
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -27,9 +28,29 @@ class Example:
     formats: tuple[str, ...] = FORMATS
 
 
+# Where `.ci/run` puts the pretrained models.
+MODELS = os.environ.get("PLIMSOLL_TEST_MODELS", "target/ci-tools/models")
+
 EXAMPLES = [
     Example("digits, batch 64", "digits", "--batch-size 64", "digits", {"batch": 64}, steps=30),
     Example("ResNet-18, 224 px, batch 16", "resnet", "--size 224 --batch-size 16", "resnet", {"batch": 16}),
+    Example(
+        "small GPT, 8 × 128 tokens",
+        "gpt",
+        "--sample 0",
+        "gpt",
+        {"batch": 8, "vocabulary": 256, "context": 128, "width": 128, "layers": 2},
+        steps=30,
+        formats=("contiguous",),
+    ),
+    Example(
+        "distilgpt2, 4 × 128 tokens",
+        "gpt",
+        f"--weights {MODELS}/distilbert/distilgpt2/model.safetensors --batch-size 4 --sample 0",
+        "gpt",
+        {"batch": 4, "vocabulary": 50257, "context": 1024, "width": 768, "layers": 6},
+        formats=("contiguous",),
+    ),
 ]
 
 

@@ -9,12 +9,14 @@ from torch.nn import functional as F
 Step = Callable[[], object]
 
 
-def training(model: nn.Module, loss: Callable[[], Tensor]) -> Step:
+def training(model: nn.Module, loss: Callable[[], Tensor], clips: bool = False) -> Step:
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 
     def step() -> None:
         optimizer.zero_grad()
         loss().backward()
+        if clips:
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
 
     return step
@@ -39,4 +41,19 @@ def resnet(layout: torch.memory_format, batch: int) -> Step:
     return classifying(timm.create_model("resnet18", num_classes=3), [batch, 3, 224, 224], 3, layout)
 
 
-TWINS: dict[str, Callable[..., Step]] = {"digits": digits, "resnet": resnet}
+def gpt(_: torch.memory_format, batch: int, vocabulary: int, context: int, width: int, layers: int) -> Step:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    # The fused GELU and attention are the fastest that it offers.
+    config = GPT2Config(activation_function="gelu_pytorch_tanh", attn_implementation="sdpa", use_cache=False)
+    config.update({"vocab_size": vocabulary, "n_positions": context, "n_embd": width, "n_layer": layers})
+    config.update({"n_head": width // 64, "resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0})
+    model, tokens = GPT2LMHeadModel(config), torch.randint(vocabulary, [batch, 129])
+
+    def loss() -> Tensor:
+        return F.cross_entropy(model(tokens[:, :-1]).logits.flatten(0, 1), tokens[:, 1:].flatten())
+
+    return training(model, loss, clips=True)
+
+
+TWINS: dict[str, Callable[..., Step]] = {"digits": digits, "resnet": resnet, "gpt": gpt}

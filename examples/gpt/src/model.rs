@@ -1,0 +1,147 @@
+//! GPT-2 without dropout, under the names that Hugging Face gives its weights.
+
+use std::path::Path;
+
+use plimsoll::nn::{Embedding, LayerNorm};
+use plimsoll::{AttentionOptions, WeightFile, prelude::*};
+
+/// Every size of GPT-2 has heads of this width, so the weights tell their number.
+const HEAD: usize = 64;
+
+#[derive(Module)]
+pub struct Gpt {
+    wte: Embedding,
+    wpe: Embedding,
+    h: Vec<Block>,
+    ln_f: LayerNorm,
+}
+
+impl Gpt {
+    pub fn new([vocabulary, context, width, layers]: [usize; 4], device: &Device) -> Result<Self> {
+        let table = |rows| -> Result<_> {
+            let table = Embedding::new(rows, width, device)?;
+            table.weight.set(&(table.weight.tensor() * 0.02)?)?;
+            Ok(table)
+        };
+        Ok(Self {
+            wte: table(vocabulary)?,
+            wpe: table(context)?,
+            h: (0..layers)
+                .map(|_| Block::new(width, device))
+                .collect::<Result<_>>()?,
+            ln_f: LayerNorm::new(width, device)?,
+        })
+    }
+
+    /// A model of whatever size the file holds.
+    pub fn load(path: &Path, device: &Device) -> Result<Self> {
+        let mut file = WeightFile::open(path)?;
+        if file.shape("wte.weight").is_none() {
+            file = file.within("transformer.");
+        }
+        let layers = file
+            .names()
+            .filter(|name| name.ends_with("ln_1.weight"))
+            .count();
+        let model = match ["wte.weight", "wpe.weight"].map(|name| file.shape(name)) {
+            [Some(&[vocabulary, width]), Some(&[context @ (1..), _])] if width % HEAD == 0 => {
+                Self::new([vocabulary, context, width, layers], device)?
+            }
+            _ => {
+                return Err(Error::bad_file(
+                    path,
+                    "these are not the weights of a GPT-2",
+                ));
+            }
+        };
+        model.load_weights_from(&file)?;
+        Ok(model)
+    }
+
+    pub fn vocabulary(&self) -> usize {
+        self.wte.weight.shape()[0]
+    }
+
+    /// The most tokens that it can read.
+    pub fn context(&self) -> usize {
+        self.wpe.weight.shape()[0]
+    }
+}
+
+impl Layer for Gpt {
+    /// From tokens `[batch, length]`, the logits of the token after each.
+    fn forward(&self, tokens: &Tensor) -> Result<Tensor> {
+        let [_, len] = tokens.dims()?;
+        let places = Tensor::arange(len, tokens.device())?;
+        let x = (self.wte.forward(tokens)? + self.wpe.forward(&places)?)?;
+        let x = self.h.iter().try_fold(x, |x, block| block.forward(&x))?;
+        self.ln_f
+            .forward(&x)?
+            .linear(&self.wte.weight.tensor(), None)
+    }
+}
+
+#[derive(Module)]
+struct Block {
+    ln_1: LayerNorm,
+    #[module(rename = "attn.c_attn")]
+    to_heads: Dense,
+    #[module(rename = "attn.c_proj")]
+    from_heads: Dense,
+    ln_2: LayerNorm,
+    #[module(rename = "mlp.c_fc")]
+    up: Dense,
+    #[module(rename = "mlp.c_proj")]
+    down: Dense,
+}
+
+impl Block {
+    fn new(width: usize, device: &Device) -> Result<Self> {
+        Ok(Self {
+            ln_1: LayerNorm::new(width, device)?,
+            to_heads: Dense::new(width, 3 * width, device)?,
+            from_heads: Dense::new(width, width, device)?,
+            ln_2: LayerNorm::new(width, device)?,
+            up: Dense::new(width, 4 * width, device)?,
+            down: Dense::new(4 * width, width, device)?,
+        })
+    }
+
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let x = (self.attend(&self.ln_1.forward(x)?)? + x)?;
+        let hidden = self.up.forward(&self.ln_2.forward(&x)?)?.gelu_tanh()?;
+        self.down.forward(&hidden)? + x
+    }
+
+    fn attend(&self, x: &Tensor) -> Result<Tensor> {
+        let [batch, len, width] = x.dims()?;
+        let heads = self.to_heads.forward(x)?;
+        let heads = heads.reshape(&[batch, len, 3, width / HEAD, HEAD])?;
+        let [q, k, v] = [0, 1, 2].map(|third| heads.select(2, third)?.transpose(1, 2));
+        let causal = AttentionOptions::new().causal();
+        let mixed = Tensor::attention(&q?, &k?, &v?, &causal)?;
+        self.from_heads
+            .forward(&mixed.transpose(1, 2)?.flatten(2, 3)?)
+    }
+}
+
+/// A linear layer whose weight is `[inputs, outputs]`, the transpose of `nn::Linear`'s.
+#[derive(Module)]
+struct Dense {
+    weight: Parameter,
+    bias: Parameter,
+}
+
+impl Dense {
+    fn new(inputs: usize, outputs: usize, device: &Device) -> Result<Self> {
+        Ok(Self {
+            weight: Parameter::new(&Tensor::normal(0.0, 0.02, &[inputs, outputs], device)?)?,
+            bias: Parameter::new(&Tensor::zeros(&[outputs], device)?)?,
+        })
+    }
+
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let weight = self.weight.tensor().transpose(0, 1)?;
+        x.linear(&weight, Some(&self.bias.tensor()))
+    }
+}
