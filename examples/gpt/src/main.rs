@@ -29,7 +29,7 @@ struct Args {
     /// Sequences in a step
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
     batch_size: u16,
-    /// Tokens in a sequence
+    /// Tokens in a sequence, up to as many as the weights can read
     #[arg(long, default_value_t = 128, value_parser = clap::value_parser!(u16).range(1..))]
     length: u16,
     /// The highest learning rate. By default 3e-3, or 1e-4 with --weights

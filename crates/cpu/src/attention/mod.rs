@@ -89,7 +89,9 @@ impl Attention {
     /// The gradient's two tiles of scores and five of queries, which is more than the forward pass needs.
     fn per_worker(&self) -> usize {
         let widest = self.width.max(self.value_width).next_multiple_of(MAX_LANES);
-        QUERIES.saturating_mul(widest.saturating_mul(5).saturating_add(2 * KEYS))
+        let wanted = QUERIES.saturating_mul(widest.saturating_mul(5).saturating_add(2 * KEYS));
+        // A broadcast input can be of any width. No machine has this much, and all threads' sum still fits.
+        wanted.min(usize::MAX >> 16)
     }
 
     fn check(&self, inputs: &AttentionInputs) {

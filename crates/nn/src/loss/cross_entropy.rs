@@ -77,7 +77,7 @@ impl CrossEntropy {
         Self { axis, ..self }
     }
 
-    /// The mean over the items that count, or 0 if none does.
+    /// The mean over the items that count, or 0 if all are ignored.
     ///
     /// With an ignored class this is an error inside a trainer's closure, which may see only a piece
     /// of the batch. Use `Step::masked_mean` there, as in the example above.
