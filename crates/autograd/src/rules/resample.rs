@@ -44,7 +44,7 @@ impl Tensor {
 
     /// Images of this size, larger or smaller, by bilinear interpolation with no antialiasing.
     /// With `align_corners` the centres of the corner pixels stay in place, and otherwise the edges.
-    pub fn upsample_bilinear2d(&self, size: impl Size2d, align_corners: bool) -> Result<Self> {
+    pub fn resize_bilinear2d(&self, size: impl Size2d, align_corners: bool) -> Result<Self> {
         self.resize_by(Resizing::Bilinear {
             size: size.pair(),
             aligns_corners: align_corners,

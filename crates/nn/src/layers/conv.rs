@@ -36,7 +36,8 @@ macro_rules! convolution {
             }
 
             /// As [`new`](Self::new), with the channels cut into `groups` that are convolved apart.
-            /// With one for each channel it is depthwise.
+            /// With one for each channel it is depthwise. Otherwise, on the CPU, an infinity or NaN
+            /// in a group of at most 8 channels can reach the groups beside it.
             pub fn grouped(
                 in_channels: usize,
                 out_channels: usize,

@@ -70,12 +70,12 @@ impl Upsample {
         Self::by(Method::Nearest(scale))
     }
 
-    /// [Interpolates](Tensor::upsample_bilinear2d) to `scale` times the height and the width.
+    /// [Interpolates](Tensor::resize_bilinear2d) to `scale` times the height and the width.
     pub fn bilinear(scale: impl Size2d) -> Self {
         Self::by(Method::Bilinear(scale.pair()))
     }
 
-    /// [Interpolates](Tensor::upsample_bilinear2d) to this size, whatever it is given.
+    /// [Interpolates](Tensor::resize_bilinear2d) to this size, whatever it is given.
     pub fn bilinear_to(size: impl Size2d) -> Self {
         Self::by(Method::BilinearTo(size.pair()))
     }
@@ -107,9 +107,9 @@ impl Layer for Upsample {
             Method::Bilinear([down, across]) => {
                 let [_, _, height, width] = input.dims()?;
                 let size = [height.saturating_mul(down), width.saturating_mul(across)];
-                input.upsample_bilinear2d(size, self.align_corners)
+                input.resize_bilinear2d(size, self.align_corners)
             }
-            Method::BilinearTo(size) => input.upsample_bilinear2d(size, self.align_corners),
+            Method::BilinearTo(size) => input.resize_bilinear2d(size, self.align_corners),
         })
     }
 }

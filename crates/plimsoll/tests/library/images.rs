@@ -115,3 +115,9 @@ fn the_gradient_of_resizing_is_its_transpose_at_any_ratio() {
         }
     }
 }
+
+#[test]
+fn the_mean_of_a_large_image_does_not_drift() {
+    let x = Tensor::full(0.7, &[1, 2, 512, 512], &device()).unwrap();
+    assert!(relative_error(&values(x.adaptive_avg_pool2d(1)), &[0.7; 2]) < 1e-5);
+}

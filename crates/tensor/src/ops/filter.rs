@@ -99,6 +99,12 @@ impl Resizing {
 impl RawTensor {
     /// Images at another size.
     pub fn resize(&self, resizing: Resizing) -> Result<Self> {
+        // The filter would leave each channel's mean to one thread of a GPU, in one running sum.
+        if matches!(resizing, Resizing::Adaptive { size: [1, 1] }) && self.dtype().is_float() {
+            let [_, height, width, _] = resizing.of(self.shape())?.input;
+            let share = (height as f64 * width as f64).recip() as f32;
+            return self.sum_over(&[2, 3], share)?.to_dtype(self.dtype());
+        }
         self.filter(resizing, self.shape(), false)
     }
 

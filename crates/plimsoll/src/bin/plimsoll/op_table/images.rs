@@ -28,9 +28,9 @@ pub const CASES: &[Case] = &[
     case("global_avg_pool", WIDE, |x| Flatten.forward(&x[0].adaptive_avg_pool2d(1)?)),
     case("bilinear", IMAGES, |x| Upsample::bilinear(2).forward(&x[0])),
     case("bilinear_from_corners", &[&[1, 4, 3, 2]], |x| Upsample::bilinear(3).align_corners(true).forward(&x[0])),
-    case("bilinear_to_size", WIDE, |x| x[0].upsample_bilinear2d([8, 2], false)),
+    case("bilinear_to_size", WIDE, |x| x[0].resize_bilinear2d([8, 2], false)),
     case("bilinear_to_one_row", IMAGES, |x| Upsample::bilinear_to([1, 7]).align_corners(true).forward(&x[0])),
-    case("bilinear_from_one_pixel", &[&[2, 3, 1, 1]], |x| x[0].upsample_bilinear2d([2, 3], false)),
+    case("bilinear_from_one_pixel", &[&[2, 3, 1, 1]], |x| x[0].resize_bilinear2d([2, 3], false)),
 ];
 
 fn window(
