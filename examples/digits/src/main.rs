@@ -36,7 +36,7 @@ struct Args {
     /// The highest learning rate
     #[arg(long, default_value_t = 0.005)]
     lr: f64,
-    /// Where to save the weights, as safetensors
+    /// Where to save the weights after each epoch, as safetensors
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
     #[command(flatten)]
@@ -120,6 +120,9 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
             }
             run.step(|| trainer.step(&batch, learn))?;
         }
+        if let Some(path) = &args.save {
+            model.save_weights(path)?;
+        }
         let accuracy = accuracy(&model, &mut trainer, &held_out)?;
         run.print(&format!("epoch {epoch}: {:.2}% right", 100.0 * accuracy));
         run.summarise("accuracy", accuracy)?;
@@ -127,9 +130,7 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
             break;
         }
     }
-    args.save
-        .iter()
-        .try_for_each(|path| model.save_weights(path))
+    Ok(())
 }
 
 fn accuracy(model: &Sequential, trainer: &mut Trainer, digits: &Loader<Digits>) -> Result<f64> {
