@@ -16,7 +16,7 @@ pub trait Axis: Copy + sealed::Number {
 }
 
 /// A place along an axis. A negative one counts from the end, so -1 is the last.
-pub trait Index: Copy + sealed::Number {
+pub trait Position: Copy + sealed::Number {
     /// Its place along an axis of this length.
     #[doc(hidden)]
     fn within(self, len: usize) -> Result<usize> {
@@ -85,7 +85,7 @@ mod sealed {
 macro_rules! axes {
     ($($number:ty),*) => {$(
         impl Axis for $number {}
-        impl Index for $number {}
+        impl Position for $number {}
 
         impl sealed::Number for $number {
             fn widened(self) -> i128 {

@@ -22,7 +22,7 @@ mod stash;
 mod tensor;
 mod transaction;
 
-pub use axis::{Axis, Index};
+pub use axis::{Axis, Position};
 pub use backward::Gradients;
 pub use buffer::{Buffer, Counter};
 pub use context::{

@@ -35,8 +35,8 @@
 #![forbid(unsafe_code)]
 
 pub use plimsoll_autograd::{
-    AttentionOptions, Axis, Buffer, ConvOptions, Gradients, Index, Label, Operand, PadWith,
-    PaddingMode, Parameter, Size2d, Stash, Tensor, couple_samples, eval_mode, frozen_statistics,
+    AttentionOptions, Axis, Buffer, ConvOptions, Gradients, Label, Operand, PadWith, PaddingMode,
+    Parameter, Position, Size2d, Stash, Tensor, couple_samples, eval_mode, frozen_statistics,
     is_training, manual_seed, no_grad, shared_by_batch, train_mode,
 };
 pub use plimsoll_nn::{

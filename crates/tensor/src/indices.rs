@@ -65,8 +65,7 @@ impl RawTensor {
                 self.dtype()
             )));
         }
-        let is_known = (self.bounds()).is_some_and(|bounds| bounds.lie_below(len, ignored));
-        if is_known || is_rehearsing() || self.device().is_dry_run() {
+        if self.is_known_below(len, ignored) || is_rehearsing() || self.device().is_dry_run() {
             return Ok(());
         }
         let indices = self.without_repeats()?.to_vec::<i64>()?;
@@ -80,6 +79,11 @@ impl RawTensor {
                 self.describe()
             )))
         })
+    }
+
+    /// Whether [`check_indices`](Self::check_indices) can pass without reading the elements.
+    pub fn is_known_below(&self, len: usize, ignored: Option<i64>) -> bool {
+        (self.bounds()).is_some_and(|bounds| bounds.lie_below(len, ignored))
     }
 
     /// Notes that no element of this new tensor is below `least` or above `most`.

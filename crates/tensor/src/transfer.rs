@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use plimsoll_alloc::OutOfMemory;
+use plimsoll_alloc::{OutOfMemory, host_memory};
 use plimsoll_cuda::Gpu;
 
 use crate::indices::Bounds;
@@ -15,6 +15,9 @@ use crate::{
 };
 
 const UPLOAD: &str = "upload";
+
+/// A copy on the host of up to so many bytes is made without asking what is free.
+const SMALL_COPY: usize = 256 << 20;
 
 impl RawTensor {
     /// A tensor whose values `fill` writes in the given order of axes, straight into place
@@ -196,9 +199,13 @@ fn row_major<T: Element>(stored: Option<&[u8]>, layout: &Layout) -> Result<Vec<T
 
 /// An empty vector with room for `count` elements.
 pub(crate) fn host_vec<T>(count: usize) -> Result<Vec<T>> {
+    // Linux would promise the room, and kill the process as it is filled.
+    let bytes = count.saturating_mul(size_of::<T>());
+    let is_free = bytes <= SMALL_COPY || bytes <= host_memory().available;
     let mut values = Vec::new();
-    (values.try_reserve_exact(count))
-        .map_err(|_| OutOfMemory::system("the host has no room for a copy of the tensor"))?;
+    if !is_free || values.try_reserve_exact(count).is_err() {
+        return Err(OutOfMemory::system("the host has no room for a copy of the tensor").into());
+    }
     Ok(values)
 }
 

@@ -4,7 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use plimsoll_tensor::{DType, Device, Error, RawTensor, Result};
 
-use crate::axis::{Index, index_range};
+use crate::axis::{Position, index_range};
 use crate::{Axis, Tensor};
 
 /// The most views that one tensor is split into.
@@ -120,12 +120,12 @@ impl Tensor {
 
     /// A view of a range of `axis`. As in Python, a negative bound counts from the end, and one
     /// past either end stops there: `x.slice(1, ..-1)` is `x[:, :-1]`.
-    pub fn slice<I: Index>(&self, axis: impl Axis, range: impl RangeBounds<I>) -> Result<Self> {
+    pub fn slice<I: Position>(&self, axis: impl Axis, range: impl RangeBounds<I>) -> Result<Self> {
         self.slice_step(axis, range, 1)
     }
 
     /// As [`slice`](Self::slice), taking every `step`th element: `x.slice_step(0, 1.., 2)` is `x[1::2]`.
-    pub fn slice_step<I: Index>(
+    pub fn slice_step<I: Position>(
         &self,
         axis: impl Axis,
         range: impl RangeBounds<I>,
@@ -150,7 +150,7 @@ impl Tensor {
     }
 
     /// A view of one slice of `axis`, which is dropped. A negative index counts from the end.
-    pub fn select(&self, axis: impl Axis, index: impl Index) -> Result<Self> {
+    pub fn select(&self, axis: impl Axis, index: impl Position) -> Result<Self> {
         let axis = self.axis("select", axis)?;
         let index = self.doing("select", || index.within(self.shape()[axis]))?;
         self.narrowed(axis, index, 1)?.squeeze(axis)

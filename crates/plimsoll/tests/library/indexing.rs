@@ -34,6 +34,22 @@ fn a_bad_index_is_named_wherever_it_came_from() -> Result<()> {
 }
 
 #[test]
+fn usual_indices_are_checked_without_being_read() -> Result<()> {
+    let device = device();
+    let labels = Tensor::from_slice(&[0, 4, -100, 2, 1, 3], &[2, 3], &device)?;
+    for indices in [
+        labels.slice(1, 1..)?.flatten(0, 1)?,
+        Tensor::concat(&[labels.flip(&[0])?, labels], 0)?,
+        Tensor::arange(5, &device)?,
+        Tensor::randint(0..5, &[9], &device)?,
+        tensor(1, &[2, 5], &device).argmax(1)?,
+    ] {
+        assert!(indices.raw().is_known_below(5, Some(-100)), "{indices}");
+    }
+    Ok(())
+}
+
+#[test]
 fn an_ignored_index_hides_no_bad_one() {
     let device = device();
     let check = |parts: &[&[i64]], ignored| {

@@ -16,6 +16,7 @@ mod logs;
 mod loss_scale;
 mod losses;
 mod modules;
+mod no_panics;
 #[path = "../../src/bin/plimsoll/op_table/mod.rs"]
 mod op_table;
 mod ops;

@@ -75,11 +75,12 @@ pub fn repeat(device: &Device) -> Finding {
 
 pub fn random(device: &Device, reference: &Device) -> Finding {
     const COUNT: usize = 10_007;
-    let draw = |device| -> Result<[Vec<f32>; 2]> {
+    let draw = |device| -> Result<[Vec<f32>; 3]> {
         manual_seed(1);
         Ok([
             Tensor::uniform(-1.0, 3.0, &[COUNT], device)?.to_vec()?,
             Tensor::normal(0.5, 2.0, &[COUNT], device)?.to_vec()?,
+            Tensor::randint(-5..1000, &[COUNT], device)?.to_vec()?,
         ])
     };
     ensure(draw(device)? == draw(reference)?, || {
