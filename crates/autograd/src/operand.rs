@@ -14,6 +14,10 @@ mod sealed {
     pub trait Placed {
         /// A number is made on this device. A tensor stays where it is.
         fn placed(&self, device: &Device) -> Result<Tensor>;
+
+        fn number(&self) -> Option<f64> {
+            None
+        }
     }
 }
 
@@ -38,12 +42,20 @@ impl Placed for &Tensor {
 }
 
 impl Placed for f64 {
+    fn number(&self) -> Option<f64> {
+        Some(*self)
+    }
+
     fn placed(&self, device: &Device) -> Result<Tensor> {
         Tensor::full(*self, &[], device)
     }
 }
 
 impl Placed for i64 {
+    fn number(&self) -> Option<f64> {
+        Some(*self as f64)
+    }
+
     fn placed(&self, device: &Device) -> Result<Tensor> {
         whole(*self, DType::I64, device)
     }

@@ -11,6 +11,10 @@ use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage, rehearsa
 /// On a GPU, an op that can choose takes at most one part in this many of the limit as scratch.
 const SCRATCH_SHARE: usize = 4;
 
+/// How often an op may read each element of a broadcast view, unless it writes as many. Memory
+/// bounds all other work, but a product over such a view could take years.
+const MOST_REPEATS: usize = 1 << 28;
+
 /// An op with its arguments checked.
 pub(crate) struct Job<'a> {
     pub(crate) op: Arc<dyn Op>,
@@ -111,6 +115,7 @@ impl Device {
             .collect();
         let plan = op.plan(&layouts)?;
         layouts.extend(plan.outputs);
+        check_repeats(layouts.split_at(inputs.len()))?;
         Ok(Job {
             op,
             operands: tensors.map(RawTensor::value).collect(),
@@ -192,6 +197,9 @@ impl Device {
 
     /// The elements of scratch that the op wants, which are at most `most` if it has a choice.
     pub(crate) fn scratch_within(&self, job: &Job<'_>, most: usize) -> Result<usize> {
+        if are_empty(&job.layouts[job.inputs..]) {
+            return Ok(0);
+        }
         let copies = Widening::new(self.backend(), &*job.op, &job.layouts).scratch();
         let (layouts, most) = (job.operand_layouts(), most.saturating_sub(copies));
         Ok(copies.saturating_add(match self.backend() {
@@ -221,5 +229,24 @@ impl Device {
             find(true).map_or("the op".into(), RawTensor::describe),
             stray.describe(),
         )))
+    }
+}
+
+/// Whether an op writes tensors that have no elements. It is then not launched.
+pub(crate) fn are_empty(written: &[Layout]) -> bool {
+    !written.is_empty() && written.iter().all(|layout| layout.count() == 0)
+}
+
+fn check_repeats((inputs, written): (&[Layout], &[Layout])) -> Result<()> {
+    let most = written
+        .iter()
+        .map(Layout::count)
+        .fold(MOST_REPEATS, usize::max);
+    match inputs.iter().find(|input| input.repetitions() > most) {
+        Some(view) if !are_empty(written) => Err(Error::Shape(format!(
+            "the broadcast view {:?} repeats each element over {MOST_REPEATS} times",
+            view.shape()
+        ))),
+        _ => Ok(()),
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::Gpu;
 
+use crate::apply::are_empty;
 use crate::device::Backend;
 use crate::pin::{DeviceSlice, HostSliceMut};
 use crate::storage::Storage;
@@ -26,7 +27,7 @@ impl Device {
     ) -> Result<()> {
         let widening = Widening::new(self.backend(), op, layouts);
         match self.backend() {
-            _ if self.is_dry_run() => {}
+            _ if self.is_dry_run() || are_empty(&layouts[inputs.len()..]) => {}
             Backend::Cpu(cpu) => pin_for_cpu(cpu, layouts, inputs, written, scratch, |launch| {
                 widening.launch_on_cpu(op, launch, updated);
             }),

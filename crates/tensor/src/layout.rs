@@ -138,6 +138,12 @@ impl Layout {
         self.axes().any(|(len, stride)| len > 1 && stride == 0)
     }
 
+    /// How many elements each stored one stands for.
+    pub(crate) fn repetitions(&self) -> usize {
+        let repeating = self.axes().filter(|&(_, stride)| stride == 0);
+        repeating.map(|(len, _)| len).product()
+    }
+
     /// The lengths of exactly `N` axes.
     pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
         self.shape[..].try_into().map_err(|_| {

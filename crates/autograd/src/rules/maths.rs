@@ -13,7 +13,12 @@ type Slope<const N: usize> = fn(Tensor, [Tensor; N]) -> Result<Tensor>;
 impl Tensor {
     /// Each element to a power. Whole numbers stay exact, and drop the fraction of a negative power.
     pub fn pow(&self, exponent: impl Operand) -> Result<Self> {
-        self.power(&exponent.placed(self.device())?)
+        // Multiplying is many times faster than a general power.
+        match exponent.number().filter(|_| self.dtype().is_float()) {
+            Some(2.0) => self.square(),
+            Some(3.0) => self.square()? * self,
+            _ => self.power(&exponent.placed(self.device())?),
+        }
     }
 
     fn power(&self, exponent: &Self) -> Result<Self> {

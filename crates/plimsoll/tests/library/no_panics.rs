@@ -57,11 +57,11 @@ fn try_all(calls: &'static [Call]) {
             let (mut seed, mut has_worked) = (0, false);
             while seed < trials || (!has_worked && seed < MOST_TRIALS) {
                 let wild = Wild::new(seed, call.0, &device);
-                progress.send((call.0, seed)).unwrap();
+                progress.send((call.0, seed, wild.given.clone())).unwrap();
                 match catch_unwind(AssertUnwindSafe(|| attempt(call, &wild))) {
                     Ok(worked) => has_worked |= worked,
                     Err(_) => {
-                        eprintln!("{} was given {}", call.0, wild.given());
+                        eprintln!("{} was given {:?}", call.0, wild.given);
                         failures.push(format!("{} panicked at seed {seed}", call.0));
                         break;
                     }
@@ -78,7 +78,9 @@ fn try_all(calls: &'static [Call]) {
     loop {
         match reports.recv_timeout(PATIENCE) {
             Ok(report) => latest = Some(report),
-            Err(RecvTimeoutError::Timeout) => panic!("this call and seed hang: {latest:?}"),
+            Err(RecvTimeoutError::Timeout) => {
+                panic!("this call, seed and arguments hang: {latest:?}")
+            }
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
@@ -94,6 +96,15 @@ fn tensors_take_any_arguments() {
 #[test]
 fn layers_and_losses_take_any_arguments() {
     try_all(layers::CALLS);
+}
+
+#[test]
+fn work_that_no_memory_bounds_is_refused() -> Result<()> {
+    let long = tensor(1, &[1], &device()).broadcast_to(&[1 << 50])?;
+    assert!(message(long.matmul(&long)).contains("repeats each element"));
+    assert!(long.sum().unwrap_err().out_of_memory().is_some());
+    assert!(long.to_vec::<f32>().unwrap_err().out_of_memory().is_some());
+    Ok(())
 }
 
 #[test]
@@ -126,7 +137,7 @@ fn an_error_says_the_op_the_layer_s_path_and_the_shapes() -> Result<()> {
         ),
         (
             model.head.forward(&images),
-            ["layer head (Linear)", "[2, 3, 7, 5]", "[2, 4]"],
+            ["layer head (Linear)", "[2, 3, 7, 5]", "last axis of 4"],
         ),
     ] {
         let error = message(result);

@@ -1,7 +1,8 @@
 //! Seeded arguments. Those of one trial favour the same few lengths, so that they often fit together.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::fmt::Debug;
+use std::sync::{Arc, Mutex};
 
 use plimsoll::{
     AttentionOptions, ConvOptions, DType, Device, PadWith, PaddingMode, Parameter, Result, Tensor,
@@ -25,7 +26,8 @@ pub struct Wild {
     calm: usize,
     lengths: [usize; 2],
     favourite: Vec<usize>,
-    given: RefCell<Vec<String>>,
+    /// What has been drawn, for a report.
+    pub given: Arc<Mutex<Vec<String>>>,
 }
 
 impl Wild {
@@ -39,7 +41,7 @@ impl Wild {
             calm: [3, 6, 12, 40][seed as usize % 4],
             lengths: [1, 2],
             favourite: Vec::new(),
-            given: RefCell::default(),
+            given: Arc::default(),
         };
         wild.lengths = [
             1 + wild.below(4),
@@ -54,13 +56,8 @@ impl Wild {
         wild
     }
 
-    /// What has been drawn, for a report.
-    pub fn given(&self) -> String {
-        self.given.borrow().join(", ")
-    }
-
     fn noted<T: Debug>(&self, argument: T) -> T {
-        self.given.borrow_mut().push(format!("{argument:?}"));
+        self.given.lock().unwrap().push(format!("{argument:?}"));
         argument
     }
 
