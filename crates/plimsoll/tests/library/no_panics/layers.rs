@@ -111,7 +111,7 @@ pub const CALLS: &[Call] = calls![|w|
     convolved(Tensor::conv1d, 3, false, w), convolved(Tensor::conv_transpose1d, 3, true, w),
     convolved(Tensor::conv2d, 4, false, w), convolved(Tensor::conv_transpose2d, 4, true, w),
     w.rank(4)?.max_pool2d(w.step()), w.rank(4)?.avg_pool2d([w.step(), w.len()]), w.rank(4)?.adaptive_avg_pool2d([w.len(), w.len()]),
-    w.rank(4)?.upsample_bilinear2d([w.len(), w.len()], w.flag()), w.rank(4)?.upsample_nearest2d(w.step()),
+    w.rank(4)?.resize_bilinear2d([w.len(), w.len()], w.flag()), w.rank(4)?.upsample_nearest2d(w.step()),
     w.rank(4)?.add_upsampled(&w.rank(4)?),
 
     run(Linear::new(w.len(), w.len(), &w.device)?.with_bias(w.flag()), 3, w),
