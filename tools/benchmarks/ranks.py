@@ -16,8 +16,8 @@ MPIRUN = (
 )
 # Without --dataroot the pictures are drawn, and the networks' defaults are small.
 TRAIN = "train --device cpu --threads 1 --memory-limit 4GiB --ngf 64 --ndf 64 --netG resnet_9blocks --no-html"
-# The first step warms up, and the ranks compare their weights in the first and the third.
-STEPS, TIMED = 4, (1, 3)
+# The first step warms up. With more, or more than two rounds, the section would take over three minutes.
+STEPS, ROUNDS = 2, 2
 
 
 def step_seconds(command: list[str]) -> float:
@@ -27,7 +27,7 @@ def step_seconds(command: list[str]) -> float:
         if ended.returncode:
             raise SystemExit(f"{ended.stderr}error: this stopped early: {' '.join(command)}")
         steps = json.loads((Path(folder) / "summary.json").read_text())["steps"]
-    return statistics.mean(steps[number]["seconds"] for number in TIMED)
+    return float(steps[-1]["seconds"])
 
 
 def compare(options: Options, size: int) -> Row:
@@ -35,7 +35,7 @@ def compare(options: Options, size: int) -> Row:
     alone = [str(options.program("cyclegan")), *TRAIN.split(), *sizes.split()]
     commands = [alone, [*MPIRUN.split(), *alone]]
     seconds: list[list[float]] = [[], []]
-    for number in range(options.rounds or 3):
+    for number in range(options.rounds or ROUNDS):
         # Every other round runs backwards, which cancels a steady drift.
         for side in (0, 1)[:: 1 if number % 2 else -1]:
             seconds[side].append(step_seconds(commands[side]))
@@ -45,10 +45,10 @@ def compare(options: Options, size: int) -> Row:
 
 
 def measure(options: Options) -> Iterator[Table]:
-    label = "CycleGAN, 128 px, batch 2"
+    label = "CycleGAN, 256 px, batch 2"
     if not options.wants(label):
         return
     if not shutil.which("mpirun") or b"MPI_Init_thread" not in options.program("cyclegan").read_bytes():
         print("Left out the section ranks, which needs Open MPI and `cargo build --release --features mpi`.\n")
         return
-    yield Table("Ranks", [{"": label, **compare(options, 128)}])
+    yield Table("Ranks", [{"": label, **compare(options, 256)}])

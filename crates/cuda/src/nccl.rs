@@ -11,12 +11,12 @@ use crate::context::{Context, lock};
 use crate::transfer::Event;
 use crate::{Error, Gpu, Installed, Library, Result, Span};
 
-/// A sum is given up after this many pauses, which make at least 15 seconds. A clock would also
-/// count the time for which a job was suspended.
-const MOST_PAUSES: u32 = 300_000;
 const PAUSE: Duration = Duration::from_micros(50);
 
 /// One card's end of an NCCL communicator. NCCL's own buffers are outside every allocator.
+///
+/// Dropping it leaves the communicator open, since closing one can wait for the other ranks. Joining
+/// and summing can too, so the caller needs a deadline on another thread.
 pub struct Nccl {
     api: Api,
     context: Arc<Context>,
@@ -77,7 +77,9 @@ impl Nccl {
         self.context.enter()?;
         // SAFETY: the pointer is to a local.
         self.check(unsafe { call!(self.api, ncclCommInitRank(&mut handle, count, id, rank)) })?;
-        self.abort(&mut std::mem::replace(&mut *lock(&self.handle), handle));
+        *lock(&self.handle) = handle;
+        // The communicator outlives this value, and its context must too.
+        std::mem::forget(Arc::clone(&self.context));
         Ok(())
     }
 
@@ -104,8 +106,8 @@ impl Nccl {
             )
         })?;
         done.record(stream)?;
-        // Waiting for the stream would never end if a peer had gone.
-        for _ in 0..MOST_PAUSES {
+        // Waiting for the stream would miss the errors that NCCL reports later.
+        loop {
             let (is_done, mut code) = (done.has_passed()?, 0);
             // SAFETY: the communicator is open, and the pointer is to a local.
             self.check(unsafe { call!(self.api, ncclCommGetAsyncError(handle, &mut code)) })?;
@@ -116,7 +118,6 @@ impl Nccl {
             }
             thread::sleep(PAUSE);
         }
-        Err(Error::Nccl("a sum waited in vain for another rank".into()))
     }
 
     fn check(&self, Status { call, code }: Status) -> Result<()> {
@@ -135,18 +136,12 @@ impl Nccl {
         )))
     }
 
-    /// Unlike destroying it, this waits for no other rank, and ends a kernel that does.
+    /// Unlike destroying it, this ends a kernel that waits for another rank.
     fn abort(&self, handle: &mut Communicator) {
         if !handle.is_null() {
             self.context.enter_to_free();
             // SAFETY: the communicator is open, and is forgotten here.
             let _ = unsafe { call!(self.api, ncclCommAbort(std::mem::take(handle))) };
         }
-    }
-}
-
-impl Drop for Nccl {
-    fn drop(&mut self) {
-        self.abort(&mut lock(&self.handle));
     }
 }

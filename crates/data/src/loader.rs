@@ -125,7 +125,8 @@ impl<D: Dataset> Loader<D> {
     }
 
     /// The same batches, of which each of several [ranks](Rank) makes only the samples that it
-    /// trains on.
+    /// trains on. Only that rank learns of a failed sample, so an error must end the loop: skipping
+    /// the batch would leave it one ahead of the others.
     pub fn shares(&self, epoch: u64, first_batch: usize) -> Result<Shares<D::Sample>> {
         self.deal(epoch, first_batch, |samples| {
             Rank::current().share_of(samples)

@@ -2,8 +2,12 @@
 //! variables, so the device and the loader know it without MPI.
 
 use std::env;
+use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+static HAS_JOINED: AtomicBool = AtomicBool::new(false);
 
 /// One of the processes that train a model together. A program that runs alone is rank 0 of 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +40,18 @@ impl Rank {
     /// Whether it is rank 0, which alone writes files and reports progress.
     pub fn is_first(self) -> bool {
         self.number == 0
+    }
+
+    /// Notes that the ranks are one run, and not copies that each have work of their own.
+    #[doc(hidden)]
+    pub fn note_joined() {
+        HAS_JOINED.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether rank 0 writes the files that this process would.
+    #[doc(hidden)]
+    pub fn leaves_writing_to_first() -> bool {
+        HAS_JOINED.load(Ordering::Relaxed) && !Self::current().is_first()
     }
 
     /// Its places in a batch of `samples`. The lowest ranks take the samples that are left over.
@@ -74,10 +90,14 @@ impl Rank {
             ),
             named(["PMI_RANK", "PMI_SIZE", "PMI_RANK"], read("PMI_SIZE")),
         ];
+        // A shell that `srun --pty` started hands its step's variables to every program.
+        let is_in_shell = launchers[..2] == [None; 2]
+            && variable("SLURM_PTY_PORT").is_some()
+            && io::stdin().is_terminal();
         let is_independent = variable("PLIMSOLL_RANKS").is_some_and(|way| way == "independent");
         (launchers.into_iter().flatten().next())
             .filter(|rank| rank.number < rank.count && rank.local_number < rank.local_count)
-            .filter(|_| !is_independent)
+            .filter(|_| !is_independent && !is_in_shell)
             .unwrap_or(Self::ALONE)
     }
 

@@ -53,8 +53,12 @@ impl Trainer {
         body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<T>,
     ) -> Result<(Vec<T>, StepReport)> {
         self.check_whole()?;
-        self.evaluations_since_step += 1;
-        let random_key = self.random_key(self.evaluations_since_step);
+        // One rank's inference must not change the key of the next evaluation, which all share.
+        let is_apart = topic.is_none() && self.team.is_some();
+        let passes = &mut self.evaluations_since_step[usize::from(is_apart)];
+        *passes += 1;
+        let pass = *passes | u64::from(is_apart) << 63;
+        let random_key = self.random_key(pass);
         let (device, earlier, samples) =
             (&self.device.clone(), self.device.evictions(), portion.whole);
         let mut fit = |counts: Option<&Counts<'_>>| {

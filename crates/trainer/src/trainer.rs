@@ -79,7 +79,8 @@ pub struct Trainer {
     pub(crate) evaluation: Recovery,
     pub(crate) loss_scale: Option<LossScale>,
     pub(crate) team: Option<Team>,
-    pub(crate) evaluations_since_step: u64,
+    /// The evaluations that the ranks have run together, and the passes of this process alone.
+    pub(crate) evaluations_since_step: [u64; 2],
     pub(crate) leaks: LeakWatch,
     /// Set while state is part old and part new.
     pub(crate) is_poisoned: bool,
@@ -110,7 +111,7 @@ impl Trainer {
             evaluation: Recovery::new(options.micro_batch, options.is_exact),
             loss_scale: LossScale::for_device(device),
             team: Team::for_device(device)?,
-            evaluations_since_step: 0,
+            evaluations_since_step: [0; 2],
             leaks: LeakWatch::default(),
             is_poisoned: false,
         })
@@ -127,6 +128,7 @@ impl Trainer {
         let optimizer = Optimizer::new(settings, module)?;
         (self.optimizers.values()).try_for_each(|other| optimizer.check_works_beside(other))?;
         self.optimizers.insert(id, optimizer);
+        self.team.iter_mut().for_each(Team::check_soon);
         Ok(id)
     }
 
@@ -217,7 +219,7 @@ impl Trainer {
         transaction.commit();
         self.loss_scale = loss_scale.map(LossScale::after_step);
         self.steps += 1;
-        self.evaluations_since_step = 0;
+        self.evaluations_since_step = [0; 2];
         self.is_poisoned = false;
 
         self.leaks.after_step(&self.device);

@@ -105,7 +105,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* error) {
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
     ENTER_NCCL({
         auto communicator = Communicators::remove(handle);
-        communicator->shared->is_aborted = true;
+        communicator->shared->is_aborted = setting("STAND_IN_NCCL_TELLS_PEERS", 1);
         refund(communicator->context->card, HANDLE_BYTES);
     });
 }

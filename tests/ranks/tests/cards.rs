@@ -62,6 +62,27 @@ fn an_error_inside_nccl_stops_all_and_the_steps_before_it_are_saved() {
 }
 
 #[test]
+fn ranks_that_stay_inside_nccl_are_ended_with_the_cause() {
+    let mut site = machine(2, &["nccl"]);
+    site.variables.push(("PLIMSOLL_RANK_TIMEOUT", "4".into()));
+    let script = "STAND_IN_FAIL='ncclAllReduce 5 1 2' STAND_IN_NCCL_TELLS_PEERS=0 exec \"$@\"";
+    fs::write(site.path("failing"), script).unwrap();
+    let mut lines = training(ON_CARDS, &["", ""]);
+    lines[1].insert_str(0, "sh failing ");
+    let ending = site.run(&lines);
+    for words in [
+        "rank 1: NCCL stopped: the network",
+        "error: NCCL has not finished",
+    ] {
+        assert!(
+            ending.status == Some(1) && ending.text.contains(words),
+            "{}",
+            ending.text
+        );
+    }
+}
+
+#[test]
 fn a_machine_that_does_not_suit_is_refused_with_the_cause() {
     let fails = |site: Site, own: &str, status, words| {
         site.train(ON_CARDS, &["", own]).fails(status, words)

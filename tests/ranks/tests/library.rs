@@ -213,7 +213,7 @@ fn a_refusal_at_any_allocation_of_one_rank_leaves_all_ranks_alike() {
 #[test]
 fn a_slow_rank_is_awaited_and_one_that_panics_is_not() {
     let mut site = Site::new();
-    site.variables.push(("PLIMSOLL_RANK_TIMEOUT", "2".into()));
+    site.variables.push(("PLIMSOLL_RANK_TIMEOUT", "4".into()));
     if let Some(ending) = rerun_on(&site, 2) {
         assert_eq!(ending.status, Some(101), "{}", ending.text);
         return assert!(
@@ -237,7 +237,7 @@ fn a_slow_rank_is_awaited_and_one_that_panics_is_not() {
             .contains("only a Trainer")
     );
     if rank() == 0 {
-        std::thread::sleep(Duration::from_secs(3));
+        std::thread::sleep(Duration::from_secs(5));
     }
     for number in 1..=2 {
         let outcome = trainer.step(&batch, |step, x| {

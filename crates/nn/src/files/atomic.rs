@@ -14,13 +14,13 @@ const DRAFT_SUFFIX: &str = ".draft";
 /// Writes a file so that a failure or a crash leaves the old one as it was.
 ///
 /// The folder is created if it is missing, and a link is written through. Pipes and devices, such
-/// as `/dev/stdout`, are written directly and never replaced. Of several [ranks](Rank), only the
+/// as `/dev/stdout`, are written directly and never replaced. Of several [ranks](Rank) that have joined, only the
 /// first writes.
 pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    if !Rank::current().is_first() {
+    if Rank::leaves_writing_to_first() {
         return Ok(());
     }
     let attempt = || {

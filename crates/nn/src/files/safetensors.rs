@@ -108,7 +108,7 @@ pub(crate) fn write(
     let refused = |cause| Error::Input(format!("cannot write {}: {cause}", path.display()));
     let layout = lay_out(counts, entries).map_err(refused)?;
     let mut checksum = Checksum::default();
-    if !plimsoll_tensor::Rank::current().is_first() {
+    if plimsoll_tensor::Rank::leaves_writing_to_first() {
         return Ok(());
     }
     let output = Output::create(path).map_err(failed)?;

@@ -266,8 +266,6 @@ fn watch_for_interrupts() -> Result<Arc<AtomicBool>> {
     }
     // mpirun passes this one on, while on Ctrl-C it kills the ranks before they can save.
     #[cfg(unix)]
-    if Rank::current().count > 1 {
-        signal_hook::flag::register(signal_hook::consts::SIGUSR1, Arc::clone(&is_interrupted))?;
-    }
+    signal_hook::flag::register(signal_hook::consts::SIGUSR1, Arc::clone(&is_interrupted))?;
     Ok(is_interrupted)
 }

@@ -9,6 +9,7 @@ use plimsoll_tensor::{
 
 use super::meeting::agree;
 use super::team::Optimizers;
+use super::watch::NcclDeadline;
 use super::world::World;
 
 /// The most elements in a bucket. The CPU's stays in its caches, and a GPU's hides a sum's latency.
@@ -25,7 +26,7 @@ struct Part {
 }
 
 /// The elements of the bucket for tensors of these sizes. It divides evenly among the ranks.
-fn bucket_len(device: &Device, sizes: &[usize]) -> usize {
+pub(super) fn bucket_len(device: &Device, sizes: &[usize]) -> usize {
     let most = if device.is_gpu() {
         MOST_ON_GPU
     } else {
@@ -77,7 +78,7 @@ pub(super) fn sum_tensors(
     let sizes = Vec::from_iter(tensors.iter().map(|tensor| tensor.layout().count()));
     let topic = &format!("{topic}, summing {} numbers", sizes.iter().sum::<usize>());
     let (world, len) = (World::get()?, bucket_len(device, &sizes));
-    let mut outcome = Bucket::reserve(device, len);
+    let (mut outcome, mut deadline) = (Bucket::reserve(device, len), None);
     for parts in fillings(&sizes, len) {
         let filled = outcome.and_then(|mut bucket| {
             match adds {
@@ -91,7 +92,14 @@ pub(super) fn sum_tensors(
         let mut bucket = agree(topic, filled)?;
         let used = parts.iter().map(|part| part.stretch.len()).sum::<usize>();
         let summed = match nccl {
-            Some(nccl) => bucket.sum_with(nccl, used),
+            Some(nccl) => {
+                // It runs through the next meeting, where a rank that has failed waits for the rest.
+                drop(deadline.take());
+                let deadline = deadline.insert(NcclDeadline::after(1));
+                bucket
+                    .sum_with(nccl, used)
+                    .inspect_err(|error| deadline.tell(error))
+            }
             None => {
                 let padded = used.next_multiple_of(Rank::current().count);
                 bucket.on_host(padded, |values, spare| sum_on_host(world, values, spare));

@@ -8,7 +8,8 @@ use plimsoll_tensor::{Bucket, DType, Device, Error, Nccl, Rank, RawTensor, Resul
 
 use super::meeting::{agree, compare};
 use super::pool::{pool_losses, pool_statistics};
-use super::sum::sum_tensors;
+use super::sum::{bucket_len, sum_tensors};
+use super::watch::NcclDeadline;
 use crate::loss_scale::LossScale;
 use crate::optim::Slot;
 use crate::step::Staged;
@@ -17,8 +18,10 @@ use crate::{Optimizer, OptimizerId};
 /// The weights are compared before the first step, this many steps later, and from then on seldom.
 const STEPS_TO_SECOND_CHECK: u64 = 2;
 const STEPS_BETWEEN_CHECKS: u64 = 1000;
-/// A sum of this many elements should make NCCL take the buffers that it takes only when needed.
-const WARM_UP_ELEMENTS: usize = 1 << 16;
+/// Starting NCCL takes long on a large cluster.
+const TIMEOUTS_TO_START_NCCL: u64 = 10;
+/// The elements that a checksum copies to the host at a time.
+const STRETCH: usize = 1 << 18;
 
 pub(super) type Optimizers = BTreeMap<OptimizerId, Optimizer>;
 
@@ -41,9 +44,14 @@ impl Team {
         Ok((Rank::current().count > 1 && !device.is_dry_run()).then_some(team))
     }
 
+    /// For when there are new weights to train.
+    pub(crate) fn check_soon(&mut self) {
+        self.next_check = None;
+    }
+
     /// Waits for rank 0, which may still be writing the checkpoint.
     pub(crate) fn before_resuming(&mut self) -> Result<()> {
-        self.next_check = None;
+        self.check_soon();
         agree("resuming from a checkpoint", Ok(()))
     }
 
@@ -58,14 +66,16 @@ impl Team {
             return Ok(());
         }
         let (kind, precision) = (self.device.to_string(), self.device.precision());
-        let sizes = optimizers
-            .values()
-            .flat_map(Optimizer::parameters)
-            .map(size_of);
+        let sizes = Vec::from_iter(
+            optimizers
+                .values()
+                .flat_map(Optimizer::parameters)
+                .map(size_of),
+        );
         let topic = &format!(
             "the start of step {} of {} weights in {precision} on {}",
             steps + 1,
-            sizes.sum::<usize>(),
+            sizes.iter().sum::<usize>(),
             kind.split(':').next().unwrap_or_default()
         );
         let mut cells = Parameter::alive();
@@ -75,7 +85,7 @@ impl Team {
             .map(|cell| Ok((size_of(cell), checksum(cell)?)));
         let marks = marks.collect::<Result<Vec<_>>>();
         let all = compare(topic, marks.map(|marks| (*seed, marks)))?;
-        self.connect_cards(topic)?;
+        self.connect_cards(topic, bucket_len(&self.device, &sizes))?;
 
         let (first_seed, first) = &all[0];
         *seed = *first_seed;
@@ -193,8 +203,8 @@ impl Team {
         sum_tensors(topic, (&self.device, self.nccl.as_ref()), tensors, adds)
     }
 
-    /// Starts NCCL, before any activations have filled the card.
-    fn connect_cards(&mut self, topic: &str) -> Result<()> {
+    /// Starts NCCL, and has it take its buffers for sums of up to `len` before activations fill the card.
+    fn connect_cards(&mut self, topic: &str, len: usize) -> Result<()> {
         if self.nccl.is_some() {
             return Ok(());
         }
@@ -209,14 +219,25 @@ impl Team {
         };
         let id = super::meeting::meet(topic, id.map_err(Error::from))?.swap_remove(0);
         self.device.allocator().release_cache();
+        let deadline = NcclDeadline::after(TIMEOUTS_TO_START_NCCL);
         let joined = nccl.join(&id, rank.number, rank.count).map_err(Error::from);
-        let bucket = joined.and_then(|()| {
-            let mut bucket = Bucket::reserve(&self.device, WARM_UP_ELEMENTS)?;
-            bucket.clear()?;
-            self.device.synchronize().map(|()| bucket)
-        });
-        let summed = agree(topic, bucket)?.sum_with(&nccl, WARM_UP_ELEMENTS);
-        self.nccl = Some(agree(topic, summed.map(|()| nccl))?);
+        let mut outcome = joined
+            .inspect_err(|error| deadline.tell(error))
+            .and_then(|()| {
+                let mut bucket = Bucket::reserve(&self.device, len)?;
+                bucket.clear()?;
+                self.device.synchronize().map(|()| bucket)
+            });
+        // The size of a sum decides its algorithm, and each algorithm connects at its first use.
+        for len in [len.div_ceil(1024), len.div_ceil(32), len] {
+            let mut bucket = agree(topic, outcome)?;
+            let summed = bucket
+                .sum_with(&nccl, len)
+                .inspect_err(|error| deadline.tell(error));
+            outcome = summed.map(|()| bucket);
+        }
+        agree(topic, outcome)?;
+        self.nccl = Some(nccl);
         Ok(())
     }
 }
@@ -235,5 +256,9 @@ fn checksum(cell: &Parameter) -> Result<u64> {
     let mix = |sum: u64, value: f32| {
         (sum.rotate_left(5) ^ u64::from(value.to_bits())).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     };
-    Ok(cell.value().flat()?.to_vec()?.into_iter().fold(0, mix))
+    let (flat, len) = (cell.value().flat()?, size_of(cell));
+    (0..len).step_by(STRETCH).try_fold(0, |sum, start| {
+        let stretch = flat.narrow(0, start, STRETCH.min(len - start))?;
+        Ok(stretch.to_vec()?.into_iter().fold(sum, mix))
+    })
 }

@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use plimsoll_tensor::{Rank, lock};
+use plimsoll_tensor::{Error, Rank, lock, notice};
 
 use super::transport::Transport;
 
@@ -24,6 +24,33 @@ const GOODBYE: u8 = 1;
 
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 static HAS_LOST_A_RANK: AtomicBool = AtomicBool::new(false);
+
+/// The time-outs that the NCCL call in hand may take, or 0 if there is none, and its ticks so far.
+static NCCL_TIMEOUTS: AtomicU64 = AtomicU64::new(0);
+static NCCL_TICKS: AtomicU64 = AtomicU64::new(0);
+
+/// Ends the job unless it is dropped in time. When NCCL fails on one rank, the others may stay inside
+/// it for ever, and still give signs of life.
+pub(super) struct NcclDeadline;
+
+impl NcclDeadline {
+    pub(super) fn after(timeouts: u64) -> Self {
+        NCCL_TICKS.store(0, Relaxed);
+        NCCL_TIMEOUTS.store(timeouts, Relaxed);
+        Self
+    }
+
+    /// Says at once why NCCL failed here, as the others may never come to hear it.
+    pub(super) fn tell(&self, error: &Error) {
+        notice!(warn, "{error}");
+    }
+}
+
+impl Drop for NcclDeadline {
+    fn drop(&mut self) {
+        NCCL_TIMEOUTS.store(0, Relaxed);
+    }
+}
 
 /// Sending and listening have a thread each, since sending to a dead rank may block.
 pub(super) struct Watch(Mutex<Vec<JoinHandle<()>>>);
@@ -85,14 +112,29 @@ fn listen(transport: &dyn Transport, seconds: u64) {
         for (peer, ticks) in &mut silences {
             *ticks += 1;
             if *ticks / TICKS_IN_A_SECOND >= seconds {
-                HAS_LOST_A_RANK.store(true, Relaxed);
-                let line = format!(
-                    "error: rank {peer} has given no sign of life for {seconds} s; it was killed or frozen, \
-                     or its machine is out of reach\n"
+                give_up(
+                    transport,
+                    &format!(
+                        "rank {peer} has given no sign of life for {seconds} s; it was killed or frozen, \
+                     or its machine is out of reach"
+                    ),
                 );
-                let _ = io::stderr().write_all(line.as_bytes());
-                transport.abort();
             }
         }
+        let allowed = NCCL_TIMEOUTS.load(Relaxed).saturating_mul(seconds);
+        if allowed > 0 && NCCL_TICKS.fetch_add(1, Relaxed) / TICKS_IN_A_SECOND >= allowed {
+            give_up(
+                transport,
+                &format!(
+                    "NCCL has not finished on every rank after {allowed} s; NCCL_DEBUG=WARN says more"
+                ),
+            );
+        }
     }
+}
+
+fn give_up(transport: &dyn Transport, cause: &str) -> ! {
+    HAS_LOST_A_RANK.store(true, Relaxed);
+    let _ = io::stderr().write_all(format!("error: {cause}\n").as_bytes());
+    transport.abort()
 }

@@ -62,6 +62,7 @@ impl World {
 
     fn start() -> Result<Self, String> {
         let transport = &*Box::leak(connect(Rank::current())?);
+        Rank::note_joined();
         if !plimsoll_alloc::at_exit(close) {
             return Err("the system refused a handler for the program's exit".into());
         }
