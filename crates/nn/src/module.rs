@@ -170,7 +170,8 @@ pub struct Walk {
     path: String,
     #[doc(hidden)]
     pub parameters: Vec<(String, Parameter)>,
-    buffers: Vec<(String, Parameter)>,
+    #[doc(hidden)]
+    pub buffers: Vec<(String, Parameter)>,
     /// The model, then each module in it, with its type's name.
     pub(crate) modules: Vec<(String, &'static str)>,
     /// Each label's place in this walk, and the path that it holds.

@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use plimsoll_autograd::{Counter, Tensor};
-use plimsoll_tensor::{Device, Error, RawTensor, Result};
+use plimsoll_tensor::{DType, Device, Error, RawTensor, Result};
 
-use crate::files::safetensors;
+use crate::files::safetensors::{self, Entries};
 use crate::{LoadReport, Walk, WeightFile};
 
 /// Tensor-level access to weight files, which checkpoints share.
 pub trait TensorFile {
-    /// Writes named tensors and counts. Values that are not finite are refused, so they never
-    /// replace good ones.
+    /// Writes named tensors and counts. What is `learnt` must be finite, so that a run which has
+    /// diverged never replaces a good file. What is only `kept` may hold infinities, as a mask does.
     fn write_tensors(
         path: &Path,
-        tensors: &[(String, RawTensor)],
+        learnt: &[(String, RawTensor)],
+        kept: &[(String, RawTensor)],
         counters: &[(String, Counter)],
         metadata: &BTreeMap<String, String>,
     ) -> Result<()>;
@@ -26,6 +27,9 @@ pub trait TensorFile {
     /// Reads one tensor onto a device.
     fn tensor(&self, name: &str, device: &Device) -> Result<Tensor>;
 
+    /// Reads one tensor onto a device, as `i64`.
+    fn whole_numbers(&self, name: &str, device: &Device) -> Result<Tensor>;
+
     /// Reads a count. As in PyTorch, one that the file lacks is 0.
     fn count(&self, name: &str) -> Result<u64>;
 }
@@ -33,29 +37,43 @@ pub trait TensorFile {
 impl TensorFile for WeightFile {
     fn write_tensors(
         path: &Path,
-        tensors: &[(String, RawTensor)],
+        learnt: &[(String, RawTensor)],
+        kept: &[(String, RawTensor)],
         counters: &[(String, Counter)],
         metadata: &BTreeMap<String, String>,
     ) -> Result<()> {
-        let entries: Vec<_> = tensors
+        let (whole, kept): (Vec<_>, Vec<_>) = kept
             .iter()
-            .map(|(name, tensor)| (name.clone(), tensor.shape().to_vec()))
-            .collect();
-        let counts: Vec<_> = counters
-            .iter()
-            .map(|(name, counter)| (name.as_str(), counter.get()))
-            .collect();
-        safetensors::write(path, &counts, &entries, metadata, |index| {
-            let (name, tensor) = &tensors[index];
-            let values = tensor.to_vec::<f32>()?;
-            if !values.iter().all(|value| value.is_finite()) {
-                return Err(Error::NonFinite(format!(
-                    "{name} holds values that are not finite, so {} was left as it was",
-                    path.display()
-                )));
-            }
-            Ok(values)
-        })
+            .partition(|(_, tensor)| tensor.dtype() == DType::I64);
+        let floats = Vec::from_iter(learnt.iter().chain(kept));
+        let shape_of =
+            |(name, tensor): &&(String, RawTensor)| (name.clone(), tensor.shape().to_vec());
+        let scalars = counters.iter().map(|(name, _)| (name.clone(), Vec::new()));
+        let whole_numbers = Entries {
+            shapes: &Vec::from_iter(scalars.chain(whole.iter().map(shape_of))),
+            fetch: &mut |index| match index.checked_sub(counters.len()) {
+                None => Ok(vec![counters[index].1.get().cast_signed()]),
+                Some(index) => whole[index].1.to_vec(),
+            },
+        };
+        let floats = Entries {
+            shapes: &Vec::from_iter(floats.iter().map(shape_of)),
+            fetch: &mut |index| {
+                let ((name, tensor), is_learnt) = (floats[index], index < learnt.len());
+                let values = tensor.to_vec::<f32>()?;
+                if values
+                    .iter()
+                    .any(|value| value.is_nan() || (is_learnt && value.is_infinite()))
+                {
+                    return Err(Error::NonFinite(format!(
+                        "{name} holds values that are not finite, so {} was left as it was",
+                        path.display()
+                    )));
+                }
+                Ok(values)
+            },
+        };
+        safetensors::write(path, whole_numbers, floats, metadata)
     }
 
     fn check_holds(&self, wanted: &[(String, Vec<usize>)]) -> Result<()> {
@@ -71,22 +89,36 @@ impl TensorFile for WeightFile {
         Tensor::from_slice(&values, self.shape(name).unwrap_or_default(), device)
     }
 
+    fn whole_numbers(&self, name: &str, device: &Device) -> Result<Tensor> {
+        Tensor::from_slice(
+            &self.read_whole_numbers(name)?,
+            self.shape(name).unwrap_or_default(),
+            device,
+        )
+    }
+
     fn count(&self, name: &str) -> Result<u64> {
-        let values = self.shape(name).map(|_| self.read(name)).transpose()?;
+        let values = self
+            .shape(name)
+            .map(|_| self.read_whole_numbers(name))
+            .transpose()?;
         Ok(values
             .iter()
             .flatten()
             .next()
-            .map_or(0, |&count| count as u64))
+            .map_or(0, |count| count.cast_unsigned()))
     }
 }
 
 pub(crate) fn save(model: &Walk, path: &Path, metadata: &BTreeMap<String, String>) -> Result<()> {
-    let tensors: Vec<_> = model
-        .cells()
-        .map(|(name, cell)| (name.clone(), cell.value()))
-        .collect();
-    WeightFile::write_tensors(path, &tensors, &model.counters, metadata)
+    let [parameters, buffers] = [&model.parameters, &model.buffers].map(|cells| {
+        Vec::from_iter(
+            cells
+                .iter()
+                .map(|(name, cell)| (name.clone(), cell.value())),
+        )
+    });
+    WeightFile::write_tensors(path, &parameters, &buffers, &model.counters, metadata)
 }
 
 pub(crate) fn load(model: &Walk, file: &WeightFile) -> Result<LoadReport> {
@@ -122,7 +154,9 @@ fn load_if(
         cell.set(&file.tensor(name, &device)?)?;
     }
     for (name, counter) in &model.counters {
-        counter.set(file.count(name)?);
+        if report.is_complete() || file.shape(name).is_some() {
+            counter.set(file.count(name)?);
+        }
     }
     Ok(report)
 }

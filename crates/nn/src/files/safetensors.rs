@@ -96,17 +96,27 @@ impl Safetensors {
     }
 }
 
-/// `counts` become 64-bit scalars. They go first, where they are aligned.
-pub(crate) fn write(
+type Shapes = [(String, Vec<usize>)];
+
+/// Tensors of one type: their names and shapes, and what gives the values of the one at an index.
+pub(crate) struct Entries<'a, T> {
+    pub(crate) shapes: &'a Shapes,
+    pub(crate) fetch: &'a mut dyn FnMut(usize) -> Result<Vec<T>>,
+}
+
+/// The whole numbers go first, where they are aligned.
+pub(crate) fn write<'a>(
     path: &Path,
-    counts: &[(&str, u64)],
-    entries: &[(String, Vec<usize>)],
+    whole_numbers: Entries<'a, i64>,
+    floats: Entries<'a, f32>,
     metadata: &BTreeMap<String, String>,
-    mut fetch: impl FnMut(usize) -> Result<Vec<f32>>,
 ) -> Result<()> {
     let failed = |cause| Error::cannot_write(path, cause);
-    let refused = |cause| Error::Input(format!("cannot write {}: {cause}", path.display()));
-    let layout = lay_out(counts, entries).map_err(refused)?;
+    let layout = lay_out([
+        (Dtype::I64, whole_numbers.shapes),
+        (Dtype::F32, floats.shapes),
+    ])
+    .map_err(|cause| refused(path, &cause))?;
     let mut checksum = Checksum::default();
     if plimsoll_tensor::Rank::leaves_writing_to_first() {
         return Ok(());
@@ -118,23 +128,8 @@ pub(crate) fn write(
     file.write_all(&header(&layout, metadata, &checksum))
         .map_err(failed)?;
 
-    for (name, count) in counts {
-        let (bytes, mut data) = (count.to_le_bytes(), Hasher::new());
-        data.update(&bytes);
-        file.write_all(&bytes).map_err(failed)?;
-        checksum.add(name, Dtype::I64, &[], data);
-    }
-    for (index, (name, shape)) in entries.iter().enumerate() {
-        let values = fetch(index)?;
-        if values.len() != shape.iter().product::<usize>() {
-            let count = values.len();
-            return Err(refused(format!(
-                "tensor {name:?} has shape {shape:?} but {count} values"
-            )));
-        }
-        let data = write_values(file, &values).map_err(failed)?;
-        checksum.add(name, Dtype::F32, shape, data);
-    }
+    whole_numbers.write(path, file, Dtype::I64, i64::to_le_bytes, &mut checksum)?;
+    floats.write(path, file, Dtype::F32, f32::to_le_bytes, &mut checksum)?;
 
     file.seek(SeekFrom::Start(header_start)).map_err(failed)?;
     file.write_all(&header(&layout, metadata, &checksum))
@@ -142,17 +137,51 @@ pub(crate) fn write(
     output.commit().map_err(failed)
 }
 
-fn lay_out<'a>(
-    counts: &[(&'a str, u64)],
-    entries: &'a [(String, Vec<usize>)],
-) -> Result<BTreeMap<&'a str, TensorInfo>, String> {
-    let counts = counts.iter().map(|&(name, _)| (name, Dtype::I64, &[][..]));
-    let entries = entries
-        .iter()
-        .map(|(name, shape)| (name.as_str(), Dtype::F32, &shape[..]));
+impl<'a, T: Copy> Entries<'a, T> {
+    fn write<const N: usize>(
+        self,
+        path: &Path,
+        mut file: &File,
+        dtype: Dtype,
+        to_bytes: impl Fn(T) -> [u8; N],
+        checksum: &mut Checksum<'a>,
+    ) -> Result<()> {
+        for (index, (name, shape)) in self.shapes.iter().enumerate() {
+            let values = (self.fetch)(index)?;
+            if values.len() != shape.iter().product::<usize>() {
+                let cause = format!(
+                    "tensor {name:?} has shape {shape:?} but {} values",
+                    values.len()
+                );
+                return Err(refused(path, &cause));
+            }
+            let (mut data, mut bytes) = (Hasher::new(), Vec::new());
+            for chunk in values.chunks(CHUNK_BYTES / N) {
+                bytes.clear();
+                bytes.extend(chunk.iter().flat_map(|&value| to_bytes(value)));
+                data.update(&bytes);
+                file.write_all(&bytes)
+                    .map_err(|cause| Error::cannot_write(path, cause))?;
+            }
+            checksum.add(name, dtype, shape, data);
+        }
+        Ok(())
+    }
+}
+
+fn refused(path: &Path, cause: &str) -> Error {
+    Error::Input(format!("cannot write {}: {cause}", path.display()))
+}
+
+fn lay_out(groups: [(Dtype, &Shapes); 2]) -> Result<BTreeMap<&str, TensorInfo>, String> {
+    let entries = groups.into_iter().flat_map(|(dtype, shapes)| {
+        shapes
+            .iter()
+            .map(move |(name, shape)| (name.as_str(), dtype, shape))
+    });
     let mut layout = BTreeMap::new();
     let mut start = 0;
-    for (name, dtype, shape) in counts.chain(entries) {
+    for (name, dtype, shape) in entries {
         let end = (shape.iter())
             .try_fold(dtype.bitsize() / 8, |bytes, &size| bytes.checked_mul(size))
             .and_then(|bytes| bytes.checked_add(start))
@@ -182,16 +211,4 @@ fn header(
     let mut text = header.to_string().into_bytes();
     text.resize(text.len().next_multiple_of(8), b' ');
     [&(text.len() as u64).to_le_bytes(), text.as_slice()].concat()
-}
-
-fn write_values(mut file: &File, values: &[f32]) -> io::Result<Hasher> {
-    let mut data = Hasher::new();
-    let mut bytes = Vec::new();
-    for chunk in values.chunks(CHUNK_BYTES / size_of::<f32>()) {
-        bytes.clear();
-        bytes.extend(chunk.iter().flat_map(|value| value.to_le_bytes()));
-        data.update(&bytes);
-        file.write_all(&bytes)?;
-    }
-    Ok(data)
 }

@@ -6,9 +6,10 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use ::safetensors::Dtype;
 use plimsoll_tensor::{Error, Result};
 
-use super::safetensors::{self, Safetensors};
+use super::safetensors::{self, Entries, Safetensors};
 use super::{element, pytorch};
 
 /// A file of named tensors, read one tensor at a time.
@@ -120,6 +121,23 @@ impl WeightFile {
         Ok(values)
     }
 
+    /// As [`read`](Self::read), but with every bit of the `i64` tensors that we write.
+    pub(crate) fn read_whole_numbers(&self, name: &str) -> Result<Vec<i64>> {
+        if let Index::Safetensors(file) = &self.index
+            && let Some(info) = file.tensors.get(&self.stored_name(name))
+            && info.dtype == Dtype::I64
+        {
+            let mut values = Vec::new();
+            let read = file.stream(info, |bytes| {
+                values.extend(bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes));
+            });
+            return read.map(|()| values).map_err(|cause| self.bad(cause));
+        }
+        Ok(Vec::from_iter(
+            self.read(name)?.into_iter().map(|value| value as i64),
+        ))
+    }
+
     /// The text saved under `key`. Only safetensors files have any.
     pub fn metadata(&self, key: &str) -> Option<&str> {
         match &self.index {
@@ -146,9 +164,17 @@ impl WeightFile {
         path: &Path,
         entries: &[(String, Vec<usize>)],
         metadata: &BTreeMap<String, String>,
-        fetch: impl FnMut(usize) -> Result<Vec<f32>>,
+        mut fetch: impl FnMut(usize) -> Result<Vec<f32>>,
     ) -> Result<()> {
-        safetensors::write(path, &[], entries, metadata, fetch)
+        let none = Entries {
+            shapes: &[],
+            fetch: &mut |_| Ok(Vec::new()),
+        };
+        let floats = Entries {
+            shapes: entries,
+            fetch: &mut fetch,
+        };
+        safetensors::write(path, none, floats, metadata)
     }
 
     fn stored_name(&self, name: &str) -> String {

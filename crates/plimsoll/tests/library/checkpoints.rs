@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use plimsoll::{Error, Module, Tensor, TrainerOptions, WeightFile};
+use plimsoll::{Buffer, Error, Module, Stash, Tensor, Trainer, TrainerOptions, WeightFile};
 
 use crate::support::{Learner, POOL, device, device_with, fixture, limit_for, message};
 
@@ -151,6 +151,38 @@ fn weights_that_are_not_finite_never_replace_a_good_checkpoint() {
             .starts_with("model.generator.0.weight holds")
     );
     assert_eq!(fs::read(&path).unwrap(), good);
+}
+
+#[test]
+fn masks_and_stashes_of_every_type_come_back_exactly() -> plimsoll::Result<()> {
+    let (device, folder) = (device(), tempfile::tempdir()?);
+    let path = folder.path().join("checkpoint");
+    let (mask, ids) = ([0.0, f32::NEG_INFINITY], [(1 << 24) + 1, i64::MIN]);
+    let stashed = [
+        Tensor::from_slice(&mask, &[2], &device)?,
+        Tensor::from_slice(&ids, &[2], &device)?,
+        Tensor::from_slice(&[true, false], &[2], &device)?,
+    ];
+    let model = (Buffer::new(&stashed[0])?, Stash::default());
+    model.1.set(&stashed)?;
+    model.save_weights(&path)?;
+    let mut trainer = Trainer::new(&device, TrainerOptions::default())?;
+    trainer.save(&path, &model, &())?;
+
+    let resumed = (
+        Buffer::new(&Tensor::zeros(&[2], &device)?)?,
+        Stash::default(),
+    );
+    trainer.resume::<()>(&path, &resumed)?;
+    assert_eq!(resumed.0.tensor().to_vec::<f32>()?, mask);
+    let back = resumed.1.get();
+    assert_eq!(back[0].to_vec::<f32>()?, mask);
+    assert_eq!(back[1].to_vec::<i64>()?, ids);
+    assert_eq!(back[2].to_vec::<bool>()?, [true, false]);
+
+    model.0.set(&Tensor::full(f64::NAN, &[2], &device)?)?;
+    assert!(message(trainer.save(&path, &model, &())).starts_with("model.0 holds"));
+    Ok(())
 }
 
 /// The file was saved after three steps with seed 5, and must never be made again.

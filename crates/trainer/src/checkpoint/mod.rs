@@ -1,0 +1,159 @@
+//! One safetensors file with all that a run needs to go on. `docs/checkpoints.md` has the format.
+
+mod resume;
+mod save;
+
+use std::collections::{BTreeMap, HashMap};
+
+use plimsoll_autograd::{Counter, Parameter};
+use plimsoll_nn::{Walk, WeightFile};
+use plimsoll_tensor::{DType, Error, RawTensor, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Trainer;
+use crate::loss_scale::LossScale;
+use crate::optim::{Progress, Slot};
+use crate::recovery::Recovery;
+
+const VERSION_KEY: &str = "plimsoll_checkpoint";
+const VERSION: &str = "1";
+const TRAINER_KEY: &str = "trainer";
+pub(crate) const EXTRA_KEY: &str = "extra";
+
+/// The trainer's state other than tensors.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    seed: u64,
+    steps: u64,
+    optimizers: Vec<SavedOptimizer>,
+    stash_lengths: BTreeMap<String, usize>,
+    /// The type of each stashed tensor that is not `f32`, by its name in the file.
+    #[serde(default)]
+    stash_types: BTreeMap<String, StashType>,
+    recovery: Recovery,
+    memory_limit: u64,
+    loss_scale: Option<LossScale>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum StashType {
+    Bf16,
+    F16,
+    I64,
+    Bool,
+}
+
+impl StashType {
+    fn of(dtype: DType) -> Option<Self> {
+        let all = [Self::Bf16, Self::F16, Self::I64, Self::Bool];
+        all.into_iter().find(|known| known.dtype() == dtype)
+    }
+
+    fn dtype(self) -> DType {
+        match self {
+            Self::Bf16 => DType::Bf16,
+            Self::F16 => DType::F16,
+            Self::I64 => DType::I64,
+            Self::Bool => DType::Bool,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedOptimizer {
+    /// Adam, where it is missing.
+    algorithm: Option<String>,
+    #[serde(default)]
+    plateau: Progress,
+    learning_rate: f64,
+    steps: u64,
+    /// By the parameter's path in the model.
+    updates: BTreeMap<String, u64>,
+}
+
+impl SavedOptimizer {
+    fn updates_of(&self, path: &str) -> u64 {
+        self.updates.get(path).copied().unwrap_or_default()
+    }
+}
+
+impl Trainer {
+    /// For each optimizer, its parameters' paths in the model.
+    fn slot_paths(&self, model: &Walk) -> Result<Vec<Vec<String>>> {
+        (self.optimizers.values())
+            .try_for_each(|optimizer| optimizer.check_unswapped("save or resume a checkpoint"))?;
+        let paths: HashMap<_, _> = model
+            .parameters
+            .iter()
+            .map(|(path, parameter)| (parameter.id(), path))
+            .collect();
+        let path_of = |parameter: &Parameter| match paths.get(&parameter.id()) {
+            Some(&path) => Ok(path.clone()),
+            None => Err(Error::Input(format!(
+                "parameter {} is being trained, but is not part of the model given for the checkpoint",
+                parameter.label().path()
+            ))),
+        };
+        self.optimizers
+            .values()
+            .map(|optimizer| optimizer.parameters().map(path_of).collect())
+            .collect()
+    }
+
+    /// The parameters, and the state of the slots that are wanted, by optimizer and path.
+    fn learnt_tensors(
+        &self,
+        model: &Walk,
+        slot_paths: &[Vec<String>],
+        is_wanted: impl Fn((usize, &str)) -> bool,
+    ) -> Vec<(String, RawTensor)> {
+        let mut tensors = values(&model.parameters);
+        for (number, (optimizer, paths)) in self.optimizers.values().zip(slot_paths).enumerate() {
+            let slots = optimizer.slots.iter().map(Slot::kept).zip(paths);
+            for (kept, path) in slots.filter(|(_, path)| is_wanted((number, path))) {
+                tensors.extend(
+                    kept.map(|(kind, tensor)| (state_name(number, path, kind), tensor.clone())),
+                );
+            }
+        }
+        tensors
+    }
+}
+
+fn values(cells: &[(String, Parameter)]) -> Vec<(String, RawTensor)> {
+    Vec::from_iter(
+        cells
+            .iter()
+            .map(|(path, cell)| (parameter_name(path), cell.value())),
+    )
+}
+
+fn counters(model: &Walk) -> Vec<(String, Counter)> {
+    let counters = model.counters.iter();
+    counters
+        .map(|(path, counter)| (parameter_name(path), counter.clone()))
+        .collect()
+}
+
+fn parameter_name(path: &str) -> String {
+    format!("model.{path}")
+}
+
+fn state_name(optimizer: usize, path: &str, kind: &str) -> String {
+    format!("optimizer.{optimizer}.{path}.{kind}")
+}
+
+fn stash_name(path: &str, place: usize) -> String {
+    format!("stash.{path}.{place}")
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(file: &WeightFile, key: &str) -> Result<T> {
+    serde_json::from_str(file.metadata(key).unwrap_or_default()).map_err(|cause| {
+        Error::bad_file(
+            file.path(),
+            format_args!("cannot read the checkpoint's {key} state: {cause}"),
+        )
+    })
+}

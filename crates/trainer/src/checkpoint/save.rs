@@ -1,0 +1,85 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use plimsoll_nn::{Module, TensorFile, Walk, WeightFile};
+use plimsoll_tensor::{Error, RawTensor, Result};
+use serde::Serialize;
+
+use super::{
+    EXTRA_KEY, Saved, SavedOptimizer, StashType, TRAINER_KEY, VERSION, VERSION_KEY, counters,
+    stash_name, values,
+};
+use crate::Trainer;
+
+impl Trainer {
+    /// Saves the model's parameters, buffers and [stashes](plimsoll_autograd::Stash), the optimizers,
+    /// the step count and the random state, with `extra` for your own, such as the place in the data.
+    ///
+    /// The file is replaced atomically, and saving takes no memory from the device.
+    pub fn save(
+        &self,
+        path: impl AsRef<Path>,
+        model: &impl Module,
+        extra: &impl Serialize,
+    ) -> Result<()> {
+        self.check_whole()?;
+        let model = Walk::over(model);
+        let slot_paths = self.slot_paths(&model)?;
+        let learnt = self.learnt_tensors(&model, &slot_paths, |_| true);
+        let (mut kept, mut stash_lengths) = (values(&model.buffers), BTreeMap::new());
+        for (path, stash) in &model.stashes {
+            let stashed = stash.get();
+            stash_lengths.insert(path.clone(), stashed.len());
+            kept.extend(
+                stashed
+                    .iter()
+                    .enumerate()
+                    .map(|(place, tensor)| (stash_name(path, place), tensor.raw().clone())),
+            );
+        }
+        let stash_type = |(name, tensor): &(String, RawTensor)| {
+            Some((name.clone(), StashType::of(tensor.dtype())?))
+        };
+        let optimizers = self
+            .optimizers
+            .values()
+            .zip(slot_paths)
+            .map(|(optimizer, paths)| SavedOptimizer {
+                algorithm: Some(optimizer.algorithm().into()),
+                plateau: optimizer.progress,
+                learning_rate: optimizer.base_rate(),
+                steps: optimizer.steps,
+                updates: paths
+                    .into_iter()
+                    .zip(optimizer.slots.iter().map(|slot| slot.updates))
+                    .collect(),
+            });
+        let saved = Saved {
+            seed: self.seed,
+            steps: self.steps,
+            optimizers: optimizers.collect(),
+            stash_lengths,
+            stash_types: kept.iter().filter_map(stash_type).collect(),
+            recovery: self.training.clone(),
+            memory_limit: self.device.allocator().limit() as u64,
+            loss_scale: self.loss_scale,
+        };
+        let metadata = [
+            (VERSION_KEY, VERSION.into()),
+            (TRAINER_KEY, to_json(&saved)?),
+            (EXTRA_KEY, to_json(extra)?),
+        ];
+        WeightFile::write_tensors(
+            path.as_ref(),
+            &learnt,
+            &kept,
+            &counters(&model),
+            &metadata.map(|(key, text)| (key.into(), text)).into(),
+        )
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value)
+        .map_err(|cause| Error::Input(format!("cannot put this in a checkpoint: {cause}")))
+}
