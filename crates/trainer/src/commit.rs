@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_autograd::Gradients;
+use plimsoll_autograd::{Gradients, MicroBatchScope};
 use plimsoll_tensor::{Result, Staging};
 
 use crate::optim::Prepared;
@@ -15,19 +15,24 @@ pub(crate) struct Commit {
 }
 
 impl Commit {
+    /// `random_key` is for users' rules, which may add noise.
     pub(crate) fn prepare(
         optimizers: &mut BTreeMap<OptimizerId, Optimizer>,
         gradients: &BTreeMap<OptimizerId, Gradients>,
+        random_key: u64,
     ) -> Result<Self> {
-        let mut updates = Vec::new();
-        for (id, optimizer) in optimizers.iter_mut() {
-            updates.push(
-                gradients
-                    .get(id)
-                    .map(|gradients| optimizer.prepare(gradients))
-                    .transpose()?,
-            );
-        }
+        let scope = MicroBatchScope {
+            key: random_key,
+            samples: 0..1,
+            is_split: false,
+        };
+        let updates = (optimizers.iter_mut()).map(|(id, optimizer)| {
+            gradients
+                .get(id)
+                .map(|gradients| optimizer.prepare(gradients))
+                .transpose()
+        });
+        let updates = scope.run(|| updates.collect::<Result<Vec<_>>>())?;
         let moving = optimizers
             .values()
             .zip(&updates)

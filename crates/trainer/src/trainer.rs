@@ -18,6 +18,9 @@ use crate::split::{Portion, share_of};
 use crate::step::{Attempt, NonFinite, Staged};
 use crate::{Optimizer, Step, StepReport};
 
+/// Keys the random numbers of the optimizers' rules. No count of evaluations reaches it.
+const UPDATE_PASS: u64 = u64::MAX;
+
 /// How a [`Trainer`] starts.
 #[derive(Clone, Debug, Default)]
 pub struct TrainerOptions {
@@ -165,6 +168,7 @@ impl Trainer {
         body: &impl Fn(&Step<'_, P>, &P) -> Result<()>,
     ) -> Result<Fitted<(Attempted, Option<LossScale>)>> {
         let (random_key, mut loss_scale) = (self.random_key(0), self.loss_scale);
+        let update_key = self.random_key(UPDATE_PASS);
         let (device, optimizers) = (&self.device, &mut self.optimizers);
         self.training.fit(device, work, portion, |split| loop {
             for optimizer in optimizers.values_mut() {
@@ -176,7 +180,7 @@ impl Trainer {
                 (None, _) if counts.is_some() => return Ok((Attempted::Partial(staged), loss_scale)),
                 (None, _) => {
                     book_bucket(device, optimizers)?;
-                    return Ok((Attempted::Prepared(prepare(optimizers, staged)?), loss_scale));
+                    return Ok((Attempted::Prepared(prepare(optimizers, staged, update_key)?), loss_scale));
                 }
                 (Some(NonFinite::Gradient), lower @ Some(_)) => loss_scale = lower,
                 (Some(cause), _) => {
@@ -210,7 +214,8 @@ impl Trainer {
                     .as_ref()
                     .expect("only a team's attempts are partial");
                 team.combine(topic, &mut staged, &mut loss_scale, &self.optimizers)?;
-                agree(topic, prepare(&mut self.optimizers, staged))?
+                let update_key = self.random_key(UPDATE_PASS);
+                agree(topic, prepare(&mut self.optimizers, staged, update_key))?
             }
         };
 
@@ -327,8 +332,9 @@ impl Trainer {
 fn prepare(
     optimizers: &mut BTreeMap<OptimizerId, Optimizer>,
     staged: Staged<()>,
+    random_key: u64,
 ) -> Result<Prepared> {
-    let commit = Commit::prepare(optimizers, &staged.gradients)?;
+    let commit = Commit::prepare(optimizers, &staged.gradients, random_key)?;
     Ok((staged.losses, commit, staged.transaction.prepare()?))
 }
 

@@ -79,11 +79,27 @@ fn weights(module: &impl Module) -> Vec<f32> {
         .collect()
 }
 
-fn all_kinds() -> [Settings; 4] {
+/// Langevin dynamics, whose noise must be the same on a retry and after resuming.
+#[derive(Debug)]
+struct Noisy;
+
+impl UpdateRule for Noisy {
+    fn name(&self) -> &'static str {
+        "Noisy"
+    }
+
+    fn update(&self, update: &Update, _: &mut [Tensor]) -> Result<Tensor> {
+        let noise = Tensor::normal(0.0, 0.1, update.weight.shape(), update.weight.device())?;
+        &update.weight - ((&update.gradient + noise)? * update.learning_rate)?
+    }
+}
+
+fn all_kinds() -> [Settings; 5] {
     let kinds = [
         AdamW::new(0.01).into(),
         Sgd::new(0.1).into(),
         Sgd::new(0.1).momentum(0.9).into(),
+        Settings::new(Noisy, 0.1),
         Settings::new(Adagrad, 0.01),
     ];
     kinds.map(|settings: Settings| {
@@ -174,7 +190,7 @@ fn a_resumed_run_has_the_bits_of_one_that_never_stopped() {
 
 #[test]
 fn a_checkpoint_with_momentum_averages_and_a_frozen_part_keeps_opening() {
-    let (device, [_, _, momentum, _]) = (device(), all_kinds());
+    let (device, [_, _, momentum, ..]) = (device(), all_kinds());
     let [mut fresh, mut resumed] = [(); 2].map(|()| Run::new(&device, 4, momentum.clone(), true));
     fresh.train(3);
     let path = fixture("checkpoint-1-sgd.safetensors");

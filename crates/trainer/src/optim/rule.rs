@@ -50,7 +50,8 @@ pub trait UpdateRule: Debug + Send + Sync + 'static {
     }
 
     /// Returns the new weight, and replaces each tensor of `state` with one of the same shape.
-    /// It runs again if the step is retried, so it must keep nothing elsewhere.
+    /// It runs again if the step is retried, so it must keep nothing elsewhere. In a trainer, the
+    /// random tensors that it draws are the same on a retry and after resuming.
     fn update(&self, update: &Update, state: &mut [Tensor]) -> Result<Tensor>;
 }
 
