@@ -70,7 +70,6 @@ pub struct Learner<'a> {
     device: Device,
     /// The generators', then the discriminators'.
     optimizers: [OptimizerId; 2],
-    is_mid_step: bool,
     /// The sum of the generators' losses in this epoch so far, and their count.
     epoch_loss: [f32; 2],
 }
@@ -96,7 +95,6 @@ impl<'a> Learner<'a> {
             recipe,
             device: device.clone(),
             optimizers,
-            is_mid_step: false,
             epoch_loss: [0.0; 2],
         })
     }
@@ -111,15 +109,20 @@ impl<'a> Learner<'a> {
                 });
             }
         };
+        let second_part = |trainer: &mut Trainer| {
+            trainer.extend_step(batch, |step, pair| {
+                gan.train_generator(step, pair, recipe, generators)
+            })
+        };
+        // The run that saved the checkpoint failed between the parts of this step.
+        if self.trainer.optimizer_steps(generators)? < self.trainer.optimizer_steps(critics)? {
+            return second_part(&mut self.trainer);
+        }
         let earlier = self.device.evictions();
         let first = (self.trainer).step(batch, |step, pair| {
             gan.train_critic(step, pair, recipe, critics)
         })?;
-        self.is_mid_step = true;
-        let mut report = (self.trainer).extend_step(batch, |step, pair| {
-            gan.train_generator(step, pair, recipe, generators)
-        })?;
-        self.is_mid_step = false;
+        let mut report = second_part(&mut self.trainer)?;
         report.losses.extend(
             first
                 .losses
@@ -130,11 +133,6 @@ impl<'a> Learner<'a> {
         report.retries += first.retries;
         report.evictions = self.device.evictions() - earlier;
         Ok(report)
-    }
-
-    /// Whether a step failed after its first part, which leaves no state to resume from.
-    pub fn is_mid_step(&self) -> bool {
-        self.is_mid_step
     }
 
     /// The memory that a step needs once `earlier` samples have gone into the pools.

@@ -153,17 +153,14 @@ impl<'a> Training<'a> {
     fn run_and_save(mut self) -> Result<()> {
         let outcome = self.train_epochs();
         Side::count_skipped(&self.course.dataset().sides);
-        let is_worth_saving = self.course.is_worth_saving(self.run, &outcome);
-        let saved = if is_worth_saving && self.learner.is_mid_step() {
-            warn!(
-                "the discriminator has moved and the generator has not, so this state is not saved"
-            );
-            Ok(())
-        } else if is_worth_saving {
+        let saved = if self.course.is_worth_saving(self.run, &outcome) {
             self.save("latest")
         } else {
             Ok(())
         };
+        if let (Err(_), Err(unsaved)) = (&outcome, &saved) {
+            warn!("saving the steps so far failed too: {unsaved}");
+        }
         outcome.and(saved)?;
         if let Some(page) = self.show()? {
             info!("sample pictures: {}", page.display());

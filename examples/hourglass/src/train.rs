@@ -149,6 +149,9 @@ impl<'a> Training<'a> {
         } else {
             Ok(())
         };
+        if let (Err(_), Err(unsaved)) = (&outcome, &saved) {
+            warn!("saving the steps so far failed too: {unsaved}");
+        }
         outcome.and(saved)?;
         // Stopped before the first step, so there is nothing of this run to show.
         if self.has_earlier_run || !self.folder.weights().exists() {

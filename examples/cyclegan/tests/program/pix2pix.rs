@@ -72,21 +72,44 @@ fn a_tight_limit_halves_the_batch_and_exact_mode_keeps_the_unlimited_bits() {
 }
 
 #[test]
-fn a_failure_between_the_parts_leaves_the_last_checkpoint() {
+fn a_failure_between_the_parts_loses_nothing() {
+    let [straight, broken] = [(); 2].map(|()| Workplace::empty());
+    for place in [&straight, &broken] {
+        for (key, side) in [(0, 16), (1, 16), (2, 256), (3, 16)] {
+            place.add_picture(&format!("data/train/{key}.png"), 2 * side, side, key);
+        }
+    }
+    let flags = "--model pix2pix --netG resnet_0blocks --ngf 16 --netD pixel --ndf 1 --preprocess none \
+        --serial_batches --no_html";
+    straight.train(&format!("{flags} --steps 4")).succeeds();
+
+    // The third picture's activations take 4 MiB each. Forward needs two at once, and backward three.
+    broken
+        .train(&format!("{flags} --memory-limit 11MiB"))
+        .fails(3, "backward through layer G.");
+    assert_eq!(steps(&broken).len(), 2);
+    broken
+        .train(&format!("{flags} --continue_train --steps 2"))
+        .succeeds();
+    assert!(steps(&broken)[0]["losses"]["D_real"].is_null());
+    assert!(broken.saved(|_| true) == straight.saved(|_| true));
+}
+
+#[test]
+fn a_save_that_fails_after_a_failed_step_is_reported_too() {
     let place = Workplace::empty();
-    for (key, side) in [(0, 16), (1, 16), (2, 256)] {
+    for (key, side) in [(0, 16), (1, 256)] {
         place.add_picture(&format!("data/train/{key}.png"), 2 * side, side, key);
     }
-    // The last picture's activations take 4 MiB each. Forward needs two at once, and backward three.
-    let flags = "--model pix2pix --netG resnet_0blocks --ngf 16 --netD pixel --ndf 1 --preprocess none \
-        --serial_batches --memory-limit 11MiB";
-    place.train(&format!("{flags} --steps 1")).succeeds();
-    let saved = fs::read(place.path(CHECKPOINT)).unwrap();
-    place
-        .train(&format!("{flags} --continue_train"))
-        .fails(3, "backward through layer G.");
-    assert_eq!(steps(&place).len(), 1);
-    assert_eq!(fs::read(place.path(CHECKPOINT)).unwrap(), saved);
+    fs::create_dir_all(place.path(CHECKPOINT)).unwrap();
+    let flags = "--model pix2pix --netG resnet_0blocks --ngf 16 --netD pixel --preprocess none --serial_batches";
+    let ending = place.train(&format!("{flags} --memory-limit 2MiB"));
+    ending.fails(3, "step 2 does not fit");
+    assert!(
+        ending.text.contains("saving the steps so far failed too"),
+        "{}",
+        ending.text
+    );
 }
 
 #[test]
