@@ -97,15 +97,59 @@ fn a_fresh_log_keeps_the_earlier_one() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_table_that_is_not_ours_is_refused_and_left_alone() -> Result<()> {
+/// Resumes after step 2 from a table of these bytes. Gives the new table, and the old one if it was kept.
+fn resumed_from(bytes: &[u8]) -> Result<(String, Option<Vec<u8>>)> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("scalars.csv");
-    for (text, line) in [("a,b\n1,2\n", 1), ("step,time,x\n1,0,oops\n2,0,1\n", 2)] {
-        fs::write(&path, text)?;
-        let error = Log::resume(&folder, 5).unwrap_err().to_string();
-        assert!(error.contains(&format!("line {line} ")), "{error}");
-        assert_eq!(fs::read_to_string(&path)?, text);
+    fs::write(&path, bytes)?;
+    Log::resume(&folder, 2)?;
+    Ok((
+        fs::read_to_string(path)?,
+        fs::read(folder.path().join("scalars.1.csv")).ok(),
+    ))
+}
+
+#[test]
+fn a_table_that_was_saved_again_resumes_as_a_clean_one() -> Result<()> {
+    let clean = "step,time,loss,MiB\n1,10.125,2.5,\n2,11.000,0.125,1500.5\n";
+    let utf16 = format!("\u{feff}{}", clean.replace(',', "\t"));
+    let utf16 = Vec::from_iter(utf16.encode_utf16().flat_map(u16::to_le_bytes));
+    let forms = [
+        clean,
+        clean.trim_end(),
+        &format!("\u{feff}{clean}3,12,9,9\n\n  \n,,,\n").replace('\n', "\r\n"),
+        &clean.replace('\n', ",\r").replace(',', ", "),
+        "step;time;loss;MiB\n1;10,125;2,5;\n2;11;0,125;1.500,5\n",
+        "loss,MiB,Time,Step\n\"2,5\",,10.125,1.0\n1.25E-01,\"1,500.5\",11,2\n",
+    ];
+    for form in forms.map(str::as_bytes).into_iter().chain([&utf16[..]]) {
+        assert_eq!(
+            resumed_from(form)?,
+            (clean.into(), None),
+            "{}",
+            form.escape_ascii()
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_table_that_cannot_all_be_read_is_kept_and_the_log_goes_on_from_the_rest() -> Result<()> {
+    let rest = "step,time,x\n2,0.000,1.0\n";
+    let cases = [
+        ("a,b\n1,2\n", "step,time\n"),
+        ("step,time,x\n1,0,oops\n2,0,1\n", rest),
+        ("step,time,x\n1,0,\"1,500\"\n2,0,1\n", rest),
+        ("My run\nstep,time,x\n2,0,1\n", rest),
+        ("step,time,x,note\n2,0,1,good\n", rest),
+        ("step,time,x\n2,0,1,7\n", rest),
+        ("step,time,x\n2,0,1\n,,1\n", rest),
+    ];
+    for (text, expected) in cases {
+        assert_eq!(
+            resumed_from(text.as_bytes())?,
+            (expected.into(), Some(text.into()))
+        );
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod chart;
 mod curve;
 mod events;
+mod history;
 mod table;
 
 use std::fs;
@@ -18,6 +19,7 @@ use tracing::{info, warn};
 use super::page;
 use crate::StepReport;
 use events::Events;
+use history::History;
 use table::Table;
 
 const TABLE: &str = "scalars.csv";
@@ -65,6 +67,9 @@ impl Log {
     /// Goes on with the log in this folder, if there is one, after so many `steps`. What it holds
     /// from later steps is dropped, since the run will take them again. With 0 this is
     /// [`create`](Self::create), so `trainer.steps()` suits a fresh run and a resumed one.
+    ///
+    /// If any of the CSV cannot be read, the log goes on from the rest, and keeps the whole old file
+    /// as `scalars.1.csv`, or the next number that is free.
     pub fn resume(folder: impl AsRef<Path>, steps: u64) -> Result<Self> {
         let folder = folder.as_ref();
         let open = || {
@@ -124,7 +129,7 @@ impl Log {
 
     /// The charts of a log that is not open.
     pub(super) fn charts_in(folder: &Path) -> String {
-        chart::draw_all(&Table::read_curves(&folder.join(TABLE)).unwrap_or_default())
+        chart::draw_all(&History::read(&folder.join(TABLE), u64::MAX, &mut |_| {}).curves)
     }
 
     fn add(&mut self, step: u64, values: &[(&str, f64)]) -> Result<()> {

@@ -1,22 +1,22 @@
 //! `scalars.csv`: a row for each step and a column for each curve. It is also the history from
 //! which a resumed run gets its curves back.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use plimsoll_nn::write_atomically;
 use plimsoll_tensor::{Error, Result};
+use tracing::warn;
 
 use super::curve::Curve;
+use super::history::History;
 
-const FIRST_COLUMNS: [&str; 2] = ["step", "time"];
-const MOST_CURVES: usize = 1024;
-const LONGEST_NAME: usize = 1024;
-/// Room for a header of the longest names, all of them quotes.
-const LONGEST_LINE: u64 = 4 << 20;
+pub(super) const FIRST_COLUMNS: [&str; 2] = ["step", "time"];
+pub(super) const MOST_CURVES: usize = 1024;
+pub(super) const LONGEST_NAME: usize = 1024;
 /// A spreadsheet takes what follows this for text, and never for a formula, a number or a date.
-const TEXT_MARK: char = '\'';
+pub(super) const TEXT_MARK: char = '\'';
 
 #[derive(Debug)]
 pub(super) struct Table {
@@ -36,29 +36,53 @@ struct Contents {
 }
 
 #[derive(Debug)]
-struct Row {
-    step: u64,
-    time: f64,
-    values: Vec<Option<f64>>,
-    len: u64,
+pub(super) struct Row {
+    pub(super) step: u64,
+    pub(super) time: f64,
+    pub(super) values: Vec<Option<f64>>,
+    /// The bytes of its line in the file, once it has been written.
+    pub(super) len: u64,
 }
 
 impl Table {
-    /// Cuts the file at its first row that is past `steps`, or that a killed run left unfinished.
+    /// Writes the file again in our own form, without the rows past `steps`. If that would leave
+    /// out anything else, the old file is kept under another name.
     pub(super) fn open(path: &Path, steps: u64) -> Result<Self> {
-        let file = open_to_write(path)?;
-        let contents =
-            Contents::read(&file, steps).map_err(|cause| Error::bad_file(path, cause))?;
-        (file.set_len(contents.len)).map_err(|cause| Error::cannot_write(path, cause))?;
+        let History { curves, flaw } = History::read(path, steps, &mut |_| {});
+        let source = flaw.map_or(Ok(path.into()), |flaw| set_aside(path, &flaw))?;
+        let is_kept = Vec::from_iter(curves.iter().map(|curve| curve.latest.is_some()));
+        let curves = Vec::from_iter(curves.into_iter().filter(|curve| curve.latest.is_some()));
+        let names = Vec::from_iter(curves.iter().map(|curve| curve.name.clone()));
+        let mut contents = Contents {
+            curves,
+            ..Contents::default()
+        };
+        write_atomically(path, |out| {
+            let header = header(&names)?;
+            contents.len = header.len() as u64;
+            let mut written = out.write_all(&header);
+            History::read(&source, steps, &mut |mut row| {
+                let cells = row
+                    .values
+                    .iter()
+                    .zip(&is_kept)
+                    .filter(|(_, is_kept)| **is_kept);
+                row.values = cells.map(|(value, _)| *value).collect();
+                let line = row.to_line();
+                if written.is_ok() {
+                    written = out.write_all(line.as_bytes());
+                }
+                row.len = line.len() as u64;
+                contents.len += row.len;
+                contents.last_row = Some(row);
+            });
+            written
+        })?;
         Ok(Self {
             path: path.into(),
-            file,
+            file: open_to_write(path)?,
             contents,
         })
-    }
-
-    pub(super) fn read_curves(path: &Path) -> io::Result<Vec<Curve>> {
-        Ok(Contents::read(&File::open(path)?, u64::MAX)?.curves)
     }
 
     pub(super) fn curves(&self) -> &[Curve] {
@@ -103,11 +127,11 @@ impl Table {
     /// Each name's place among the curves. A new name gets a column.
     fn columns_for(&mut self, values: &[(&str, f64)]) -> Result<Vec<usize>> {
         let mut names = Vec::from_iter(self.curves().iter().map(|curve| curve.name.as_str()));
-        // A row must be one line.
+        // A row must be one line, and reading trims its cells.
         let asked = Vec::from_iter(
             values
                 .iter()
-                .map(|(name, _)| name.replace(char::is_control, " ")),
+                .map(|(name, _)| name.replace(char::is_control, " ").trim().to_owned()),
         );
         let columns = Vec::from_iter(asked.iter().map(|name| {
             names
@@ -164,50 +188,6 @@ impl Table {
     }
 }
 
-impl Contents {
-    fn read(file: &File, steps: u64) -> io::Result<Self> {
-        let mut reader = BufReader::new(file);
-        let mut next_line = || -> io::Result<Option<Vec<u8>>> {
-            let mut line = Vec::new();
-            reader
-                .by_ref()
-                .take(LONGEST_LINE)
-                .read_until(b'\n', &mut line)?;
-            Ok(Some(line).filter(|line| !line.is_empty()))
-        };
-        let damaged = |line: usize| {
-            io::Error::other(format!(
-                "line {line} is not as a log writes it; mend the file, or move it away"
-            ))
-        };
-        let Some(header) = next_line()? else {
-            return Ok(Self::default());
-        };
-        let names = read_header(&header).ok_or_else(|| damaged(1))?;
-        let mut contents = Self {
-            curves: names.into_iter().map(Curve::new).collect(),
-            last_row: None,
-            len: header.len() as u64,
-        };
-        for number in 2.. {
-            let Some(line) = next_line()? else { break };
-            if !line.ends_with(b"\n") && next_line()?.is_none() {
-                break;
-            }
-            let row = Row::parse(&line, contents.curves.len()).ok_or_else(|| damaged(number))?;
-            if row.step > steps {
-                break;
-            }
-            for (curve, value) in contents.curves.iter_mut().zip(&row.values) {
-                value.inspect(|&value| curve.add(row.step, value));
-            }
-            contents.len += row.len;
-            contents.last_row = Some(row);
-        }
-        Ok(contents)
-    }
-}
-
 impl Row {
     fn to_line(&self) -> String {
         let cells = self.values.iter().map(|value| match *value {
@@ -223,23 +203,18 @@ impl Row {
             String::from_iter(cells)
         )
     }
+}
 
-    fn parse(line: &[u8], curves: usize) -> Option<Self> {
-        let mut cells = str::from_utf8(line).ok()?.trim_end().split(',');
-        let (step, time) = (cells.next()?.parse().ok()?, cells.next()?.parse().ok()?);
-        let values = cells.map(|cell| match cell.trim_start_matches(TEXT_MARK) {
-            "" => Some(None),
-            number => number.parse().ok().map(Some),
-        });
-        let values: Vec<_> = values.collect::<Option<_>>()?;
-        let len = line.len() as u64;
-        (values.len() <= curves).then_some(Self {
-            step,
-            time,
-            values,
-            len,
-        })
-    }
+fn set_aside(path: &Path, flaw: &str) -> Result<PathBuf> {
+    let mut paths = (1..).map(|number| path.with_extension(format!("{number}.csv")));
+    let kept = paths.find(|kept| !kept.exists()).unwrap_or_default();
+    fs::rename(path, &kept).map_err(|cause| Error::cannot_write(path, cause))?;
+    warn!(
+        "{}: {flaw}; the curves go on from what could be read, and the file is kept as {}",
+        path.display(),
+        kept.display()
+    );
+    Ok(kept)
 }
 
 fn open_to_write(path: &Path) -> Result<File> {
@@ -266,13 +241,4 @@ fn header(names: &[String]) -> io::Result<Vec<u8>> {
     });
     out.write_record(FIRST_COLUMNS.map(String::from).into_iter().chain(names))?;
     out.into_inner().map_err(csv::IntoInnerError::into_error)
-}
-
-fn read_header(line: &[u8]) -> Option<Vec<String>> {
-    let mut reader = csv::Reader::from_reader(line);
-    let cells = Vec::from_iter(reader.headers().ok()?);
-    let names = cells.strip_prefix(&FIRST_COLUMNS)?.iter();
-    let names =
-        Vec::from_iter(names.map(|name| name.strip_prefix(TEXT_MARK).unwrap_or(name).into()));
-    Some(names).filter(|names| line.ends_with(b"\n") && names.len() <= MOST_CURVES)
 }
