@@ -34,7 +34,11 @@ impl Tensor {
 
     /// A tensor of this shape and type, on this device, with one value everywhere.
     pub fn full_like(&self, value: f64) -> Result<Self> {
-        let layout = Layout::standard(self.dtype(), self.shape())?;
+        self.filled_like(value, self.shape())
+    }
+
+    pub(crate) fn filled_like(&self, value: f64, shape: &[usize]) -> Result<Self> {
+        let layout = Layout::standard(self.dtype(), shape)?;
         let filled = match self.dtype() {
             DType::I64 => RawTensor::counting(self.device(), layout, value as i64, 0),
             DType::Bool => RawTensor::counting(self.device(), layout, (value != 0.0).into(), 0),

@@ -64,7 +64,7 @@ impl Tensor {
         [before, after]: [usize; 2],
         value: f64,
     ) -> Result<Self> {
-        let filling = Self::full(value, &[], self.device())?.to_dtype(self.dtype())?;
+        let filling = self.filled_like(value, &[])?;
         let margin = |len| {
             let mut shape = self.shape().to_vec();
             shape[axis] = len;
@@ -126,23 +126,28 @@ impl Tensor {
 
     /// Zeroes what lies above a diagonal of the last two axes. The main one is 0, and the next above it 1.
     pub fn tril(&self, diagonal: i64) -> Result<Self> {
-        self.doing("tril", || {
-            self.masked_fill(&self.diagonals()?.gt(diagonal)?, 0)
-        })
+        self.triangle("tril", diagonal, |columns, edge| columns.gt(edge))
     }
 
     /// Zeroes what lies below a diagonal of the last two axes, numbered as for [`tril`](Self::tril).
     pub fn triu(&self, diagonal: i64) -> Result<Self> {
-        self.doing("triu", || {
-            self.masked_fill(&self.diagonals()?.lt(diagonal)?, 0)
-        })
+        self.triangle("triu", diagonal, |columns, edge| columns.lt(edge))
     }
 
-    /// The number of the diagonal on which each element of a matrix lies.
-    fn diagonals(&self) -> Result<Self> {
-        let &[.., rows, columns] = self.shape() else {
-            return Err(Error::Shape("expected at least 2 axes".into()));
-        };
-        Self::arange(columns, self.device())? - Self::arange(rows, self.device())?.unsqueeze(1)
+    /// `is_cut` compares each column with the one where the diagonal crosses each row.
+    fn triangle(
+        &self,
+        name: &str,
+        diagonal: i64,
+        is_cut: fn(Self, Self) -> Result<Self>,
+    ) -> Result<Self> {
+        self.doing(name, || {
+            let &[.., rows, columns] = self.shape() else {
+                return Err(Error::Shape("expected at least 2 axes".into()));
+            };
+            let edge = Self::counting(diagonal.min(columns as i64), 1, rows, self.device())?;
+            let cut = is_cut(Self::arange(columns, self.device())?, edge.unsqueeze(1)?)?;
+            self.masked_fill(&cut, 0)
+        })
     }
 }

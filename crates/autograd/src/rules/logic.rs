@@ -91,8 +91,11 @@ impl Tensor {
     /// This tensor with `value` wherever a `Bool` mask, which broadcasts to it, is true.
     pub fn masked_fill(&self, mask: &Self, value: impl Operand) -> Result<Self> {
         let fit = |x: &Self| self.doing("masked_fill", || x.broadcast_to(self.shape()));
-        // Converted first, so that a fraction does not take whole numbers through `f32`.
-        let value = value.placed(self.device())?.to_dtype(self.dtype())?;
+        // In this tensor's type first, so that no whole number goes through `f32`.
+        let value = match (value.placed(self.device())?, value.number()) {
+            (placed, Some(number)) if placed.dtype().is_float() => self.filled_like(number, &[])?,
+            (placed, _) => placed.to_dtype(self.dtype())?,
+        };
         fit(mask)?.choose("masked_fill", [&fit(&value)?, self], self.dtype())
     }
 

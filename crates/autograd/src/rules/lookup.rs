@@ -16,7 +16,7 @@ impl Tensor {
     }
 
     /// The `k` greatest elements along `axis`, greatest first, and their places. Equal ones keep
-    /// their order.
+    /// their order. Unless `k` is 1 it takes 8 bytes for each element while it runs, and 16 on a GPU.
     pub fn topk(&self, k: usize, axis: impl Axis) -> Result<(Self, Self)> {
         self.first_sorted("topk", self.axis("topk", axis)?, true, k)
     }
@@ -30,6 +30,9 @@ impl Tensor {
     }
 
     /// The slices of `axis` at `indices`, whose axes take its place.
+    ///
+    /// An index outside the axis is an error. Checking waits for a GPU only if the indices came
+    /// from arithmetic there, not from the host, `arange`, `randint`, `argmax` or a sort.
     pub fn index_select(&self, axis: impl Axis, indices: &Self) -> Result<Self> {
         self.slices_at(self.axis("index_select", axis)?, indices)
     }
@@ -78,7 +81,10 @@ impl Tensor {
     ) -> Result<(Self, Self)> {
         self.doing(name, || {
             self.raw().narrow(axis, 0, count)?;
-            let places = Self::from_raw(self.raw().sorted_places(axis, descending, count)?);
+            let places = Self::from_raw(match (count, descending) {
+                (1, true) => self.raw().fold_over(Fold::ArgMax, &[axis])?,
+                _ => self.raw().sorted_places(axis, descending, count)?,
+            });
             Ok((self.picked(axis, &places)?, places))
         })
     }

@@ -70,8 +70,8 @@ impl Tensor {
     /// The angle of each point whose `y` is in this tensor, from -π to π.
     pub fn atan2(&self, x: impl Operand) -> Result<Self> {
         let slopes: [Slope<2>; 2] = [
-            |g, [y, x]| g * &x / (x.square()? + y.square())?,
-            |g, [y, x]| -g * &y / (x.square()? + y.square())?,
+            |g, [y, x]| over_squared_radius((g * &x)?, &x, &y),
+            |g, [y, x]| over_squared_radius((-g * &y)?, &x, &y),
         ];
         Self::smooth(
             "atan2",
@@ -188,8 +188,8 @@ impl Tensor {
         )
     }
 
-    /// Each element, or the bound that it passes. For one bound, give an infinity as the other or use
-    /// [`minimum`](Self::minimum) or [`maximum`](Self::maximum).
+    /// Each element, or the bound that it passes. For one bound, use [`minimum`](Self::minimum) or
+    /// [`maximum`](Self::maximum).
     pub fn clamp(&self, least: impl Operand, most: impl Operand) -> Result<Self> {
         self.clamped(&least.placed(self.device())?, &most.placed(self.device())?)
     }
@@ -289,4 +289,10 @@ impl Tensor {
 /// `g`, but half of it where `a` equals `b`, and none where it is less.
 fn unless_less(g: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     a.eq(b)?.if_else((g * 0.5)?, g)?.masked_fill(&a.lt(b)?, 0)
+}
+
+/// Zero at the origin, as in PyTorch.
+fn over_squared_radius(dividend: Tensor, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+    let squared = (x.square()? + y.square())?;
+    (dividend / &squared)?.masked_fill(&squared.eq(0)?, 0)
 }

@@ -112,10 +112,12 @@ impl Tensor {
             .narrow(axis, start, len)
             .map_err(|error| error.context("narrow"))?;
         let whole = self.shape()[axis];
-        Ok(Self::derived(
-            y,
-            [self.rule(move |g| g.widen(axis, start, whole))],
-        ))
+        // The parts of a split share one gradient, so their backward passes together cost one tensor's.
+        let rule = self.adding_rule(move |g, so_far| match so_far {
+            Some(mut total) => total.add_at(axis, start, &g).map(|()| total),
+            None => g.widen(axis, start, whole),
+        });
+        Ok(Self::derived(y, [rule]))
     }
 
     /// A view of a range of `axis`. As in Python, a negative bound counts from the end, and one

@@ -92,6 +92,23 @@ fn an_embedding_adds_its_gradient_in_order_and_into_a_tied_one() -> Result<()> {
 }
 
 #[test]
+fn the_parts_of_a_split_add_into_one_gradient() -> Result<()> {
+    const BYTES: usize = 16 << 16;
+    let device = device();
+    let weight = Parameter::new(&tensor(1, &[16, BYTES / 64], &device))?;
+    let mut loss = weight.tensor().sum()?;
+    for (factor, part) in (0..).zip(weight.tensor().split(1, 0)?) {
+        loss = (loss + (part.sum()? * factor))?;
+    }
+    let (before, mut gradients) = (live(&device), None);
+    let peak = peak_of(&device, || gradients = loss.backward().ok());
+    assert!(peak - before < BYTES * 3 / 2, "{}", peak - before);
+    let column = gradients.unwrap().get(&weight).unwrap().select(1, 7)?;
+    assert_eq!(values(&column), Vec::from_iter((1..=16_u8).map(f32::from)));
+    Ok(())
+}
+
+#[test]
 fn long_lanes_fold_and_sort_with_the_first_of_equals_first() -> Result<()> {
     let device = device();
     for [len, width] in [[4500, 1], [70, 3], [3, 257]] {
@@ -112,6 +129,7 @@ fn long_lanes_fold_and_sort_with_the_first_of_equals_first() -> Result<()> {
         };
         assert_eq!(whole(x.argmin(0)), first(1, 1.0));
         assert_eq!(whole(x.argmax(0)), first(1, -1.0));
+        assert_eq!(whole(Ok(x.topk(1, 0)?.1)), first(1, -1.0));
         assert_eq!(whole(Ok(x.topk(2, 0)?.1)), first(2, -1.0));
         assert_eq!(whole(Ok(x.sort(0, false)?.1)), first(len, 1.0));
         assert_eq!(x.max()?.item()?, 9.0);
@@ -145,7 +163,12 @@ fn gradients_stay_finite_where_pytorch_s_do() -> Result<()> {
     let zeros = Parameter::new(&Tensor::zeros(&[3], &device())?)?;
     let x = zeros.tensor();
     let masked = x.masked_fill(&Tensor::arange(3, x.device())?.gt(0)?, f64::NEG_INFINITY)?;
-    let loss = (x.norm()? + x.std() + x.pow(0)?.sum()? + x.prod()? + masked.logsumexp()?)?;
+    let loss = (x.norm()?
+        + x.std()
+        + x.pow(0)?.sum()?
+        + x.prod()?
+        + x.atan2(&x)?.sum()?
+        + masked.logsumexp()?)?;
     assert_eq!(
         values(&loss.backward()?.get(&zeros).unwrap()),
         [1.0, 0.0, 0.0]

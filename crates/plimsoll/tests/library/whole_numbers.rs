@@ -1,7 +1,7 @@
 //! Integer and boolean tensors. Expected values are PyTorch's.
 
 use plimsoll::data::Batch;
-use plimsoll::{DType, Device, Parameter, Result, Tensor, manual_seed};
+use plimsoll::{DType, Device, PadWith, Parameter, Result, Tensor, manual_seed};
 
 use crate::support::{device, device_with, message, tensor, values};
 
@@ -52,6 +52,13 @@ fn arithmetic_is_exact_and_wraps() {
     );
     assert_eq!(whole(a.slice(0, ..2).unwrap().prod()), [-7 * LARGE]);
     assert_eq!(whole(a.max()), [LARGE]);
+    let (fine, all) = (16_777_217.0, b.eq(&b).unwrap());
+    assert_eq!(
+        whole(b.pad(&[1, 0], PadWith::Constant(fine)))[0],
+        fine as i64
+    );
+    assert_eq!(whole(b.masked_fill(&all, fine))[0], fine as i64);
+    assert_eq!(whole(b.masked_fill(&all, LARGE))[0], LARGE);
     assert_eq!(truths(a.eq(LARGE - 1)), "FFFFF");
 }
 

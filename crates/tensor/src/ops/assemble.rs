@@ -2,7 +2,7 @@ use plimsoll_cpu::Strided;
 
 use super::formula::{evaluate_on_cpu, evaluate_on_gpu};
 use crate::{
-    CpuLaunch, CudaLaunch, DType, ElementsMut, Error, Evictable, Formula, Layout, Op, Plan,
+    Binary, CpuLaunch, CudaLaunch, DType, ElementsMut, Error, Evictable, Formula, Layout, Op, Plan,
     RawTensor, Result,
 };
 
@@ -34,6 +34,13 @@ impl RawTensor {
         self.device()
             .update(Place::at(axis, start), &[self], &mut [&mut whole])?;
         Ok(whole)
+    }
+
+    /// Adds `part` to the stretch of `axis` from `start`, in place where nothing else holds this tensor.
+    pub fn add_at(&mut self, axis: usize, start: usize, part: &Self) -> Result<()> {
+        let len = part.layout().len_of(axis)?;
+        let sum = (self.narrow(axis, start, len)?).zip_as(Binary::Add, part, self.dtype())?;
+        (sum.device()).update(Place::at(axis, start), &[&sum], &mut [self])
     }
 
     /// Undoes [`step_by`](Self::step_by): this tensor spread among zeros, on an axis of `len`.
