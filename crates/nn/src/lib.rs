@@ -12,7 +12,7 @@ mod module;
 mod summary;
 mod weights;
 
-pub use files::{WeightFile, write_atomically};
+pub use files::{WeightFile, check_writable, write_atomically};
 pub use layers::Layer;
 pub use load_report::{LoadReport, Misshapen};
 pub use module::{Module, Walk};

@@ -1,8 +1,15 @@
 //! Losses. Each is a mean over all elements, as PyTorch's are by default, and is computed in
 //! `f32` whatever the type of its arguments.
 //!
-//! Where only some elements count, take their losses from [`each`] or [`CrossEntropy::each`], and
-//! the mean with `Step::masked_mean`, which stays exact when a batch is split.
+//! Where only some elements count, **multiply** their losses from [`each`] by the mask, and take the
+//! mean with `Step::masked_mean`, which stays exact when a batch is split. It only counts the mask:
+//!
+//! ```text
+//! let losses = (loss::each::mse(&prediction, y)? * mask)?;
+//! step.masked_mean(&losses, |(_, _, mask)| Ok(mask.clone()))?
+//! ```
+//!
+//! [`CrossEntropy::each`] already gives zeros for what it ignores.
 
 mod cross_entropy;
 pub mod each;

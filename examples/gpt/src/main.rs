@@ -51,6 +51,9 @@ fn main() -> ExitCode {
 }
 
 fn train_and_write(args: &Args, run: &mut Run) -> Result<()> {
+    args.save
+        .as_deref()
+        .map_or(Ok(()), program::check_writable)?;
     let model = match &args.weights {
         Some(path) => Gpt::load(path, run.device())?,
         None => Gpt::new(

@@ -32,8 +32,8 @@ impl AttentionOptions {
     }
 
     /// A mask that broadcasts to `[batch, heads, queries, keys]`, such as `[batch, 1, 1, keys]` for
-    /// padding. A boolean one is true where the key **may** be seen, and any other is added to the
-    /// scores. It can have no gradient.
+    /// padding. A boolean one is true where the key **may** be seen, and a floating-point one is added
+    /// to the scores. Make ones and zeros boolean with `.ne(0)`. It can have no gradient.
     #[must_use]
     pub fn mask(self, mask: &Tensor) -> Self {
         Self {
@@ -156,7 +156,7 @@ impl Tensor {
         options: &AttentionOptions,
     ) -> Result<Self> {
         let inputs = [queries, keys, values];
-        let attending = options.apply_to(inputs).map_err(|error| {
+        let mut attending = options.apply_to(inputs).map_err(|error| {
             let [q, k, v] = inputs.map(Self::shape);
             error.context(format_args!(
                 "attention of queries {q:?}, keys {k:?} and values {v:?}"

@@ -45,7 +45,7 @@ impl Tensor {
         let [_, inputs] = (weight.dims()).map_err(|error| error.context("the weight of linear"))?;
         if self.shape().last() != Some(&inputs) {
             return Err(Error::Shape(format!(
-                "expected a last axis of {inputs}, but the input is {:?}",
+                "linear: expected a last axis of {inputs}, but the input is {:?}",
                 self.shape()
             )));
         }

@@ -33,6 +33,15 @@ pub fn write_atomically(
     attempt().map_err(|cause| Error::cannot_write(path, cause))
 }
 
+/// Fails if a file could not be written at `path`, and leaves any that is there as it is. Call it
+/// before work whose result would be lost. The folder is created if it is missing.
+pub fn check_writable(path: &Path) -> Result<()> {
+    if Rank::current().is_first() {
+        Output::create(path).map_err(|cause| Error::cannot_write(path, cause))?;
+    }
+    Ok(())
+}
+
 /// A file being written. Dropping it before [`Output::commit`] leaves the target alone.
 pub(super) enum Output {
     Draft {

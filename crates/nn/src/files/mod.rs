@@ -7,5 +7,5 @@ mod pytorch;
 pub(crate) mod safetensors;
 mod weight_file;
 
-pub use atomic::write_atomically;
+pub use atomic::{check_writable, write_atomically};
 pub use weight_file::WeightFile;

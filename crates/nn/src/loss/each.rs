@@ -1,4 +1,4 @@
-//! A loss for each element, to weight or mask. PyTorch calls this `reduction="none"`.
+//! A loss for each element, to multiply by weights or a mask. PyTorch calls this `reduction="none"`.
 
 use plimsoll_autograd::Tensor;
 use plimsoll_tensor::{Curve, DType, Error, Result};

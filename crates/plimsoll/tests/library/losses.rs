@@ -81,6 +81,32 @@ fn a_masked_loss_is_the_plain_loops_however_the_batch_is_split() {
 }
 
 #[test]
+fn a_masked_squared_error_counts_only_its_items_however_the_batch_is_split() {
+    let device = device();
+    let (x, y) = (tensor(1, &[7, 4], &device), tensor(2, &[7, 4], &device));
+    let mask = PADDED
+        .mask(&sequences(&[4, 1, 0, 3, 0, 0, 0], &device).1)
+        .unwrap();
+    let [xs, ys, counts] = [&x, &y, &mask].map(values);
+    let squares = (0..28).map(|at| (xs[at] - ys[at]).powi(2) * counts[at]);
+    let (expected, batch) = (f64::from(squares.sum::<f32>()) / 8.0, (x, y, mask));
+    for micro_batch in [7, 4] {
+        let options = TrainerOptions::default().micro_batch(micro_batch);
+        let report =
+            Trainer::new(&device, options)
+                .unwrap()
+                .evaluate(&batch, |step, (x, y, mask)| {
+                    let losses = (each::mse(x, y)? * mask)?;
+                    step.log([(
+                        "loss",
+                        step.masked_mean(&losses, |(_, _, mask)| Ok(mask.clone()))?,
+                    )])
+                });
+        assert!((report.unwrap().loss("loss").unwrap() - expected).abs() < 1e-6);
+    }
+}
+
+#[test]
 fn a_mean_that_splitting_would_change_is_refused_in_a_step() {
     let batch = sequences(&[4, 1, 0, 3], &device());
     for micro_batch in [4, 2] {

@@ -2,6 +2,7 @@ use plimsoll_cpu::{Attention, AttentionInputs, Cpu, Strided};
 use plimsoll_cuda::Gpu;
 use smallvec::smallvec;
 
+use crate::device::Backend;
 use crate::{CpuLaunch, CudaLaunch, DType, Layout, Op, Order, Plan, RawTensor, Result};
 
 /// One use of attention, with tensors of the shapes that `geometry` gives.
@@ -17,7 +18,15 @@ pub struct Attending {
 
 impl Attending {
     /// The result, and the statistics that the gradients need.
-    pub fn forward(&self) -> Result<[RawTensor; 2]> {
+    pub fn forward(&mut self) -> Result<[RawTensor; 2]> {
+        for sequence in &mut self.sequences {
+            // The CPU widens all that a 16-bit input spans, which for a slice is its neighbours too.
+            let (layout, backend) = (sequence.layout(), sequence.device().backend());
+            let has_gaps = layout.span().len() > layout.count();
+            if has_gaps && layout.dtype().is_half() && matches!(backend, Backend::Cpu(_)) {
+                *sequence = sequence.dense_in(&layout.order())?;
+            }
+        }
         let ([q, _, v], geometry) = (&self.sequences, self.geometry);
         let op = Attend {
             geometry,

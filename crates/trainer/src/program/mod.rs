@@ -18,5 +18,5 @@ pub use course::{Course, recorded_flags};
 pub use gallery::Gallery;
 pub use log::Log;
 pub use plimsoll_alloc::ExitWhenExhausted;
-pub use plimsoll_nn::write_atomically;
+pub use plimsoll_nn::{check_writable, write_atomically};
 pub use run::Run;

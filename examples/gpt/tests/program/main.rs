@@ -100,6 +100,11 @@ fn bad_files_are_named() {
     ] {
         Ending::from(gpt(folder.path(), flags)).fails(2, words);
     }
+    let refused = gpt(folder.path(), "--save short/weights --steps 1");
+    assert!(
+        !refused.status.success() && refused.stdout.is_empty(),
+        "it trained first"
+    );
 }
 
 #[test]
