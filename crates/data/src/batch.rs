@@ -20,6 +20,12 @@ pub trait Batch {
         Ok(0..self.samples()?)
     }
 
+    /// Where a loader dealt it from, which all ranks must agree on.
+    #[doc(hidden)]
+    fn origins(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// These samples, ready for `device`.
     fn piece(&self, places: Range<usize>, device: &Device) -> Result<Self::Piece>;
 }
@@ -89,6 +95,10 @@ macro_rules! tuples {
             fn held_places(&self) -> Result<Range<usize>> {
                 let held = [$(self.$position.held_places()?),+];
                 Ok(held.into_iter().min_by_key(Range::len).unwrap_or_default())
+            }
+
+            fn origins(&self) -> Vec<String> {
+                [$(self.$position.origins()),+].concat()
             }
 
             fn piece(&self, places: Range<usize>, device: &Device) -> Result<Self::Piece> {

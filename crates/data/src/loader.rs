@@ -6,6 +6,7 @@ use std::sync::Arc;
 use plimsoll_tensor::{Error, Rank, Result};
 
 use crate::prefetch::Prefetch;
+use crate::share::Origin;
 use crate::{Random, Share};
 
 /// Sets the loader's streams apart from others that are keyed by the same seed.
@@ -125,8 +126,8 @@ impl<D: Dataset> Loader<D> {
     }
 
     /// The same batches, of which each of several [ranks](Rank) makes only the samples that it
-    /// trains on. Only that rank learns of a failed sample, so an error must end the loop: skipping
-    /// the batch would leave it one ahead of the others.
+    /// trains on. Only that rank learns of a failed sample, so an error should end the loop: if
+    /// it skips the batch, the next step fails on every rank.
     pub fn shares(&self, epoch: u64, first_batch: usize) -> Result<Shares<D::Sample>> {
         self.deal(epoch, first_batch, |samples| {
             Rank::current().share_of(samples)
@@ -162,6 +163,11 @@ impl<D: Dataset> Loader<D> {
             samples_left: places.len(),
             batch_size: size,
             cut,
+            next: Origin {
+                seed: self.seed,
+                epoch,
+                batch: first_batch,
+            },
         })
     }
 }
@@ -205,6 +211,7 @@ pub struct Shares<S> {
     samples_left: usize,
     batch_size: usize,
     cut: Cut,
+    next: Origin,
 }
 
 impl<S> Iterator for Shares<S> {
@@ -213,13 +220,15 @@ impl<S> Iterator for Shares<S> {
     fn next(&mut self) -> Option<Self::Item> {
         let batch_size = Some(self.samples_left.min(self.batch_size)).filter(|&size| size > 0)?;
         self.samples_left -= batch_size;
-        let places = (self.cut)(batch_size);
+        let (places, origin) = ((self.cut)(batch_size), Some(self.next));
+        self.next.batch += 1;
         // Taken whole before looking for errors, so that the next batch starts in its place.
         let held = Vec::from_iter(self.samples.by_ref().take(places.len()));
         Some(held.into_iter().collect::<Result<_>>().map(|held| Share {
             held,
             first_place: places.start,
             batch_size,
+            origin,
         }))
     }
 

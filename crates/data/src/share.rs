@@ -11,6 +11,15 @@ pub struct Share<S> {
     pub(crate) held: Vec<S>,
     pub(crate) first_place: usize,
     pub(crate) batch_size: usize,
+    pub(crate) origin: Option<Origin>,
+}
+
+/// A batch's place in all that a loader deals.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    pub(crate) seed: u64,
+    pub(crate) epoch: u64,
+    pub(crate) batch: usize,
 }
 
 impl<S> Share<S> {
@@ -36,6 +45,7 @@ impl<S> From<Vec<S>> for Share<S> {
         Self {
             batch_size: held.len(),
             first_place: 0,
+            origin: None,
             held,
         }
     }
@@ -50,6 +60,13 @@ impl<S: Sample> Batch for Share<S> {
 
     fn held_places(&self) -> Result<Range<usize>> {
         Ok(self.first_place..self.first_place + self.held.len())
+    }
+
+    fn origins(&self) -> Vec<String> {
+        let name = |Origin { seed, epoch, batch }| {
+            format!("batch {batch} of epoch {epoch} with seed {seed}")
+        };
+        Vec::from_iter(self.origin.map(name))
     }
 
     fn piece(&self, places: Range<usize>, device: &Device) -> Result<S::Stacked> {

@@ -7,6 +7,22 @@ use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::{Error, Result};
+
+/// Where launchers put a process's number: PMIx, PMI, Cray's PALS and ALPS, Flux, jsrun, MVAPICH,
+/// Open MPI and Slurm.
+const NUMBER_VARIABLES: [&str; 9] = [
+    "PMIX_RANK",
+    "PMI_RANK",
+    "PALS_RANKID",
+    "ALPS_APP_PE",
+    "FLUX_TASK_RANK",
+    "JSM_NAMESPACE_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "SLURM_PROCID",
+];
+
 static HAS_JOINED: AtomicBool = AtomicBool::new(false);
 
 /// One of the processes that train a model together. A program that runs alone is rank 0 of 1.
@@ -33,13 +49,37 @@ impl Rank {
 
     /// This process. With `PLIMSOLL_RANKS=independent` it is alone, whatever started it.
     pub fn current() -> Self {
-        static CURRENT: LazyLock<Rank> = LazyLock::new(|| Rank::read(&|name| env::var(name).ok()));
+        static CURRENT: LazyLock<Rank> =
+            LazyLock::new(|| Rank::read(&|name| env::var(name).ok()).unwrap_or(Rank::ALONE));
         *CURRENT
     }
 
     /// Whether it is rank 0, which alone writes files and reports progress.
     pub fn is_first(self) -> bool {
         self.number == 0
+    }
+
+    /// Refuses to be a later copy under an unknown launcher, where each would take itself for rank 0.
+    #[doc(hidden)]
+    pub fn check_launcher() -> Result<()> {
+        let variable = |name: &str| env::var(name).ok();
+        let number_in = |name| Some((name, variable(name)?.parse::<usize>().ok()?));
+        // torchrun's variable has too common a name to count by itself.
+        let of_torchrun = variable("WORLD_SIZE").map(|_| "RANK");
+        let mut numbers = NUMBER_VARIABLES
+            .into_iter()
+            .chain(of_torchrun)
+            .filter_map(number_in);
+        match (
+            Self::read(&variable),
+            numbers.find(|&(_, number)| number > 0),
+        ) {
+            (None, Some((name, number))) => Err(Error::Input(format!(
+                "{name} is {number}, so this is one of several copies, but their launcher is not understood; \
+                 start them with mpirun or srun, or set PLIMSOLL_RANKS=independent and give each its own folder"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Notes that the ranks are one run, and not copies that each have work of their own.
@@ -60,7 +100,8 @@ impl Rank {
         edge(self.number)..edge(self.number + 1)
     }
 
-    fn read(variable: &dyn Fn(&str) -> Option<String>) -> Self {
+    /// `None` if the variables are not those of a known launcher.
+    fn read(variable: &dyn Fn(&str) -> Option<String>) -> Option<Self> {
         let read = |name: &str| variable(name)?.parse::<usize>().ok();
         let named = |names: [&str; 3], local_count: Option<usize>| {
             let [number, count, local_number] = names.map(read);
@@ -95,10 +136,11 @@ impl Rank {
             && variable("SLURM_PTY_PORT").is_some()
             && io::stdin().is_terminal();
         let is_independent = variable("PLIMSOLL_RANKS").is_some_and(|way| way == "independent");
+        if is_independent || is_in_shell {
+            return Some(Self::ALONE);
+        }
         (launchers.into_iter().flatten().next())
             .filter(|rank| rank.number < rank.count && rank.local_number < rank.local_count)
-            .filter(|_| !is_independent && !is_in_shell)
-            .unwrap_or(Self::ALONE)
     }
 
     /// How many of the machine's cores are this rank's. Open MPI binds each of two ranks to a single
@@ -144,7 +186,8 @@ mod tests {
         let rank = Rank::read(&|name| {
             let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
             Some(pairs.find(|pair| pair.0 == name)?.1.into())
-        });
+        })
+        .unwrap_or(Rank::ALONE);
         [rank.number, rank.count, rank.local_number, rank.local_count]
     }
 

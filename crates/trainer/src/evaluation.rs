@@ -20,7 +20,7 @@ impl Trainer {
         body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
     ) -> Result<StepReport> {
         let portion = share_of(batch)?;
-        let topic = self.start_with_team("evaluation", portion)?;
+        let topic = self.start_with_team("evaluation", portion, &batch.origins())?;
         let mut report = self
             .run_unchanging("evaluation", topic.as_deref(), batch, portion, body)?
             .1;

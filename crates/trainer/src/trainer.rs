@@ -148,7 +148,7 @@ impl Trainer {
         self.check_whole()?;
         let (portion, earlier) = (share_of(batch)?, self.device.evictions());
         let work = format!("step {}", self.steps + 1);
-        let topic = self.start_with_team(&work, portion)?;
+        let topic = self.start_with_team(&work, portion, &batch.origins())?;
         let mut fit = |counts: Option<&Counts<'_>>| {
             let fitted = self.fit_step(&work, batch, portion, counts, &body);
             fitted.map_err(|error| {
@@ -289,6 +289,7 @@ impl Trainer {
         &mut self,
         work: &str,
         portion: Portion,
+        origins: &[String],
     ) -> Result<Option<String>> {
         let Some(team) = &mut self.team else {
             return Ok(None);
@@ -296,7 +297,10 @@ impl Trainer {
         team.align(self.steps, &mut self.seed, &mut self.optimizers)?;
         let rates = Vec::from_iter(self.optimizers.values().map(Optimizer::learning_rate));
         let samples = portion.whole;
-        Ok(Some(format!("{work} (batch {samples}, rates {rates:.8?})")))
+        let data = String::from_iter(origins.iter().map(|origin| format!(" on {origin}")));
+        Ok(Some(format!(
+            "{work} (batch {samples}, rates {rates:.8?}){data}"
+        )))
     }
 
     /// Pass 0 is the coming step; the others are the evaluations before it.

@@ -30,6 +30,16 @@ fn two_and_three_ranks_give_one_processs_gradients() {
 }
 
 #[test]
+fn pix2pix_gives_one_processs_gradients_in_both_parts_of_its_step() {
+    let flags = "--model pix2pix --name demo --netG unet_64 --ngf 2 --ndf 2 --norm instance \
+                 --load-size 64 --crop-size 64 --steps 1 --batch-size 3";
+    let [alone, site] = [Site::new(), Site::new()];
+    alone.train(flags, &[""]).succeeds();
+    site.train(flags, &["", ""]).succeeds();
+    site.assert_step_is_that_of(&alone);
+}
+
+#[test]
 fn the_weights_stay_bit_equal_and_only_rank_0_prints_and_writes() {
     let site = Site::new();
     let apart = "--checkpoints-dir other --summary other.json --trace other.csv --log-dir other";

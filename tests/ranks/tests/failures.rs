@@ -57,15 +57,9 @@ fn a_killed_rank_stops_all_and_the_checkpoint_resumes() {
 
 /// `mpirun` does not notice this, as `srun` by default does not act on a killed rank.
 #[test]
-fn a_silent_rank_stops_all_without_the_launchers_help() {
-    let mut site = Site::new();
-    site.variables.push(("PLIMSOLL_RANK_TIMEOUT", "3".into()));
-    let Ending { status, text } = signal_rank_1(&site, "STOP");
-    assert!(
-        status == Some(1) && text.contains("error: rank 1 has given no sign of life"),
-        "{text}"
-    );
-    site.variables.clear();
+fn a_silent_rank_stops_all_at_the_default_time_out_without_the_launchers_help() {
+    let site = Site::new();
+    signal_rank_1(&site, "STOP").fails(1, "rank 1 has given no sign of life for 14 s");
     assert_resumes(&site);
 }
 
@@ -92,4 +86,28 @@ fn a_failure_outside_a_step_stops_all() {
 fn ranks_with_different_flags_are_refused() {
     let ending = Site::new().train("", &["--batch-size 2", "--batch-size 3"]);
     ending.fails(2, "rank 1 is at step 1 (batch 3");
+}
+
+#[test]
+fn ranks_with_different_seeds_for_their_data_are_refused() {
+    let ending = Site::new().train("--steps 1 --batch-size 2", &["--seed 4", "--seed 5"]);
+    ending.fails(2, "on batch 0 of epoch 1 with seed 5");
+}
+
+#[test]
+fn under_an_unknown_launcher_only_the_first_copy_trains() {
+    let train = |variables: &str| {
+        let site = Site::new();
+        let ending = site.run(&[format!(
+            "env {variables} {}",
+            training("--steps 1", &[""])[0]
+        )]);
+        assert_eq!(site.path("checkpoints").exists(), ending.status == Some(0));
+        ending
+    };
+    for name in ["PMIX_RANK", "PALS_RANKID", "SLURM_PROCID", "RANK"] {
+        train(&format!("{name}=1 WORLD_SIZE=2")).fails(2, &format!("{name} is 1"));
+    }
+    train("PMIX_RANK=0 RANK=1").succeeds();
+    train("PMIX_RANK=1 PLIMSOLL_RANKS=independent").succeeds();
 }

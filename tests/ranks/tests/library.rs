@@ -12,21 +12,21 @@ use plimsoll::{
 use crate::cyclegan::DIFFER;
 use crate::launch::{Site, ranks_match_one, rerun_on};
 
-fn cpu() -> DeviceOptions {
+pub fn cpu() -> DeviceOptions {
     DeviceOptions::new(DeviceKind::Cpu).threads(1)
 }
 
-fn rank() -> usize {
+pub fn rank() -> usize {
     Rank::current().number
 }
 
-fn trainer_for(model: impl Module, device: &Device) -> Result<(Trainer, OptimizerId)> {
+pub fn trainer_for(model: impl Module, device: &Device) -> Result<(Trainer, OptimizerId)> {
     let mut trainer = Trainer::new(device, TrainerOptions::default())?;
     let optimizer = trainer.optimizer(Sgd::new(0.1).momentum(0.5).clip_norm(0.5), model)?;
     Ok((trainer, optimizer))
 }
 
-fn weights(model: &impl Module) -> Result<Vec<f32>> {
+pub fn weights(model: &impl Module) -> Result<Vec<f32>> {
     let parameters = model.parameters().into_iter();
     let values = parameters.map(|(_, parameter)| parameter.tensor().to_vec());
     Ok(values.collect::<Result<Vec<_>>>()?.concat())
@@ -252,10 +252,9 @@ fn a_slow_rank_is_awaited_and_one_that_panics_is_not() {
 
 #[test]
 fn ranks_on_one_machine_share_its_cores_and_its_memory() {
-    let default = || Device::cpu().unwrap();
     let site = Site::new();
     let Some(ending) = rerun_on(&site, 2) else {
-        let device = default();
+        let device = Device::cpu().unwrap();
         Trainer::new(&device, TrainerOptions::default()).unwrap();
         let cores = std::thread::available_parallelism().unwrap();
         // One write, so that the ranks' lines do not mix.
@@ -272,6 +271,9 @@ fn ranks_on_one_machine_share_its_cores_and_its_memory() {
     );
     let lines = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix("got ")));
     assert_eq!(lines.len(), 2, "{text}");
+    // Free memory changes from moment to moment, but never passes the total.
+    let memory = std::fs::read_to_string("/proc/meminfo").unwrap();
+    let total_kib: usize = memory.split_whitespace().nth(1).unwrap().parse().unwrap();
     for line in lines {
         let [limit, allowed, threads] = [0, 1, 2].map(|place| {
             line.split(' ')
@@ -280,7 +282,7 @@ fn ranks_on_one_machine_share_its_cores_and_its_memory() {
                 .parse::<usize>()
                 .unwrap()
         });
-        assert!(limit < default().allocator().limit() / 4 * 3);
+        assert!(limit <= total_kib * 1024 / 2);
         assert_eq!([allowed, threads], [cores, (cores / 2).max(1)]);
     }
 }

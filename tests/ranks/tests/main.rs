@@ -1,5 +1,6 @@
 //! Several ranks under a real `mpirun`, over shared memory. Run these with `.ci/run mpi`.
 
+mod alike;
 mod cards;
 mod cyclegan;
 mod failures;

@@ -1,8 +1,10 @@
 //! Batch norm, whose three gradients share one pass.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
-use plimsoll_tensor::{Error, Moments, Normalisation, RawTensor, Result};
+use plimsoll_tensor::{
+    Error, Moments, Normalisation, Rank, RawTensor, Result, is_rehearsing, notice,
+};
 
 use crate::context::is_split;
 use crate::{RunningStatistics, Tensor, couple_samples, is_training};
@@ -20,6 +22,22 @@ impl Saved {
         }
         let found = self.norm.parameter_gradients(gradient)?;
         Ok(self.parameter_gradients.get_or_init(|| found))
+    }
+}
+
+/// Unlike recovery, which passes, too small a batch leaves a rank with one sample in every step.
+fn warn_of_lone_value() {
+    static WARNING: Once = Once::new();
+    let ranks = Rank::current().count;
+    if ranks > 1 {
+        WARNING.call_once(|| {
+            notice!(
+                warn,
+                "batch norm sees one value in each channel, so the layers before it learn nothing from this \
+                 sample; {ranks} ranks need a batch of at least {}, in micro-batches of 2 or more",
+                2 * ranks
+            );
+        });
     }
 }
 
@@ -44,6 +62,9 @@ impl Tensor {
                     "training needs more than one value in each channel, but the input is {:?}",
                     self.shape()
                 )));
+            }
+            if count == 1 && !is_rehearsing() {
+                warn_of_lone_value();
             }
             Moments::of(&input)?
         } else {

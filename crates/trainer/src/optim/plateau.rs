@@ -14,7 +14,7 @@ pub struct Plateau {
 }
 
 /// What the reports so far have come to.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub(super) factor: f64,
     best: Option<f64>,

@@ -7,6 +7,7 @@
 mod counts;
 mod meeting;
 mod pool;
+mod standing;
 mod sum;
 mod team;
 mod transport;

@@ -8,10 +8,10 @@ use plimsoll_tensor::{Bucket, DType, Device, Error, Nccl, Rank, RawTensor, Resul
 
 use super::meeting::{agree, compare};
 use super::pool::{pool_losses, pool_statistics};
+use super::standing::{Standing, checksum};
 use super::sum::{bucket_len, sum_tensors};
 use super::watch::NcclDeadline;
 use crate::loss_scale::LossScale;
-use crate::optim::Slot;
 use crate::step::Staged;
 use crate::{Optimizer, OptimizerId};
 
@@ -20,8 +20,6 @@ const STEPS_TO_SECOND_CHECK: u64 = 2;
 const STEPS_BETWEEN_CHECKS: u64 = 1000;
 /// Starting NCCL takes long on a large cluster.
 const TIMEOUTS_TO_START_NCCL: u64 = 10;
-/// The elements that a checksum copies to the host at a time.
-const STRETCH: usize = 1 << 18;
 
 pub(super) type Optimizers = BTreeMap<OptimizerId, Optimizer>;
 
@@ -82,9 +80,11 @@ impl Team {
         cells.retain(|cell| *cell.value().device() == self.device);
         let marks = cells
             .iter()
-            .map(|cell| Ok((size_of(cell), checksum(cell)?)));
+            .map(|cell| Ok((size_of(cell), checksum(&cell.value())?)));
         let marks = marks.collect::<Result<Vec<_>>>();
         let all = compare(topic, marks.map(|marks| (*seed, marks)))?;
+        let standings = optimizers.values().map(Standing::of);
+        let standings = compare(topic, standings.collect::<Result<Vec<_>>>())?;
         self.connect_cards(topic, bucket_len(&self.device, &sizes))?;
 
         let (first_seed, first) = &all[0];
@@ -101,16 +101,18 @@ impl Team {
         let unlike = Error::Input("the ranks must build the same modules in the same order".into());
         agree(topic, if is_unlike { Err(unlike) } else { Ok(()) })?;
 
-        let differs = |(_, marks): &(u64, Vec<_>)| marks[..alike] != first[..alike];
-        if let Some(rank) = all.iter().position(differs) {
+        let differs = |&rank: &usize| {
+            all[rank].1[..alike] != first[..alike] || standings[rank] != standings[0]
+        };
+        if let Some(rank) = (1..all.len()).find(differs) {
             if Rank::current().is_first() {
                 notice!(
                     warn,
-                    "before step {}, the weights of rank {rank} differ from those of rank 0, which every rank now takes",
+                    "before step {}, the weights or optimizers of rank {rank} differ from those of rank 0, which every rank now takes",
                     steps + 1
                 );
             }
-            self.copy_from_first(topic, shared, optimizers)?;
+            self.copy_from_first(topic, shared, optimizers, &standings[0])?;
         }
         let wait = self
             .next_check
@@ -188,13 +190,14 @@ impl Team {
         topic: &str,
         cells: &[Parameter],
         optimizers: &mut Optimizers,
+        standings: &[Standing],
     ) -> Result<()> {
+        let pairs = standings.iter().zip(optimizers.values_mut());
+        let states = pairs.map(|(standing, optimizer)| standing.impose_on(optimizer));
+        let states = agree(topic, states.collect::<Result<Vec<_>>>())?;
         let mut weights = Vec::from_iter(cells.iter().map(Parameter::lock_value));
         let mut tensors = Vec::from_iter(weights.iter_mut().map(|weight| &mut **weight));
-        let slots = optimizers
-            .values_mut()
-            .flat_map(|optimizer| &mut optimizer.slots);
-        tensors.extend(slots.flat_map(Slot::kept_mut).map(|(_, tensor)| tensor));
+        tensors.extend(states.into_iter().flatten());
         tensors.retain(|tensor| *tensor.device() == self.device && tensor.dtype() == DType::F32);
         self.sum(topic, &mut tensors, Rank::current().is_first())
     }
@@ -250,15 +253,4 @@ impl fmt::Debug for Team {
 
 fn size_of(cell: &Parameter) -> usize {
     cell.value().layout().count()
-}
-
-fn checksum(cell: &Parameter) -> Result<u64> {
-    let mix = |sum: u64, value: f32| {
-        (sum.rotate_left(5) ^ u64::from(value.to_bits())).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    };
-    let (flat, len) = (cell.value().flat()?, size_of(cell));
-    (0..len).step_by(STRETCH).try_fold(0, |sum, start| {
-        let stretch = flat.narrow(0, start, STRETCH.min(len - start))?;
-        Ok(stretch.to_vec()?.into_iter().fold(sum, mix))
-    })
 }

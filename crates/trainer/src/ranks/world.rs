@@ -28,7 +28,7 @@ pub(super) struct World {
 /// Starts MPI if this is one of several ranks, and waits for the others to do so.
 pub(crate) fn join() -> Result<()> {
     match Rank::current().count {
-        1 => Ok(()),
+        1 => Rank::check_launcher(),
         _ => World::get().map(drop),
     }
 }
