@@ -4,7 +4,7 @@
 mod model;
 mod text;
 
-use std::{fs, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use plimsoll::program::{self, Run, RunArgs};
@@ -63,7 +63,7 @@ fn train_and_write(args: &Args, run: &mut Run) -> Result<()> {
     };
     let tokens = Tokens::for_vocabulary(model.vocabulary())?;
     let text = match &args.text {
-        Some(path) => fs::read_to_string(path).map_err(|cause| Error::bad_file(path, cause))?,
+        Some(path) => text::read(path)?,
         None => text::harbour_log(),
     };
     train(&model, &tokens.encode(&text)?, args, run)?;

@@ -1,8 +1,25 @@
 //! Text to learn, and its tokens.
 
+use std::{fs::File, io::Read, path::Path};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use plimsoll::data::Random;
 use plimsoll::{Error, Result};
 use tiktoken_rs::r50k_base_singleton as gpt2;
+
+/// The text's tokens stay in memory, at eight bytes each.
+const MOST_MIB: u64 = 256;
+
+/// UTF-8, or UTF-16 with its byte order mark, with any system's line ends.
+pub fn read(path: &Path) -> Result<String> {
+    let file = File::open(path).map_err(|cause| Error::bad_file(path, cause))?;
+    if file.metadata()?.len() > MOST_MIB << 20 {
+        return Err(Error::bad_file(path, format!("is over {MOST_MIB} MiB")));
+    }
+    let (mut decoder, mut text) = (DecodeReaderBytesBuilder::new().build(file), String::new());
+    (decoder.read_to_string(&mut text)).map_err(|cause| Error::bad_file(path, cause))?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
 
 /// A harbour's log, in which each line names its cargo twice.
 pub fn harbour_log() -> String {

@@ -84,6 +84,22 @@ fn weights_load_without_the_prefix_and_are_saved_with_it() {
 }
 
 #[test]
+fn a_text_saved_on_windows_teaches_the_same() {
+    let (folder, clean) = (tempfile::tempdir().unwrap(), "Ahoy, Tromsø!\n".repeat(3));
+    let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    let wide = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let weights = [clean.into_bytes(), windows.into_bytes(), wide].map(|bytes| {
+        fs::write(folder.path().join("text"), bytes).unwrap();
+        printed(
+            folder.path(),
+            "--text text --length 16 --steps 1 --sample 0 --save saved",
+        );
+        fs::read(folder.path().join("saved")).unwrap()
+    });
+    assert!(weights.iter().all(|saved| *saved == weights[0]));
+}
+
+#[test]
 fn bad_files_are_named() {
     let (folder, device) = (tempfile::tempdir().unwrap(), Device::cpu().unwrap());
     fs::write(folder.path().join("short"), "Ahoy").unwrap();
