@@ -87,7 +87,7 @@ fn a_fault_ends_the_run_and_leaves_the_last_checkpoint_as_it_was() {
     let files = || {
         let entries = folder.path().join("checkpoints/demo").read_dir().unwrap();
         let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
-        paths.retain(|path| !path.ends_with("loss_log.txt"));
+        paths.retain(|path| !path.ends_with("loss_log.txt") && !path.ends_with("log"));
         paths.sort();
         Vec::from_iter(paths.iter().map(|path| fs::read(path).unwrap()))
     };

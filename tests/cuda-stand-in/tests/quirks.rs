@@ -104,7 +104,15 @@ fn nvrtc_keeps_packs_whole_and_off_the_stack() {
         // For a card that it does not know, NVRTC makes the PTX of the one before, here sm_90.
         let image = Compiler::find(91).unwrap().compile().unwrap();
         let text = String::from_utf8(image).unwrap();
-        assert!(!text.contains(".local"));
+        // CUDA's own sine and cosine keep seven words there, for very large angles.
+        let stacks = Vec::from_iter(
+            text.lines()
+                .filter(|line| line.trim().starts_with(".local")),
+        );
+        assert!(
+            matches!(stacks[..], [only] if only.ends_with("[28];")),
+            "{stacks:?}"
+        );
         let takes_packs =
             |kernel: &&str| kernel.starts_with("norm_") || kernel.starts_with("update");
         let kernels: Vec<_> = text.split(".entry ").filter(takes_packs).collect();

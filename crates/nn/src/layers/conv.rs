@@ -165,7 +165,7 @@ convolution! {
     /// let across = Conv2d::new(8, 4, [1, 5], &device)?.stride([1, 2]).relu();
     /// let images = Tensor::ones(&[1, 8, 9, 9], &device)?;
     /// assert_eq!(across.forward(&depthwise.forward(&images)?)?.shape(), [1, 4, 9, 3]);
-    /// # plimsoll::Result::Ok(())
+    /// # Ok::<(), plimsoll::Error>(())
     /// ```
     Conv2d { op: conv2d_then, axes: 2, size: impl Size2d, transposed: false, weight: "[out_channels, in_channels / groups, height, width]" }
 }
