@@ -1,7 +1,7 @@
 """Times Plimsoll and PyTorch in turn on the same cores, and prints Markdown tables.
 
 Linux only. Needs torch, timm, transformers, numpy, Pillow, matplotlib, a C++ compiler for torch.compile, and
-`cargo build --release`. To use only some of the cores, run it under `taskset`.
+`cargo build --release --workspace`. To use only some of the cores, run it under `taskset`.
 """
 
 import argparse

@@ -18,7 +18,7 @@ class Options:
     def program(self, name: str) -> Path:
         path = self.programs / name
         if not path.is_file():
-            raise SystemExit(f"error: there is no {path}; run `cargo build --release`, or give --programs")
+            raise SystemExit(f"error: there is no {path}; run `cargo build --release --workspace`, or give --programs")
         return path.absolute()
 
     def wants(self, row: str) -> bool:
