@@ -11,8 +11,9 @@ use crate::{
 const MAX_BLOCK: [usize; 3] = [88 * TILE_ROWS, 256, 2048];
 /// No block is made smaller than this to give another thread work.
 const MIN_SIDE: usize = 32;
-/// The rows that share a table of offsets.
+/// The rows that share a table of offsets. Two tables cover a block.
 const GROUP: usize = MAX_ROWS / TILE_ROWS * TILE_ROWS;
+const _: () = assert!(MAX_BLOCK[0] <= 2 * GROUP);
 
 /// The products of `[m, k]` by `[k, n]` matrices, over two axes of batch.
 #[derive(Clone, Copy, Debug)]
@@ -102,12 +103,13 @@ impl Cpu {
         }
         bias.inspect(|bias| check::dense("the bias", bias, &[n]));
         check::dense("the output", out, &shapes[2]);
-        check::scratch(scratch, self.matmul_scratch(matmul));
+        let plan = Plan::new(self, matmul);
+        check::scratch(scratch, self.pool.scratch(plan.work, plan.per_worker));
         if k == 0 {
             let value = |at: usize| bias.map_or(0.0, |bias| bias[at % n]);
             return (out.iter_mut().enumerate()).for_each(|(at, out)| *out = value(at));
         }
-        let (plan, out) = (Plan::new(self, matmul), Shared::new(out));
+        let out = Shared::new(out);
         self.pool.run_with(plan.work, scratch, plan.per_worker, &|task, own| {
             // SAFETY: everything was checked, and each task has a block of its own.
             dispatch!(self, V => unsafe { multiply::<V>(matmul, &plan, task, factors, bias, out, own) });
@@ -222,13 +224,10 @@ unsafe fn multiply<V: Vector>(
                 row * n,
             ]
         };
-        let table = |first: usize| {
-            Rows::new(rows.len().saturating_sub(first).min(GROUP), |row| {
-                offsets(first + row)
-            })
-        };
-        let tables: [Rows; MAX_BLOCK[0].div_ceil(GROUP)] =
-            std::array::from_fn(|at| table(at * GROUP));
+        let table =
+            |first: usize| Rows::new((rows.len() - first).min(GROUP), |row| offsets(first + row));
+        // Making a table takes longer than a tiny product does.
+        let (upper, lower) = (table(0), (rows.len() > GROUP).then(|| table(GROUP)));
         for columns in blocks(block(task % across, column_step, n), V::PANEL) {
             let pitch = columns.len().next_multiple_of(V::LANES);
             let first = [outer, inner, depth.start, columns.start];
@@ -253,7 +252,7 @@ unsafe fn multiply<V: Vector>(
                 base,
                 ahead: Ahead::following(packed_b.as_ptr(), 0),
             };
-            for table in &tables[..rows.len().div_ceil(GROUP)] {
+            for table in [&upper].into_iter().chain(&lower) {
                 // SAFETY: A was checked, B was just packed, and this block of C is the task's.
                 unsafe { product.run::<V>(table) };
             }

@@ -1,7 +1,7 @@
 use plimsoll_cpu::{Cpu, Matmul, Strided};
 use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, RawTensor, Result};
+use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result};
 
 impl RawTensor {
     /// The products of matrices with any strides, over up to two axes of batch that both tensors
@@ -29,7 +29,7 @@ impl RawTensor {
 
     /// A view with the last two axes swapped.
     pub fn transposed(&self) -> Result<Self> {
-        let mut axes = Vec::from_iter(0..self.shape().len());
+        let mut axes = Order::row_major(self.shape().len()).0;
         if let [.., down, across] = &mut axes[..] {
             std::mem::swap(down, across);
         }
@@ -62,14 +62,16 @@ impl Op for Multiply {
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         match (layouts[0].shape(), layouts[1].shape()) {
-            ([batch @ .., m, k], [same @ .., rows, n])
+            ([batch @ .., _, k], [same @ .., rows, n])
                 if k == rows && batch == same && batch.len() <= 2 =>
             {
                 if let Some(bias) = layouts.get(2).filter(|bias| bias.shape() != [*n]) {
                     let shape = bias.shape();
                     return Err(Error::Shape(format!("the bias is {shape:?}, not [{n}]")));
                 }
-                let output = Layout::row_major(self.0, &[batch, &[*m, *n]].concat())?;
+                let mut shape = four_of(layouts[0].shape(), 1);
+                shape[3] = *n;
+                let output = Layout::row_major(self.0, &shape[2 - batch.len()..])?;
                 let flops = [2, *k, output.count()];
                 Ok(Plan::new([output]).flops(flops))
             }
