@@ -91,7 +91,7 @@ pub mod data {
 #[doc(inline)]
 pub use plimsoll_replay as replay;
 
-/// The allocator behind a [`Device`](crate::Device), and its books.
+/// The allocator behind a [`Device`], and its books.
 pub mod memory {
     pub use plimsoll_alloc::{Allocator, Cause, OutOfMemory, Stats, Usage};
     pub use plimsoll_tensor::{Evictions, LargestOp};
