@@ -165,6 +165,10 @@ fn bad_arguments_of_losses_are_named() {
     let (logits, (x, padded)) = (tensor(1, &[1, 4, 5], &device), sequences(&[3], &device));
     for (outcome, expected) in [
         (cross_entropy(&logits, &padded), "-100"),
+        (
+            cross_entropy(&logits, &padded),
+            "CrossEntropy::new().ignore",
+        ),
         (PADDED.each(&x, &padded), "outside 0..3"),
         (PADDED.each(&logits, &tensor(1, &[1, 4], &device)), "I64"),
         (

@@ -32,7 +32,19 @@ impl RawTensor {
             }
         };
         let logits = in_rows(self)?;
-        (classes.check_indices(len, ignored)).map_err(|error| error.context(NAME))?;
+        classes.check_indices(len, ignored).map_err(|error| {
+            // PyTorch ignores -100 unasked, so its users meet this first.
+            match matches!(error, Error::Input(_))
+                && classes.dtype() == DType::I64
+                && ignored.is_none()
+            {
+                true => error.context(NAME).advise(
+                    "fix",
+                    "to leave out padding, use CrossEntropy::new().ignore(class)",
+                ),
+                false => error.context(NAME),
+            }
+        })?;
         let classes = in_rows(classes)?;
         let loss = CrossEntropy {
             shape: [classes.layout().count(), len],
