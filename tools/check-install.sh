@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Uses the last commit as an outsider would, in a temporary folder. It takes about 20 minutes on two cores.
+# Uses the last commit as an outsider would, in a temporary folder. It takes about a quarter of an hour on two cores.
 #
 #   tools/check-install.sh [crate] [git] [packages]
 #
