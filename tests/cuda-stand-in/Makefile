@@ -8,7 +8,8 @@ CXXFLAGS := -std=c++20 -fPIC -Wall -Wextra -Werror -Wno-deprecated-declarations 
 # NVRTC is told not to fuse multiplications with additions either.
 KERNEL_FLAGS := -std=c++20 -fPIC -shared -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing \
 	-fno-math-errno -mfma -mf16c -I. -include shim/cuda_on_host.h
-CHECKED := -O2 -nostartfiles -fsanitize=alignment -fsanitize-undefined-trap-on-error
+# Peeling stands for `#pragma unroll`, which g++ ignores.
+CHECKED := -O2 -fpeel-loops -nostartfiles -fsanitize=alignment -fsanitize-undefined-trap-on-error
 SANITIZED := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 
 DRIVER := $(OUT)/driver/libcuda.so.1

@@ -78,7 +78,7 @@ impl Compiler {
 
     /// The kernels as an image that the driver loads.
     pub fn compile(&self) -> Result<Vec<u8>> {
-        self.compile_source(kernel_source())
+        self.compile_cached(kernel_source())
     }
 
     fn compile_source(&self, source: &str) -> Result<Vec<u8>> {
@@ -99,7 +99,7 @@ impl Compiler {
     }
 
     /// The image of any source, from the cache if it is there and intact.
-    pub(crate) fn compile_cached(&self, source: &str) -> Result<Vec<u8>> {
+    pub fn compile_cached(&self, source: &str) -> Result<Vec<u8>> {
         let Installed { path, version } = &self.installed;
         let key = hash((source, self.options(), path, version));
         let file = cache_folder().map(|folder| folder.join(format!("kernels-{key:016x}.bin")));

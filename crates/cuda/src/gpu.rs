@@ -11,9 +11,7 @@ use crate::ops::{Cublas, Cudnn};
 use crate::own_kernel::OwnKernels;
 use crate::pages::Pages;
 use crate::transfer::Transfers;
-use crate::{
-    Card, Compiler, Error, Fault, Format, Installed, Library, Nccl, Result, Span, kernel_source,
-};
+use crate::{Card, Compiler, Error, Fault, Format, Installed, Library, Nccl, Result, Span};
 
 /// The elements on which each library is first tried.
 const TRIAL_ELEMENTS: usize = 1 << 19;
@@ -58,7 +56,7 @@ impl Gpu {
         let supply = Supply::chosen()?;
         let compiler = Compiler::find_for(card.target)?;
         let context = Arc::new(Context::new(card.clone())?);
-        let image = compiler.compile_cached(kernel_source())?;
+        let image = compiler.compile()?;
         let module = Arc::new(Module::load(context, &image, kernel_names())?);
         let (tf32, factors) = match products {
             Products::OwnKernels | Products::Libraries => (false, Format::F32),

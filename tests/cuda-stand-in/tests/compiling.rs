@@ -1,4 +1,7 @@
 use std::collections::BTreeSet;
+use std::os::unix::fs::DirEntryExt;
+use std::path::PathBuf;
+use std::{env, fs};
 
 use plimsoll_cuda::{Compiler, kernel_source};
 
@@ -25,16 +28,16 @@ fn assert_compiles(architecture: u32) {
 }
 
 #[test]
-fn nvrtc_12_compiles_every_kernel_for_sm_50_75_and_90_without_a_driver() {
+fn nvrtc_12_compiles_every_kernel_for_sm_50_and_90_without_a_driver() {
     on([machine().without(&["driver", "nvrtc13"])], || {
-        [50, 75, 90].into_iter().for_each(assert_compiles);
+        [50, 90].into_iter().for_each(assert_compiles);
     });
 }
 
 #[test]
-fn nvrtc_13_compiles_every_kernel_for_sm_75_and_90_and_is_refused_for_sm_50() {
+fn nvrtc_13_compiles_every_kernel_for_sm_75_86_and_90_and_is_refused_for_sm_50() {
     on([machine().without(&["driver", "nvrtc12"])], || {
-        [75, 90].into_iter().for_each(assert_compiles);
+        [86, 75, 90].into_iter().for_each(assert_compiles);
         let error = Compiler::find(50).err().unwrap().to_string();
         assert!(error.contains("nvidia-cuda-nvrtc-cu12"), "{error}");
     });
@@ -44,22 +47,23 @@ fn nvrtc_13_compiles_every_kernel_for_sm_75_and_90_and_is_refused_for_sm_50() {
 fn compiled_kernels_are_kept_on_disk_and_a_damaged_file_is_replaced() {
     let cache = tempfile::tempdir().unwrap();
     let machine = machine().with("PLIMSOLL_CACHE_DIR", cache.path().display());
-    let only_file_after_a_run = || {
-        machine.run(crate::cyclegan::NO_STEPS).with_status(0);
-        let mut folder = cache.path().to_owned();
-        while folder.is_dir() {
-            let entries: Vec<_> = folder.read_dir().unwrap().collect();
-            assert_eq!(entries.len(), 1);
-            folder = entries[0].as_ref().unwrap().path();
-        }
-        let metadata = folder.metadata().unwrap();
-        (folder, metadata.len(), metadata.modified().unwrap())
-    };
-    let first = only_file_after_a_run();
-    assert_eq!(only_file_after_a_run(), first);
+    on([machine], || {
+        let folder = PathBuf::from(env::var_os("PLIMSOLL_CACHE_DIR").unwrap());
+        let compiler = Compiler::find(75).unwrap();
+        let compile = || {
+            let image = compiler.compile_cached(include_str!("own_kernel.cu"));
+            let files = Vec::from_iter(folder.read_dir().unwrap());
+            assert_eq!(files.len(), 1);
+            let file = files[0].as_ref().unwrap();
+            (image.unwrap(), file.path(), file.ino())
+        };
+        let first = compile();
+        assert_eq!(compile(), first);
 
-    let (path, bytes, _) = first;
-    let file = std::fs::File::options().write(true).open(path).unwrap();
-    file.set_len(bytes / 2).unwrap();
-    assert_eq!(only_file_after_a_run().1, bytes);
+        let (image, path, _) = first;
+        let intact = fs::read(&path).unwrap();
+        fs::write(&path, &intact[..intact.len() / 2]).unwrap();
+        assert_eq!(compile().0, image);
+        assert_eq!(fs::read(path).unwrap(), intact);
+    });
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::machine::{Ended, Machine, machine};
 
-pub const NO_STEPS: &str = "cyclegan train --device cuda --ngf 4 --ndf 4 --steps 0";
+const NO_STEPS: &str = "cyclegan train --device cuda --ngf 4 --ndf 4 --steps 0";
 const SMALL: &str = "cyclegan train --ngf 8 --ndf 8 --batch-size 2 --pool-size 2 --dropout --no-html \
                      --lr 0.0002 --memory-limit 256MiB";
 

@@ -168,7 +168,7 @@ impl Case {
                     * in_channels
                     + channel / (out_channels / groups) * depth;
                 for (i, w) in (input..input + depth).zip((channel * taps + tap) * depth..) {
-                    let [x, weight, dy] = [x[i], self.weight[w], dy[out]].map(f64::from);
+                    let (x, weight, dy) = (x[i] as f64, self.weight[w] as f64, dy[out] as f64);
                     *y += x * weight;
                     dx[i] += dy * weight;
                     dweight[w] += dy * x;
