@@ -82,8 +82,8 @@ def published(_: Options) -> list[Case]:
     work = Work("hourglass", batch=16, stacks=8)
     return [
         limit_case("no limit", Ours(work), rounds=2),
-        limit_case("2 GiB, by halving", Ours(work, 2048), is_exact=False, rounds=2),
-        limit_case("2 GiB, `--exact`", Ours(work, 2048, "--exact"), 1.5, rounds=2),
+        limit_case("2 GiB", Ours(work, 2048), 1.5, rounds=2),
+        limit_case("2 GiB, `--no-exact`", Ours(work, 2048, "--no-exact"), is_exact=False, rounds=2),
     ]
 
 

@@ -5,8 +5,8 @@ use std::{hint::black_box, time::Instant};
 use clap::Parser;
 use ndarray::{Array2, ArrayView2, linalg::general_mat_mul};
 use plimsoll_cpu::{
-    AdamStep, Binary, Conv, ConvPass, Cpu, Descent, Direction, Distribution, Epilogue, Floats,
-    FloatsMut, InstanceNorm, Matmul, PaddingMode, StartError, Strided, Unary,
+    AdamStep, Binary, Conv, ConvPass, Cpu, Descent, Direction, Distribution, Draw, Epilogue,
+    Floats, FloatsMut, InstanceNorm, Matmul, PaddingMode, StartError, Strided, Unary,
 };
 
 /// Times the CPU kernels. PLIMSOLL_ISA forces an instruction set.
@@ -47,8 +47,7 @@ impl Buffer {
                 low: 0.1,
                 high: 1.0,
             },
-            1,
-            0,
+            Draw::starting_at(1, 0),
             &mut storage,
         );
         Buffer { storage, len }
@@ -225,7 +224,7 @@ fn streaming(cpu: &Cpu, size: usize, width: usize) {
         cpu.norm_gradient(&norm, a.data, stats, b.data, FloatsMut::F32(out), scratch)
     });
     report("dropout", &mut || {
-        cpu.dropout(0.5, 1, 0, a.data, FloatsMut::F32(out))
+        cpu.dropout(0.5, Draw::starting_at(1, 0), a.data, FloatsMut::F32(out))
     });
     let adam = AdamStep {
         one_minus_beta1: 0.5,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage, in_layer};
 
+use crate::follow::unfollowed;
 use crate::graph::{Edge, Node, NodeId, Rule};
 use crate::{Parameter, Tensor};
 
@@ -16,7 +17,7 @@ impl Tensor {
     /// The gradients of this single number. It frees the graph as it goes, so it works once.
     pub fn backward(&self) -> Result<Gradients> {
         let mut gradients = Gradients::default();
-        gradients.flow_from(self, 1.0, 0, |_| true)?;
+        unfollowed(|| gradients.flow_from(self, 1.0, 0, |_| true))?;
         Ok(gradients)
     }
 }
@@ -38,7 +39,7 @@ impl Gradients {
         parameters: impl Iterator<Item = &'a Parameter>,
     ) -> Result<()> {
         let wanted: HashSet<_> = parameters.map(Parameter::id).collect();
-        self.flow_from(loss, weight, since, |id| wanted.contains(&id))
+        unfollowed(|| self.flow_from(loss, weight, since, |id| wanted.contains(&id)))
     }
 
     /// Adds what `other` has for these parameters.

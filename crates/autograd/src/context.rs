@@ -2,9 +2,8 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::Once;
 
-use plimsoll_tensor::{Draw, notice, random_bits, scoped};
+use plimsoll_tensor::{Draw, random_bits, scoped};
 
 thread_local! {
     static RECORDING: Cell<bool> = const { Cell::new(true) };
@@ -21,7 +20,6 @@ struct Stream {
     /// The micro-batch's place in the whole batch, and its size.
     first_sample: usize,
     samples: usize,
-    is_split: bool,
 }
 
 impl Stream {
@@ -31,7 +29,6 @@ impl Stream {
             calls: 0,
             first_sample: 0,
             samples: 1,
-            is_split: false,
         }
     }
 
@@ -45,10 +42,14 @@ impl Stream {
     }
 }
 
-/// Restarts this thread's random numbers outside trainer steps, such as those of new layers.
-/// Every thread starts with seed 0.
+/// Restarts this thread's random numbers, such as those of new layers. Every thread starts with
+/// seed 0. Inside a trainer's closure it lasts until the closure returns.
 pub fn manual_seed(seed: u64) {
-    STREAM.set(Stream::seeded(seed));
+    STREAM.set(Stream {
+        key: seed,
+        calls: 0,
+        ..STREAM.get()
+    });
 }
 
 /// Runs `body` without recording anything for gradients.
@@ -86,11 +87,6 @@ pub(crate) fn is_recording() -> bool {
     RECORDING.get()
 }
 
-/// Whether the running micro-batch is only a part of its batch.
-pub(crate) fn is_split() -> bool {
-    STREAM.get().is_split
-}
-
 /// The random context of one micro-batch: the same `key` draws the same numbers for a sample,
 /// however the batch is split and however often it is tried.
 #[derive(Debug)]
@@ -99,8 +95,6 @@ pub struct MicroBatchScope {
     pub key: u64,
     /// The micro-batch's places in the whole batch.
     pub samples: Range<usize>,
-    /// Whether the batch has other samples too.
-    pub is_split: bool,
 }
 
 impl MicroBatchScope {
@@ -112,7 +106,6 @@ impl MicroBatchScope {
             Stream {
                 first_sample,
                 samples,
-                is_split: self.is_split,
                 ..Stream::seeded(self.key)
             },
             body,
@@ -120,19 +113,18 @@ impl MicroBatchScope {
     }
 }
 
-/// Runs `body` so that its random tensors are the same in every micro-batch of a step. Use it for
-/// those whose first axis does not run over the samples, such as dropout on a weight.
+/// Runs `body` so that its random tensors are the same in every micro-batch, as dropout on a weight
+/// should be. A trainer sees to that itself, unless it was told to split a step that it cannot follow.
 pub fn shared_by_batch<T>(body: impl FnOnce() -> T) -> T {
     let outer = STREAM.get();
     STREAM.set(Stream {
         first_sample: 0,
-        is_split: false,
         ..outer
     });
     let result = body();
     STREAM.set(Stream {
-        calls: STREAM.get().calls,
-        ..outer
+        first_sample: outer.first_sample,
+        ..STREAM.get()
     });
     result
 }
@@ -140,6 +132,11 @@ pub fn shared_by_batch<T>(body: impl FnOnce() -> T) -> T {
 /// How often random numbers have been asked for in the current context.
 pub fn random_calls() -> u64 {
     STREAM.get().calls
+}
+
+/// What decides the next random numbers.
+pub(crate) fn next_key() -> [u64; 2] {
+    [STREAM.get().key, STREAM.get().calls]
 }
 
 /// A fresh key for each sample of the current micro-batch.
@@ -155,28 +152,17 @@ pub fn sample_keys() -> impl Iterator<Item = u64> {
     (first_sample..first_sample + samples).map(move |place| random_bits(key, place as u64))
 }
 
-/// Fresh random numbers for a tensor. Where its first axis runs over the micro-batch's samples,
-/// they are that stretch of the numbers which the whole batch would get.
+/// Fresh random numbers for a tensor. Until a follower [locates](crate::tensor::Call::locate) them,
+/// its first axis is taken to run over the micro-batch's samples.
 pub(crate) fn next_draw(shape: &[usize]) -> Draw {
-    static WARNING: Once = Once::new();
     let (
         key,
         Stream {
             first_sample,
             samples,
-            is_split,
             ..
         },
     ) = Stream::next_call();
-    if is_split && shape.first().is_some_and(|&rows| rows != samples) {
-        WARNING.call_once(|| {
-            notice!(
-                warn,
-                "a random tensor {shape:?} was drawn for {samples} samples of a split batch; unless each sample's \
-                 rows lie together, its numbers depend on the split (see shared_by_batch)"
-            );
-        });
-    }
     let offset = match shape {
         [rows, rest @ ..] if rows.is_multiple_of(samples) && samples > 0 => {
             let factors = rest.iter().copied().chain([rows / samples, first_sample]);
@@ -184,5 +170,5 @@ pub(crate) fn next_draw(shape: &[usize]) -> Draw {
         }
         _ => 0,
     };
-    Draw { key, offset }
+    Draw::starting_at(key, offset)
 }

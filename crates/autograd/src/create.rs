@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use plimsoll_tensor::{DType, Device, Layout, RawTensor, Result};
+use plimsoll_tensor::{Axes, DType, Device, Layout, RawTensor, Result};
 
 use crate::Tensor;
 use crate::context::next_draw;
+use crate::follow::Signature;
 use crate::operand::Placed;
+use crate::tensor::Call;
 
 impl Tensor {
     /// The whole numbers from 0 up to `len`, as `I64`.
@@ -29,7 +31,12 @@ impl Tensor {
 
     /// Random whole numbers spread evenly over a range, keyed as for [`normal`](Self::normal).
     pub fn randint(range: Range<i64>, shape: &[usize], device: &Device) -> Result<Self> {
-        RawTensor::random_whole(device, shape, range, next_draw(shape)).map(Self::from_raw)
+        let draw = next_draw(shape);
+        let call = Call::of("randint", &[], &(&range, draw.key), || {
+            Signature::Random(shape)
+        });
+        let draw = call.locate(draw, shape);
+        call.gives(RawTensor::random_whole(device, shape, range, draw)?, [])
     }
 
     /// A tensor of this shape and type, on this device, with one value everywhere.
@@ -38,13 +45,14 @@ impl Tensor {
     }
 
     pub(crate) fn filled_like(&self, value: f64, shape: &[usize]) -> Result<Self> {
-        let layout = Layout::standard(self.dtype(), shape)?;
+        let call = Call::of("full", &[], &(), || Signature::Broadcast(shape));
+        let (layout, value) = (Layout::standard(self.dtype(), shape)?, call.number(value));
         let filled = match self.dtype() {
             DType::I64 => RawTensor::counting(self.device(), layout, value as i64, 0),
             DType::Bool => RawTensor::counting(self.device(), layout, (value != 0.0).into(), 0),
             _ => RawTensor::filled(self.device(), layout, value as f32),
         };
-        filled.map(Self::from_raw)
+        call.gives(filled?, [])
     }
 
     /// Zeros of this shape and type, on this device.
@@ -59,6 +67,7 @@ impl Tensor {
 
     pub(crate) fn counting(start: i64, step: i64, len: usize, device: &Device) -> Result<Self> {
         let layout = Layout::row_major(DType::I64, &[len])?;
-        RawTensor::counting(device, layout, start, step).map(Self::from_raw)
+        let call = Call::new("arange", &[], &[start, step], |_| Axes::whole());
+        call.gives(RawTensor::counting(device, layout, start, step)?, [])
     }
 }

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use plimsoll_tensor::{DType, Order, RawTensor, Result};
 
 use crate::Tensor;
+use crate::follow::read;
 
 /// A tensor with more elements than this shows only the ends of its long axes.
 const MOST_IN_FULL: usize = 1000;
@@ -24,10 +25,11 @@ const OPENING: &str = "tensor(";
 impl fmt::Display for Tensor {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_elided = self.numel() > MOST_IN_FULL;
-        let cells = match cells(self.raw(), is_elided, out.precision()) {
-            Ok(cells) => cells,
-            Err(error) => return write!(out, "tensor({:?}, unreadable: {error})", self.raw()),
-        };
+        let cells =
+            match read("printing", self).and_then(|raw| cells(raw, is_elided, out.precision())) {
+                Ok(cells) => cells,
+                Err(error) => return write!(out, "tensor({:?}, unreadable: {error})", self.raw()),
+            };
         out.write_str(OPENING)?;
         let mut grid = Grid {
             width: cells.iter().map(String::len).max().unwrap_or(0),

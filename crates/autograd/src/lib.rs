@@ -6,9 +6,9 @@ mod backward;
 mod buffer;
 mod census;
 mod context;
-mod coupling;
 mod create;
 mod display;
+pub mod follow;
 mod graph;
 mod label;
 mod operand;
@@ -29,7 +29,7 @@ pub use context::{
     MicroBatchScope, eval_mode, frozen_statistics, is_training, manual_seed, no_grad, random_calls,
     sample_keys, shared_by_batch, train_mode,
 };
-pub use coupling::{couple_samples, find_coupling};
+pub use follow::couple_samples;
 pub use graph::graph_time;
 pub use label::{Label, watch_layers};
 pub use operand::Operand;

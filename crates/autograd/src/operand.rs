@@ -1,6 +1,8 @@
 use plimsoll_tensor::{DType, Device, Layout, RawTensor, Result};
 
 use crate::Tensor;
+use crate::follow::Signature;
+use crate::tensor::Call;
 
 /// A tensor, or an `f64`, `i64` or `bool` that stands for a tensor with no axes.
 ///
@@ -68,5 +70,12 @@ impl Placed for bool {
 }
 
 fn whole(number: i64, dtype: DType, device: &Device) -> Result<Tensor> {
-    RawTensor::counting(device, Layout::row_major(dtype, &[])?, number, 0).map(Tensor::from_raw)
+    // One that `f64` cannot hold must be the whole batch's already.
+    let large = (number.unsigned_abs() > 1 << f64::MANTISSA_DIGITS).then_some(number);
+    let call = Call::of("full", &[], &large, || Signature::Broadcast(&[]));
+    let number = large.unwrap_or_else(|| call.number(number as f64) as i64);
+    call.gives(
+        RawTensor::counting(device, Layout::row_major(dtype, &[])?, number, 0)?,
+        [],
+    )
 }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use plimsoll_tensor::{Error, Moments, RawTensor, Result};
+use plimsoll_tensor::{Error, RawTensor, Result};
 
-use crate::running::{Call, Observed};
+use crate::running::{Call, Observed, moments_of_sums, sums_of_moments};
 use crate::{Buffer, Counter, Parameter, RunningStatistics, Transaction};
 
 /// The calls of one normalisation in one step.
@@ -39,18 +39,9 @@ impl Transaction {
                             statistics, calls, ..
                         }: &Observed| {
             let mut sums = Vec::new();
-            for count in calls.iter().map(|call| call.count as f64) {
+            for call in calls {
                 let [means, variances] = [(); 2].map(|()| moments.next().unwrap_or_default());
-                let means = means.into_iter().map(f64::from);
-                let squares = (means.clone().zip(variances))
-                    .map(|(mean, variance)| mean * mean + f64::from(variance));
-                sums.extend(
-                    [1.0]
-                        .into_iter()
-                        .chain(means)
-                        .chain(squares)
-                        .map(|x| x * count),
-                );
+                sums.extend(sums_of_moments(call.count, &means, &variances));
             }
             let [mean, variance] = [&statistics.mean, &statistics.variance].map(Buffer::cell);
             Sighting {
@@ -93,18 +84,10 @@ impl Transaction {
 impl Sighting {
     fn calls(&self, statistics: &RunningStatistics) -> Result<Vec<Call>> {
         let (channels, kept) = (self.channels, statistics.mean.cell().value());
-        let upload = |values: Vec<f32>| RawTensor::from_slice(kept.device(), &[channels], &values);
         let call = |sums: &[f64]| {
-            let (count, (totals, squares)) = (sums[0], sums[1..].split_at(channels));
-            let means = totals.iter().map(|total| total / count);
-            let variances = (means.clone().zip(squares))
-                .map(|(mean, squares)| (squares / count - mean * mean).abs() as f32);
             Ok(Call {
-                moments: Moments {
-                    mean: upload(means.map(|mean| mean as f32).collect())?,
-                    variance: upload(variances.collect())?,
-                },
-                count: count as usize,
+                moments: moments_of_sums(kept.device(), sums)?,
+                count: sums[0] as usize,
             })
         };
         self.sums.chunks(1 + 2 * channels).map(call).collect()

@@ -4,16 +4,22 @@ use std::sync::{Arc, Mutex};
 
 use plimsoll_tensor::{Order, Result, Usage, lock};
 
-use crate::{Tensor, Transaction};
+use crate::{Tensor, Transaction, couple_samples};
 
 /// A list of tensors that is kept from step to step, such as an image pool.
 ///
 /// Inside a trainer's step a change is only staged: later micro-batches see it, a retry does not,
 /// and it lasts if the step commits. Checkpoints hold the stashes of a model. Clones share the list.
+///
+/// A step that sets one keeps its batch whole, since samples could meet in it.
 #[derive(Clone, Debug, Default)]
 pub struct Stash(Arc<Mutex<Vec<Tensor>>>);
 
 impl Stash {
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// The list as it now stands.
     pub fn get(&self) -> Vec<Tensor> {
         let staged = Transaction::current().and_then(|transaction| {
@@ -28,6 +34,7 @@ impl Stash {
 
     /// Replaces the list. Tensors are detached, and views are copied out of their larger tensors.
     pub fn set(&self, tensors: &[Tensor]) -> Result<()> {
+        couple_samples("setting a stash");
         let keep = |tensor: &Tensor| {
             let order = Order::standard(tensor.shape().len());
             tensor

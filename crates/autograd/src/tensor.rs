@@ -1,10 +1,15 @@
+mod call;
+
 use std::fmt;
 use std::sync::Arc;
 
 use plimsoll_tensor::{DType, Device, Distribution, Element, Error, Order, RawTensor, Result};
 
 use crate::context::{is_recording, next_draw};
+use crate::follow::{self, Contents, Mark, Signature, blame, has_met_coupling};
 use crate::graph::{Edge, Node, Rule};
+
+pub(crate) use call::{Call, shapes_of};
 
 /// An immutable array of numbers on a device. Cloning is cheap, and views share storage.
 ///
@@ -14,18 +19,24 @@ use crate::graph::{Edge, Node, Rule};
 pub struct Tensor {
     raw: RawTensor,
     node: Option<Arc<Node>>,
+    mark: Mark,
 }
 
 impl Tensor {
     /// A tensor of row-major values.
     pub fn from_slice<T: Element>(values: &[T], shape: &[usize], device: &Device) -> Result<Self> {
-        RawTensor::from_slice(device, shape, values).map(Self::from_raw)
+        let contents = Contents::Elements(bytemuck::cast_slice(values));
+        let call = Call::of("from_slice", &[], &(), || {
+            Signature::Upload(shape, contents)
+        });
+        call.gives(RawTensor::from_slice(device, shape, values)?, [])
     }
 
     /// A tensor with one value everywhere.
     pub fn full(value: f64, shape: &[usize], device: &Device) -> Result<Self> {
-        RawTensor::full(device, shape, &Order::standard(shape.len()), value as f32)
-            .map(Self::from_raw)
+        let call = Call::of("full", &[], &(), || Signature::Broadcast(shape));
+        let (order, value) = (Order::standard(shape.len()), call.number(value) as f32);
+        call.gives(RawTensor::full(device, shape, &order, value)?, [])
     }
 
     /// A tensor of zeros.
@@ -40,9 +51,8 @@ impl Tensor {
 
     /// Normal random numbers.
     ///
-    /// Inside a trainer's step, let the first axis run over the samples. Each sample then gets the
-    /// same numbers however the batch is split. Draw any other tensor under
-    /// [`shared_by_batch`](crate::shared_by_batch).
+    /// Inside a trainer's step they are the same however the batch is split, and however often it
+    /// is tried.
     pub fn normal(mean: f64, std: f64, shape: &[usize], device: &Device) -> Result<Self> {
         Self::random(
             Distribution::Normal {
@@ -67,7 +77,12 @@ impl Tensor {
     }
 
     fn random(distribution: Distribution, shape: &[usize], device: &Device) -> Result<Self> {
-        RawTensor::random(device, shape, distribution, next_draw(shape)).map(Self::from_raw)
+        let draw = next_draw(shape);
+        let call = Call::of("random", &[], &(distribution, draw.key), || {
+            Signature::Random(shape)
+        });
+        let draw = call.locate(draw, shape);
+        call.gives(RawTensor::random(device, shape, distribution, draw)?, [])
     }
 
     /// The length of each axis.
@@ -98,7 +113,7 @@ impl Tensor {
     /// A copy of the values on the host, in row-major order. Any tensor can be read as `f32`,
     /// and a boolean one as `i64`. Reading that would drop more than precision is an error.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.raw.to_vec()
+        follow::read("to_vec", self)?.to_vec()
     }
 
     /// The value of a tensor with one element.
@@ -109,21 +124,27 @@ impl Tensor {
                 self.shape()
             )));
         }
+        let raw = follow::read("item", self)?;
         Ok(match self.dtype() {
-            DType::I64 => self.to_vec::<i64>()?[0] as f64,
-            _ => self.to_vec::<f32>()?[0].into(),
+            DType::I64 => raw.to_vec::<i64>()?[0] as f64,
+            _ => raw.to_vec::<f32>()?[0].into(),
         })
     }
 
     /// The same values, with no memory of how they were made.
     #[must_use]
     pub fn detach(&self) -> Self {
-        Self::from_raw(self.raw.clone())
+        Self::from_raw(self.raw.clone()).marked(self.mark)
     }
 
+    /// A tensor with no history. One that is made inside a trainer's closure keeps the batch whole.
     #[doc(hidden)]
     pub fn from_raw(raw: RawTensor) -> Self {
-        Self { raw, node: None }
+        Self {
+            raw,
+            node: None,
+            mark: Mark::default(),
+        }
     }
 
     #[doc(hidden)]
@@ -141,19 +162,17 @@ impl Tensor {
 
     pub(crate) fn of_parameter(raw: RawTensor, node: &Arc<Node>) -> Self {
         Self {
-            raw,
             node: Some(Arc::clone(node)),
+            ..Self::from_raw(raw)
         }
     }
 
-    /// An op's result, with one [`rule`](Self::rule) for each input.
-    pub(crate) fn derived(raw: RawTensor, edges: impl IntoIterator<Item = Option<Edge>>) -> Self {
-        let edges: Vec<_> = edges.into_iter().flatten().collect();
-        Self {
-            node: (!edges.is_empty() && raw.dtype().is_float())
-                .then(|| Node::new(raw.dtype(), edges)),
-            raw,
-        }
+    pub(crate) fn mark(&self) -> Mark {
+        self.mark
+    }
+
+    pub(crate) fn marked(self, mark: Mark) -> Self {
+        Self { mark, ..self }
     }
 
     /// How a result's gradient becomes this input's. Where the input needs no gradient the rule is
@@ -199,7 +218,13 @@ impl Tensor {
 
     /// Names an op on this tensor in any error.
     pub(crate) fn doing<T>(&self, op: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        work().map_err(|error| error.context(format_args!("{op} of {:?}", self.shape())))
+        let is_blameless = has_met_coupling();
+        work().map_err(|error| {
+            if !is_blameless {
+                blame(op);
+            }
+            error.context(format_args!("{op} of {:?}", self.shape()))
+        })
     }
 }
 

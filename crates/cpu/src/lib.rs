@@ -73,7 +73,7 @@ pub use lanes::Fold;
 pub use matmul::Matmul;
 pub use max_pool::MaxPool;
 pub use norm::InstanceNorm;
-pub use random::{Distribution, random_bits};
+pub use random::{Distribution, Draw, random_bits};
 pub use resample::Upsample;
 pub use rows::{RowFunction, RowNorm};
 pub use strided::Strided;

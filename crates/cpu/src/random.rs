@@ -1,6 +1,7 @@
-//! Counter-based random numbers: element `i` depends only on the key and on `offset + i`.
+//! Counter-based random numbers: an element depends only on a key and on its counter.
 
 use std::f32::consts::PI;
+use std::ops::Range;
 
 use crate::{
     Cpu, Floats, FloatsMut, check, floats::SharedFloats, math, pool::blocks, simd::vectorised,
@@ -9,6 +10,46 @@ use crate::{
 
 /// What drawing one number costs, in streamed elements.
 const WEIGHT: usize = 8;
+
+/// Some of the numbers of a keyed stream. Element `i` has the counter `offset + i + i / run * skip`,
+/// so a part of a tensor can draw just what it would have drawn within the whole.
+#[derive(Clone, Copy, Debug)]
+pub struct Draw {
+    /// Names the stream.
+    pub key: u64,
+    /// The first element's counter.
+    pub offset: u64,
+    /// The elements between one gap and the next. It is never 0.
+    pub run: usize,
+    /// The counters in each gap.
+    pub skip: u64,
+}
+
+impl Draw {
+    /// The numbers from `offset` on, with no gaps.
+    pub fn starting_at(key: u64, offset: u64) -> Self {
+        Self {
+            key,
+            offset,
+            run: usize::MAX,
+            skip: 0,
+        }
+    }
+
+    fn counter(self, element: usize) -> u64 {
+        let skipped = ((element / self.run) as u64).wrapping_mul(self.skip);
+        (self.offset.wrapping_add(element as u64)).wrapping_add(skipped)
+    }
+
+    /// Cuts these elements at the gaps.
+    fn runs(self, Range { mut start, end }: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(move || {
+            let run = start..start + (self.run - start % self.run).min(end - start);
+            start = run.end;
+            (!run.is_empty()).then_some(run)
+        })
+    }
+}
 
 /// A distribution, and the recipe that makes a value from 64 random bits. In the recipes `u` is
 /// the top 24 bits and `v` the bottom 24, each divided by 2²⁴, and every step is rounded to `f32`.
@@ -90,31 +131,33 @@ pub fn drop_some(probability: f32, key: u64, offset: u64, x: &[f32], out: &mut [
 }
 
 impl Cpu {
-    /// Makes `out[i]` from `random_bits(key, offset + i)`.
-    pub fn random(&self, distribution: Distribution, key: u64, offset: u64, out: &mut [f32]) {
+    /// Makes each element from the [`random_bits`] of its counter.
+    pub fn random(&self, distribution: Distribution, draw: Draw, out: &mut [f32]) {
         self.pool.chunks(out, WEIGHT, &|start, out| {
-            let offset = offset.wrapping_add(start as u64);
-            vectorised!(self, distribution.draw(key, offset, out));
+            for run in draw.runs(start..start + out.len()) {
+                let (key, offset) = (draw.key, draw.counter(run.start));
+                let out = &mut out[run.start - start..run.end - start];
+                vectorised!(self, distribution.draw(key, offset, out));
+            }
         });
     }
 
-    /// `out[i] = low + random_bits(key, offset + i) % choices`, which wraps.
-    pub fn random_whole(&self, low: i64, choices: u64, key: u64, offset: u64, out: &mut [i64]) {
-        for (place, out) in (0..).zip(out) {
-            *out =
-                low.wrapping_add_unsigned(random_bits(key, offset.wrapping_add(place)) % choices);
+    /// Makes each element `low + bits % choices`, which wraps.
+    pub fn random_whole(&self, low: i64, choices: u64, draw: Draw, out: &mut [i64]) {
+        for (place, out) in out.iter_mut().enumerate() {
+            *out = low.wrapping_add_unsigned(random_bits(draw.key, draw.counter(place)) % choices);
         }
     }
 
-    /// Multiplies `x[i]` by zero where the `u` of `random_bits(key, offset + i)` is below
-    /// `probability` (see [`Distribution`]), and elsewhere by `1 / (1 - probability)`.
-    pub fn dropout(&self, probability: f32, key: u64, offset: u64, x: Floats, out: FloatsMut) {
+    /// Multiplies an element by zero where the `u` of its bits is below `probability` (see
+    /// [`Distribution`]), and elsewhere by `1 / (1 - probability)`.
+    pub fn dropout(&self, probability: f32, draw: Draw, x: Floats, out: FloatsMut) {
         check::length("the output", out.len(), &[x.len()]);
         let out = SharedFloats::new(out);
         self.pool.ranges(x.len(), WEIGHT, &|range| {
             let [mut x_buffer, mut out_buffer] = [[0.0; BLOCK]; 2];
-            for block in blocks(range, BLOCK) {
-                let offset = offset.wrapping_add(block.start as u64);
+            for block in draw.runs(range).flat_map(|run| blocks(run, BLOCK)) {
+                let (key, offset) = (draw.key, draw.counter(block.start));
                 let x = x.read(block.clone(), &mut x_buffer);
                 // SAFETY: the blocks are disjoint.
                 unsafe { out.slice(block) }.write(&mut out_buffer, |out| {

@@ -2,6 +2,7 @@
 
 use plimsoll_alloc::OutOfMemory;
 use plimsoll_autograd::Tensor;
+use plimsoll_autograd::follow::{Contents, read, stacked};
 use plimsoll_tensor::{Device, Error, Order, RawTensor, Result};
 
 use crate::{Image, Sample};
@@ -26,23 +27,23 @@ impl Sample for Image {
             )));
         }
         let shape = [images.len(), channels, height, width];
-        let stacked = RawTensor::from_host(
-            device,
+        let fill = |values: &mut [f32]| {
+            for (image, values) in images
+                .iter()
+                .zip(values.chunks_mut((channels * height * width).max(1)))
+            {
+                (values.iter_mut().zip(image.pixels()))
+                    .for_each(|(value, &byte)| *value = f32::from(byte) / 255.0);
+            }
+        };
+        stacked(
             &shape,
-            &Order::standard(4),
-            |values: &mut [f32]| {
-                for (image, values) in images
-                    .iter()
-                    .zip(values.chunks_mut((channels * height * width).max(1)))
-                {
-                    values
-                        .iter_mut()
-                        .zip(image.pixels())
-                        .for_each(|(value, &byte)| *value = f32::from(byte) / 255.0);
-                }
+            Contents::Rows(&|place| images[place].pixels()),
+            || {
+                RawTensor::from_host(device, &shape, &Order::standard(4), fill)
+                    .map(Tensor::from_raw)
             },
-        );
-        stacked.map(Tensor::from_raw)
+        )
     }
 }
 
@@ -52,7 +53,7 @@ impl Image {
         // Read in strips, so that a large picture is never on the host as floats.
         const STRIP_ROWS: usize = 64;
         let [samples, channels, height, width] = images.dims()?;
-        let interleaved = images.raw().permute(&[0, 2, 3, 1])?;
+        let interleaved = read("unstack", images)?.permute(&[0, 2, 3, 1])?;
         let pictures = (0..samples).map(|sample| {
             let mut pixels = Vec::new();
             (pixels.try_reserve_exact(channels * height * width))

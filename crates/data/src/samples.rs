@@ -1,6 +1,7 @@
 //! Samples that are numbers, rows of numbers or tensors.
 
 use plimsoll_autograd::Tensor;
+use plimsoll_autograd::follow::{Contents, stacked};
 use plimsoll_tensor::{Device, Element, Error, Order, RawTensor, Result};
 
 use crate::Sample;
@@ -32,8 +33,12 @@ impl<T: Element> Sample for Vec<T> {
                 place.copy_from_slice(row);
             }
         };
-        RawTensor::from_host(device, &[samples.len(), len], &Order::row_major(2), fill)
-            .map(Tensor::from_raw)
+        let (shape, row) = ([samples.len(), len], |place: usize| {
+            bytemuck::cast_slice(samples[place])
+        });
+        stacked(&shape, Contents::Rows(&row), || {
+            RawTensor::from_host(device, &shape, &Order::row_major(2), fill).map(Tensor::from_raw)
+        })
     }
 }
 
@@ -42,7 +47,11 @@ impl Sample for Tensor {
     type Stacked = Self;
 
     fn stack(samples: &[&Self], device: &Device) -> Result<Self> {
-        let moved = samples.iter().map(|sample| sample.to_device(device));
-        Self::stack(&moved.collect::<Result<Vec<_>>>()?, 0)
+        let mut shape = vec![samples.len()];
+        shape.extend(samples.iter().take(1).flat_map(|first| first.shape()));
+        stacked(&shape, Contents::Tensors(samples), || {
+            let moved = samples.iter().map(|sample| sample.to_device(device));
+            Self::stack(&moved.collect::<Result<Vec<_>>>()?, 0)
+        })
     }
 }

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use plimsoll_tensor::{Device, Error, Result};
+use plimsoll_tensor::{Device, Error, Result, is_rehearsing};
 
 use crate::{Batch, Sample};
 
@@ -71,6 +71,15 @@ impl<S: Sample> Batch for Share<S> {
 
     fn piece(&self, places: Range<usize>, device: &Device) -> Result<S::Stacked> {
         let held = self.held_places()?;
+        // The whole batch is rehearsed with one of these samples in the place of each that is elsewhere.
+        if let Some(first) = self.held.first().filter(|_| is_rehearsing()) {
+            let sample = |place: usize| {
+                self.held
+                    .get(place.wrapping_sub(held.start))
+                    .unwrap_or(first)
+            };
+            return S::stack(&Vec::from_iter(places.map(sample)), device);
+        }
         if places.start < held.start || places.end > held.end || places.start > places.end {
             return Err(Error::Shape(format!(
                 "this rank holds samples {held:?} of the batch, and not {places:?}"

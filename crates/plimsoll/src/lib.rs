@@ -67,11 +67,12 @@ pub mod nn {
         LayerNorm, LeakyRelu, Linear, MaxPool2d, MultiheadAttention, Relu, RmsNorm, Sequential,
         Sigmoid, Silu, Softmax, Tanh, Upsample,
     };
+    pub use plimsoll_trainer::ImagePool;
 }
 
 /// Ops of your own. See [`Tensor::from_kernel`] and [`Tensor::with_gradient`].
 pub mod ops {
-    pub use plimsoll_tensor::{Arrays, CudaKernel, Kernel};
+    pub use plimsoll_tensor::{Arrays, Axes, CudaKernel, Kernel};
 }
 
 /// Parameter groups, plateaus, and optimizers of your own.

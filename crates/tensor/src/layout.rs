@@ -28,6 +28,11 @@ impl Order {
         }
     }
 
+    /// The axes, slowest first.
+    pub fn axes(&self) -> &[usize] {
+        &self.0
+    }
+
     /// Rearranges one value per axis into this order.
     pub(crate) fn arrange(&self, values: &[usize]) -> PerAxis {
         self.0.iter().map(|&axis| values[axis]).collect()
@@ -35,7 +40,7 @@ impl Order {
 }
 
 /// Where a tensor's elements lie in its storage. Strides and the offset count elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     dtype: DType,
     shape: PerAxis,

@@ -4,6 +4,7 @@
 //! computation is an [`Op`], and every op runs through [`Device::apply`] or [`Device::update`].
 
 mod apply;
+mod axes;
 mod bucket;
 mod device;
 mod dtype;
@@ -29,6 +30,7 @@ mod storage;
 mod transfer;
 mod widening;
 
+pub use axes::{Axes, Index, IndexKind, Linear};
 pub use bucket::Bucket;
 pub use device::Device;
 pub use dtype::{DType, Element};
@@ -37,19 +39,19 @@ pub use error::{Error, Result};
 pub use layout::{Layout, Order, broadcast_shapes};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
 pub use ops::{
-    Arrays, Attending, ConvWindow, Draw, Epilogue, GroupNormalisation, Kernel, Moments,
-    Normalisation, PoolWindow, Resizing, SavedLogits,
+    Arrays, Attending, ConvWindow, Epilogue, GroupNormalisation, Kernel, Moments, Normalisation,
+    PoolWindow, Resizing, SavedLogits, curve_name, fold_name, unary_name,
 };
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use plimsoll_alloc::Usage;
 pub use plimsoll_cpu::{
-    AdamStep, Attention, Binary, Curve, Descent, Direction, Distribution, Fold, Formula,
+    AdamStep, Attention, Binary, Curve, Descent, Direction, Distribution, Draw, Fold, Formula,
     PaddingMode, RowFunction, RowNorm, Unary, random_bits,
 };
 pub use plimsoll_cuda::{CudaKernel, Fault, Nccl};
 pub use rank::Rank;
 pub use raw::RawTensor;
-pub use rehearsal::{Demand, LargestOp};
+pub use rehearsal::{Demand, LargestOp, PausedRehearsal};
 pub use residency::{Evictions, Staging};
 pub use scope::{Evictable, current_layer, in_layer, is_rehearsing, peek, scoped};
 

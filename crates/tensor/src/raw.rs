@@ -34,6 +34,11 @@ impl RawTensor {
         &self.value.device
     }
 
+    /// What this tensor shares with its clones and views alone, unless a rehearsal made it.
+    pub fn storage_id(&self) -> Option<u64> {
+        self.value.id
+    }
+
     /// The same tensor, under a name for errors to give, such as "parameter head.weight".
     #[must_use]
     pub fn named(self, name: &str) -> Self {

@@ -49,6 +49,22 @@ pub(crate) fn current() -> Option<Rc<Rehearsal>> {
     peek(&CURRENT)
 }
 
+/// While this lives, ops compute even inside a rehearsal.
+pub struct PausedRehearsal(Option<Rc<Rehearsal>>);
+
+impl PausedRehearsal {
+    /// Pauses this thread's rehearsal, if it has one.
+    pub fn begin() -> Self {
+        Self(CURRENT.take())
+    }
+}
+
+impl Drop for PausedRehearsal {
+    fn drop(&mut self) {
+        CURRENT.set(self.0.take());
+    }
+}
+
 impl Device {
     /// Runs `work` without computing anything. The tensors that it makes read as zeros inside it,
     /// and are errors afterwards.

@@ -24,7 +24,6 @@ impl Commit {
         let scope = MicroBatchScope {
             key: random_key,
             samples: 0..1,
-            is_split: false,
         };
         let updates = (optimizers.iter_mut()).map(|(id, optimizer)| {
             gradients

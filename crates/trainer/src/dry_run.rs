@@ -3,13 +3,14 @@
 use std::fmt;
 
 use plimsoll_alloc::{Cause, OutOfMemory};
-use plimsoll_autograd::find_coupling;
+use plimsoll_autograd::follow::Follower;
 use plimsoll_data::Batch;
-use plimsoll_tensor::{Demand, Error, LargestOp, Result, Usage, size};
+use plimsoll_tensor::{Demand, Device, Error, LargestOp, Result, Usage, size};
 
+use crate::attempt::{Attempt, Task, Work};
+use crate::examine::Examiner;
 use crate::ranks::{book_bucket, measure_bucket};
-use crate::split::{Split, held_of, share_of};
-use crate::step::Attempt;
+use crate::split::{held_of, share_of};
 use crate::{Step, Trainer};
 
 const LAYERS_SHOWN: usize = 8;
@@ -30,21 +31,17 @@ pub struct DryRun {
     pub by_layer: Vec<(String, usize)>,
     /// The device's limit.
     pub limit_bytes: usize,
-    /// The most samples that fit together under that limit, or `None` if one needs eviction.
+    /// The most samples that fit together under that limit, or `None` if the fewest that may run
+    /// together need eviction.
     pub largest_micro_batch: Option<usize>,
     /// The micro-batch at which halving gives way to eviction: 1, unless the samples are coupled.
     pub evicting_micro_batch: usize,
-    /// The op that needs the most at once, with one sample, or the batch that exact mode keeps whole.
+    /// What couples the samples, if anything does.
+    pub coupling: Option<String>,
+    /// The op that needs the most at once, with the fewest samples that may run together.
     pub largest_op: LargestOp,
     /// The smallest limit that works: that op, in whole pages.
     pub smallest_limit_bytes: usize,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Work {
-    Training,
-    Evaluation,
-    Inference,
 }
 
 impl Trainer {
@@ -103,33 +100,51 @@ impl Trainer {
         };
         let (device, samples) = (&self.device, portion.samples());
         let optimizers = (work == Work::Training).then_some(&self.optimizers);
-        let rehearse_split = |split, micro_batches| {
-            let attempt = Attempt {
-                batch,
-                device,
-                portion,
-                split,
-                counts: None,
-                random_key: self.random_key(0),
-                loss_scale: self.loss_scale.map_or(1.0, |scale| scale.factor),
-                optimizers,
-            };
-            device.rehearse(|| {
-                let _staged = attempt.run_first(micro_batches, body)?;
-                optimizers.map_or(Ok(()), |optimizers| book_bucket(device, optimizers))
-            })
+        let task = Task {
+            name: "a dry run",
+            work,
+            device,
+            portion,
+            random_key: self.random_key(0),
         };
-        let (first, coupling) = find_coupling(|| rehearse_split(Split::new(samples, 1, false), 1));
-        let is_coupled = first.map(|_| coupling.is_some())?;
+        let (examiner, policy) = (Examiner::new(task, batch, body), self.training.policy());
+        let mode = without_computing(device, || examiner.final_mode(policy))??;
         let rehearse = |size, micro_batches| {
-            rehearse_split(Split::new(samples, size, is_coupled), micro_batches)
+            let split = mode.split(samples, size);
+            let with = |follower: Option<&Follower>| {
+                let attempt = Attempt {
+                    follower,
+                    is_lockstep: mode.is_lockstep(),
+                    optimizers,
+                    loss_scale: self.loss_scale.map_or(1.0, |scale| scale.factor),
+                    ..Attempt::new(task, batch, split)
+                };
+                device.rehearse(|| {
+                    let _staged = attempt.run_first(micro_batches, body)?;
+                    optimizers.map_or(Ok(()), |optimizers| book_bucket(device, optimizers))
+                })
+            };
+            // Following adds next to nothing, so a closure that cannot be followed is measured without.
+            let follower = without_computing(device, || examiner.examine(&mode, split))?
+                .ok()
+                .flatten();
+            follower
+                .and_then(|follower| with(Some(&follower)).ok())
+                .map_or_else(|| with(None), Ok)
         };
 
-        let sizes = self.training.sizes(samples, is_coupled);
-        let micro_batch = Split::new(samples, sizes.largest, is_coupled).micro_batch;
+        let sizes = policy.sizes(&mode, samples);
+        let micro_batch = mode.split(samples, sizes.largest).micro_batch;
         let whole = rehearse(micro_batch, TELLING_MICRO_BATCHES)?;
         // Samples may differ in size, so each one counts for the floor.
-        let mut largest_op = rehearse(sizes.smallest, samples)?.largest_op;
+        let mut fewest = sizes.smallest;
+        let mut largest_op = loop {
+            match rehearse(fewest, samples) {
+                // Batch norm takes no lone value.
+                Err(_) if fewest < sizes.floor => fewest += 1,
+                demand => break demand?.largest_op,
+            }
+        };
         for optimizer in optimizers.iter().flat_map(|optimizers| optimizers.values()) {
             optimizer.measure(&mut largest_op)?;
         }
@@ -140,9 +155,9 @@ impl Trainer {
         let (mut fitting, mut too_many) = if fits(&whole) {
             (micro_batch, micro_batch + 1)
         } else {
-            (0, micro_batch)
+            (fewest - 1, micro_batch)
         };
-        while too_many - fitting > 1 {
+        while too_many > fitting + 1 {
             let middle = fitting.midpoint(too_many);
             *(if fits(&rehearse(middle, TELLING_MICRO_BATCHES)?) {
                 &mut fitting
@@ -156,13 +171,24 @@ impl Trainer {
             by_kind: whole.by_kind,
             by_layer: whole.by_layer,
             limit_bytes,
-            largest_micro_batch: (fitting > 0)
-                .then(|| Split::new(samples, fitting, is_coupled).micro_batch),
+            largest_micro_batch: (fitting >= fewest)
+                .then(|| mode.split(samples, fitting).micro_batch),
             evicting_micro_batch: sizes.floor,
+            coupling: mode.coupling().map(ToString::to_string),
             smallest_limit_bytes: device.limit_for(largest_op.bytes),
             largest_op,
         })
     }
+}
+
+/// An examiner otherwise computes the closure's constants.
+fn without_computing<T>(device: &Device, work: impl FnOnce() -> T) -> Result<T> {
+    let mut found = None;
+    device.rehearse(|| {
+        found = Some(work());
+        Ok(())
+    })?;
+    Ok(found.expect("the rehearsal has run"))
 }
 
 fn peak(demand: &Demand) -> usize {
@@ -262,7 +288,10 @@ impl fmt::Display for DryRun {
             _ if floor == 1 => writeln!(out, "one sample fits by recomputing and offloading")?,
             _ => writeln!(
                 out,
-                "the step couples its samples, so it recomputes and offloads to keep {floor} together"
+                "{}, so the step recomputes and offloads to keep {floor} together",
+                self.coupling
+                    .as_deref()
+                    .unwrap_or("its samples are coupled")
             )?,
         }
         let (limit, op) = (as_flag(self.smallest_limit_bytes), &self.largest_op);

@@ -3,12 +3,12 @@
 use plimsoll_data::Batch;
 use plimsoll_tensor::Result;
 
-use crate::dry_run::Work;
-use crate::ranks::{Counts, pool_losses};
+use crate::attempt::{Attempt, Staged, Task, Work};
+use crate::examine::Examiner;
+use crate::ranks::pool_losses;
 use crate::recovery::Fitted;
 use crate::report::memory_of;
 use crate::split::{Portion, held_of, share_of};
-use crate::step::{Attempt, Staged};
 use crate::{Step, StepReport, Trainer};
 
 impl Trainer {
@@ -22,7 +22,7 @@ impl Trainer {
         let portion = share_of(batch)?;
         let topic = self.start_with_team("evaluation", portion, &batch.origins())?;
         let mut report = self
-            .run_unchanging("evaluation", topic.as_deref(), batch, portion, body)?
+            .run_unchanging(Work::Evaluation, topic.as_deref(), batch, portion, body)?
             .1;
         if let Some(topic) = topic {
             report.losses = pool_losses(&topic, report.losses)?;
@@ -33,6 +33,9 @@ impl Trainer {
     /// As [`evaluate`](Self::evaluate), but returns what `body` gives for each micro-batch, in
     /// order. Return values on the host, so that they take no memory from later micro-batches.
     ///
+    /// The batch is split only if each sample's result is its own: `body` sums nothing over the
+    /// samples, and reads values only after its last op, with the samples on their first axis.
+    ///
     /// Unlike a step or an evaluation, it involves no other [rank](plimsoll_tensor::Rank), and runs every sample that
     /// this one holds.
     pub fn infer<B: Batch, T>(
@@ -41,12 +44,14 @@ impl Trainer {
         body: impl Fn(&B::Piece) -> Result<T>,
     ) -> Result<(Vec<T>, StepReport)> {
         let portion = held_of(batch)?;
-        self.run_unchanging("inference", None, batch, portion, |_, piece| body(piece))
+        self.run_unchanging(Work::Inference, None, batch, portion, |_, piece| {
+            body(piece)
+        })
     }
 
     fn run_unchanging<B: Batch, T>(
         &mut self,
-        work: &str,
+        work: Work,
         topic: Option<&str>,
         batch: &B,
         portion: Portion,
@@ -61,25 +66,31 @@ impl Trainer {
         let random_key = self.random_key(pass);
         let (device, earlier, samples) =
             (&self.device.clone(), self.device.evictions(), portion.whole);
-        let mut fit = |counts: Option<&Counts<'_>>| {
-            let fitted = self.evaluation.fit(device, work, portion, |split| {
-                Attempt {
-                    batch,
-                    device,
-                    portion,
-                    split,
-                    counts,
-                    random_key,
-                    optimizers: None,
-                    loss_scale: 1.0,
-                }
-                .run(&body)
-            });
-            let work = if topic.is_some() {
-                Work::Evaluation
-            } else {
-                Work::Inference
-            };
+        let name = if work == Work::Inference {
+            "inference"
+        } else {
+            "evaluation"
+        };
+        let task = Task {
+            name,
+            work,
+            device,
+            portion,
+            random_key,
+        };
+        let policy = self.evaluation.policy();
+        let mut fit = |examiner: &Examiner<'_>, mode| {
+            let fitted = self
+                .evaluation
+                .fit(examiner, mode, &mut |mode, split, follower| {
+                    Attempt {
+                        follower,
+                        is_lockstep: mode.is_lockstep(),
+                        exchange: examiner.exchange.as_deref(),
+                        ..Attempt::new(task, batch, split)
+                    }
+                    .run(&body)
+                });
             fitted.map_err(|error| self.add_smallest_limit(error, batch, work, &body))
         };
         let Fitted {
@@ -88,7 +99,7 @@ impl Trainer {
             },
             micro_batch,
             retries,
-        } = Counts::settle(topic, &mut fit)?;
+        } = Examiner::new(task, batch, &body).settle(topic, policy, &mut fit)?;
         let (evictions, leaked_bytes) = (device.evictions() - earlier, self.leaks.leaked_bytes());
         Ok((
             outputs,

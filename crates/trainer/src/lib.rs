@@ -2,14 +2,19 @@
 //! `plimsoll` crate instead.
 #![forbid(unsafe_code)]
 
+mod attempt;
 mod checkpoint;
 mod commit;
 mod dry_run;
 mod evaluation;
+mod examine;
 mod extend;
+mod image_pool;
 mod leak;
 mod loss_scale;
+mod masked;
 pub mod optim;
+mod policy;
 pub mod program;
 mod ranks;
 mod reach;
@@ -20,6 +25,7 @@ mod step;
 mod trainer;
 
 pub use dry_run::DryRun;
+pub use image_pool::ImagePool;
 pub use optim::{Adam, AdamW, Optimizer, Schedule, Sgd};
 pub use ranks::wait_for_ranks;
 pub use report::StepReport;

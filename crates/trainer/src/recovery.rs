@@ -1,11 +1,14 @@
 //! Halving the micro-batch when memory runs out, and climbing back later.
 
 use plimsoll_alloc::Cause;
-use plimsoll_autograd::find_coupling;
+use plimsoll_autograd::follow::{Coupling, Follower};
 use plimsoll_tensor::{Device, Error, Evictable, Rank, Result, Usage, notice};
 use serde::{Deserialize, Serialize};
 
-use crate::split::{FEWEST_COUPLED, Portion, Split};
+use crate::attempt::Task;
+use crate::examine::Examiner;
+use crate::policy::{Mode, Policy, Sizes};
+use crate::split::{FEWEST_COUPLED, Split};
 
 /// Steps without trouble before the first climb. Each failed climb doubles the wait.
 const FIRST_WAIT: u32 = 4;
@@ -22,23 +25,11 @@ pub(crate) struct Recovery {
     wait: u32,
     /// The size left by a climb that has not yet proved itself.
     climbed_from: Option<usize>,
-    /// Whether any attempt so far has coupled its samples.
-    #[serde(default)]
-    is_coupled: bool,
     #[serde(skip)]
-    is_exact: bool,
+    is_exact: Option<bool>,
+    /// The couplings that the user has been told of.
     #[serde(skip)]
-    has_warned_of_split: bool,
-}
-
-/// The micro-batches that are open to one batch.
-pub(crate) struct Sizes {
-    /// When memory is no object.
-    pub(crate) largest: usize,
-    /// Where halving gives way to eviction.
-    pub(crate) floor: usize,
-    /// The last resort.
-    pub(crate) smallest: usize,
+    told: Vec<Coupling>,
 }
 
 /// An attempt that succeeded.
@@ -49,16 +40,15 @@ pub(crate) struct Fitted<T> {
 }
 
 impl Recovery {
-    pub(crate) fn new(ceiling: Option<usize>, is_exact: bool) -> Self {
+    pub(crate) fn new(ceiling: Option<usize>, is_exact: Option<bool>) -> Self {
         Self {
             ceiling,
             halved_to: Vec::new(),
             calm_steps: 0,
             wait: FIRST_WAIT,
             climbed_from: None,
-            is_coupled: false,
             is_exact,
-            has_warned_of_split: false,
+            told: Vec::new(),
         }
     }
 
@@ -67,173 +57,126 @@ impl Recovery {
         if saved.ceiling == self.ceiling && !saved.halved_to.contains(&0) {
             *self = Self {
                 is_exact: self.is_exact,
-                has_warned_of_split: self.has_warned_of_split,
+                told: std::mem::take(&mut self.told),
                 ..saved
             };
         }
     }
 
-    /// Calls `attempt` with ever smaller micro-batches until one fits. A failed attempt must have
-    /// changed nothing. `work` names it for the user.
+    pub(crate) fn policy(&self) -> Policy {
+        Policy {
+            ceiling: self.ceiling,
+            is_exact: self.is_exact,
+        }
+    }
+
+    /// Calls `attempt` with ever smaller micro-batches until one fits, for as long as they are shown
+    /// to add up to the batch. A failed attempt must have changed nothing.
     pub(crate) fn fit<T>(
         &mut self,
-        device: &Device,
-        work: &str,
-        portion: Portion,
-        mut attempt: impl FnMut(Split) -> Result<T>,
+        examiner: &Examiner<'_>,
+        mut mode: Mode,
+        attempt: &mut dyn FnMut(&Mode, Split, Option<&Follower>) -> Result<T>,
     ) -> Result<Fitted<T>> {
-        let samples = portion.samples();
-        let mut has_repeated_floor = false;
-        let mut retries = 0;
+        let (task, samples) = (examiner.task, examiner.task.portion.samples());
+        let (mut has_repeated_floor, mut retries, mut first_failed) = (false, 0, None);
+        let (was_climbing, mut last_failure) = (self.climbed_from.is_some(), None);
         loop {
-            let (split, floor) = (self.split(samples), self.floor(samples));
-            let (micro_batch, evictable) = (split.micro_batch, evictable(device, split, floor));
-            device.start_pass();
-            let (outcome, coupling) = find_coupling(|| evictable.during(|| attempt(split)));
-            if let Some(cause) = coupling.filter(|_| self.is_exact && portion.is_partial()) {
-                return Err(Error::Input(format!(
-                    "{work}: {cause} couples the samples, which exact mode keeps together, but {} ranks share \
-                     them; run one rank, or drop --exact",
-                    Rank::current().count
-                )));
-            }
-            // The mark may come late in a step, after halving has gone further than it allows.
-            if let Some(cause) = coupling.filter(|_| !self.is_coupled) {
-                self.note_coupling(work, cause, samples);
-                let shortage = outcome.as_ref().err().and_then(Error::out_of_memory);
-                let may_now_evict =
-                    evictable != Evictable::Anything && micro_batch <= self.floor(samples);
-                if !split.pieces().eq(self.split(samples).pieces())
-                    || (shortage.is_some() && may_now_evict)
-                {
-                    retries += u32::from(shortage.is_some());
+            let sizes = self.policy().sizes(&mode, samples);
+            let split = self.split(&mode, samples);
+            let outcome = examiner.examine(&mode, split).and_then(|follower| {
+                task.device.start_pass();
+                let evictable = evictable(task.device, split, sizes.floor);
+                let outcome = evictable.during(|| attempt(&mode, split, follower.as_ref()));
+                (follower.and_then(|follower| follower.take_coupling())).map_or(Ok(outcome), Err)
+            });
+            let error = match outcome {
+                Err(coupling) => {
+                    let next = self.policy().after(mode, coupling, task.portion, split);
+                    mode = next.map_err(|error| error.context(task.name))?;
                     continue;
                 }
-            }
-            let error = match outcome {
-                Ok(outcome) => {
-                    coupling.inspect(|cause| self.warn_if_split(work, cause, portion, split));
-                    self.note_success(work, samples);
+                Ok(Ok(outcome)) => {
+                    self.tell_of_coupling(task, &mode, split);
+                    if let Some(from) = first_failed.filter(|_| !matches!(mode, Mode::Kept(..))) {
+                        tell_of_recovery(task, from, split.micro_batch, was_climbing);
+                    }
+                    if sizes.smallest < sizes.largest {
+                        self.note_success(task.name, split);
+                    }
+                    let micro_batch = split.micro_batch;
                     return Ok(Fitted {
                         outcome,
                         micro_batch,
                         retries,
                     });
                 }
-                Err(error) => error,
+                Ok(Err(error)) => error,
             };
             let Some(shortage) = error.out_of_memory() else {
-                return Err(error);
+                // Below the floor a piece may be too small for the step, as one value is for batch norm.
+                let is_too_small =
+                    split.micro_batch < sizes.floor && matches!(error.root(), Error::Shape(_));
+                let Some((shortage, tried)) = last_failure.filter(|_| is_too_small) else {
+                    return Err(error);
+                };
+                self.halved_to.pop();
+                return Err(does_not_fit(shortage, task.name, &mode, tried));
             };
-            let released_bytes = device.allocator().release_cache();
-            let next = self.next_smaller(split);
-            let remedy = if next < micro_batch && self.climbed_from.is_some() {
+            task.device.allocator().release_cache();
+            let next = next_smaller(split, &sizes);
+            if next < split.micro_batch {
                 self.note_halving(next);
-                format!(
-                    "a micro-batch of {micro_batch} still does not fit, so it is back to {next}"
-                )
-            } else if next < micro_batch {
-                self.note_halving(next);
-                format!(
-                    "halving the micro-batch from {micro_batch} to {next}; the batch stays {}",
-                    portion.whole
-                )
-            } else if shortage.cause() != Cause::Limit && !has_repeated_floor {
+            } else if shortage.cause() != Cause::Limit && !has_repeated_floor && !mode.is_lockstep()
+            {
                 // Unlike our own limit, a neighbour's hold on memory may have ended.
                 has_repeated_floor = true;
-                "freed the cache and trying again".into()
             } else {
-                return Err(error.context(match micro_batch {
-                    1 => format!("{work} does not fit, even one sample at a time"),
-                    _ => format!(
-                        "{work} does not fit, and exact mode keeps its {samples} samples together"
-                    ),
-                }));
-            };
-            notice!(
-                warn,
-                from = micro_batch,
-                to = next,
-                requested_bytes = shortage.requested,
-                released_bytes = released_bytes,
-                "{work}: out of memory; {remedy}"
-            );
+                return Err(does_not_fit(error, task.name, &mode, split));
+            }
+            first_failed.get_or_insert(split.micro_batch);
+            last_failure = Some((error, split));
             retries += 1;
         }
     }
 
-    /// The sizes that recovery may choose for a batch of `samples`.
-    pub(crate) fn sizes(&self, samples: usize, is_coupled: bool) -> Sizes {
-        let largest = self.ceiling.unwrap_or(samples).min(samples);
-        let [largest, floor, smallest] = match is_coupled {
-            false => [largest, 1, 1],
-            true if self.is_exact => [samples; 3],
-            true => [largest, Split::coupled_floor(samples).min(largest), 1],
-        };
-        Sizes {
-            largest,
-            floor,
-            smallest,
-        }
-    }
-
-    fn floor(&self, samples: usize) -> usize {
-        self.sizes(samples, self.is_coupled).floor
-    }
-
-    fn split(&self, samples: usize) -> Split {
+    fn split(&self, mode: &Mode, samples: usize) -> Split {
         let Sizes {
             floor, smallest, ..
-        } = self.sizes(samples, self.is_coupled);
+        } = self.policy().sizes(mode, samples);
         let size = match self.size() {
             // Eviction has failed at the floor.
             size if size < FEWEST_COUPLED => size.max(smallest),
             size => size.max(floor),
         };
-        Split::new(samples, size, self.is_coupled)
+        mode.split(samples, size)
     }
 
-    /// The size to try after this split has failed, which is its own if there is none.
-    fn next_smaller(&self, split: Split) -> usize {
-        let Sizes {
-            floor, smallest, ..
-        } = self.sizes(split.samples, self.is_coupled);
-        match split.micro_batch.div_ceil(2) {
-            half if split.micro_batch > floor => half.max(floor),
-            half => half.min(FEWEST_COUPLED - 1).max(smallest),
-        }
-    }
-
-    /// Undoes the halvings that went below the floor of a coupled step.
-    fn note_coupling(&mut self, work: &str, cause: &str, samples: usize) {
-        self.is_coupled = true;
-        let floor = self.floor(samples);
-        if self.halved_to.last().is_some_and(|&size| size < floor) {
-            self.halved_to.retain(|&size| size > floor);
-            self.halved_to.push(floor.max(FEWEST_COUPLED));
-            self.climbed_from = None;
-            notice!(
+    fn tell_of_coupling(&mut self, task: Task<'_>, mode: &Mode, split: Split) {
+        let Some(coupling) = mode
+            .coupling()
+            .filter(|coupling| !self.told.contains(coupling))
+        else {
+            return;
+        };
+        let (work, micro_batch, samples) = (task.name, split.micro_batch, task.portion.whole);
+        match mode {
+            Mode::Kept(..) => notice!(
                 info,
-                "{work}: {cause} works across samples, so the micro-batch goes back up to {floor}"
-            );
-        }
-    }
-
-    fn warn_if_split(&mut self, work: &str, cause: &str, portion: Portion, split: Split) {
-        let (micro_batch, samples) = (split.micro_batch, portion.whole);
-        let is_news = micro_batch < samples && Rank::current().is_first();
-        if is_news && !std::mem::replace(&mut self.has_warned_of_split, true) {
-            let remedy = match portion.is_partial() {
-                true => "each rank sees only its own share",
-                false => "--exact keeps the batch whole",
-            };
-            notice!(
-                warn,
                 micro_batch = micro_batch,
-                "{work}: {cause} couples the samples, and now sees {micro_batch} at a time of the batch's {samples}, \
-                 so the results differ from the whole batch's; {remedy}"
-            );
+                "{work}: {coupling}, so all {micro_batch} stay together, and what does not fit is recomputed or offloaded"
+            ),
+            _ if mode.is_inexact() && task.is_split_by(split) && Rank::current().is_first() => {
+                notice!(
+                    warn,
+                    micro_batch = micro_batch,
+                    "{work}: {coupling}, and now sees {micro_batch} at a time of the batch's {samples}, so the results \
+                 differ from the whole batch's; --exact keeps the batch whole"
+                )
+            }
+            _ => return,
         }
+        self.told.push(coupling.clone());
     }
 
     fn size(&self) -> usize {
@@ -253,8 +196,8 @@ impl Recovery {
         self.calm_steps = 0;
     }
 
-    fn note_success(&mut self, work: &str, samples: usize) {
-        let size = self.split(samples).micro_batch;
+    fn note_success(&mut self, work: &str, split: Split) {
+        let (size, samples) = (split.micro_batch, split.samples);
         // A short batch proves nothing about the larger size.
         if let Some(from) = self.climbed_from.take_if(|from| size > *from) {
             self.wait = FIRST_WAIT;
@@ -271,6 +214,55 @@ impl Recovery {
             self.calm_steps = 0;
         }
     }
+}
+
+/// The size to try after this split has failed, which is its own if there is none.
+fn next_smaller(split: Split, sizes: &Sizes) -> usize {
+    match split.micro_batch.div_ceil(2) {
+        half if split.micro_batch > sizes.floor => half.max(sizes.floor),
+        half => half.min(FEWEST_COUPLED - 1).max(sizes.smallest),
+    }
+}
+
+/// One line for all the sizes that failed.
+fn tell_of_recovery(task: Task<'_>, from: usize, to: usize, was_climbing: bool) {
+    let remedy = match to < from {
+        true if was_climbing => {
+            format!("a micro-batch of {from} still does not fit, so it is back to {to}")
+        }
+        true => format!(
+            "halving the micro-batch from {from} to {to}; the batch stays {}",
+            task.portion.whole
+        ),
+        false => "freed the cache and tried again".into(),
+    };
+    notice!(
+        warn,
+        from = from,
+        to = to,
+        "{}: out of memory; {remedy}",
+        task.name
+    );
+}
+
+fn does_not_fit(error: Error, work: &str, mode: &Mode, split: Split) -> Error {
+    let Some(coupling) = mode.coupling().filter(|_| split.micro_batch > 1) else {
+        return error.context(format_args!(
+            "{work} does not fit, even one sample at a time"
+        ));
+    };
+    let together = split.micro_batch;
+    let choices = match mode.is_inexact() {
+        true => "a smaller --micro-batch splits the batch further, if the step can run on so few",
+        false => {
+            "--no-exact, or --micro-batch N without --exact, splits the batch, which changes the result"
+        }
+    };
+    error
+        .context(format_args!(
+            "{work} does not fit, and {coupling}, so {together} stay together"
+        ))
+        .advise("choice", choices)
 }
 
 /// Halving costs less than evicting, so it goes first. But where the model's own state is what does

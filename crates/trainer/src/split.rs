@@ -5,7 +5,7 @@ use std::ops::Range;
 use plimsoll_data::Batch;
 use plimsoll_tensor::{Error, Rank, Result};
 
-/// Halving keeps at least this many coupled samples together, for as long as eviction can fit them.
+/// Where coupled samples may be split, halving keeps this many together while eviction can fit them.
 pub(crate) const FEWEST_COUPLED: usize = 4;
 
 /// The samples of a batch that this process runs. With several ranks there may be none.
@@ -27,9 +27,13 @@ impl Portion {
         self.end.saturating_sub(self.start).max(1)
     }
 
-    /// Whether other ranks run some of the batch.
-    pub(crate) fn is_partial(self) -> bool {
-        self.samples() < self.whole
+    pub(crate) fn places(self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    /// All of it as one micro-batch.
+    pub(crate) fn unsplit(self) -> Split {
+        Split::new(self.samples(), self.samples(), false)
     }
 
     /// Each micro-batch's places in the whole batch.

@@ -6,16 +6,17 @@ use plimsoll_data::Batch;
 use plimsoll_nn::Module;
 use plimsoll_tensor::{Device, Error, Evictions, Result, random_bits, size};
 
+use crate::attempt::{Attempt, NonFinite, Staged, Task, Work};
 use crate::commit::Commit;
-use crate::dry_run::Work;
+use crate::examine::Examiner;
 use crate::leak::LeakWatch;
 use crate::loss_scale::LossScale;
 use crate::optim::Settings;
-use crate::ranks::{Counts, Team, agree, book_bucket};
+use crate::policy::Mode;
+use crate::ranks::{Team, agree, book_bucket};
 use crate::recovery::{Fitted, Recovery};
 use crate::report::memory_of;
 use crate::split::{Portion, share_of};
-use crate::step::{Attempt, NonFinite, Staged};
 use crate::{Optimizer, Step, StepReport};
 
 /// Keys the random numbers of the optimizers' rules. No count of evaluations reaches it.
@@ -26,7 +27,7 @@ const UPDATE_PASS: u64 = u64::MAX;
 pub struct TrainerOptions {
     seed: u64,
     micro_batch: Option<usize>,
-    is_exact: bool,
+    is_exact: Option<bool>,
 }
 
 impl TrainerOptions {
@@ -37,6 +38,9 @@ impl TrainerOptions {
     }
 
     /// The most samples to run together. The default is the whole batch.
+    ///
+    /// A step whose samples are coupled, as by batch norm, is split at this size too, with a warning
+    /// that its result changes. It is not split further, so the memory limit still changes nothing.
     #[must_use]
     pub fn micro_batch(self, samples: usize) -> Self {
         Self {
@@ -45,11 +49,12 @@ impl TrainerOptions {
         }
     }
 
-    /// Never splits a step whose samples are [coupled](plimsoll_autograd::couple_samples), not even
-    /// for [`micro_batch`](Self::micro_batch). Such a step recomputes and offloads instead, and has
-    /// the result that it would have with no limit. Several [ranks](plimsoll_tensor::Rank) refuse it.
+    /// By default, only [`micro_batch`](Self::micro_batch) splits a step whose result would change.
+    /// With `true` not even that does. With `false` running out of memory does too, with a warning,
+    /// and [ranks](plimsoll_tensor::Rank) sum nothing but gradients.
     #[must_use]
     pub fn exact(self, is_exact: bool) -> Self {
+        let is_exact = Some(is_exact);
         Self { is_exact, ..self }
     }
 }
@@ -136,6 +141,7 @@ impl Trainer {
     }
 
     /// Trains on one batch. `body` runs once for each micro-batch, and again on a retry.
+    /// Before the batch is split it is also rehearsed, without computing, to show that this changes nothing.
     ///
     /// Every optimizer that `body` [minimized](Step::minimize) for moves once, after the last
     /// micro-batch. On an error, such as a loss that is not finite, nothing has changed. If the
@@ -149,48 +155,81 @@ impl Trainer {
         let (portion, earlier) = (share_of(batch)?, self.device.evictions());
         let work = format!("step {}", self.steps + 1);
         let topic = self.start_with_team(&work, portion, &batch.origins())?;
-        let mut fit = |counts: Option<&Counts<'_>>| {
-            let fitted = self.fit_step(&work, batch, portion, counts, &body);
+        let (device, random_key) = (&self.device.clone(), self.random_key(0));
+        let task = Task {
+            name: &work,
+            work: Work::Training,
+            device,
+            portion,
+            random_key,
+        };
+        let (examiner, policy) = (Examiner::new(task, batch, &body), self.training.policy());
+        let fitted = examiner.settle(topic.as_deref(), policy, &mut |examiner, mode| {
+            let fitted = self.fit_step(examiner, mode, batch, &body);
             fitted.map_err(|error| {
                 self.blame_leak(self.add_smallest_limit(error, batch, Work::Training, &body))
             })
-        };
-        let fitted = Counts::settle(topic.as_deref(), &mut fit)?;
+        })?;
         self.commit(&topic.unwrap_or(work), portion, fitted, earlier)
     }
 
     fn fit_step<P>(
         &mut self,
-        work: &str,
+        examiner: &Examiner<'_>,
+        mode: Mode,
         batch: &dyn Batch<Piece = P>,
-        portion: Portion,
-        counts: Option<&Counts<'_>>,
         body: &impl Fn(&Step<'_, P>, &P) -> Result<()>,
     ) -> Result<Fitted<(Attempted, Option<LossScale>)>> {
-        let (random_key, mut loss_scale) = (self.random_key(0), self.loss_scale);
-        let update_key = self.random_key(UPDATE_PASS);
-        let (device, optimizers) = (&self.device, &mut self.optimizers);
-        self.training.fit(device, work, portion, |split| loop {
+        let (update_key, mut loss_scale) = (self.random_key(UPDATE_PASS), self.loss_scale);
+        let (task, exchange, optimizers) = (
+            examiner.task,
+            examiner.exchange.as_deref(),
+            &mut self.optimizers,
+        );
+        let mut attempt = |mode: &Mode, split, follower: Option<&_>| loop {
             for optimizer in optimizers.values_mut() {
                 optimizer.reach.restart();
             }
-            let attempt = Attempt { batch, device, portion, split, counts, random_key, optimizers: Some(optimizers), loss_scale: factor(loss_scale) };
-            let staged = attempt.run(body)?;
-            match (&staged.non_finite, loss_scale.and_then(LossScale::after_overflow)) {
-                (None, _) if counts.is_some() => return Ok((Attempted::Partial(staged), loss_scale)),
+            let attempt = Attempt {
+                follower,
+                is_lockstep: mode.is_lockstep(),
+                exchange,
+                optimizers: Some(optimizers),
+                loss_scale: factor(loss_scale),
+                ..Attempt::new(task, batch, split)
+            };
+            let mut staged = attempt.run(body)?;
+            // In lockstep no rank can repeat an attempt without the others.
+            if let Some(exchange) = exchange.filter(|_| mode.is_lockstep() && loss_scale.is_some())
+                && !matches!(staged.non_finite, Some(NonFinite::Loss(..)))
+                && exchange.must_repeat(staged.non_finite.is_some())?
+            {
+                staged.non_finite = Some(NonFinite::Gradient);
+            }
+            match (
+                &staged.non_finite,
+                loss_scale.and_then(LossScale::after_overflow),
+            ) {
+                (None, _) if exchange.is_some() => {
+                    return Ok((Attempted::Partial(staged), loss_scale));
+                }
                 (None, _) => {
-                    book_bucket(device, optimizers)?;
-                    return Ok((Attempted::Prepared(prepare(optimizers, staged, update_key)?), loss_scale));
+                    book_bucket(task.device, optimizers)?;
+                    return Ok((
+                        Attempted::Prepared(prepare(optimizers, staged, update_key)?),
+                        loss_scale,
+                    ));
                 }
                 (Some(NonFinite::Gradient), lower @ Some(_)) => loss_scale = lower,
                 (Some(cause), _) => {
-                    let wider = loss_scale.map_or("", |_| " or bf16");
+                    let (work, wider) = (task.name, loss_scale.map_or("", |_| " or bf16"));
                     return Err(Error::NonFinite(format!(
                         "{work}: {cause}, so the step was not applied; a lower learning rate{wider} may help"
                     )));
                 }
             }
-        })
+        };
+        self.training.fit(examiner, mode, &mut attempt)
     }
 
     fn commit(

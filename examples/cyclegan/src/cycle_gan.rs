@@ -2,12 +2,12 @@
 
 use plimsoll::data::Image;
 use plimsoll::loss::l1;
+use plimsoll::nn::ImagePool;
 use plimsoll::{Device, Error, Layer, Module, OptimizerId, Result, Step, Tensor};
 
 use crate::args::{NetworkArgs, Recipe};
 use crate::learner::{centred, translate};
 use crate::networks::{GeneratorShape, Network, critic};
-use crate::pool::ImagePool;
 
 /// A picture and what becomes of it on a round trip from side A, and from side B.
 pub const CAPTIONS: [[&str; 3]; 2] = [["real_A", "fake_B", "rec_A"], ["real_B", "fake_A", "rec_B"]];

@@ -10,7 +10,6 @@ mod learner;
 mod networks;
 mod pictures;
 mod pix2pix;
-mod pool;
 mod preprocess;
 mod test;
 mod train;

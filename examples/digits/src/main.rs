@@ -136,15 +136,10 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
 fn accuracy(model: &Sequential, trainer: &mut Trainer, digits: &Loader<Digits>) -> Result<f64> {
     let mut right = 0.0;
     for batch in digits.epoch(0, 0)? {
-        let (counts, _) = trainer.infer(&batch?, |(pictures, digits)| {
-            model
-                .forward(pictures)?
-                .argmax(-1)?
-                .eq(digits)?
-                .sum()?
-                .item()
+        let (hits, _) = trainer.infer(&batch?, |(pictures, digits)| {
+            model.forward(pictures)?.argmax(-1)?.eq(digits)?.to_vec()
         })?;
-        right += counts.iter().sum::<f64>();
+        right += f64::from(hits.iter().flatten().sum::<f32>());
     }
     Ok(right / digits.dataset().len() as f64)
 }

@@ -7,7 +7,6 @@ use plimsoll::loss::mse;
 use plimsoll::program::Run;
 use plimsoll::{
     Adam, Device, DryRun, Error, OptimizerId, Result, Step, StepReport, Tensor, Trainer,
-    couple_samples,
 };
 
 use crate::args::ModelArgs;
@@ -176,8 +175,6 @@ fn minimize(
     optimizer: OptimizerId,
 ) -> impl Fn(&Step<'_, Piece>, &Piece) -> Result<()> {
     move |step, (pictures, targets)| {
-        // Said at once, since memory may run out before the first norm says it.
-        couple_samples("batch norm");
         let stacks = network.forward(pictures)?;
         let (count, zero) = (stacks.len() as f64, Tensor::zeros(&[], targets.device())?);
         let total = stacks

@@ -145,11 +145,11 @@ fn normalised(pictures: &Tensor) -> Result<Tensor> {
 fn accuracy(model: &ResNet, trainer: &mut Trainer, pictures: &Loader<Pictures>) -> Result<f64> {
     let mut right = 0.0;
     for batch in pictures.epoch(0, 0)? {
-        let (counts, _) = trainer.infer(&batch?, |(pictures, classes)| {
+        let (hits, _) = trainer.infer(&batch?, |(pictures, classes)| {
             let guesses = model.forward(&normalised(pictures)?)?.argmax(-1)?;
-            guesses.eq(classes)?.sum()?.item()
+            guesses.eq(classes)?.to_vec()
         })?;
-        right += counts.iter().sum::<f64>();
+        right += f64::from(hits.iter().flatten().sum::<f32>());
     }
     Ok(right / pictures.dataset().len() as f64)
 }

@@ -2,6 +2,7 @@
 
 use plimsoll_tensor::{Error, Result};
 
+use crate::follow::as_for_whole_batch;
 use crate::{Axis, Tensor};
 
 /// What [`Tensor::pad`] puts beyond the ends of an axis.
@@ -111,7 +112,10 @@ impl Tensor {
             };
             let mut shape = [&vec![1; added], self.shape()].concat();
             let mut x = self.reshape(&shape)?;
-            for (axis, &count) in counts.iter().enumerate().filter(|(_, count)| **count != 1) {
+            for (axis, &count) in counts.iter().enumerate() {
+                if as_for_whole_batch(count == 1) {
+                    continue;
+                }
                 let [outer, rest] =
                     [&shape[..axis], &shape[axis..]].map(|lengths| lengths.iter().product());
                 shape[axis] = shape[axis].saturating_mul(count);

@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use plimsoll_tensor::{Attending, Attention, Error, RawTensor, Result, lock};
+use plimsoll_tensor::{Attending, Attention, Axes, Error, RawTensor, Result, lock};
 
 use crate::Tensor;
 use crate::context::{is_recording, next_draw};
+use crate::tensor::Call;
 
 /// The settings of [`Tensor::attention`]. By default every query sees every key.
 #[derive(Clone, Debug, Default)]
@@ -58,7 +59,7 @@ impl AttentionOptions {
         Self { dropout, ..self }
     }
 
-    fn apply_to(&self, [q, k, v]: [&Tensor; 3]) -> Result<Attending> {
+    fn apply_to(&self, [q, k, v]: [&Tensor; 3]) -> Result<(Call, Attending)> {
         let (&[batch, heads, queries, width], &[.., keys, value_width]) = (q.shape(), v.shape())
         else {
             return Err(Error::Shape(
@@ -88,6 +89,21 @@ impl AttentionOptions {
         }
         let scores = [batch, heads, queries, keys];
         let draw = (self.dropout > 0.0 && crate::is_training()).then(|| next_draw(&scores));
+        let inputs = Vec::from_iter([q, k, v].into_iter().chain(&self.mask));
+        let settings = (
+            self.causal,
+            self.scale,
+            draw.map(|draw| (self.dropout, draw.key)),
+        );
+        // The kernels draw one run of numbers, in the order of the batch and then the heads.
+        let whole: &[usize] = if draw.is_some() { &[1, 2, 3] } else { &[2, 3] };
+        let call = Call::new("attention", &inputs, &settings, |shapes| {
+            Axes::along(shapes, whole)
+        });
+        let draw = draw.map(|draw| call.locate(draw, &scores));
+        if draw.is_some_and(|draw| draw.skip > 0) {
+            call.couple();
+        }
         let geometry = Attention {
             batch,
             heads,
@@ -101,13 +117,14 @@ impl AttentionOptions {
             draw: draw.map_or([0; 2], |draw| [draw.key, draw.offset]),
         };
         let mask = self.mask.as_ref().map(|it| it.raw().broadcast_to(&scores));
-        Ok(Attending {
+        let attending = Attending {
             geometry,
             sequences: [q, k, v].map(|sequence| sequence.raw().clone()),
             mask: mask
                 .transpose()
                 .map_err(|error| error.context("the mask"))?,
-        })
+        };
+        Ok((call, attending))
     }
 }
 
@@ -156,7 +173,7 @@ impl Tensor {
         options: &AttentionOptions,
     ) -> Result<Self> {
         let inputs = [queries, keys, values];
-        let mut attending = options.apply_to(inputs).map_err(|error| {
+        let (call, mut attending) = options.apply_to(inputs).map_err(|error| {
             let [q, k, v] = inputs.map(Self::shape);
             error.context(format_args!(
                 "attention of queries {q:?}, keys {k:?} and values {v:?}"
@@ -169,6 +186,6 @@ impl Tensor {
             let progress = Arc::clone(&progress);
             inputs[place].rule(move |g| lock(&progress).take(place, g))
         });
-        Ok(Self::derived(result, rules))
+        call.gives(result, rules)
     }
 }

@@ -1,13 +1,16 @@
 //! Batch norm, whose three gradients share one pass.
 
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use plimsoll_tensor::{
-    Error, Moments, Normalisation, Rank, RawTensor, Result, is_rehearsing, notice,
-};
+use plimsoll_tensor::{Axes, Error, IndexKind, Moments, Normalisation, RawTensor, Result};
 
-use crate::context::is_split;
-use crate::{RunningStatistics, Tensor, couple_samples, is_training};
+use crate::context::is_moving_statistics;
+use crate::follow::{AllReduce, summed};
+use crate::running::{moments_of_sums, sums_of_moments};
+use crate::tensor::Call;
+use crate::{RunningStatistics, Tensor, is_training};
+
+const NAME: &str = "batch norm";
 
 /// What the rules of one call share.
 struct Saved {
@@ -25,20 +28,12 @@ impl Saved {
     }
 }
 
-/// Unlike recovery, which passes, too small a batch leaves a rank with one sample in every step.
-fn warn_of_lone_value() {
-    static WARNING: Once = Once::new();
-    let ranks = Rank::current().count;
-    if ranks > 1 {
-        WARNING.call_once(|| {
-            notice!(
-                warn,
-                "batch norm sees one value in each channel, so the layers before it learn nothing from this \
-                 sample; {ranks} ranks need a batch of at least {}, in micro-batches of 2 or more",
-                2 * ranks
-            );
-        });
-    }
+/// The moments of the whole batch, of which this rank has `count` values in a channel.
+fn pooled(own: &Moments, count: usize, all_reduce: &AllReduce) -> Result<Moments> {
+    let read = RawTensor::to_vecs::<f32>(&[&own.mean, &own.variance])?;
+    let mut sums = Vec::from_iter(sums_of_moments(count, &read[0], &read[1]));
+    all_reduce(NAME, &mut sums)?;
+    moments_of_sums(own.mean.device(), &sums)
 }
 
 impl Tensor {
@@ -52,23 +47,35 @@ impl Tensor {
         epsilon: f64,
         slope: Option<f64>,
     ) -> Result<Self> {
-        let ([batch, _, height, width], is_training) = (self.dims()?, is_training());
-        let (input, count) = (self.raw().standard()?, batch * height * width);
-        let moments = if is_training {
-            couple_samples("batch norm");
-            // A lone value in a piece of a batch is recovery's doing, and no mistake of the user's.
-            if count < if is_split() { 1 } else { 2 } {
-                return Err(Error::Shape(format!(
-                    "training needs more than one value in each channel, but the input is {:?}",
-                    self.shape()
-                )));
-            }
-            if count == 1 && !is_rehearsing() {
-                warn_of_lone_value();
-            }
-            Moments::of(&input)?
-        } else {
-            running.moments()
+        let ([batch, channels, height, width], is_training) = (self.dims()?, is_training());
+        let kept = (!is_training).then(|| [running.mean.tensor(), running.variance.tensor()]);
+        let inputs = Vec::from_iter(
+            [self, weight, bias]
+                .into_iter()
+                .chain(kept.iter().flatten()),
+        );
+        let moved = (is_training && is_moving_statistics()).then(|| running.mean.cell().id());
+        let call = Call::new(NAME, &inputs, &(epsilon, slope, moved), |shapes| {
+            let over: &[usize] = if is_training { &[0, 2, 3] } else { &[] };
+            Axes::along(&shapes[..1], &[1]).except(over, |axis| Some(IndexKind::Normalised(axis)))
+        });
+        let (all_reduce, ratio) = call.over_ranks().filter(|_| is_training).unzip();
+        let (input, count, ratio) = (
+            self.raw().standard()?,
+            batch * height * width,
+            ratio.unwrap_or(1.0),
+        );
+        if is_training && count as f64 * ratio < 2.0 {
+            return Err(Error::Shape(format!(
+                "training needs more than one value in each channel, but the input is {:?}",
+                self.shape()
+            )));
+        }
+        let own = is_training.then(|| Moments::of(&input)).transpose()?;
+        let moments = match (&own, &all_reduce) {
+            (Some(own), Some(all_reduce)) => pooled(own, count, all_reduce)?,
+            (Some(own), None) => own.clone(),
+            (None, _) => running.moments(),
         };
         let norm = Normalisation {
             input,
@@ -79,8 +86,9 @@ impl Tensor {
             slope: slope.map(|slope| slope as f32),
         };
         let output = norm.output()?;
-        if is_training {
-            running.observe(norm.moments.clone(), count)?;
+        // The step pools what the ranks have seen, for one that has no samples too.
+        if let Some(own) = own {
+            running.observe(own, count)?;
         }
 
         let saved = Arc::new(Saved {
@@ -93,9 +101,22 @@ impl Tensor {
         };
         let (by_weight, by_bias) = (by_parameter(weight, 0), by_parameter(bias, 1));
         let by_input = self.rule(move |g| {
-            let through_moments = is_training.then(|| saved.parameter_gradients(g));
-            saved.norm.input_gradient(g, through_moments.transpose()?)
+            let own = is_training
+                .then(|| saved.parameter_gradients(g))
+                .transpose()?;
+            let (Some([weight, bias]), Some(all_reduce)) = (own, all_reduce) else {
+                return saved.norm.input_gradient(g, own);
+            };
+            // The kernel divides the sums by this rank's count.
+            let both = summed(
+                NAME,
+                &RawTensor::concat(&[weight, bias], 0)?,
+                &all_reduce,
+                ratio.recip(),
+            )?;
+            let [weight, bias] = [0, channels].map(|start| both.narrow(0, start, channels));
+            saved.norm.input_gradient(g, Some(&[weight?, bias?]))
         });
-        Ok(Self::derived(output, [by_weight, by_bias, by_input]))
+        call.gives(output, [by_weight, by_bias, by_input])
     }
 }

@@ -1,9 +1,10 @@
 use std::sync::{Arc, Mutex};
 
-use plimsoll_tensor::{Binary, ConvWindow, Epilogue, Error, RawTensor, Result, lock};
+use plimsoll_tensor::{Axes, Binary, ConvWindow, Epilogue, Error, RawTensor, Result, lock};
 
 use crate::Tensor;
 use crate::graph::Edge;
+use crate::tensor::Call;
 
 /// What lies beyond an image's edge.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,18 +98,25 @@ impl<'a> ConvEpilogue<'a> {
         }
     }
 
+    fn call(self, op: &'static str, operands: [&Tensor; 2], options: &ConvOptions) -> Call {
+        let inputs = Vec::from_iter(operands.into_iter().chain(self.addend).chain(self.bias));
+        Call::new(op, &inputs, &(options, self.slope), |_| {
+            Axes::whole().independent(&[Some(0), None, self.addend.map(|_| 0)], 0)
+        })
+    }
+
     /// The result `y`, given the rules of the weight, the bias and the input.
-    fn derive(self, y: RawTensor, rules: [Option<Edge>; 3]) -> Result<Tensor> {
+    fn derive(self, call: Call, y: RawTensor, rules: [Option<Edge>; 3]) -> Result<Tensor> {
         let by_addend = self.addend.and_then(|addend| addend.spending_rule(Ok));
         // With an activation the sum is never stored, but its node lets all rules share one gradient.
-        let sum = Tensor::derived(y.clone(), rules.into_iter().chain([by_addend]));
+        let sum = call.gives(y.clone(), rules.into_iter().chain([by_addend]))?;
         match (self.fused_slope(), self.slope) {
             (Some(slope), _) => {
                 let signs = y.clone();
                 let rule = sum.spending_rule(move |g| {
                     g.into_zip(Binary::LeakyReluGradient { slope }, &signs)
                 });
-                Ok(Tensor::derived(y, [rule]))
+                Call::elementwise("relu", &[&sum], &slope).gives(y, [rule])
             }
             (None, Some(slope)) => sum.leaky_relu(slope),
             (None, None) => Ok(sum),
@@ -151,6 +159,7 @@ impl Tensor {
             ));
         }
         let ([_, _, size @ ..], [_, _, kernel @ ..]) = (self.dims::<4>()?, weight.dims::<4>()?);
+        let call = epilogue.call("convolution", [self, weight], options);
         let (x, w, window) = (
             self.raw().standard()?,
             weight.raw().standard()?,
@@ -178,7 +187,7 @@ impl Tensor {
         });
         let by_input =
             self.rule(move |g| g.conv_input_gradient(&w, Epilogue::default(), size, window));
-        epilogue.derive(y, [by_weight, by_bias, by_input])
+        epilogue.derive(call, y, [by_weight, by_bias, by_input])
     }
 
     #[doc(hidden)]
@@ -194,11 +203,7 @@ impl Tensor {
             ));
         }
         let ([_, _, size @ ..], [_, _, kernel @ ..]) = (self.dims::<4>()?, weight.dims::<4>()?);
-        let (x, w, window) = (
-            self.raw().standard()?,
-            weight.raw().standard()?,
-            options.window(),
-        );
+        let window = options.window();
         let out_size = window.transposed_size(size, kernel, options.output_padding)?;
         // With dilation, output padding can span whole strides. They are those of more input, of zeros.
         let (extra, stride) = (options.output_padding, options.stride);
@@ -210,13 +215,15 @@ impl Tensor {
             let longer = Self::concat(&[self.clone(), zeros], 2 + axis)?;
             return longer.conv_transpose2d_then(weight, epilogue, &options);
         }
+        let call = epilogue.call("transposed convolution", [self, weight], options);
+        let (x, w) = (self.raw().standard()?, weight.raw().standard()?);
         let y = x.conv_input_gradient(&w, epilogue.raw(), out_size, window)?;
         let by_weight = weight.rule(move |g| x.conv_weight_gradient(g, kernel, window));
         let by_bias = epilogue
             .bias
             .and_then(|bias| bias.rule(sum_of_each_channel));
         let by_input = self.rule(move |g| g.conv(&w, Epilogue::default(), window));
-        epilogue.derive(y, [by_weight, by_bias, by_input])
+        epilogue.derive(call, y, [by_weight, by_bias, by_input])
     }
 }
 

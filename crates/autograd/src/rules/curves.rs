@@ -1,8 +1,9 @@
 //! Smooth functions of one element, which save only their input.
 
-use plimsoll_tensor::{Curve, Result};
+use plimsoll_tensor::{Curve, Result, curve_name};
 
 use crate::Tensor;
+use crate::tensor::Call;
 
 impl Tensor {
     /// `x Φ(x)` for each element, where Φ is the normal distribution function.
@@ -22,10 +23,13 @@ impl Tensor {
 
     #[doc(hidden)]
     pub fn follow(&self, curve: Curve) -> Result<Self> {
-        let x = self.raw().clone();
-        Ok(Self::derived(
+        let (call, x) = (
+            Call::elementwise(curve_name(curve), &[self], &curve),
+            self.raw().clone(),
+        );
+        call.gives(
             x.curve(curve, None)?,
             [self.rule(move |g| x.curve(curve, Some(g)))],
-        ))
+        )
     }
 }

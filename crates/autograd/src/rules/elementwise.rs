@@ -1,8 +1,9 @@
-use plimsoll_tensor::Binary::{self, Add, Div, Mul, Sub};
-use plimsoll_tensor::{DType, RawTensor, Result, Unary};
+use plimsoll_tensor::Binary::{self, Div, Mul, Sub};
+use plimsoll_tensor::{DType, Linear, RawTensor, Result, Unary, unary_name};
 
 use crate::Tensor;
 use crate::graph::Edge;
+use crate::tensor::Call;
 
 impl Tensor {
     /// `self * scale + shift`, in one pass.
@@ -79,51 +80,40 @@ impl Tensor {
     }
 
     pub(crate) fn into_affine(self, scale: f64, shift: f64) -> Result<Self> {
-        let (scale, shift) = (scale as f32, shift as f32);
+        if !self.dtype().is_float() {
+            return self.to_dtype(DType::F32)?.into_affine(scale, shift);
+        }
+        let call = Call::linear("arithmetic with a number", &[&self], Linear::Jointly);
+        let [scale, shift] = [scale, shift].map(|number| call.number(number) as f32);
         let rule = self.spending_rule(move |g| scaled(g, scale));
         let y = self.into_raw().into_map(Unary::Affine { scale, shift })?;
-        Ok(Self::derived(y, [rule]))
+        call.gives(y, [rule])
     }
 
     pub(crate) fn plus(self, other: Self) -> Result<Self> {
+        let call = Call::linear("add", &[&self, &other], Linear::Jointly);
         let rules = [&self, &other].map(|term| term.broadcast_rule(Ok));
-        Ok(Self::derived(
-            self.into_raw().into_sum(other.into_raw())?,
-            rules,
-        ))
-    }
-
-    /// Adds a parameter without widening the result to its type.
-    #[doc(hidden)]
-    pub fn plus_bias(&self, bias: &Self) -> Result<Self> {
-        let y = self.raw().zip_as(Add, bias.raw(), self.dtype())?;
-        Ok(Self::derived(
-            y,
-            [self, bias].map(|term| term.broadcast_rule(Ok)),
-        ))
+        call.gives(self.into_raw().into_sum(other.into_raw())?, rules)
     }
 
     pub(crate) fn minus(self, other: Self) -> Result<Self> {
+        let call = Call::linear("sub", &[&self, &other], Linear::Jointly);
         let rules = [
             self.broadcast_rule(Ok),
             other.broadcast_rule(|g| scaled(g, -1.0)),
         ];
-        Ok(Self::derived(
-            self.into_raw().into_zip(Sub, other.raw())?,
-            rules,
-        ))
+        call.gives(self.into_raw().into_zip(Sub, other.raw())?, rules)
     }
 
     pub(crate) fn times(self, other: Self) -> Result<Self> {
+        let call = Call::linear("mul", &[&self, &other], Linear::InOneOf(2));
         let (a, b) = (self.raw().clone(), other.raw().clone());
         let rules = [self.factor_rule(Mul, b), other.factor_rule(Mul, a)];
-        Ok(Self::derived(
-            self.into_raw().into_zip(Mul, other.raw())?,
-            rules,
-        ))
+        call.gives(self.into_raw().into_zip(Mul, other.raw())?, rules)
     }
 
     pub(crate) fn over(self, other: Self) -> Result<Self> {
+        let call = Call::linear("div", &[&self, &other], Linear::InOneOf(1));
         let (b, divisor) = (other.raw().clone(), other.raw().clone());
         let by_dividend = self.factor_rule(Div, b);
         let y = self.into_raw().into_zip(Div, &divisor)?;
@@ -134,7 +124,7 @@ impl Tensor {
                 -1.0,
             )
         });
-        Ok(Self::derived(y, [by_dividend, by_divisor]))
+        call.gives(y, [by_dividend, by_divisor])
     }
 
     /// A rule that multiplies or divides by `factor`, in `f32` if this input is.
@@ -160,11 +150,8 @@ impl Tensor {
         function: Unary,
         rule: impl FnOnce(RawTensor, RawTensor) -> Result<RawTensor> + Send + 'static,
     ) -> Result<Self> {
-        let x = self.raw().clone();
-        Ok(Self::derived(
-            x.map(function)?,
-            [self.spending_rule(move |g| rule(g, x))],
-        ))
+        let (call, x) = (self.mapping(function), self.raw().clone());
+        call.gives(x.map(function)?, [self.spending_rule(move |g| rule(g, x))])
     }
 
     fn map_saving_output(
@@ -172,11 +159,12 @@ impl Tensor {
         function: Unary,
         rule: impl FnOnce(RawTensor, RawTensor) -> Result<RawTensor> + Send + 'static,
     ) -> Result<Self> {
-        let y = self.raw().map(function)?;
-        Ok(Self::derived(
-            y.clone(),
-            [self.spending_rule(move |g| rule(g, y))],
-        ))
+        let (call, y) = (self.mapping(function), self.raw().map(function)?);
+        call.gives(y.clone(), [self.spending_rule(move |g| rule(g, y))])
+    }
+
+    pub(super) fn mapping(&self, function: Unary) -> Call {
+        Call::elementwise(unary_name(function), &[self], &function)
     }
 }
 

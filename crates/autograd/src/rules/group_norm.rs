@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use plimsoll_tensor::{Error, GroupNormalisation, RawTensor, Result};
+use plimsoll_tensor::{Axes, Error, GroupNormalisation, RawTensor, Result};
 
 use crate::Tensor;
+use crate::tensor::Call;
 
 impl Tensor {
     /// Cuts the channels of `[samples, channels, ..]` into `groups`, and gives each group of each
@@ -49,6 +50,13 @@ impl Tensor {
                 .reshape(shape);
         }
 
+        let inputs = Vec::from_iter([self].into_iter().chain(weight).chain(bias));
+        let call = Call::new(
+            "group norm",
+            &inputs,
+            &(groups, epsilon, weight.is_some()),
+            |_| Axes::whole().independent(&[Some(0)], 0),
+        );
         let norm =
             GroupNormalisation::of(self.raw(), groups, weight.map(Self::raw), epsilon as f32)?;
         let output = norm.output(bias.map(Self::raw))?;
@@ -63,7 +71,7 @@ impl Tensor {
         };
         let (by_weight, by_bias) = (by_parameter(weight, 0), by_parameter(bias, 1));
         let by_input = self.rule(move |g| saved.0.input_gradient(g, saved.terms(g)?));
-        Ok(Self::derived(output, [by_weight, by_bias, by_input]))
+        call.gives(output, [by_weight, by_bias, by_input])
     }
 }
 

@@ -106,13 +106,12 @@ impl Tensor {
                 self.raw()
             )));
         }
-        let y = Self::evaluate(name, Formula::Choose, dtype, &[self, yes, no])?;
         let (for_yes, for_no) = (self.clone(), self.clone());
         let rules = [
             yes.composed_rule(move |g| for_yes.if_else(g, 0)),
             no.composed_rule(move |g| for_no.if_else(0, g)),
         ];
-        Ok(Self::derived(y, rules))
+        Self::evaluate(name, Formula::Choose, dtype, &[self, yes, no], rules)
     }
 
     fn test(&self, name: &'static str, formula: Formula, other: &dyn Placed) -> Result<Self> {
@@ -128,7 +127,7 @@ impl Tensor {
             formula,
             DType::Bool,
             &[&rounded(self)?, &rounded(&other)?],
+            [],
         )
-        .map(Self::from_raw)
     }
 }

@@ -1,7 +1,11 @@
 //! Finding indices, and reading and adding by them. An index is an `I64` from 0 up to its axis's length.
 
-use plimsoll_tensor::{DType, Error, Fold, Layout, Order, RawTensor, Result};
+use plimsoll_tensor::{
+    Axes, DType, Error, Fold, IndexKind, Layout, Linear, Order, RawTensor, Result,
+};
 
+use crate::follow::is_following;
+use crate::tensor::Call;
 use crate::{Axis, Tensor};
 
 impl Tensor {
@@ -69,7 +73,7 @@ impl Tensor {
     }
 
     fn place_of(&self, fold: Fold, axis: usize) -> Result<Self> {
-        Self::from_raw(self.raw().fold_over(fold, &[axis])?).squeeze(axis)
+        self.folded(fold, &[axis], None)?.squeeze(axis)
     }
 
     fn first_sorted(
@@ -81,10 +85,13 @@ impl Tensor {
     ) -> Result<(Self, Self)> {
         self.doing(name, || {
             self.raw().narrow(axis, 0, count)?;
-            let places = Self::from_raw(match (count, descending) {
-                (1, true) => self.raw().fold_over(Fold::ArgMax, &[axis])?,
-                _ => self.raw().sorted_places(axis, descending, count)?,
-            });
+            let places = match (count, descending) {
+                (1, true) => self.folded(Fold::ArgMax, &[axis], None)?,
+                _ => Call::new("sort", &[self], &(axis, descending), |shapes| {
+                    Axes::along(shapes, &[axis])
+                })
+                .gives(self.raw().sorted_places(axis, descending, count)?, [])?,
+            };
             Ok((self.picked(axis, &places)?, places))
         })
     }
@@ -153,6 +160,12 @@ impl Tensor {
     /// The rule adds into the gradient so far. A large table of which few rows were read, and that
     /// has another use too, then costs neither a second gradient nor a pass over the first.
     pub(super) fn picked(&self, axis: usize, indices: &Self) -> Result<Self> {
+        let call = Call::new("gather", &[self, indices], &axis, |shapes| {
+            let (others, along) = lookup_axes(shapes, axis);
+            others
+                .independent(&[None, Some(along)], axis)
+                .linear(Linear::InOneOf(1))
+        });
         let y = self.raw().gather(axis, indices.raw())?;
         let (layout, indices) = (self.raw().layout().clone(), indices.raw().clone());
         let rule = self.adding_rule(move |g, so_far| {
@@ -164,11 +177,34 @@ impl Tensor {
             total.scatter_add(axis, &indices, &g)?;
             Ok(total)
         });
-        Ok(Self::derived(y, [rule]))
+        call.gives(y, [rule])
     }
 
     fn added(&self, axis: usize, indices: &Self, terms: &Self) -> Result<Self> {
         indices.raw().check_indices(self.shape()[axis], None)?;
+        if !is_following() {
+            return self.with_added(
+                axis,
+                indices,
+                terms,
+                Call::new("scatter_add", &[self, indices, terms], &axis, |_| {
+                    Axes::whole()
+                }),
+            );
+        }
+        // Added to zeros, the terms of several samples are a sum over them, which the rest is no part of.
+        let zeros = self.zeros_like()?;
+        let call = Call::new("scatter_add", &[&zeros, indices, terms], &axis, |shapes| {
+            let (mut axes, along) = lookup_axes(shapes, axis);
+            axes.indices
+                .iter_mut()
+                .for_each(|index| index.inputs.push(index.inputs[0]));
+            axes.with(&[None, Some(along), Some(axis)], IndexKind::Summed)
+        });
+        self + zeros.with_added(axis, indices, terms, call)?
+    }
+
+    fn with_added(&self, axis: usize, indices: &Self, terms: &Self, call: Call) -> Result<Self> {
         let dtype = Self::common_dtype(&[self, terms]);
         let mut total = self.raw().to_dtype(if dtype.is_float() {
             DType::F32
@@ -181,8 +217,18 @@ impl Tensor {
             self.spending_rule(Ok),
             terms.rule(move |g| g.gather(axis, &indices)),
         ];
-        Ok(Self::derived(total.to_dtype(dtype)?, rules))
+        call.gives(total.to_dtype(dtype)?, rules)
     }
+}
+
+/// For a table and its indices: every axis but the one looked up, and the indices' axis along that.
+fn lookup_axes(shapes: &[&[usize]], axis: usize) -> (Axes, usize) {
+    let is_list = shapes[1].len() == 1;
+    let others = (0..shapes[0].len()).filter(|&other| other != axis);
+    let axes = others.fold(Axes::whole(), |axes, other| {
+        axes.independent(&[Some(other), (!is_list).then_some(other)], other)
+    });
+    (axes, if is_list { 0 } else { axis })
 }
 
 fn zeros_for(input: &Layout, g: &RawTensor) -> Result<RawTensor> {

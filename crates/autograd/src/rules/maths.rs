@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 use plimsoll_tensor::{DType, Formula, RawTensor, Result, Unary};
 
 use crate::graph::Edge;
+use crate::tensor::Call;
 use crate::{Operand, Tensor};
 
 /// The gradient for one input, from that of the result and from all the inputs.
@@ -131,22 +132,15 @@ impl Tensor {
 
     /// 1 for each positive element, -1 for each negative one, and otherwise 0.
     pub fn sign(&self) -> Result<Self> {
-        Ok(Self::derived(
-            self.raw().map(Unary::Sign)?,
-            [self.flat_rule()],
-        ))
+        self.mapping(Unary::Sign)
+            .gives(self.raw().map(Unary::Sign)?, [self.flat_rule()])
     }
 
     /// The quotient rounded down, as Python's `//`. A whole number over zero gives zero.
     pub fn floor_div(&self, divisor: impl Operand) -> Result<Self> {
         let inputs = [self, &divisor.placed(self.device())?];
-        let y = Self::evaluate(
-            "floor_div",
-            Formula::FloorDiv,
-            Self::common_dtype(&inputs),
-            &inputs,
-        )?;
-        Ok(Self::derived(y, inputs.map(Self::flat_rule)))
+        let (dtype, rules) = (Self::common_dtype(&inputs), inputs.map(Self::flat_rule));
+        Self::evaluate("floor_div", Formula::FloorDiv, dtype, &inputs, rules)
     }
 
     /// What [`floor_div`](Self::floor_div) leaves, which has the divisor's sign.
@@ -219,9 +213,11 @@ impl Tensor {
         formula: Formula,
         dtype: DType,
         inputs: &[&Self],
-    ) -> Result<RawTensor> {
+        rules: impl IntoIterator<Item = Option<Edge>>,
+    ) -> Result<Self> {
+        let call = Call::elementwise(name, inputs, &formula);
         let inputs: Vec<_> = inputs.iter().map(|input| input.raw()).collect();
-        RawTensor::evaluate(name, formula, &inputs, dtype)
+        call.gives(RawTensor::evaluate(name, formula, &inputs, dtype)?, rules)
     }
 
     /// A formula whose rules read its inputs, and work in `f32`.
@@ -232,7 +228,6 @@ impl Tensor {
         inputs: [&Self; N],
         slopes: [Slope<N>; N],
     ) -> Result<Self> {
-        let y = Self::evaluate(name, formula, dtype, &inputs)?;
         let rules = inputs.into_iter().zip(slopes).map(|(input, slope)| {
             let mut saved = inputs.map(Self::detach);
             input.composed_rule(move |g| {
@@ -242,7 +237,7 @@ impl Tensor {
                 slope(g.to_dtype(DType::F32)?, saved)
             })
         });
-        Ok(Self::derived(y, rules))
+        Self::evaluate(name, formula, dtype, &inputs, rules)
     }
 
     fn pairwise(
@@ -275,8 +270,7 @@ impl Tensor {
         if !self.dtype().is_float() {
             return Ok(self.clone());
         }
-        let y = Self::evaluate(name, formula, self.dtype(), &[self])?;
-        Ok(Self::derived(y, [self.flat_rule()]))
+        Self::evaluate(name, formula, self.dtype(), &[self], [self.flat_rule()])
     }
 
     /// The rule of a function that is constant between its jumps.

@@ -1,8 +1,10 @@
 //! Matrix products. Vectors and batches are brought to what the op takes by views.
 
-use plimsoll_tensor::{Error, Result, broadcast_shapes};
+use plimsoll_tensor::{Axes, Error, IndexKind, Linear, Result, broadcast_shapes};
 
 use crate::Tensor;
+use crate::follow::as_for_whole_batch;
+use crate::tensor::Call;
 
 impl Tensor {
     /// The matrix product, by PyTorch's rules: `[.., m, k]` times `[.., k, n]` is `[.., m, n]`, and
@@ -27,7 +29,7 @@ impl Tensor {
                 let batch = broadcast_shapes(ours, theirs)
                     .map_err(|error| error.context(format_args!("matmul of {a:?} and {b:?}")))?;
                 let shape = [&batch, &[*m, *n][..]].concat();
-                if theirs.iter().all(|&len| len == 1) {
+                if as_for_whole_batch(theirs.iter().all(|&len| len == 1)) {
                     return (self.rows_times(&other.reshape(&[*k, *n])?, None)?).reshape(&shape);
                 }
                 (self
@@ -73,12 +75,32 @@ impl Tensor {
     }
 
     fn product(&self, other: &Self, bias: Option<&Self>) -> Result<Self> {
+        let inputs = [self, other, bias.unwrap_or(other)];
+        let call = Call::new(
+            "matmul",
+            &inputs[..2 + usize::from(bias.is_some())],
+            &(),
+            product_axes,
+        );
         let (a, b) = (self.raw().clone(), other.raw().clone());
         let y = a.matmul(&b, bias.map(Self::raw))?;
         let (like_a, like_b) = (a.layout().clone(), b.layout().clone());
         let by_bias = bias.and_then(|bias| bias.broadcast_rule(Ok));
         let by_a = self.rule(move |g| g.matmul_like(&b.transposed()?, &like_a));
         let by_b = other.rule(move |g| a.transposed()?.matmul_like(g, &like_b));
-        Ok(Self::derived(y, [by_bias, by_a, by_b]))
+        call.gives(y, [by_bias, by_a, by_b])
+    }
+}
+
+fn product_axes(shapes: &[&[usize]]) -> Axes {
+    let (down, across) = (shapes[0].len() - 2, shapes[0].len() - 1);
+    let axes = Axes::along(&shapes[..2], &[down, across])
+        .independent(&[Some(down)], down)
+        .independent(&[None, Some(across), Some(0)], across)
+        .linear(Linear::InOneOf(2));
+    match shapes.len() {
+        2 => axes.with(&[Some(across), Some(down)], IndexKind::Summed),
+        // Each part of the sum would add the bias again.
+        _ => axes,
     }
 }

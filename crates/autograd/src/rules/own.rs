@@ -1,8 +1,10 @@
 //! Users' own ops and gradient rules.
 
-use plimsoll_tensor::{Error, Kernel, RawTensor, Result};
+use plimsoll_tensor::{Axes, Error, Kernel, RawTensor, Result};
 
 use crate::context::is_recording;
+use crate::follow::Signature;
+use crate::tensor::{Call, shapes_of};
 use crate::{Tensor, no_grad};
 
 impl Tensor {
@@ -11,7 +13,7 @@ impl Tensor {
     /// gradient is refused: pass it [detached](Self::detach).
     ///
     /// ```
-    /// use plimsoll::ops::{Arrays, Kernel};
+    /// use plimsoll::ops::{Arrays, Axes, Kernel};
     /// use plimsoll::{Device, Parameter, Result, Tensor};
     ///
     /// #[derive(Debug)]
@@ -26,6 +28,10 @@ impl Tensor {
     ///         Ok(shapes[0].to_vec())
     ///     }
     ///
+    ///     fn axes(&self, shapes: &[&[usize]]) -> Axes {
+    ///         Axes::elementwise(shapes)
+    ///     }
+    ///
     ///     fn run(&self, arrays: Arrays<'_>) {
     ///         for (y, x) in arrays.output.iter_mut().zip(arrays.inputs[0]) {
     ///             *y = x * x * x;
@@ -36,7 +42,7 @@ impl Tensor {
     /// fn cube(input: &Tensor) -> Result<Tensor> {
     ///     let x = input.detach();
     ///     let y = Tensor::from_kernel(Cube, &[&x])?;
-    ///     Ok(y.with_gradient(input, move |g| (g * x.square())? * 3.0))
+    ///     Ok(y.with_gradient_along(input, Axes::elementwise, move |g| (g * x.square())? * 3.0))
     /// }
     ///
     /// # fn main() -> Result<()> {
@@ -54,8 +60,18 @@ impl Tensor {
                 kernel.name()
             )));
         }
+        let call = Call::of(kernel.name(), inputs, &kernel, || {
+            // Its axes are asked for only shapes that it takes.
+            let shapes = shapes_of(inputs);
+            let is_taken = !shapes.is_empty() && kernel.output_shape(&shapes).is_ok();
+            Signature::Declared(if is_taken {
+                kernel.axes(&shapes)
+            } else {
+                Axes::whole()
+            })
+        });
         let inputs: Vec<_> = inputs.iter().map(|input| input.raw()).collect();
-        RawTensor::from_kernel(Box::new(kernel), &inputs).map(Self::from_raw)
+        call.gives(RawTensor::from_kernel(Box::new(kernel), &inputs)?, [])
     }
 
     /// The same values, from which a gradient also reaches `input`. `rule` turns this tensor's
@@ -63,12 +79,49 @@ impl Tensor {
     ///
     /// What `rule` captures is what the op saves. It can be evicted meanwhile, and is freed when the
     /// rule has run, or at once if `input` needs no gradient.
+    ///
+    /// A trainer cannot know what the rule does, so it keeps the batch whole. To let it split the
+    /// batch, use [`with_gradient_along`](Self::with_gradient_along).
     #[must_use]
     pub fn with_gradient(
         &self,
         input: &Self,
         rule: impl FnOnce(&Self) -> Result<Self> + Send + 'static,
     ) -> Self {
+        self.with_rule(input, || None, rule)
+    }
+
+    /// As [`with_gradient`](Self::with_gradient), for a rule that is linear in the gradient, as any
+    /// true derivative is, and that can be cut along some axes.
+    ///
+    /// `axes` takes the shapes of `input` and of this tensor, and declares an op that has those two
+    /// as its inputs and this tensor as its result. Often it is [`Axes::elementwise`].
+    #[must_use]
+    pub fn with_gradient_along(
+        &self,
+        input: &Self,
+        axes: impl FnOnce(&[&[usize]]) -> Axes,
+        rule: impl FnOnce(&Self) -> Result<Self> + Send + 'static,
+    ) -> Self {
+        self.with_rule(input, || Some(axes(&[input.shape(), self.shape()])), rule)
+    }
+
+    fn with_rule(
+        &self,
+        input: &Self,
+        axes: impl FnOnce() -> Option<Axes>,
+        rule: impl FnOnce(&Self) -> Result<Self> + Send + 'static,
+    ) -> Self {
+        if input.node().is_none() || !is_recording() {
+            return if is_recording() {
+                self.clone()
+            } else {
+                self.detach()
+            };
+        }
+        let call = Call::of("with_gradient", &[input, self], &(), || {
+            Signature::Gradient(axes())
+        });
         let (shape, device) = (input.shape().to_vec(), input.device().clone());
         let by_input = input.spending_rule(move |g| {
             let gradient = no_grad(|| rule(&Self::from_raw(g)))?;
@@ -80,6 +133,8 @@ impl Tensor {
             }
             gradient.raw().to_device(&device)
         });
-        Self::derived(self.raw().clone(), [by_input, self.spending_rule(Ok)])
+        // An error here is a coupling, which the next op reports.
+        (call.gives(self.raw().clone(), [by_input, self.spending_rule(Ok)]))
+            .unwrap_or_else(|_| self.clone())
     }
 }

@@ -1,8 +1,10 @@
 //! Reductions. One whose name ends in `_over` keeps its axes, with length 1.
 
-use plimsoll_tensor::{DType, Error, Fold, Result};
+use plimsoll_tensor::{Axes, DType, Error, Fold, IndexKind, Linear, Result, fold_name};
 
+use crate::graph::Edge;
 use crate::operand::Placed;
+use crate::tensor::Call;
 use crate::{Axis, Tensor};
 
 impl Tensor {
@@ -128,11 +130,11 @@ impl Tensor {
     }
 
     fn running_sum(&self, axis: usize) -> Result<Self> {
+        let call = Call::new("cumsum", &[self], &axis, |shapes| {
+            Axes::along(shapes, &[axis]).linear(Linear::Jointly)
+        });
         let y = self.raw().running_sum(axis, false)?;
-        Ok(Self::derived(
-            y,
-            [self.rule(move |g| g.running_sum(axis, true))],
-        ))
+        call.gives(y, [self.rule(move |g| g.running_sum(axis, true))])
     }
 
     fn over_all(&self, reduce: fn(&Self, &[usize]) -> Result<Self>) -> Result<Self> {
@@ -145,7 +147,9 @@ impl Tensor {
 
     fn sum_of(&self, axes: &[usize]) -> Result<Self> {
         if !self.dtype().is_float() {
-            return self.raw().fold_over(Fold::Sum, axes).map(Self::from_raw);
+            return self
+                .summing(axes)
+                .gives(self.raw().fold_over(Fold::Sum, axes)?, []);
         }
         self.scaled_sum(axes, 1.0)
     }
@@ -155,39 +159,58 @@ impl Tensor {
             // Multiplying by the reciprocal could leave a perfect accuracy short of 1.
             return self.sum_of(axes)? / self.count_of(axes).placed(self.device());
         }
-        self.scaled_sum(axes, self.count_of(axes).recip() as f32)
+        self.scaled_sum(axes, self.count_of(axes).recip())
     }
 
-    fn scaled_sum(&self, axes: &[usize], scale: f32) -> Result<Self> {
-        let before = self.shape().to_vec();
+    fn summing(&self, axes: &[usize]) -> Call {
+        Call::new("sum", &[self], &axes, |shapes| {
+            Axes::elementwise(shapes)
+                .except(axes, |_| Some(IndexKind::Summed))
+                .linear(Linear::Jointly)
+        })
+    }
+
+    fn scaled_sum(&self, axes: &[usize], scale: f64) -> Result<Self> {
+        let (call, before) = (self.summing(axes), self.shape().to_vec());
+        let scale = call.number(scale) as f32;
         let y = self.raw().sum_over(axes, scale)?;
-        Ok(Self::derived(
+        call.gives(
             y,
             [self.rule(move |g| g.affine(scale, 0.0)?.broadcast_to(&before))],
-        ))
+        )
+    }
+
+    fn folding(&self, fold: Fold, axes: &[usize]) -> Call {
+        Call::new(fold_name(fold), &[self], &axes, |shapes| {
+            Axes::along(shapes, axes)
+        })
+    }
+
+    pub(super) fn folded(&self, fold: Fold, axes: &[usize], rule: Option<Edge>) -> Result<Self> {
+        self.folding(fold, axes)
+            .gives(self.raw().fold_over(fold, axes)?, [rule])
     }
 
     fn product_of(&self, axes: &[usize]) -> Result<Self> {
-        let y = self.raw().fold_over(Fold::Product, axes)?;
-        let (x, axes) = (self.detach(), axes.to_vec());
+        let (x, over) = (self.detach(), axes.to_vec());
         // The product of the others, found without dividing by zero.
         let rule = self.composed_rule(move |g| {
             let is_zero = x.eq(0)?;
             let factors = x.masked_fill(&is_zero, 1)?;
-            let others_have_none = is_zero.sum_of(&axes)?.eq(&is_zero)?;
-            others_have_none.if_else((g * factors.product_of(&axes) / factors)?, 0)
+            let others_have_none = is_zero.sum_of(&over)?.eq(&is_zero)?;
+            others_have_none.if_else((g * factors.product_of(&over) / factors)?, 0)
         });
-        Ok(Self::derived(y, [rule]))
+        self.folded(Fold::Product, axes, rule)
     }
 
     fn extreme_of(&self, fold: Fold, axes: &[usize]) -> Result<Self> {
-        let y = self.raw().fold_over(fold, axes)?;
+        let (call, y) = (self.folding(fold, axes), self.raw().fold_over(fold, axes)?);
         let (x, best, axes) = (self.detach(), Self::from_raw(y.clone()), axes.to_vec());
         let rule = self.composed_rule(move |g| {
             let is_best = x.eq(best)?;
             g / is_best.sum_of(&axes) * is_best
         });
-        Ok(Self::derived(y, [rule]))
+        call.gives(y, [rule])
     }
 
     fn variance_of(&self, axes: &[usize], correction: usize) -> Result<Self> {
@@ -195,9 +218,7 @@ impl Tensor {
         // The deviations sum to zero, so the mean passes on no gradient.
         let deviations = (&x - x.detach().mean_of(axes))?;
         let divisor = (self.count_of(axes) - correction as f64).max(0.0);
-        deviations
-            .square()?
-            .scaled_sum(axes, divisor.recip() as f32)
+        deviations.square()?.scaled_sum(axes, divisor.recip())
     }
 
     fn norm_of(&self, axes: &[usize], p: f64) -> Result<Self> {

@@ -1,7 +1,10 @@
 //! Pooling and upsampling.
 
-use plimsoll_tensor::{PoolWindow, Resizing, Result};
+use std::fmt::Debug;
 
+use plimsoll_tensor::{Axes, PoolWindow, Resizing, Result};
+
+use crate::tensor::Call;
 use crate::{Size2d, Tensor};
 
 impl Tensor {
@@ -18,12 +21,12 @@ impl Tensor {
     /// The gradient finds the maxima again, so no indices are stored.
     #[doc(hidden)]
     pub fn max_pool_over(&self, window: PoolWindow) -> Result<Self> {
-        let x = self.raw().standard()?;
+        let (call, x) = (
+            resampling("max pooling", &[self], &window),
+            self.raw().standard()?,
+        );
         let y = x.max_pool(window)?;
-        Ok(Self::derived(
-            y,
-            [self.rule(move |g| g.max_pool_gradient(&x, window))],
-        ))
+        call.gives(y, [self.rule(move |g| g.max_pool_gradient(&x, window))])
     }
 
     /// The mean of each window of images, one beside the next. Rows and columns that fill no
@@ -53,26 +56,31 @@ impl Tensor {
 
     #[doc(hidden)]
     pub fn resize_by(&self, resizing: Resizing) -> Result<Self> {
+        let call = resampling(resizing.name(), &[self], &resizing);
         let (y, before) = (self.raw().resize(resizing)?, self.shape().to_vec());
         let rule = self.rule(move |g| g.resize_gradient(resizing, &before));
-        Ok(Self::derived(y, [rule]))
+        call.gives(y, [rule])
     }
 
     /// Enlarges images by repeating each pixel `scale` times down and across.
     pub fn upsample_nearest2d(&self, scale: usize) -> Result<Self> {
+        let call = resampling("upsampling", &[self], &scale);
         let y = self.raw().upsample(scale, None)?;
-        Ok(Self::derived(
-            y,
-            [self.rule(move |g| g.upsample_gradient(scale))],
-        ))
+        call.gives(y, [self.rule(move |g| g.upsample_gradient(scale))])
     }
 
     /// Adds smaller images, [enlarged](Self::upsample_nearest2d) to the size of these, in one pass.
     pub fn add_upsampled(&self, low: &Self) -> Result<Self> {
         let ([_, _, height, _], [_, _, low_height, _]) = (self.dims()?, low.dims()?);
         let scale = (height / low_height.max(1)).max(1);
+        let call = resampling("upsampling", &[self, low], &scale);
         let y = low.raw().upsample(scale, Some(self.raw()))?;
         let by_low = low.rule(move |g| g.upsample_gradient(scale));
-        Ok(Self::derived(y, [by_low, self.rule(|g| Ok(g.clone()))]))
+        call.gives(y, [by_low, self.rule(|g| Ok(g.clone()))])
     }
+}
+
+/// Each channel of each image is resampled by itself.
+fn resampling(op: &'static str, images: &[&Tensor], settings: &dyn Debug) -> Call {
+    Call::new(op, images, settings, |shapes| Axes::along(shapes, &[2, 3]))
 }

@@ -1,7 +1,8 @@
 //! Softmax, layer and RMS norm, and cross-entropy.
 
-use plimsoll_tensor::{Error, Result, RowFunction, RowNorm};
+use plimsoll_tensor::{Axes, Error, Result, RowFunction, RowNorm};
 
+use crate::tensor::Call;
 use crate::{Axis, Tensor};
 
 impl Tensor {
@@ -37,26 +38,37 @@ impl Tensor {
         smoothing: f64,
         ignored: Option<i64>,
     ) -> Result<Self> {
+        let call = Call::new(
+            "cross-entropy",
+            &[self, classes],
+            &(smoothing, ignored),
+            |shapes| {
+                (0..shapes[1].len()).fold(Axes::whole(), |axes, axis| {
+                    axes.independent(&[Some(axis); 2], axis)
+                })
+            },
+        );
         let (losses, saved) =
             (self.raw()).cross_entropy(classes.raw(), smoothing as f32, ignored)?;
         let rule = self.rule(move |g| saved.into_gradient(g));
-        Ok(Self::derived(losses, [rule]))
+        call.gives(losses, [rule])
     }
 
     fn share_out(
         &self,
-        name: &str,
+        name: &'static str,
         [forward, backward]: [RowFunction; 2],
         axis: Result<usize>,
     ) -> Result<Self> {
         let axis =
             axis.map_err(|error| error.context(format_args!("{name} of {:?}", self.shape())))?;
+        let call = Call::new(name, &[self], &axis, |shapes| Axes::along(shapes, &[axis]));
         let y = self.raw().rowwise(forward, axis, &[])?;
         let rule = {
             let y = y.clone();
             self.rule(move |g| y.rowwise(backward, axis, &[g]))
         };
-        Ok(Self::derived(y, [rule]))
+        call.gives(y, [rule])
     }
 
     fn norm_rows(
@@ -92,6 +104,10 @@ impl Tensor {
 
         let (axis, len, epsilon) = (leading.len(), row[0], epsilon as f32);
         let norm = RowNorm { centres, epsilon };
+        let inputs = Vec::from_iter([self, weight].into_iter().chain(bias));
+        let call = Call::new(name, &inputs, &epsilon, |shapes| {
+            Axes::along(shapes, &[axis])
+        });
         let (x, scale) = (self.raw().in_rows_along(axis)?, weight.raw().clone());
         let shift = bias.map_or_else(|| scale.zeros_like(), |bias| Ok(bias.raw().clone()))?;
         let y = x.rowwise(RowFunction::Norm(norm), axis, &[&scale, &shift])?;
@@ -102,6 +118,6 @@ impl Tensor {
         };
         let by_input =
             self.rule(move |g| x.rowwise(RowFunction::NormGradient(norm), axis, &[g, &scale]));
-        Ok(Self::derived(y, [by_bias, by_weight, by_input]))
+        call.gives(y, [by_bias, by_weight, by_input])
     }
 }

@@ -2,9 +2,11 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use plimsoll_tensor::{DType, Device, Error, RawTensor, Result};
+use plimsoll_tensor::{Axes, DType, Device, Error, Linear, RawTensor, Result};
 
 use crate::axis::{Position, index_range};
+use crate::follow::{Signature, as_for_whole_batch};
+use crate::tensor::Call;
 use crate::{Axis, Tensor};
 
 /// The most views that one tensor is split into.
@@ -13,11 +15,14 @@ const MOST_PARTS: usize = 1 << 20;
 impl Tensor {
     /// The same values on `device`, copied unless they are there already. Gradients come back.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        let home = self.device().clone();
-        Ok(Self::derived(
+        let (call, home) = (
+            Call::linear("to_device", &[self], Linear::Jointly),
+            self.device().clone(),
+        );
+        call.gives(
             self.raw().to_device(device)?,
             [self.rule(move |g| g.to_device(&home))],
-        ))
+        )
     }
 
     /// The values in another type, copied unless they have it already. Gradients come back in this
@@ -29,17 +34,23 @@ impl Tensor {
         if self.dtype() == dtype {
             return Ok(self.clone());
         }
-        let y = self.raw().to_dtype(dtype)?;
-        Ok(Self::derived(y, [self.rule(|g| Ok(g.clone()))]))
+        let linear = if dtype.is_float() {
+            Linear::Jointly
+        } else {
+            Linear::Never
+        };
+        let call = Call::linear("to_dtype", &[self], linear);
+        call.gives(self.raw().to_dtype(dtype)?, [self.rule(|g| Ok(g.clone()))])
     }
 
     /// The same row-major sequence under another shape: a view where the layout allows.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        let call = Call::of("reshape", &[self], &(), || Signature::Reshape(shape));
         let before = self.shape().to_vec();
-        Ok(Self::derived(
+        call.gives(
             self.raw().reshape(shape)?,
             [self.rule(move |g| g.reshape(&before))],
-        ))
+        )
     }
 
     /// Merges the axes from `first` to `last`. `flatten(1, -1)` makes each sample one row.
@@ -73,7 +84,7 @@ impl Tensor {
     /// A view without `axis` if that has length 1, and otherwise the same tensor.
     pub fn squeeze(&self, axis: impl Axis) -> Result<Self> {
         let (axis, mut shape) = (self.axis("squeeze", axis)?, self.shape().to_vec());
-        if shape.remove(axis) != 1 {
+        if as_for_whole_batch(shape.remove(axis) != 1) {
             return Ok(self.clone());
         }
         self.reshape(&shape)
@@ -92,13 +103,21 @@ impl Tensor {
     }
 
     fn permuted(&self, axes: &[usize]) -> Result<Self> {
+        let call = Call::new("permute", &[self], &axes, |_| {
+            let moves = axes.iter().enumerate();
+            moves
+                .fold(Axes::whole(), |all, (to, &from)| {
+                    all.independent(&[Some(from)], to)
+                })
+                .linear(Linear::Jointly)
+        });
         let y = self
             .raw()
             .permute(axes)
             .map_err(|error| error.context("permute"))?;
         let mut inverse: Vec<_> = (0..axes.len()).collect();
         inverse.sort_by_key(|&axis| axes[axis]);
-        Ok(Self::derived(y, [self.rule(move |g| g.permute(&inverse))]))
+        call.gives(y, [self.rule(move |g| g.permute(&inverse))])
     }
 
     /// A view of `len` elements of `axis`, from `start`.
@@ -107,6 +126,11 @@ impl Tensor {
     }
 
     fn narrowed(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
+        let call = Call::of("narrow", &[self], &axis, || Signature::Narrow {
+            axis,
+            start,
+            len,
+        });
         let y = self
             .raw()
             .narrow(axis, start, len)
@@ -117,7 +141,7 @@ impl Tensor {
             Some(mut total) => total.add_at(axis, start, &g).map(|()| total),
             None => g.widen(axis, start, whole),
         });
-        Ok(Self::derived(y, [rule]))
+        call.gives(y, [rule])
     }
 
     /// A view of a range of `axis`. As in Python, a negative bound counts from the end, and one
@@ -144,11 +168,11 @@ impl Tensor {
         if step == 1 {
             return Ok(x);
         }
+        let call = Call::new("slice", &[&x], &(axis, step), |shapes| {
+            Axes::along(shapes, &[axis]).linear(Linear::Jointly)
+        });
         let y = self.doing("slice", || x.raw().step_by(axis, step))?;
-        Ok(Self::derived(
-            y,
-            [x.rule(move |g| g.spread(axis, step, len))],
-        ))
+        call.gives(y, [x.rule(move |g| g.spread(axis, step, len))])
     }
 
     /// A view of one slice of `axis`, which is dropped. A negative index counts from the end.
@@ -191,10 +215,8 @@ impl Tensor {
     /// A view that repeats the elements to fill `shape`, by NumPy's rule.
     #[doc(alias = "expand")]
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
-        Ok(Self::derived(
-            self.raw().broadcast_to(shape)?,
-            [self.broadcast_rule(Ok)],
-        ))
+        let call = Call::of("broadcast_to", &[self], &(), || Signature::Broadcast(shape));
+        call.gives(self.raw().broadcast_to(shape)?, [self.broadcast_rule(Ok)])
     }
 
     /// Joins tensors that differ only in the length of `axis`.
@@ -209,6 +231,9 @@ impl Tensor {
     }
 
     fn joined(parts: &[Self], axis: usize) -> Result<Self> {
+        let call = Call::of("concat", &Vec::from_iter(parts), &axis, || {
+            Signature::Concat(axis)
+        });
         let y = RawTensor::concat(&parts.iter().map(Self::raw).collect::<Vec<_>>(), axis)?;
         let mut end = 0;
         let rules = parts.iter().map(|part| {
@@ -216,7 +241,7 @@ impl Tensor {
             end += len;
             part.rule(move |g| g.narrow(axis, start, len))
         });
-        Ok(Self::derived(y, rules))
+        call.gives(y, rules)
     }
 
     /// Joins tensors of one shape along a new axis, which has this number in the result.

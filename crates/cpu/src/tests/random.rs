@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use super::*;
-use crate::Distribution;
+use crate::{Distribution, Draw};
 
 const COUNT: usize = 100_003;
 const NORMAL: Distribution = Distribution::Normal {
@@ -39,7 +39,7 @@ fn values_follow_the_documented_recipes() {
             distribution,
             &expected,
             |_| 0,
-            |cpu, out, _| cpu.random(distribution, key, offset, out),
+            |cpu, out, _| cpu.random(distribution, Draw::starting_at(key, offset), out),
         );
     }
     for (probability, kept) in [(0.0, 3.0), (0.25, 4.0), (1.0, 0.0)] {
@@ -51,8 +51,7 @@ fn values_follow_the_documented_recipes() {
             |cpu, out, _| {
                 cpu.dropout(
                     probability as f32,
-                    key,
-                    offset,
+                    Draw::starting_at(key, offset),
                     crate::Floats::F32(&vec![3.0; COUNT]),
                     out.into(),
                 );
@@ -63,16 +62,22 @@ fn values_follow_the_documented_recipes() {
 
 #[test]
 fn a_stream_has_the_same_bits_from_any_offset_on_any_instruction_set() {
-    let whole = with_garbage(COUNT, |out| CPUS[0][0].random(NORMAL, 1, 0, out));
+    let whole = with_garbage(COUNT, |out| {
+        CPUS[0][0].random(NORMAL, Draw::starting_at(1, 0), out)
+    });
     for [_, cpu, _] in CPUS.iter() {
-        let tail = with_garbage(COUNT - 13, |out| cpu.random(NORMAL, 1, 13, out));
+        let tail = with_garbage(COUNT - 13, |out| {
+            cpu.random(NORMAL, Draw::starting_at(1, 13), out)
+        });
         assert!(bits(&tail) == bits(&whole[13..]), "{}", cpu.isa());
     }
 }
 
 #[test]
 fn normal_values_have_normal_moments() {
-    let values = with_garbage(1_000_000, |out| CPUS[0][0].random(NORMAL, 2, 0, out));
+    let values = with_garbage(1_000_000, |out| {
+        CPUS[0][0].random(NORMAL, Draw::starting_at(2, 0), out)
+    });
     for (power, expected, tolerance) in [
         (1, 0.0, 0.005),
         (2, 1.0, 0.007),
@@ -98,7 +103,11 @@ fn a_uniform_value_never_reaches_its_bound() {
         high: 1.0f32.next_up(),
     };
     assert_eq!(
-        with_garbage(99, |out| CPUS[0][0].random(narrow, 3, 0, out)),
+        with_garbage(99, |out| CPUS[0][0].random(
+            narrow,
+            Draw::starting_at(3, 0),
+            out
+        )),
         [1.0; 99]
     );
 }

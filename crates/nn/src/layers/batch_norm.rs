@@ -102,8 +102,8 @@ batch_norm! {
     /// evaluation mode it goes by its running statistics. It can take on the activation that follows
     /// it, which saves memory and time.
     ///
-    /// In training mode it [couples the samples](plimsoll_autograd::couple_samples). Inside a trainer's
-    /// step the running statistics move when the step commits, and as often as if it had not been split.
+    /// In training mode it couples the samples, so a trainer keeps the batch whole, and ranks share
+    /// their moments. Inside a step the running statistics move when the step commits.
     BatchNorm2d, of_images
 }
 

@@ -1,5 +1,5 @@
-use plimsoll_autograd::{Axis, Tensor, Transaction};
-use plimsoll_tensor::{DType, Error, Formula, RawTensor, Result};
+use plimsoll_autograd::{Axis, Tensor};
+use plimsoll_tensor::{DType, Result};
 
 /// The mean cross-entropy between `logits`, `[.., classes]`, and `I64` `classes`, `[..]`.
 ///
@@ -79,18 +79,12 @@ impl CrossEntropy {
 
     /// The mean over the items that count, or 0 if all are ignored.
     ///
-    /// With an ignored class this is an error inside a trainer's closure, which may see only a piece
-    /// of the batch. Use `Step::masked_mean` there, as in the example above.
+    /// With an ignored class it divides by a count over the batch, so a trainer keeps the batch
+    /// whole. `Step::masked_mean`, as in the example above, lets it be split.
     pub fn mean(&self, logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
         if self.ignored.is_none() {
             return self.each(logits, classes)?.mean();
         }
-        Transaction::forbid("take a masked mean").map_err(|_| {
-            Error::Input(
-                "cross-entropy: with an ignored class, a mean inside a trainer's closure would change when the \
-                 batch is split; write step.masked_mean(&ce.each(&logits, y)?, |(_, y)| ce.mask(y))".into(),
-            )
-        })?;
         let total = self.each(logits, classes)?.sum()?;
         let at_least_one = (self.mask(classes)?.sum()? - 1.0)?.relu()? + 1.0;
         total / at_least_one
@@ -111,8 +105,6 @@ impl CrossEntropy {
         let Some(ignored) = self.ignored else {
             return Tensor::ones(classes.shape(), classes.device());
         };
-        let ignored = Tensor::from_slice(&[ignored], &[], classes.device())?;
-        let inputs = [classes.raw(), ignored.raw()];
-        RawTensor::evaluate("mask", Formula::Ne, &inputs, DType::F32).map(Tensor::from_raw)
+        classes.ne(ignored)?.to_dtype(DType::F32)
     }
 }

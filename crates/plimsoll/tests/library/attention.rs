@@ -42,11 +42,7 @@ fn dropout_keeps_the_mean_and_is_keyed_by_the_samples_place() {
     let weights = |samples: std::ops::Range<usize>| {
         let q = q.narrow(0, samples.start, samples.len()).unwrap();
         let v = v.broadcast_to(&[samples.len(), 2, 40, 40]).unwrap();
-        let scope = MicroBatchScope {
-            key: 7,
-            is_split: samples.len() < 3,
-            samples,
-        };
+        let scope = MicroBatchScope { key: 7, samples };
         values(
             &scope
                 .run(|| Tensor::attention(&q, &q, &v, &options))

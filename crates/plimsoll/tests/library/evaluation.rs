@@ -28,6 +28,19 @@ fn inference_recovers_and_gives_each_sample_the_same_bits() {
 }
 
 #[test]
+fn evaluation_leaves_a_stash_alone() {
+    let mut learner = Learner::new(&device(), TrainerOptions::default());
+    let batch = learner.batch(2, 8);
+    learner.step(&batch).unwrap();
+    let pool = &learner.model.pool;
+    learner
+        .trainer
+        .evaluate(&batch, |_, _| pool.set(&[]))
+        .unwrap();
+    assert_eq!(pool.get().len(), 2);
+}
+
+#[test]
 fn evaluation_recovers_changes_nothing_and_leaves_memory_flat_over_100_alternations() {
     let device = device_with(limit_for(1, 2, SIDE));
     let mut learner = Learner::new(&device, TrainerOptions::default());
@@ -38,7 +51,6 @@ fn evaluation_recovers_changes_nothing_and_leaves_memory_flat_over_100_alternati
         let (model, optimizer) = (&learner.model, &learner.optimizers[0]);
         let report = learner.trainer.evaluate(&validation, |step, x| {
             assert!(!is_training());
-            model.pool.set(&[])?;
             step.minimize(
                 optimizer,
                 [("error", loss::mse(&model.generator.forward(x)?, x)?)],

@@ -107,17 +107,13 @@ fn a_masked_squared_error_counts_only_its_items_however_the_batch_is_split() {
 }
 
 #[test]
-fn a_mean_that_splitting_would_change_is_refused_in_a_step() {
+fn a_mean_that_ignores_padding_is_the_masked_mean() {
     let batch = sequences(&[4, 1, 0, 3], &device());
-    for micro_batch in [4, 2] {
-        let error = message(step_with(&batch, micro_batch, |_, logits, y| {
-            PADDED.mean(logits, y)
-        }));
-        assert!(
-            error.contains("step.masked_mean(&ce.each(&logits, y)?, |(_, y)| ce.mask(y))"),
-            "{error}"
-        );
-    }
+    let plain = step_with(&batch, 4, |_, logits, y| PADDED.mean(logits, y)).unwrap();
+    let masked = step_with(&batch, 2, |step, logits, y| {
+        step.masked_mean(&PADDED.each(logits, y)?, |(_, y)| PADDED.mask(y))
+    });
+    assert!(relative_error(&plain.1, &masked.unwrap().1) < 1e-5);
 }
 
 #[test]

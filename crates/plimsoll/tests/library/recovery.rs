@@ -100,11 +100,9 @@ fn a_refusal_at_any_allocation_leaves_live_bytes_where_they_began() {
         device.allocator().refuse_from(Some(refusals));
         let retries = learner.step(&batch).unwrap().retries;
         device.allocator().refuse_from(None);
-        assert_eq!(
-            batch.live_at_each_start.take(),
-            vec![before; retries as usize + 1],
-            "allocation {refusals}"
-        );
+        let starts = batch.live_at_each_start.take();
+        assert!(starts.len() > retries as usize);
+        assert_eq!(starts, vec![before; starts.len()], "allocation {refusals}");
         if retries == 0 {
             break;
         }
@@ -113,7 +111,7 @@ fn a_refusal_at_any_allocation_leaves_live_bytes_where_they_began() {
     assert!(refusals > 100, "only {refusals} allocations were refused");
 }
 
-/// A batch that notes the live bytes whenever an attempt takes its first sample.
+/// A batch that notes the live bytes whenever an attempt or a rehearsal takes its first sample.
 struct Probed {
     tensor: Tensor,
     live_at_each_start: std::cell::RefCell<Vec<usize>>,
@@ -227,14 +225,13 @@ fn uneven_masks_and_an_empty_piece_give_the_whole_batchs_gradient() {
 #[test]
 fn several_retries_in_a_row_count_each_sample_once() {
     let (device, layer, mut trainer, optimizer) = regression(TrainerOptions::default());
-    let seen = plimsoll::Stash::default();
+    let pool = plimsoll::nn::ImagePool::new(20);
     let numbers: Vec<_> = (0..13_u8).map(f32::from).collect();
     let report = trainer.step(&numbers, |step, numbers| {
-        seen.set(&[seen.get(), vec![numbers.clone()]].concat())?;
+        pool.exchange(step, numbers)?;
         // Late in the batch, so that earlier micro-batches have already done their work.
-        if step.places().contains(&11) && step.places().len() > 2 {
-            device.allocator().refuse_from(Some(0));
-        }
+        let is_refused = step.places().contains(&11) && step.places().len() > 2;
+        device.allocator().refuse_from(is_refused.then_some(0));
         let x = numbers
             .reshape(&[step.places().len(), 1])?
             .broadcast_to(&[step.places().len(), 3])?;
@@ -249,13 +246,15 @@ fn several_retries_in_a_row_count_each_sample_once() {
     let report = report.unwrap();
     assert_eq!((report.retries, report.micro_batch), (3, 2));
     assert!((report.loss("number").unwrap() - 6.0).abs() < 1e-6);
-    assert_eq!(
-        Tensor::concat(&seen.get(), 0)
-            .unwrap()
-            .to_vec::<f32>()
-            .unwrap(),
-        numbers
-    );
+    let folder = tempfile::tempdir().unwrap();
+    trainer
+        .save(folder.path().join("state"), &(&layer, &pool), &())
+        .unwrap();
+    let file = WeightFile::open(folder.path().join("state")).unwrap();
+    let stashed = file.names().filter(|name| name.starts_with("stash."));
+    let mut seen = Vec::from_iter(stashed.flat_map(|name| file.read(name).unwrap()));
+    seen.sort_by(f32::total_cmp);
+    assert_eq!(seen, numbers);
 }
 
 #[test]
@@ -295,7 +294,8 @@ fn the_micro_batch_climbs_back_after_one_large_batch() {
         }
     });
     assert_eq!(sizes, [4, 1, 1, 1, 1, 2, 2, 2, 2, 4, 4]);
-    assert_eq!(lines.len(), 4, "two halvings and two climbs: {lines:?}");
+    assert!(lines[0].contains("from 4 to 1"), "{lines:?}");
+    assert_eq!(lines.len(), 3, "one recovery and two climbs: {lines:?}");
 }
 
 #[test]

@@ -139,22 +139,23 @@ impl Gan {
         ];
         step.minimize(for_generator, terms)?;
 
-        let (mut stored, mut shown) = (pool.get(), Vec::new());
-        for (sample, mut random) in step.random().into_iter().enumerate() {
-            let mut corner = fake
-                .detach()
-                .narrow(0, sample, 1)?
-                .narrow(2, 0, 4)?
-                .narrow(3, 0, 4)?;
-            if stored.len() < POOL {
-                stored.push(corner.clone());
-            } else if random.chance(0.5) {
-                std::mem::swap(&mut corner, &mut stored[random.below(POOL)]);
+        // As `ImagePool`, but with its stash under the name that the kept checkpoint has.
+        let corners = fake.detach().narrow(2, 0, 4)?.narrow(3, 0, 4)?;
+        let shown = plimsoll_autograd::follow::in_order("the pool", pool, &corners, || {
+            let (mut stored, mut shown) = (pool.get(), Vec::new());
+            for (sample, mut random) in step.random().into_iter().enumerate() {
+                let mut corner = corners.narrow(0, sample, 1)?;
+                if stored.len() < POOL {
+                    stored.push(corner.clone());
+                } else if random.chance(0.5) {
+                    std::mem::swap(&mut corner, &mut stored[random.below(POOL)]);
+                }
+                shown.push(corner);
             }
-            shown.push(corner);
-        }
-        pool.set(&stored)?;
-        let on_fakes = loss::mse_to(&critic.forward(&Tensor::concat(&shown, 0)?)?, 0.0)?;
+            pool.set(&stored)?;
+            Tensor::concat(&shown, 0)
+        })?;
+        let on_fakes = loss::mse_to(&critic.forward(&shown)?, 0.0)?;
         step.minimize(
             for_critic,
             [(

@@ -15,6 +15,15 @@ impl RawTensor {
     }
 }
 
+/// What errors call a curve.
+pub fn curve_name(curve: Curve) -> &'static str {
+    match curve {
+        Curve::Gelu | Curve::GeluTanh => "gelu",
+        Curve::Silu => "silu",
+        Curve::Huber { .. } => "huber",
+    }
+}
+
 #[derive(Debug)]
 struct Follow {
     curve: Curve,
@@ -23,11 +32,7 @@ struct Follow {
 
 impl Op for Follow {
     fn name(&self) -> &'static str {
-        match self.curve {
-            Curve::Gelu | Curve::GeluTanh => "gelu",
-            Curve::Silu => "silu",
-            Curve::Huber { .. } => "huber",
-        }
+        curve_name(self.curve)
     }
 
     fn plan(&self, _: &[Layout]) -> Result<Plan> {

@@ -189,7 +189,8 @@ struct Map {
     dtype: DType,
 }
 
-pub(super) fn unary_name(function: Unary) -> &'static str {
+/// What errors call a function.
+pub fn unary_name(function: Unary) -> &'static str {
     match function {
         Unary::Identity => "copy",
         Unary::Affine { .. } => "affine",

@@ -27,7 +27,8 @@ pub enum Resizing {
 }
 
 impl Resizing {
-    fn name(self) -> &'static str {
+    /// What errors call it.
+    pub fn name(self) -> &'static str {
         match self {
             Self::Average { .. } => "average pooling",
             Self::Adaptive { .. } => "adaptive average pooling",

@@ -107,6 +107,18 @@ impl RawTensor {
     }
 }
 
+/// What errors call a fold.
+pub fn fold_name(fold: Fold) -> &'static str {
+    match fold {
+        Fold::Max => "max",
+        Fold::Min => "min",
+        Fold::ArgMax => "argmax",
+        Fold::ArgMin => "argmin",
+        Fold::Sum => "sum",
+        Fold::Product => "prod",
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Work {
     Fold(Fold),
@@ -126,12 +138,7 @@ struct Along {
 impl Op for Along {
     fn name(&self) -> &'static str {
         match self.work {
-            Work::Fold(Fold::Max) => "max",
-            Work::Fold(Fold::Min) => "min",
-            Work::Fold(Fold::ArgMax) => "argmax",
-            Work::Fold(Fold::ArgMin) => "argmin",
-            Work::Fold(Fold::Sum) => "sum",
-            Work::Fold(Fold::Product) => "prod",
+            Work::Fold(fold) => fold_name(fold),
             Work::RunningSum { .. } => "cumsum",
             Work::Sort { .. } => "sort",
             Work::SumOfSquares => "sum of squares",

@@ -5,7 +5,9 @@ use std::fmt::Debug;
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::{CudaKernel, Gpu};
 
-use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result};
+use crate::{
+    Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result,
+};
 
 /// A computation of your own on arrays of `f32`, for `Tensor::from_kernel`.
 ///
@@ -17,6 +19,14 @@ pub trait Kernel: Debug + Send + Sync + 'static {
 
     /// Checks the inputs' shapes, and gives the output's.
     fn output_shape(&self, shapes: &[&[usize]]) -> Result<Vec<usize>>;
+
+    /// How the inputs' axes correspond to the output's. By default they do not, so a trainer keeps
+    /// whole any batch whose samples the kernel reads.
+    ///
+    /// A trainer compares kernels by their `Debug` text, so let that show every setting.
+    fn axes(&self, _shapes: &[&[usize]]) -> Axes {
+        Axes::whole()
+    }
 
     /// The elements of working memory that it needs. Ask here, and allocate nothing large.
     fn scratch(&self, _shapes: &[&[usize]]) -> usize {

@@ -1,21 +1,12 @@
 use std::ops::Range;
 
 use crate::{
-    CpuLaunch, CudaLaunch, DType, Device, Distribution, Error, Layout, Op, Plan, RawTensor, Result,
+    CpuLaunch, CudaLaunch, DType, Device, Distribution, Draw, Error, Layout, Op, Plan, RawTensor,
+    Result,
 };
 
-/// A place in a keyed stream of random numbers. Element `i` of a tensor in the
-/// [standard order](crate::Order::standard) gets number `offset + i`.
-#[derive(Clone, Copy, Debug)]
-pub struct Draw {
-    /// Names the stream.
-    pub key: u64,
-    /// The first number's place in it.
-    pub offset: u64,
-}
-
 impl RawTensor {
-    /// A tensor of random numbers.
+    /// A tensor of random numbers, which are drawn in the [standard order](crate::Order::standard).
     pub fn random(
         device: &Device,
         shape: &[usize],
@@ -80,14 +71,11 @@ impl Op for Random {
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
         let [out] = launch.outputs();
-        launch
-            .cpu
-            .random(self.distribution, self.draw.key, self.draw.offset, out);
+        launch.cpu.random(self.distribution, self.draw, out);
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (Draw { key, offset }, out) = (self.draw, launch.outputs[0]);
-        Ok(launch.gpu.random(self.distribution, key, offset, out)?)
+        Ok((launch.gpu).random(self.distribution, self.draw, launch.outputs[0])?)
     }
 }
 
@@ -111,22 +99,13 @@ impl Op for RandomWhole {
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let (Range { start, end }, Draw { key, offset }) = (self.range.clone(), self.draw);
-        let [out] = launch.typed_outputs();
-        (launch.cpu).random_whole(start, end.abs_diff(start), key, offset, out.of());
+        let (Range { start, end }, [out]) = (self.range.clone(), launch.typed_outputs());
+        (launch.cpu).random_whole(start, end.abs_diff(start), self.draw, out.of());
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (Range { start, end }, Draw { key, offset }) = (self.range.clone(), self.draw);
-        Ok(
-            (launch.gpu).random_whole(
-                start,
-                end.abs_diff(start),
-                key,
-                offset,
-                launch.outputs[0],
-            )?,
-        )
+        let (Range { start, end }, out) = (self.range.clone(), launch.outputs[0]);
+        Ok((launch.gpu).random_whole(start, end.abs_diff(start), self.draw, out)?)
     }
 }
 
@@ -159,9 +138,9 @@ impl Op for Dropout {
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let (Draw { key, offset }, [out]) = (self.draw, launch.typed_outputs());
+        let [out] = launch.typed_outputs();
         let (x, out) = (launch.input(0).floats(), out.floats());
-        launch.cpu.dropout(self.probability, key, offset, x, out);
+        launch.cpu.dropout(self.probability, self.draw, x, out);
     }
 
     fn cuda_takes_half(&self, _: usize) -> bool {
@@ -169,7 +148,7 @@ impl Op for Dropout {
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (Draw { key, offset }, x, out) = (self.draw, launch.inputs[0], launch.outputs[0]);
-        Ok(launch.gpu.dropout(self.probability, key, offset, x, out)?)
+        let (x, out) = (launch.inputs[0], launch.outputs[0]);
+        Ok(launch.gpu.dropout(self.probability, self.draw, x, out)?)
     }
 }

@@ -1,4 +1,5 @@
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::offload::Offloaded;
@@ -11,6 +12,8 @@ use crate::{DType, Device, Error, Layout, Result, Usage, is_rehearsing, lock};
 
 /// The elements behind a tensor and its views, wherever they are just now.
 pub(crate) struct Value {
+    /// No other value has it. A rehearsal's values, which hold nothing, have none.
+    pub(crate) id: Option<u64>,
     pub(crate) device: Device,
     pub(crate) dtype: DType,
     pub(crate) count: usize,
@@ -51,6 +54,7 @@ pub(crate) struct Loan<'a> {
 
 impl Value {
     pub(crate) fn new(storage: Storage, recipe: Option<(Arc<Recipe>, usize)>) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (device, dtype, count) = (storage.device.clone(), storage.dtype, storage.count);
         let entry =
             device
@@ -63,6 +67,7 @@ impl Value {
             ..Place::nowhere(entry)
         };
         let value = Arc::new(Self {
+            id: Some(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             device,
             dtype,
             count,
@@ -76,6 +81,7 @@ impl Value {
     pub(crate) fn rehearsed(device: &Device, layout: &Layout, entry: Entry) -> Arc<Self> {
         let place = Mutex::new(Place::nowhere(entry));
         Arc::new(Self {
+            id: None,
             device: device.clone(),
             dtype: layout.dtype(),
             count: layout.count(),

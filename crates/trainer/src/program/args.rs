@@ -20,12 +20,12 @@ pub struct RunArgs {
     /// The most samples to run together. By default the whole batch
     #[arg(long, value_name = "N")]
     pub micro_batch: Option<NonZeroUsize>,
-    /// Never split a step whose samples are coupled, as by batch norm; recompute and offload instead
+    /// Never split a step whose result would change, as with batch norm, not even for --micro-batch
     #[arg(long)]
     pub exact: bool,
-    /// Undo an --exact that came before, or that a checkpoint records
+    /// Let a shortage of memory split such a step, which is faster than offloading but changes what is learnt
     #[arg(long, overrides_with = "exact")]
-    no_exact: bool,
+    pub(super) no_exact: bool,
     /// f32, tf32, or bf16 or f16 for half the activations' memory. By default tf32 on cards that have it, and otherwise f32
     #[arg(long)]
     pub precision: Option<Precision>,
@@ -83,7 +83,11 @@ impl RunArgs {
 
     /// What these flags ask of the trainer.
     pub fn trainer_options(&self) -> TrainerOptions {
-        let options = TrainerOptions::default().seed(self.seed).exact(self.exact);
+        let options = match self.exact || self.no_exact {
+            true => TrainerOptions::default().exact(self.exact),
+            false => TrainerOptions::default(),
+        };
+        let options = options.seed(self.seed);
         self.micro_batch
             .map(usize::from)
             .into_iter()

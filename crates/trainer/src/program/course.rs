@@ -50,7 +50,7 @@ impl<D: Dataset> Course<D> {
     ///
     /// `flags` are those that decide what is learnt: a struct, or a tuple of structs, whose fields
     /// serialize under the flags' names. Checkpoints record them, with the run's `--precision`,
-    /// `--micro-batch` and `--exact`.
+    /// `--micro-batch`, `--exact` and `--no-exact`.
     pub fn new(
         loader: Loader<D>,
         run: &Run,
@@ -61,6 +61,7 @@ impl<D: Dataset> Course<D> {
             "precision": run.args.precision.map(|precision| precision.to_string()),
             "micro-batch": run.args.micro_batch,
             "exact": run.args.exact,
+            "no-exact": run.args.no_exact,
         });
         let flags = serde_json::to_value((of_run, flags))
             .map_err(|cause| Error::Input(format!("cannot record the flags: {cause}")))?;

@@ -1,7 +1,5 @@
 //! The memory that a program needs, found without computing.
 
-use std::num::NonZeroUsize;
-
 use plimsoll_tensor::{Device, MemoryLimit, Result};
 
 use super::{Run, RunArgs};
@@ -32,9 +30,7 @@ impl Run {
         needs: impl FnOnce(&T) -> Result<DryRun>,
     ) -> Result<T> {
         let measure = || {
-            let mut args = self.args.clone();
-            args.micro_batch = Some(NonZeroUsize::MIN).filter(|_| !args.exact);
-            let (device, trainer) = args.without_limit()?;
+            let (device, trainer) = self.args.without_limit()?;
             needs(&build(&device, trainer)?)
         };
         build(self.device(), self.trainer()?).map_err(|error| {

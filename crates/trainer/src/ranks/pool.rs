@@ -18,7 +18,7 @@ pub(crate) fn pool_losses(topic: &str, own: Vec<(String, f64)>) -> Result<Vec<(S
     let own = Vec::from_iter(own.into_iter().map(|(name, value)| (name, value.to_bits())));
     let terms = compare(topic, Ok(own))?.into_iter().flatten();
     let terms = terms.map(|(name, bits)| (name, f64::from_bits(bits)));
-    Ok(crate::step::add_up(terms))
+    Ok(crate::attempt::add_up(terms))
 }
 
 /// Stages in `transaction` the moments of each call over all ranks. A rank may have run other

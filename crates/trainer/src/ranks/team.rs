@@ -11,8 +11,8 @@ use super::pool::{pool_losses, pool_statistics};
 use super::standing::{Standing, checksum};
 use super::sum::{bucket_len, sum_tensors};
 use super::watch::NcclDeadline;
+use crate::attempt::Staged;
 use crate::loss_scale::LossScale;
-use crate::step::Staged;
 use crate::{Optimizer, OptimizerId};
 
 /// The weights are compared before the first step, this many steps later, and from then on seldom.

@@ -39,7 +39,7 @@ fn a_limit_that_holds_two_samples_gives_the_unlimited_runs_gradients() {
             (step["micro_batch"].as_u64(), step["retries"].as_u64()),
             (Some(2), Some(2))
         );
-        assert_eq!(text.matches("out of memory; halving").count(), 2, "{text}");
+        assert_eq!(text.matches("out of memory; halving").count(), 1, "{text}");
         assert!(peak(&place, "reserved") <= two.midpoint(four));
         assert!(
             relative_error(&split, &whole) < 1e-4,

@@ -49,14 +49,16 @@ fn both_parts_of_a_step_see_the_same_fake_and_each_step_another() {
 }
 
 #[test]
-fn a_tight_limit_halves_the_batch_and_exact_mode_keeps_the_unlimited_bits() {
+fn a_tight_limit_keeps_the_unlimited_bits_unless_told_to_halve() {
     let [free, halved, exact] = [(); 3].map(|()| with_pairs(8));
     let flags = format!("{UNET} --ngf 4 --batch_size 8");
     free.train(&format!("{flags} --steps 2")).succeeds();
     let limit = free.summary()["peak_live_bytes"].as_u64().unwrap() * 3 / 4;
     let flags = format!("{flags} --memory-limit {limit}");
 
-    halved.train(&format!("{flags} --steps 12")).succeeds();
+    halved
+        .train(&format!("{flags} --steps 12 --no-exact"))
+        .succeeds();
     assert!(steps(&halved).iter().all(|step| step["micro_batch"] == 4));
     // One part may fit whole, which must not undo the growing wait between climbs.
     let retries = steps(&halved)
@@ -64,9 +66,7 @@ fn a_tight_limit_halves_the_batch_and_exact_mode_keeps_the_unlimited_bits() {
         .map(|step| step["retries"].as_u64().unwrap());
     assert!(retries.sum::<u64>() <= 3);
 
-    exact
-        .train(&format!("{flags} --steps 2 --exact"))
-        .succeeds();
+    exact.train(&format!("{flags} --steps 2")).succeeds();
     assert!(exact.summary()["peak_reserved_bytes"].as_u64().unwrap() <= limit);
     assert_eq!(exact.saved(|_| true), free.saved(|_| true));
 }
@@ -166,10 +166,7 @@ fn the_demonstration_learns_under_a_limit_that_is_too_small() {
     let text = place
         .run("train --model pix2pix --steps 16 --summary summary.json")
         .succeeds();
-    assert!(
-        text.contains("halving the micro-batch from 16 to 8"),
-        "{text}"
-    );
+    assert!(text.contains("so all 16 stay together"), "{text}");
     let distance = |step: usize| steps(&place)[step]["losses"]["G_L1"].as_f64().unwrap();
     assert!(
         distance(15) < 0.7 * distance(0),

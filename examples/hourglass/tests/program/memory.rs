@@ -24,11 +24,11 @@ fn last_step(place: &Workplace, limit: u64) -> Value {
 }
 
 #[test]
-fn exact_mode_gives_the_unlimited_runs_weights_and_running_statistics() {
+fn a_tight_limit_gives_the_unlimited_runs_weights_and_running_statistics() {
     let place = Workplace::new();
     let limit = limit_after_plain_run(&place, 65);
     let text = place
-        .train(&format!("{RECIPE} --exact --memory-limit {limit}"))
+        .train(&format!("{RECIPE} --memory-limit {limit}"))
         .succeeds();
     let step = last_step(&place, limit);
     assert!(
@@ -40,11 +40,11 @@ fn exact_mode_gives_the_unlimited_runs_weights_and_running_statistics() {
 }
 
 #[test]
-fn halving_stops_at_four_warns_once_and_counts_each_step_once() {
+fn inexact_halving_stops_at_four_warns_once_and_counts_each_step_once() {
     let place = Workplace::new();
     let limit = limit_after_plain_run(&place, 45);
     let text = place
-        .train(&format!("{RECIPE} --memory-limit {limit}"))
+        .train(&format!("{RECIPE} --no-exact --memory-limit {limit}"))
         .succeeds();
     assert_eq!(last_step(&place, limit)["micro_batch"], 4);
     assert_eq!(text.matches(WARNING).count(), 1, "{text}");
@@ -73,7 +73,7 @@ fn a_hopeless_limit_ends_with_status_3_and_the_limit_that_would_do() {
     let place = Workplace::new();
     for flags in [
         "--memory-limit 64KiB",
-        "--memory-limit 2MiB --exact --batch-size 16",
+        "--memory-limit 2MiB --batch-size 16",
     ] {
         let ending = place.train(flags);
         ending.fails(3, "");

@@ -1,0 +1,53 @@
+//! Running a closure only to see its calls.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use plimsoll_tensor::{Device, Error, Evictable, Result, is_rehearsing, scoped};
+
+use super::pass::{Pass, Side};
+
+thread_local! {
+    static IS_QUIET: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Constants are really computed if there is room, since a closure may cache a mask or a table
+/// that it makes on its first run.
+pub(super) fn rehearse(
+    device: &Device,
+    side: &dyn Fn() -> Side,
+    body: &dyn Fn() -> Result<()>,
+) -> (Pass, Result<()>) {
+    let attempt = |computes_constants| {
+        Pass::run(side(), computes_constants, || {
+            Evictable::Nothing.during(|| device.rehearse(|| without_panic(body)).map(drop))
+        })
+    };
+    match attempt(!is_rehearsing()) {
+        (_, Err(error)) if error.out_of_memory().is_some() => attempt(false),
+        outcome => outcome,
+    }
+}
+
+/// A rehearsal has no values to read, and tries sizes that may never run. A closure that unwraps a
+/// read or asserts a size has done nothing wrong, so its panic is neither shown nor passed on.
+fn without_panic(body: &dyn Fn() -> Result<()>) -> Result<()> {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if cfg!(panic = "abort") || !IS_QUIET.get() {
+                usual(info);
+            }
+        }));
+    });
+    let outcome = scoped(&IS_QUIET, true, || {
+        panic::catch_unwind(AssertUnwindSafe(body))
+    });
+    outcome.unwrap_or_else(|payload| {
+        let text = (payload.downcast_ref::<String>().map(String::as_str))
+            .or(payload.downcast_ref().copied());
+        Err(Error::Input(text.unwrap_or("it panicked").into()))
+    })
+}

@@ -1,0 +1,88 @@
+//! The calls that a closure makes for the whole batch.
+
+use std::rc::Rc;
+
+use plimsoll_tensor::{DType, Device, Result};
+
+use super::pass::{Pass, Side};
+use super::rehearsal::rehearse;
+use super::{Coupling, Reason, Signature};
+
+/// A rehearsal of a closure on its whole batch, which micro-batches are checked against.
+#[derive(Clone)]
+pub struct Trace {
+    pub(super) samples: usize,
+    pub(super) events: Rc<Vec<Event>>,
+    /// Whether the closure's results are read on the host. The trace then ends at the first read.
+    pub(super) is_inference: bool,
+}
+
+/// One call.
+#[derive(Default)]
+pub(super) struct Event {
+    /// Stands for the op, its settings and its inputs.
+    pub(super) fingerprint: u64,
+    /// Those settings that may follow the size of the batch.
+    pub(super) numbers: Vec<f64>,
+    pub(super) result: Option<(Vec<usize>, DType)>,
+    /// Whether its result depends on no piece of the batch, no parameter and no random number.
+    pub(super) is_constant: bool,
+    /// Of an upload: a hash of it all, and for each axis that samples could lie along, one of each's.
+    pub(super) hash: Option<u64>,
+    pub(super) sample_hashes: Vec<Option<Vec<u64>>>,
+}
+
+impl Trace {
+    /// Rehearses `body`, which runs the closure on all of a batch of so many `samples`.
+    pub fn record(
+        device: &Device,
+        samples: usize,
+        is_inference: bool,
+        body: &dyn Fn() -> Result<()>,
+    ) -> Result<Self, Coupling> {
+        let (pass, outcome) = rehearse(device, &|| Side::Whole(samples, Vec::new()), body);
+        let Pass { side, coupling, .. } = pass;
+        match (side, coupling, outcome) {
+            (_, Some(coupling), _) if !(is_inference && coupling.reason == Reason::Read) => {
+                Err(coupling)
+            }
+            (_, None, Err(error)) => Err(Coupling::of_failure(&error)),
+            (Side::Whole(_, events), ..) => Ok(Self {
+                samples,
+                events: Rc::new(events),
+                is_inference,
+            }),
+            (Side::Piece(_), ..) => unreachable!("a pass keeps its side"),
+        }
+    }
+}
+
+impl Event {
+    pub(super) fn new(
+        fingerprint: u64,
+        is_constant: bool,
+        signature: &Signature<'_>,
+        samples: usize,
+    ) -> Self {
+        let mut event = Self {
+            fingerprint,
+            is_constant,
+            ..Self::default()
+        };
+        match *signature {
+            Signature::Random(_) | Signature::InOrder(_) => event.is_constant = false,
+            Signature::Narrow { start, .. } => event.numbers.push(start as f64),
+            Signature::Upload(shape, contents) => {
+                let of_axis = |axis| contents.hash_each(shape, axis, samples);
+                event.hash = contents.hash_all(shape);
+                event.sample_hashes = (0..shape.len()).map(of_axis).collect();
+            }
+            _ => {}
+        }
+        event
+    }
+
+    pub(super) fn shape(&self) -> &[usize] {
+        self.result.as_ref().map_or(&[], |(shape, _)| shape)
+    }
+}

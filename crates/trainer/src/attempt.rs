@@ -1,0 +1,253 @@
+//! One attempt at a batch: the user's closure runs once for each micro-batch, and all that it does
+//! gathers here. Dropping an attempt undoes it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+
+use plimsoll_autograd::follow::{Follower, taking_piece};
+use plimsoll_autograd::{Gradients, MicroBatchScope, Tensor, Transaction, eval_mode, no_grad};
+use plimsoll_data::Batch;
+use plimsoll_tensor::{Device, RawTensor, Result};
+
+use crate::masked::Count;
+use crate::ranks::Exchange;
+use crate::split::{Portion, Split};
+use crate::{Optimizer, OptimizerId, Step};
+
+/// A name that no term has.
+const ALL_GRADIENTS: &str = "\0";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Work {
+    Training,
+    Evaluation,
+    Inference,
+}
+
+/// What is to be done with a batch, however it is split.
+#[derive(Clone, Copy)]
+pub(crate) struct Task<'a> {
+    /// What messages call it.
+    pub(crate) name: &'a str,
+    pub(crate) work: Work,
+    pub(crate) device: &'a Device,
+    pub(crate) portion: Portion,
+    pub(crate) random_key: u64,
+}
+
+/// One way of splitting a batch.
+pub(crate) struct Attempt<'a, P> {
+    pub(crate) task: Task<'a>,
+    pub(crate) batch: &'a dyn Batch<Piece = P>,
+    pub(crate) split: Split,
+    pub(crate) follower: Option<&'a Follower>,
+    pub(crate) is_lockstep: bool,
+    /// Where other ranks run the rest of the batch.
+    pub(crate) exchange: Option<&'a Exchange>,
+    /// Without them there is no backward pass.
+    pub(crate) optimizers: Option<&'a BTreeMap<OptimizerId, Optimizer>>,
+    pub(crate) loss_scale: f32,
+}
+
+/// What an attempt made, none of which has taken effect.
+pub(crate) struct Staged<T> {
+    pub(crate) outputs: Vec<T>,
+    pub(crate) losses: Vec<(String, f64)>,
+    pub(crate) non_finite: Option<NonFinite>,
+    pub(crate) gradients: BTreeMap<OptimizerId, Gradients>,
+    pub(crate) transaction: Transaction,
+}
+
+/// What is not finite, among the terms that were trained on and their gradients.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NonFinite {
+    #[error("the loss {0} is {1}")]
+    Loss(String, f64),
+    #[error("the losses are finite but a gradient is not")]
+    Gradient,
+}
+
+#[derive(Default)]
+pub(crate) struct Totals {
+    /// Each term with its micro-batch's share. Reading waits for the device, so it comes last.
+    pub(crate) terms: Vec<(String, Tensor, f64)>,
+    pub(crate) minimized: HashSet<String>,
+    pub(crate) gradients: BTreeMap<OptimizerId, Gradients>,
+    /// Those of a followed closure's masks, in the order of its calls.
+    pub(crate) counts: Vec<Count>,
+}
+
+impl Task<'_> {
+    /// Whether the closure would see other samples than it does with no limit and one rank.
+    pub(crate) fn is_split_by(&self, split: Split) -> bool {
+        let together = match self.work {
+            Work::Inference => self.portion.samples(),
+            Work::Training | Work::Evaluation => self.portion.whole,
+        };
+        split.micro_batch < together && !self.portion.places().is_empty()
+    }
+}
+
+impl<'a, P> Attempt<'a, P> {
+    /// One that is not followed, involves no other rank and has no backward pass.
+    pub(crate) fn new(task: Task<'a>, batch: &'a dyn Batch<Piece = P>, split: Split) -> Self {
+        Self {
+            task,
+            batch,
+            split,
+            follower: None,
+            is_lockstep: false,
+            exchange: None,
+            optimizers: None,
+            loss_scale: 1.0,
+        }
+    }
+
+    pub(crate) fn run<T>(&self, body: impl Fn(&Step<'_, P>, &P) -> Result<T>) -> Result<Staged<T>> {
+        self.run_first(usize::MAX, body)
+    }
+
+    /// Runs only so many micro-batches.
+    pub(crate) fn run_first<T>(
+        &self,
+        count: usize,
+        body: impl Fn(&Step<'_, P>, &P) -> Result<T>,
+    ) -> Result<Staged<T>> {
+        let (totals, transaction) = (RefCell::default(), Transaction::default());
+        let outputs = self
+            .task
+            .portion
+            .pieces(self.split)
+            .take(count)
+            .map(|places| {
+                let run = || self.run_piece(places.clone(), &totals, &transaction, &body);
+                match self.follower {
+                    Some(follower) => follower.run(places.clone(), run),
+                    None => run(),
+                }
+            });
+        let outputs = outputs.collect::<Result<_>>()?;
+        let (losses, non_finite, gradients) = self.conclude(totals.into_inner())?;
+        Ok(Staged {
+            outputs,
+            losses,
+            non_finite,
+            gradients,
+            transaction,
+        })
+    }
+
+    /// Runs the closure once, for its calls alone.
+    pub(crate) fn rehearse<T>(
+        &self,
+        places: Range<usize>,
+        body: &impl Fn(&Step<'_, P>, &P) -> Result<T>,
+    ) -> Result<()> {
+        (self.run_piece(places, &RefCell::default(), &Transaction::default(), body)).map(drop)
+    }
+
+    fn run_piece<T>(
+        &self,
+        places: Range<usize>,
+        totals: &RefCell<Totals>,
+        transaction: &Transaction,
+        body: &impl Fn(&Step<'_, P>, &P) -> Result<T>,
+    ) -> Result<T> {
+        let run = || {
+            let step = Step::new(self, totals, places.clone());
+            let piece = self.piece(places.clone())?;
+            transaction.run(|| self.scope(places).run(|| body(&step, &piece)))
+        };
+        match self.task.work {
+            Work::Training => run(),
+            Work::Evaluation | Work::Inference => no_grad(|| eval_mode(run)),
+        }
+    }
+
+    pub(crate) fn piece(&self, places: Range<usize>) -> Result<P> {
+        taking_piece(|| self.batch.piece(places, self.task.device))
+    }
+
+    pub(crate) fn scope(&self, places: Range<usize>) -> MicroBatchScope {
+        MicroBatchScope {
+            key: self.task.random_key,
+            samples: places,
+        }
+    }
+
+    fn conclude(&self, totals: Totals) -> Result<Conclusion> {
+        let Totals {
+            mut terms,
+            minimized,
+            mut gradients,
+            counts,
+        } = totals;
+        if let Some(follower) = self.follower {
+            counts
+                .into_iter()
+                .try_for_each(|count| count.confirm(follower))?;
+        }
+        if self.loss_scale != 1.0 {
+            gradients
+                .values_mut()
+                .try_for_each(|gradients| gradients.scale(self.loss_scale.recip()))?;
+        }
+
+        // It is read in the same wait as the terms.
+        let sum = self.sum_of(&gradients)?;
+        let has_sum = sum.is_some();
+        terms.extend(sum.map(|sum| (ALL_GRADIENTS.into(), sum, 1.0)));
+        let mut losses = read_terms(terms)?;
+        let sum = losses.pop_if(|_| has_sum);
+        let trained = losses.iter().filter(|(name, _)| minimized.contains(name));
+        let non_finite = trained
+            .chain(&sum)
+            .find(|(_, value)| !value.is_finite())
+            .map(|(name, value)| match name.as_str() {
+                ALL_GRADIENTS => NonFinite::Gradient,
+                _ => NonFinite::Loss(name.clone(), *value),
+            });
+        Ok((losses, non_finite, gradients))
+    }
+
+    /// One number that is finite only if every gradient is.
+    fn sum_of(&self, gradients: &BTreeMap<OptimizerId, Gradients>) -> Result<Option<Tensor>> {
+        let sum = |gradient: &RawTensor| {
+            Tensor::from_raw(gradient.clone())
+                .sum()?
+                .to_device(self.task.device)
+        };
+        let mut sums = gradients.values().flat_map(Gradients::iter).map(sum);
+        sums.next()
+            .map(|first| sums.try_fold(first?, |total, next| total + next))
+            .transpose()
+    }
+}
+
+type Conclusion = (
+    Vec<(String, f64)>,
+    Option<NonFinite>,
+    BTreeMap<OptimizerId, Gradients>,
+);
+
+pub(crate) fn read_terms(terms: Vec<(String, Tensor, f64)>) -> Result<Vec<(String, f64)>> {
+    let tensors: Vec<_> = terms.iter().map(|(_, term, _)| term.raw()).collect();
+    let values = RawTensor::to_vecs::<f32>(&tensors)?;
+    let terms = terms.into_iter().zip(values);
+    Ok(add_up(terms.map(|((name, _, share), value)| {
+        (name, f64::from(value[0]) * share)
+    })))
+}
+
+/// One total for each name, in the order first seen.
+pub(crate) fn add_up(terms: impl Iterator<Item = (String, f64)>) -> Vec<(String, f64)> {
+    let mut losses: Vec<(String, f64)> = Vec::new();
+    for (name, value) in terms {
+        match losses.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, total)) => *total += value,
+            None => losses.push((name, value)),
+        }
+    }
+    losses
+}
