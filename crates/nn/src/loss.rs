@@ -2,7 +2,7 @@
 //! `f32` whatever the type of its arguments.
 //!
 //! Where only some elements count, **multiply** their losses from [`each`] by the mask, and take the
-//! mean with `Step::masked_mean`, which stays exact when a batch is split. It only counts the mask:
+//! mean with `Step::masked_mean`, which lets the batch be split. It only counts the mask:
 //!
 //! ```text
 //! let losses = (loss::each::mse(&prediction, y)? * mask)?;

@@ -2,7 +2,7 @@
 //!
 //! A [`Trainer`] runs each step as a transaction. When memory runs out it frees cached blocks,
 //! halves the micro-batch, tries again, and accumulates gradients to keep the effective batch.
-//! When one sample is too much, tensors are recomputed and offloaded, in any loop.
+//! When one sample is too much, or splitting would change the result, tensors are recomputed and offloaded, in any loop.
 //!
 //! ```
 //! use plimsoll::DeviceKind;
