@@ -82,7 +82,7 @@ impl Trainer {
         let mut fit = |examiner: &Examiner<'_>, mode| {
             let fitted = self
                 .evaluation
-                .fit(examiner, mode, &mut |mode, split, follower| {
+                .fit(examiner, mode, |mode, split, follower| {
                     Attempt {
                         follower,
                         is_lockstep: mode.is_lockstep(),

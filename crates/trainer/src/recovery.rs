@@ -76,7 +76,7 @@ impl Recovery {
         &mut self,
         examiner: &Examiner<'_>,
         mut mode: Mode,
-        attempt: &mut dyn FnMut(&Mode, Split, Option<&Follower>) -> Result<T>,
+        mut attempt: impl FnMut(&Mode, Split, Option<&Follower>) -> Result<T>,
     ) -> Result<Fitted<T>> {
         let (task, samples) = (examiner.task, examiner.task.portion.samples());
         let (mut has_repeated_floor, mut retries, mut first_failed) = (false, 0, None);

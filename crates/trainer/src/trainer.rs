@@ -186,7 +186,7 @@ impl Trainer {
             examiner.exchange.as_deref(),
             &mut self.optimizers,
         );
-        let mut attempt = |mode: &Mode, split, follower: Option<&_>| loop {
+        let attempt = |mode: &Mode, split, follower: Option<&_>| loop {
             for optimizer in optimizers.values_mut() {
                 optimizer.reach.restart();
             }
@@ -229,7 +229,7 @@ impl Trainer {
                 }
             }
         };
-        self.training.fit(examiner, mode, &mut attempt)
+        self.training.fit(examiner, mode, attempt)
     }
 
     fn commit(

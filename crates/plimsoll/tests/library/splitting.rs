@@ -356,7 +356,8 @@ fn an_evaluation_under_a_limit_reports_the_whole_batchs_overlap_and_reads_no_mad
 fn inference_is_split_only_where_each_sample_has_its_own_result() -> Result<()> {
     let device = device();
     let batch = Vec::from_iter((0..6).map(|n| Image::from_pixels(2, 1, 1, vec![n, 9]).unwrap()));
-    let bodies: &[(usize, &dyn Fn(&Tensor) -> Result<Vec<f32>>)] = &[
+    type Body<'a> = &'a dyn Fn(&Tensor) -> Result<Vec<f32>>;
+    let bodies: &[(usize, Body<'_>)] = &[
         (3, &|x| x.exp()?.to_vec()),
         (3, &|x| x.exp()?.to_vec::<f32>().and(x.to_vec())),
         (3, &|x| Ok(Image::unstack(x)?.iter().map(|image| image.pixels()[0].into()).collect())),
