@@ -11,7 +11,10 @@ use plimsoll::program::{self, Run, RunArgs};
 use plimsoll::{Step, data::Random, no_grad, optim::Group, prelude::*};
 
 use model::Gpt;
-use text::Tokens;
+use text::{Text, Tokens};
+
+#[global_allocator]
+static HEAP: program::ExitWhenExhausted = program::ExitWhenExhausted;
 
 /// Trains a GPT, for 300 steps unless --steps says otherwise, and prints what it then writes
 #[derive(Parser)]
@@ -62,11 +65,8 @@ fn train_and_write(args: &Args, run: &mut Run) -> Result<()> {
         )?,
     };
     let tokens = Tokens::for_vocabulary(model.vocabulary())?;
-    let text = match &args.text {
-        Some(path) => text::read(path)?,
-        None => text::harbour_log(),
-    };
-    train(&model, &tokens.encode(&text)?, args, run)?;
+    let text = Text::read(args.text.as_deref(), tokens, &args.run)?;
+    train(&model, &text, args, run)?;
     if args.run.dry_run {
         return Ok(());
     }
@@ -91,7 +91,7 @@ struct Pretrained<'a> {
     transformer: &'a Gpt,
 }
 
-fn train(model: &Gpt, text: &[i64], args: &Args, run: &mut Run) -> Result<()> {
+fn train(model: &Gpt, text: &Text, args: &Args, run: &mut Run) -> Result<()> {
     let len = model.context().min(args.length.into());
     if text.len() <= len {
         return Err(Error::Input(format!(
@@ -117,7 +117,7 @@ fn train(model: &Gpt, text: &[i64], args: &Args, run: &mut Run) -> Result<()> {
     run.expect_steps(steps);
     while trainer.steps() < steps && !run.should_stop() {
         let starts = (0..args.batch_size).map(|_| random.below(text.len() - len));
-        let batch = Vec::from_iter(starts.map(|start| text[start..=start + len].to_vec()));
+        let batch: Vec<_> = Result::from_iter(starts.map(|start| text.window(start, len + 1)))?;
         if args.run.dry_run {
             let needs = trainer.dry_run(&batch, learn)?;
             return run.play(&needs, || trainer.step(&batch, learn));

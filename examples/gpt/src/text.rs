@@ -1,28 +1,83 @@
 //! Text to learn, and its tokens.
 
-use std::{fs::File, io::Read, path::Path};
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::{fs::File, path::Path};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use plimsoll::data::Random;
-use plimsoll::{Error, Result};
+use plimsoll::{Error, Result, data::Random, program::RunArgs};
 use tiktoken_rs::r50k_base_singleton as gpt2;
 
-/// The text's tokens stay in memory, at eight bytes each.
-const MOST_MIB: u64 = 256;
+/// So that an endless stream does not fill the disk.
+const MOST_MIB: usize = 2048;
+const PIECE_BYTES: u64 = 64 << 10;
 
-/// UTF-8, or UTF-16 with its byte order mark, with any system's line ends.
-pub fn read(path: &Path) -> Result<String> {
-    let file = File::open(path).map_err(|cause| Error::bad_file(path, cause))?;
-    if file.metadata()?.len() > MOST_MIB << 20 {
-        return Err(Error::bad_file(path, format!("is over {MOST_MIB} MiB")));
+/// A text's tokens, which lie in a temporary file at two bytes each.
+pub struct Text {
+    file: File,
+    len: usize,
+}
+
+impl Text {
+    /// UTF-8, or UTF-16 with its byte order mark, with any system's line ends. Without a path it is
+    /// the harbour's log.
+    pub fn read(path: Option<&Path>, tokens: Tokens, run: &RunArgs) -> Result<Self> {
+        let file =
+            tempfile::tempfile_in(run.offload_dir.clone().unwrap_or_else(std::env::temp_dir))?;
+        let mut text = Self { file, len: 0 };
+        let Some(path) = path else {
+            return text.append(&harbour_log(), tokens).map(|()| text);
+        };
+        let bad = |cause| Error::bad_file(path, cause);
+        let mut decoder = DecodeReaderBytesBuilder::new().build(File::open(path).map_err(bad)?);
+        let mut pending = Vec::new();
+        for _ in 0..(MOST_MIB << 20) / PIECE_BYTES as usize {
+            let read = (&mut decoder).take(PIECE_BYTES).read_to_end(&mut pending);
+            let is_last = read.map_err(bad)? < PIECE_BYTES as usize;
+            let piece = match str::from_utf8(&pending) {
+                Ok(rest) if is_last => return text.append(rest, tokens).map(|()| text),
+                Err(cause) if is_last || cause.error_len().is_some() => {
+                    return Err(Error::bad_file(path, "is not valid UTF-8"));
+                }
+                _ => whole_words(pending.utf8_chunks().next().map_or("", |it| it.valid())),
+            };
+            text.append(piece, tokens)?;
+            pending.drain(..piece.len());
+        }
+        Err(Error::bad_file(path, format!("is over {MOST_MIB} MiB")))
     }
-    let (mut decoder, mut text) = (DecodeReaderBytesBuilder::new().build(file), String::new());
-    (decoder.read_to_string(&mut text)).map_err(|cause| Error::bad_file(path, cause))?;
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+
+    fn append(&mut self, piece: &str, tokens: Tokens) -> Result<()> {
+        let tokens = tokens.encode(&piece.replace("\r\n", "\n").replace('\r', "\n"))?;
+        let pairs = Vec::from_iter(tokens.iter().map(|&token| (token as u16).to_le_bytes()));
+        self.len += pairs.len();
+        (self.file.write_all(pairs.as_flattened()))
+            .map_err(|cause| Error::from(cause).context("cannot keep the text in --offload-dir"))
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn window(&self, start: usize, len: usize) -> Result<Vec<i64>> {
+        let (mut file, mut pairs) = (&self.file, vec![[0; 2]; len]);
+        file.seek(SeekFrom::Start(2 * start as u64))?;
+        file.read_exact(pairs.as_flattened_mut())?;
+        let tokens = pairs.into_iter().map(u16::from_le_bytes);
+        Ok(tokens.map(i64::from).collect())
+    }
+}
+
+/// Up to the end of the last word that a space follows, where no token or line end is cut in two.
+fn whole_words(text: &str) -> &str {
+    let spaced = text.trim_end_matches(|letter: char| !letter.is_whitespace());
+    match spaced.trim_end() {
+        "" => text.strip_suffix('\r').unwrap_or(text),
+        words => words,
+    }
 }
 
 /// A harbour's log, in which each line names its cargo twice.
-pub fn harbour_log() -> String {
+fn harbour_log() -> String {
     let mut random = Random::new(0);
     let mut pick = |words: [&'static str; 5]| words[random.below(5)];
     let line = |_| {
