@@ -17,6 +17,9 @@ pub use allocator::Allocator;
 pub use block::{Block, Pinned};
 pub use counting::Counting;
 pub use error::{Cause, OutOfMemory};
+#[cfg(unix)]
+#[doc(hidden)]
+pub use host::hangup::ignores_hangups;
 pub use host::{ExitWhenExhausted, HostMemory, HostPages, check_address_space, host_memory};
 #[doc(hidden)]
 pub use host::{at_exit, share_cores};

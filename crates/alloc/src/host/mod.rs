@@ -3,6 +3,7 @@
 mod address_space;
 mod cgroup;
 mod exit;
+pub(crate) mod hangup;
 mod memory;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
