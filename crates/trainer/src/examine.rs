@@ -79,7 +79,13 @@ impl<'a> Examiner<'a> {
             Err(coupling) if policy.allows_inexact(portion) => Ok(Mode::Estimated(coupling)),
             Err(first) => match self.examine(&Mode::Lockstep(None), share) {
                 Ok(_) => Ok(Mode::Lockstep(Some(first))),
-                Err(coupling) => Err(across_ranks(&coupling).context(self.task.name)),
+                Err(coupling) => {
+                    // A closure that fails on this rank's own samples too has a fault, and no coupling.
+                    if coupling.is_failure() {
+                        (self.task.device).rehearse(|| (self.rehearse)(portion.places(), false))?;
+                    }
+                    Err(across_ranks(&coupling).context(self.task.name))
+                }
             },
         }
     }

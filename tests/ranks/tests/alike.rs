@@ -1,7 +1,7 @@
 //! What could set the ranks of a user's program apart, or keep them from learning.
 
 use plimsoll::data::{Dataset, Loader, Random};
-use plimsoll::nn::{BatchNorm2d, Linear};
+use plimsoll::nn::Linear;
 use plimsoll::optim::Plateau;
 use plimsoll::{Adam, Device, Error, Layer, Module, Result, Step, Tensor, Trainer, TrainerOptions};
 
@@ -51,32 +51,6 @@ fn a_rank_that_skips_a_failed_share_fails_the_next_step_on_all() -> Result<()> {
         }
     }
     assert_eq!(trainer.steps(), 1);
-    Ok(())
-}
-
-#[test]
-fn batch_norm_on_one_value_says_once_which_batch_would_do() -> Result<()> {
-    if let Some(ending) = rerun_on(&Site::new(), 2) {
-        let text = ending.succeeds();
-        assert_eq!(
-            text.matches("2 ranks need a batch of at least 4").count(),
-            1,
-            "{text}"
-        );
-        return Ok(());
-    }
-    let device = Device::open(&cpu())?;
-    let norm = BatchNorm2d::new(2, &device)?;
-    let (mut trainer, optimizer) = trainer_for(&norm, &device)?;
-    // Rank 0 always has two samples, though a dry run tries one.
-    for samples in [4, 3, 3] {
-        let batch = Tensor::uniform(0.0, 1.0, &[samples, 2, 1, 1], &device)?;
-        let body = |step: &Step<'_, Tensor>, x: &Tensor| {
-            step.minimize(&optimizer, [("loss", norm.forward(x)?.mean()?)])
-        };
-        trainer.dry_run(&batch, body)?;
-        trainer.step(&batch, body)?;
-    }
     Ok(())
 }
 

@@ -72,9 +72,8 @@ fn masked_means_are_the_whole_batchs_through_retries_empty_shares_and_any_order_
                     1 => by_size().and_then(|second| Ok((counted()?, second)))?,
                     _ => (counted()?, by_size()?),
                 };
-                if rank() == 1 && step.places().len() > 1 {
-                    return Err(plimsoll::memory::OutOfMemory::system("it is too large").into());
-                }
+                let is_refused = rank() == 1 && step.places().len() > 1;
+                device.allocator().refuse_from(is_refused.then_some(0));
                 step.minimize(&optimizer, [("counted", counted), ("by size", by_size)])
             };
             let report = trainer.step(&share, body)?;
@@ -115,13 +114,12 @@ fn ranks_start_from_rank_0_and_may_reach_other_parameters_and_log_other_terms() 
 }
 
 #[test]
-fn running_statistics_are_the_whole_batchs_and_exact_mode_refuses_to_spread_them() {
+fn running_statistics_are_the_whole_batchs_even_where_each_rank_normalises_alone() {
     let text = ranks_match_one(3, || {
         let device = Device::open(&cpu())?;
         let norm = BatchNorm2d::new(2, &device)?;
-        let mut trainer = Trainer::new(&device, TrainerOptions::default())?;
+        let mut trainer = Trainer::new(&device, TrainerOptions::default().exact(false))?;
         let optimizer = trainer.optimizer(Sgd::new(0.0), &norm)?;
-        let mut exact = Trainer::new(&device, TrainerOptions::default().exact(true))?;
         let batches = [2, 7].map(|samples| Tensor::uniform(3.0, 9.0, &[samples, 2, 2, 2], &device));
         for batch in batches {
             let batch = batch?;
@@ -129,12 +127,6 @@ fn running_statistics_are_the_whole_batchs_and_exact_mode_refuses_to_spread_them
                 let twice = (norm.forward(x)? + norm.forward(&x.square()?))?;
                 step.minimize(&optimizer, [("loss", twice.mean()?)])
             })?;
-            let coupled = exact.step(&batch, |_, _| {
-                plimsoll::couple_samples("the loss");
-                Ok(())
-            });
-            let is_refused = coupled.is_err_and(|error| error.to_string().contains("--exact"));
-            assert_eq!(is_refused, Rank::current().count > 1);
         }
         norm.save_weights("norm.safetensors")?;
         wait_for_ranks()?;

@@ -6,3 +6,4 @@ mod cyclegan;
 mod failures;
 mod launch;
 mod library;
+mod lockstep;

@@ -45,6 +45,11 @@ impl Coupling {
         self.reason == Reason::Differs
     }
 
+    /// Whether the closure gave an error, or panicked.
+    pub fn is_failure(&self) -> bool {
+        matches!(self.reason, Reason::Fails(_))
+    }
+
     pub(super) fn error(&self) -> Error {
         Error::Input(self.to_string())
     }
