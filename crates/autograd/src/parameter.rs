@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage, lock};
 
 use crate::census::Census;
+use crate::follow::Mark;
 use crate::graph::Node;
 use crate::{Label, Tensor, Transaction};
 
@@ -41,10 +42,11 @@ impl Parameter {
         self.0.uses.fetch_add(1, Ordering::Relaxed);
         let name = format!("parameter {}", self.0.label.path());
         let value = self.value().named(name.trim_end());
-        if self.is_frozen() {
-            return Tensor::from_raw(value);
-        }
-        Tensor::of_parameter(value, &self.0.node)
+        let tensor = match self.is_frozen() {
+            true => Tensor::from_raw(value),
+            false => Tensor::of_parameter(value, &self.0.node),
+        };
+        tensor.marked(Mark::WEIGHT)
     }
 
     /// Whether `Module::freeze` has taken this parameter out of training.

@@ -47,7 +47,7 @@ impl RunningStatistics {
 
     fn movement(&self, calls: &[Call]) -> Result<Movement> {
         let moved = calls.iter().try_fold(self.moments(), |moments, call| {
-            let unbiasing = call.count as f64 / (call.count - 1).max(1) as f64;
+            let unbiasing = call.count as f64 / call.count.saturating_sub(1).max(1) as f64;
             moments.moved_toward(&call.moments, self.momentum, unbiasing)
         })?;
         let order = Order::standard(1);
@@ -131,7 +131,7 @@ impl Observations {
         match observed.calls.get_mut(observed.calls_in_micro_batch) {
             Some(earlier) => {
                 let count = earlier.count + call.count;
-                let share = call.count as f64 / count as f64;
+                let share = call.count as f64 / count.max(1) as f64;
                 let moments = earlier.moments.pooled(&call.moments, share)?;
                 *earlier = Call { moments, count };
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use plimsoll_tensor::{DType, Device, Distribution, Element, Error, Order, RawTensor, Result};
 
 use crate::context::{is_recording, next_draw};
-use crate::follow::{self, Contents, Mark, Signature, blame, has_met_coupling};
+use crate::follow::{self, Contents, Mark, Signature};
 use crate::graph::{Edge, Node, Rule};
 
 pub(crate) use call::{Call, shapes_of};
@@ -218,13 +218,8 @@ impl Tensor {
 
     /// Names an op on this tensor in any error.
     pub(crate) fn doing<T>(&self, op: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let is_blameless = has_met_coupling();
-        work().map_err(|error| {
-            if !is_blameless {
-                blame(op);
-            }
-            error.context(format_args!("{op} of {:?}", self.shape()))
-        })
+        follow::named(op, work)
+            .map_err(|error| error.context(format_args!("{op} of {:?}", self.shape())))
     }
 }
 

@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use plimsoll_autograd::follow::{AllReduce, Coupling, Follower, Sums, Trace};
-use plimsoll_tensor::{Rank, Result, is_rehearsing};
+use plimsoll_autograd::follow::{AllReduce, Coupling, Follower, Outline, Sums, Trace, warm_up};
+use plimsoll_tensor::{Result, is_rehearsing};
 
 use crate::Step;
 use crate::attempt::{Attempt, Task, Work};
 use crate::policy::{Mode, Policy, across_ranks};
-use crate::ranks::{Exchange, agree_on_lockstep};
+use crate::ranks::{Exchange, Proposal, agree_on_mode};
 use crate::split::Split;
 
 /// A follower for the micro-batches, unless they need none.
@@ -27,6 +27,11 @@ pub(crate) struct Examiner<'a> {
     pub(crate) exchange: Option<Arc<Exchange>>,
     /// What was found for a rank's whole share, which its first attempt can use.
     of_share: Cell<Option<Follower>>,
+    /// Whether other ranks hold samples that this one has not.
+    lacks_samples: bool,
+    /// That of the last micro-batch to be rehearsed.
+    outline: Cell<Option<Outline>>,
+    is_warm: Cell<bool>,
 }
 
 impl<'a> Examiner<'a> {
@@ -47,6 +52,11 @@ impl<'a> Examiner<'a> {
             rehearse: Box::new(rehearse),
             exchange: None,
             of_share: Cell::default(),
+            lacks_samples: batch
+                .held_places()
+                .is_ok_and(|held| held.len() < task.portion.whole),
+            outline: Cell::default(),
+            is_warm: Cell::default(),
         }
     }
 
@@ -61,9 +71,11 @@ impl<'a> Examiner<'a> {
             // A dry run plays one rank alone.
             return fit(&self, self.opening_mode(policy)?);
         };
-        let mode = agree_on_lockstep(topic, self.opening_mode(policy), policy)?;
-        let adding_ranks = Rank::current().count.min(self.task.portion.whole);
-        let exchange = Exchange::new(topic, mode.is_lockstep().then_some(adding_ranks));
+        let proposal = self.opening_mode(policy).map(|mode| {
+            let outline = self.outline.take().filter(|_| self.lacks_samples);
+            Proposal { mode, outline }
+        });
+        let (mode, exchange) = agree_on_mode(topic, proposal, policy, self.task.portion)?;
         self.exchange = Some(Arc::clone(&exchange));
         exchange.settle(&mut || fit(&self, mode.clone()))
     }
@@ -135,13 +147,17 @@ impl<'a> Examiner<'a> {
             ..
         } = self.task;
         let is_lockstep = matches!(sums, Sums::OverRanks(_));
+        if !self.is_warm.replace(true) {
+            // Batch norm takes no fewer.
+            warm_up(device, 2, &|| (self.rehearse)(0..2, is_lockstep));
+        }
         let whole = || (self.rehearse)(0..portion.whole, is_lockstep);
         let trace = Trace::record(device, portion.whole, work == Work::Inference, &whole)?;
         let (follower, mut pieces) = (Follower::new(trace, sums.clone()), portion.pieces(split));
         for places in pieces.next().into_iter().chain(pieces.last()) {
-            follower.rehearse(device, places.clone(), &|| {
-                (self.rehearse)(places.clone(), is_lockstep)
-            })?;
+            let piece = || (self.rehearse)(places.clone(), is_lockstep);
+            self.outline
+                .set(Some(follower.rehearse(device, places.clone(), &piece)?));
         }
         Ok(follower)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::panic::Location;
 
-use plimsoll_autograd::follow::{self, Follower, is_following, unfollowed};
+use plimsoll_autograd::follow::{self, Follower, Trace, is_following, unfollowed};
 use plimsoll_autograd::no_grad;
 use plimsoll_autograd::{Tensor, random_calls};
 use plimsoll_tensor::{Error, Result, is_rehearsing};
@@ -46,14 +46,8 @@ impl<P> Step<'_, P> {
         values: &Tensor,
         mask: impl Fn(&P) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let (caller, mut calls) = (Location::caller(), self.mask_calls.take());
-        let name = format!(
-            "{caller} {}",
-            calls.iter().filter(|&&earlier| earlier == caller).count()
-        );
-        calls.push(caller);
-        let call = calls.len() - 1;
-        self.mask_calls.set(calls);
+        let call = self.masks.borrow().len();
+        let name = self.name_mask(Location::caller(), &mask)?;
         let over = |count: f64| if count == 0.0 { 0.0 } else { count.recip() };
 
         // Nothing shows that this is the mask that another micro-batch had here, so it is counted afresh.
@@ -81,6 +75,34 @@ impl<P> Step<'_, P> {
         follow::scaled(NAME, values.sum()?, over(whole))
     }
 
+    /// What ranks match their counts by. Where their closures may differ, one call may be for other
+    /// masks on each, as in a loop over the tasks that are present, so the mask's ops count too.
+    fn name_mask(
+        &self,
+        caller: &Location<'_>,
+        mask: &dyn Fn(&P) -> Result<Tensor>,
+    ) -> Result<String> {
+        let mut name = caller.to_string();
+        if self
+            .attempt
+            .exchange
+            .is_some_and(|exchange| exchange.allows_inexact)
+        {
+            let piece = unfollowed(|| self.attempt.piece(self.places()))?;
+            let record = || {
+                Trace::record(self.attempt.task.device, 1, true, &|| {
+                    mask(&piece).map(drop)
+                })
+            };
+            let trace = self.attempt.scope(self.places()).run(record);
+            name += &format!(" {}", trace.map_or(0, |trace| trace.program()));
+        }
+        let masks = &mut *self.masks.borrow_mut();
+        let repeat = masks.iter().filter(|&earlier| *earlier == name).count();
+        masks.push(name.clone());
+        Ok(format!("{name} {repeat}"))
+    }
+
     /// The count in the whole batch, and in this rank's portion.
     fn count_batch(&self, name: String, mask: &dyn Fn(&P) -> Result<Tensor>) -> Result<(f64, f64)> {
         let (attempt, size) = (self.attempt, self.attempt.split.micro_batch);
@@ -95,12 +117,15 @@ impl<P> Step<'_, P> {
         }
         let (places, whole) = (attempt.task.portion.places(), attempt.task.portion.whole);
         let own = count_over(places.clone())?;
-        let others = match attempt.exchange {
-            None => 0.0,
-            Some(exchange) if attempt.batch.held_places()? != (0..whole) => {
-                exchange.count_of_others(name, own)?
+        let told = attempt
+            .exchange
+            .map(|exchange| exchange.count_of_others(name, own));
+        let others = match told.transpose()? {
+            // Another rank's micro-batches may have called for other masks first, or for none.
+            Some(_) if attempt.follower.is_none() && attempt.batch.held_places()? == (0..whole) => {
+                count_over(0..places.start)? + count_over(places.end..whole)?
             }
-            Some(_) => count_over(0..places.start)? + count_over(places.end..whole)?,
+            told => told.unwrap_or(0.0),
         };
         Ok((own + others, own))
     }

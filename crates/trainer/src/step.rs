@@ -1,9 +1,8 @@
 //! What a closure can do in one micro-batch.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::panic::Location;
 
 use plimsoll_autograd::follow::{self, unfollowed};
 use plimsoll_autograd::{Gradients, Tensor, graph_time, sample_keys};
@@ -19,8 +18,8 @@ pub struct Step<'a, P> {
     pub(crate) totals: &'a RefCell<Totals>,
     places: Range<usize>,
     started: u64,
-    /// Where `masked_mean` has been called from so far.
-    pub(crate) mask_calls: Cell<Vec<&'static Location<'static>>>,
+    /// The masks that `masked_mean` has had so far.
+    pub(crate) masks: RefCell<Vec<String>>,
 }
 
 impl<'a, P> Step<'a, P> {
@@ -34,7 +33,7 @@ impl<'a, P> Step<'a, P> {
             totals,
             places,
             started: graph_time(),
-            mask_calls: Cell::default(),
+            masks: RefCell::default(),
         }
     }
 

@@ -53,7 +53,9 @@ fn masked_means_are_the_whole_batchs_through_retries_empty_shares_and_any_order_
     ranks_match_one(3, || {
         let device = Device::open(&cpu())?;
         let model = Linear::new(1, 4, &device)?;
-        let (mut trainer, optimizer) = trainer_for(&model, &device)?;
+        // With shares, only this lets the ranks' closures differ.
+        let mut trainer = Trainer::new(&device, TrainerOptions::default().exact(false))?;
+        let optimizer = trainer.optimizer(Sgd::new(0.1), &model)?;
         let (loader, mut results) = (Loader::new(Numbers, 7)?.shuffle(true), Vec::new());
         for share in loader.shares(0, 0)? {
             let share = share?;

@@ -100,6 +100,67 @@ fn a_plain_sum_needs_no_lockstep_so_a_rank_may_halve() {
     });
 }
 
+/// The tasks of four samples.
+struct Tasks;
+
+impl Dataset for Tasks {
+    type Sample = i64;
+
+    fn len(&self) -> usize {
+        4
+    }
+
+    fn sample(&self, index: usize, _: &mut Random) -> Result<i64> {
+        Ok(index as i64 / 2)
+    }
+}
+
+#[test]
+fn masked_means_count_each_mask_over_all_ranks_or_are_refused() {
+    ranks_match_one(2, || {
+        let (device, mut results) = (Device::open(&cpu())?, Vec::new());
+        let share = Loader::new(Tasks, 4)?.shares(0, 0)?.next().unwrap()?;
+        let default = || Trainer::new(&device, TrainerOptions::default());
+        let by_task = |step: &Step<'_, Tensor>, tasks: &Tensor| {
+            for task in (0..2).filter(|task| share.held().contains(task)) {
+                let mean = step.masked_mean(&tasks.eq(task)?, |tasks| tasks.eq(task))?;
+                step.log([(["first", "second"][task as usize], mean)])?;
+            }
+            Ok(())
+        };
+        let refusal = default()?
+            .evaluate(&share, by_task)
+            .err()
+            .map(|error| error.to_string());
+        assert_eq!(
+            refusal.is_some_and(|text| text.contains("full couples the samples")),
+            Rank::current().count > 1
+        );
+        let inexact = Trainer::new(&device, TrainerOptions::default().exact(false))?
+            .evaluate(&share, by_task)?;
+        results.extend(inexact.losses);
+
+        let later = |step: &Step<'_, Tensor>, tasks: &Tensor| {
+            step.log([(
+                "later",
+                step.masked_mean(&tasks.eq(1)?, |tasks| tasks.eq(1))?,
+            )])
+        };
+        results.extend(default()?.evaluate(&share, later)?.losses);
+        let captured = default()?.evaluate(&vec![0.0_f32, 1.0, 2.0, 3.0, 4.0, 5.0], |step, x| {
+            let mask = x.gt(1.5)?;
+            step.log([(
+                "captured",
+                step.masked_mean(&(x * &mask)?, |_| Ok(mask.clone()))?,
+            )])
+        });
+        results.extend(captured?.losses);
+        let results = Vec::from_iter(results.into_iter().map(|(_, mean)| mean as f32));
+        assert_eq!(results, [1.0, 1.0, 1.0, 3.5]);
+        Ok(results)
+    });
+}
+
 #[test]
 fn one_ranks_overflow_repeats_the_attempt_of_all() -> Result<()> {
     if let Some(ending) = rerun_on(&Site::new(), 3) {

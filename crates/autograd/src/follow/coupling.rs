@@ -34,6 +34,11 @@ impl Coupling {
         }
     }
 
+    /// For an op at which a micro-batch turned out to differ from the whole batch.
+    pub fn mismatch(op: &str) -> Self {
+        Self::new(op, Reason::Differs)
+    }
+
     pub(super) fn of_failure(error: &Error) -> Self {
         let text = error.to_string();
         let line = text.lines().next().unwrap_or_default();

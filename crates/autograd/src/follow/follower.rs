@@ -1,16 +1,17 @@
 //! Checking micro-batches against the whole batch's trace.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use plimsoll_tensor::{Axes, Device, Error, Result};
 
 use super::pass::{Pass, Side};
-use super::rehearsal::rehearse;
+use super::rehearsal::{Computes, rehearse};
 use super::role::{Cut, Operand, Role, SampleAxis, through_axes};
-use super::trace::Event;
-use super::{Coupling, Reason, Signature, Trace};
+use super::trace::{Event, Fingerprint};
+use super::{Coupling, Outline, Reason, Signature, Trace};
 
 /// Replaces an op's numbers with their sums over all ranks.
 pub type AllReduce = Arc<dyn Fn(&str, &mut [f64]) -> Result<()> + Send + Sync>;
@@ -40,6 +41,8 @@ pub(super) struct Piece {
     pub(super) cut: Cut,
     /// That of each result so far.
     pub(super) roles: Vec<Role>,
+    /// The run of the latest sample axis of each length.
+    pub(super) last_runs: HashMap<usize, usize>,
     /// The state that has been through these samples in order.
     states: Vec<usize>,
 }
@@ -61,19 +64,19 @@ impl Follower {
         device: &Device,
         places: Range<usize>,
         body: &dyn Fn() -> Result<()>,
-    ) -> Result<(), Coupling> {
+    ) -> Result<Outline, Coupling> {
         let (pass, outcome) = rehearse(device, &|| self.side(places.clone()), body);
         match outcome {
             Err(error) if !pass.has_reached_results => {
                 Err(pass.coupling.unwrap_or(Coupling::of_failure(&error)))
             }
-            _ => pass.verdict(),
+            _ => pass.verdict().map(|roles| self.trace.outline(&roles)),
         }
     }
 
     /// Runs the closure on the samples at `places`. A [coupling](Self::take_coupling) is an error.
     pub fn run<T>(&self, places: Range<usize>, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (pass, outcome) = Pass::run(self.side(places), false, body);
+        let (pass, outcome) = Pass::run(self.side(places), Computes::Nothing, body);
         let coupling = match &outcome {
             Ok(_) => pass.verdict().err(),
             // These shapes suited the whole batch.
@@ -87,7 +90,7 @@ impl Follower {
 
     /// Says that the micro-batches of this op did not add up, and gives the error to end the attempt with.
     pub fn reject(&self, op: &str) -> Error {
-        self.stop(Coupling::new(op, Reason::Differs))
+        self.stop(Coupling::mismatch(op))
     }
 
     /// What ended the last attempt, if it was a coupling.
@@ -108,6 +111,7 @@ impl Follower {
             sums: self.sums.clone(),
             cut: Cut { places, whole },
             roles: Vec::new(),
+            last_runs: HashMap::new(),
             states: Vec::new(),
         })
     }
@@ -121,7 +125,7 @@ impl Piece {
     /// The role of the next call's result.
     pub(super) fn follow(
         &mut self,
-        fingerprint: u64,
+        fingerprint: Fingerprint,
         signature: &Signature<'_>,
         operands: &[Operand<'_>],
     ) -> Result<Role, Reason> {
@@ -166,7 +170,14 @@ impl Piece {
             Signature::Broadcast(shape) => {
                 Cut::broadcast(operands.first().copied(), shape, whole_shape)
             }
-            Signature::Random(shape) => Ok(Cut::made(shape, whole_shape)),
+            // Any run gives the right numbers, so take that of the tensor which they are likely to meet.
+            Signature::Random(shape) => Ok(match Cut::made(shape, whole_shape) {
+                Role::Samples(SampleAxis { axis, .. }) => {
+                    let run = self.last_runs.get(&shape[axis]).copied();
+                    Role::Samples(SampleAxis { axis, run })
+                }
+                shared => shared,
+            }),
             Signature::Upload(shape, contents) => match Cut::made(shape, whole_shape) {
                 Role::Samples(SampleAxis { axis, .. }) => {
                     let ours = contents.hash_each(shape, axis, cut.places.len());

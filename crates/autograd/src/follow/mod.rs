@@ -23,11 +23,12 @@ pub use coupling::Coupling;
 pub(crate) use coupling::Reason;
 pub use follower::{AllReduce, Follower, Sums};
 pub use parts::{in_order, read, scaled, stacked, term};
-pub(crate) use pass::{Mark, Open, blame, has_met_coupling, note_read};
-pub use pass::{is_following, taking_piece, unfollowed};
+pub(crate) use pass::{Mark, Open, note_read};
+pub use pass::{is_following, named, taking_piece, unfollowed};
+pub use rehearsal::warm_up;
 pub(crate) use signature::Signature;
 pub(crate) use sums::summed;
-pub use trace::Trace;
+pub use trace::{Outline, Trace};
 
 use crate::tensor::Call;
 

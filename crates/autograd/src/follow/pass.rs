@@ -10,9 +10,10 @@ use plimsoll_tensor::{Draw, Order, PausedRehearsal, Result, is_rehearsing, peek,
 
 use super::contents::{hash_identity, hasher};
 use super::follower::Piece;
+use super::rehearsal::Computes;
 use super::role::{Operand, Role, SampleAxis};
 use super::sums::complete;
-use super::trace::Event;
+use super::trace::{Event, Fingerprint};
 use super::{AllReduce, Coupling, Reason, Signature, Sums};
 use crate::Tensor;
 use crate::context::is_recording;
@@ -25,15 +26,20 @@ thread_local! {
 }
 
 /// The call that made a tensor, in the pass that saw it. No pass has the default.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Mark {
     pass: u32,
     event: u32,
 }
 
+impl Mark {
+    /// Of a parameter or a buffer.
+    pub(crate) const WEIGHT: Self = Self { pass: 0, event: 1 };
+}
+
 pub(super) struct Pass {
     id: u32,
-    computes_constants: bool,
+    computes: Computes,
     pub(super) side: Side,
     pub(super) coupling: Option<Coupling>,
     /// Whether inference has begun to read its results.
@@ -66,17 +72,16 @@ pub fn taking_piece<T>(body: impl FnOnce() -> T) -> T {
     scoped(&IS_TAKING_PIECE, true, body)
 }
 
-pub(crate) fn has_met_coupling() -> bool {
-    current().is_some_and(|pass| pass.borrow().coupling.is_some())
-}
-
-/// Gives a coupling inside a composed op the name that the user called it by.
-pub(crate) fn blame(op: &str) {
-    if let Some(pass) = current()
+/// Runs an op that is composed of others, so that a coupling in it has the name that the user called.
+pub fn named<T>(op: &str, body: impl FnOnce() -> T) -> T {
+    let pass = current().filter(|pass| pass.borrow().coupling.is_none());
+    let result = body();
+    if let Some(pass) = pass
         && let Some(coupling) = &mut pass.borrow_mut().coupling
     {
         coupling.op = op.into();
     }
+    result
 }
 
 /// Fails where the host would get values that the rehearsal did not have, unless they are the
@@ -87,9 +92,9 @@ pub(crate) fn note_read(op: &str, tensor: &Tensor) -> Result<()> {
     };
     let pass = &mut *pass.borrow_mut();
     let (role, is_real) = (pass.role_of(tensor), tensor.raw().storage_id().is_some());
-    let is_known = pass
-        .event_of(tensor)
-        .is_none_or(|event| pass.events()[event].is_constant);
+    let is_known = pass.event_of(tensor).is_none_or(|event| {
+        pass.events()[event].is_constant && pass.computes != Computes::AllButSamples
+    });
     let is_result = matches!(&pass.side, Side::Piece(piece) if piece.trace.is_inference && piece.has_ended())
         && match role {
             Role::Samples(SampleAxis { axis: 0, run }) => pass.is_one_round(run, tensor.shape()[0]),
@@ -105,15 +110,11 @@ pub(crate) fn note_read(op: &str, tensor: &Tensor) -> Result<()> {
 }
 
 impl Pass {
-    pub(super) fn run<T>(
-        side: Side,
-        computes_constants: bool,
-        body: impl FnOnce() -> T,
-    ) -> (Self, T) {
+    pub(super) fn run<T>(side: Side, computes: Computes, body: impl FnOnce() -> T) -> (Self, T) {
         static LAST_ID: AtomicU32 = AtomicU32::new(0);
         let pass = Rc::new(RefCell::new(Self {
             id: LAST_ID.fetch_add(1, Ordering::Relaxed) | 1 << 31,
-            computes_constants,
+            computes,
             side,
             coupling: None,
             has_reached_results: false,
@@ -125,14 +126,12 @@ impl Pass {
         (pass.into_inner(), outcome)
     }
 
-    /// Of a micro-batch that has run to its end.
-    pub(super) fn verdict(self) -> Result<(), Coupling> {
+    /// The roles in a micro-batch that has run to its end.
+    pub(super) fn verdict(self) -> Result<Vec<Role>, Coupling> {
         match (self.coupling, self.side) {
             (Some(coupling), _) => Err(coupling),
-            (None, Side::Piece(piece)) if !piece.has_ended() => {
-                Err(Coupling::new("the closure's end", Reason::Differs))
-            }
-            _ => Ok(()),
+            (None, Side::Piece(piece)) if piece.has_ended() => Ok(piece.roles),
+            _ => Err(Coupling::mismatch("the closure's end")),
         }
     }
 
@@ -169,7 +168,13 @@ impl Pass {
             .map_or(Ok(()), |coupling| Err(coupling.error()))
     }
 
-    fn fingerprint(&self, op: &str, inputs: &[&Tensor], settings: &dyn Debug) -> u64 {
+    fn fingerprint(
+        &self,
+        op: &str,
+        inputs: &[&Tensor],
+        settings: &dyn Debug,
+        signature: &Signature<'_>,
+    ) -> Fingerprint {
         struct Hashing<H>(H);
 
         impl<H: Hasher> Write for Hashing<H> {
@@ -179,23 +184,29 @@ impl Pass {
             }
         }
 
-        let mut text = Hashing(hasher());
-        let _ = write!(text, "{op}{settings:?}");
-        let Hashing(mut hasher) = text;
+        let (mut portable, mut local) = (Hashing(hasher()), Hashing(hasher()));
+        op.hash(&mut portable.0);
+        let _ = match signature {
+            Signature::Terms | Signature::InOrder(_) => write!(local, "{settings:?}"),
+            _ => write!(portable, "{settings:?}"),
+        };
         for input in inputs {
             let event = self.event_of(input);
-            (event, input.node().is_some() && is_recording()).hash(&mut hasher);
+            (event, input.node().is_some() && is_recording()).hash(&mut portable.0);
             if event.is_none() {
-                hash_identity(input, &mut hasher);
+                hash_identity(input, &mut local.0);
             }
         }
-        hasher.finish()
+        Fingerprint {
+            portable: portable.0.finish(),
+            local: local.0.finish(),
+        }
     }
 
     /// Records or checks a call, and gives its number unless that is a coupling.
     fn enter(
         &mut self,
-        op: &str,
+        op: &'static str,
         inputs: &[&Tensor],
         settings: &dyn Debug,
         signature: &Signature<'_>,
@@ -204,19 +215,32 @@ impl Pass {
             self.couple(op, Reason::Read);
         }
         self.check().ok()?;
-        let fingerprint = self.fingerprint(op, inputs, settings);
+        let fingerprint = self.fingerprint(op, inputs, settings, signature);
+        let is_warming_up = self.computes == Computes::AllButSamples;
         let is_constant = |input: &&Tensor| match self.event_of(input) {
             Some(event) => self.events()[event].is_constant,
-            None => input.node().is_none(),
+            None => is_warming_up || (input.node().is_none() && input.mark() != Mark::WEIGHT),
         };
-        let is_constant = !IS_TAKING_PIECE.get() && inputs.iter().all(is_constant);
+        let may_be_constant = match signature {
+            Signature::InOrder(_) => false,
+            Signature::Random(_) | Signature::Declared(_) => is_warming_up,
+            _ => true,
+        };
+        let is_constant =
+            may_be_constant && !IS_TAKING_PIECE.get() && inputs.iter().all(is_constant);
         let operands = Vec::from_iter(inputs.iter().map(|input| Operand {
             role: self.role_of(input),
             shape: input.shape(),
         }));
         let number = match &mut self.side {
             Side::Whole(samples, events) => {
-                events.push(Event::new(fingerprint, is_constant, signature, *samples));
+                events.push(Event::new(
+                    op,
+                    fingerprint,
+                    is_constant,
+                    signature,
+                    *samples,
+                ));
                 Ok(events.len() - 1)
             }
             Side::Piece(piece) => piece.follow(fingerprint, signature, &operands).map(|role| {
@@ -251,7 +275,7 @@ impl Open {
         let event = pass.borrow_mut().enter(op, inputs, settings, signature);
         let computes = event.is_some_and(|event| {
             let pass = pass.borrow();
-            pass.computes_constants && pass.events()[event].is_constant
+            pass.computes != Computes::Nothing && pass.events()[event].is_constant
         });
         let are_real = inputs
             .iter()
@@ -324,6 +348,11 @@ impl Open {
         }
     }
 
+    pub(crate) fn is_repeat(&self) -> bool {
+        matches!((&self.pass.borrow().side, self.event), (Side::Piece(piece), Some(event))
+            if piece.roles[event] == Role::Shared && piece.cut.places.start > 0)
+    }
+
     /// If the result has samples and the other ranks hold the rest: the way to sum over them all,
     /// and the whole batch over this rank's share.
     pub(crate) fn over_ranks(&self) -> Option<(AllReduce, f64)> {
@@ -349,6 +378,15 @@ impl Open {
             }
             Side::Piece(piece) => {
                 let role = &mut piece.roles[event];
+                if let Role::Samples(SampleAxis {
+                    axis,
+                    run: Some(run),
+                }) = *role
+                {
+                    piece
+                        .last_runs
+                        .extend(result.shape().get(axis).map(|&len| (len, run)));
+                }
                 let suits = |(shape, dtype): &(Vec<usize>, _)| {
                     *dtype == result.dtype() && piece.cut.suits(*role, result.shape(), shape)
                 };

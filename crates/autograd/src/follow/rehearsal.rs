@@ -12,20 +12,44 @@ thread_local! {
     static IS_QUIET: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Constants are really computed if there is room, since a closure may cache a mask or a table
-/// that it makes on its first run.
+/// What a rehearsal really computes. A closure may cache a mask or an encoded prompt on its first
+/// run, and must then not be left holding a tensor that has no values.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Computes {
+    Nothing,
+    /// What comes from no weight either, and so is cheap even for the whole batch.
+    Constants,
+    AllButSamples,
+}
+
+/// Lets a closure fill its caches before it is rehearsed. `body` runs it on so few `samples` that
+/// this costs little. If it fails, so will a rehearsal.
+pub fn warm_up(device: &Device, samples: usize, body: &dyn Fn() -> Result<()>) {
+    if !is_rehearsing() {
+        let side = Side::Whole(samples, Vec::new());
+        let _ = Pass::run(side, Computes::AllButSamples, || {
+            device.rehearse(|| without_panic(body))
+        });
+    }
+}
+
+/// Constants are computed if there is room.
 pub(super) fn rehearse(
     device: &Device,
     side: &dyn Fn() -> Side,
     body: &dyn Fn() -> Result<()>,
 ) -> (Pass, Result<()>) {
-    let attempt = |computes_constants| {
-        Pass::run(side(), computes_constants, || {
+    let attempt = |computes| {
+        Pass::run(side(), computes, || {
             Evictable::Nothing.during(|| device.rehearse(|| without_panic(body)).map(drop))
         })
     };
-    match attempt(!is_rehearsing()) {
-        (_, Err(error)) if error.out_of_memory().is_some() => attempt(false),
+    match attempt(if is_rehearsing() {
+        Computes::Nothing
+    } else {
+        Computes::Constants
+    }) {
+        (_, Err(error)) if error.out_of_memory().is_some() => attempt(Computes::Nothing),
         outcome => outcome,
     }
 }

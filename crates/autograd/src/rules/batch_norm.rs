@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use plimsoll_tensor::{Axes, Error, IndexKind, Moments, Normalisation, RawTensor, Result};
 
 use crate::context::is_moving_statistics;
-use crate::follow::{AllReduce, summed};
+use crate::follow::{AllReduce, is_following, summed};
 use crate::running::{moments_of_sums, sums_of_moments};
 use crate::tensor::Call;
 use crate::{RunningStatistics, Tensor, is_training};
@@ -48,14 +48,14 @@ impl Tensor {
         slope: Option<f64>,
     ) -> Result<Self> {
         let ([batch, channels, height, width], is_training) = (self.dims()?, is_training());
-        let kept = (!is_training).then(|| [running.mean.tensor(), running.variance.tensor()]);
+        let kept = is_following().then(|| [running.mean.tensor(), running.variance.tensor()]);
         let inputs = Vec::from_iter(
             [self, weight, bias]
                 .into_iter()
                 .chain(kept.iter().flatten()),
         );
-        let moved = (is_training && is_moving_statistics()).then(|| running.mean.cell().id());
-        let call = Call::new(NAME, &inputs, &(epsilon, slope, moved), |shapes| {
+        let mode = (is_training, is_moving_statistics());
+        let call = Call::new(NAME, &inputs, &(epsilon, slope, mode), |shapes| {
             let over: &[usize] = if is_training { &[0, 2, 3] } else { &[] };
             Axes::along(&shapes[..1], &[1]).except(over, |axis| Some(IndexKind::Normalised(axis)))
         });
@@ -88,7 +88,7 @@ impl Tensor {
         let output = norm.output()?;
         // The step pools what the ranks have seen, for one that has no samples too.
         if let Some(own) = own {
-            running.observe(own, count)?;
+            running.observe(own, if call.is_repeat() { 0 } else { count })?;
         }
 
         let saved = Arc::new(Saved {

@@ -66,6 +66,11 @@ impl Call {
             .map_or(draw, |open| open.locate(draw.key, shape))
     }
 
+    /// Whether an earlier micro-batch has had this very result.
+    pub(crate) fn is_repeat(&self) -> bool {
+        self.0.as_ref().is_some_and(|open| open.is_repeat())
+    }
+
     /// See [`Open::over_ranks`].
     pub(crate) fn over_ranks(&self) -> Option<(AllReduce, f64)> {
         self.0.as_ref()?.over_ranks()

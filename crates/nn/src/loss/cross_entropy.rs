@@ -1,4 +1,4 @@
-use plimsoll_autograd::{Axis, Tensor};
+use plimsoll_autograd::{Axis, Tensor, follow};
 use plimsoll_tensor::{DType, Result};
 
 /// The mean cross-entropy between `logits`, `[.., classes]`, and `I64` `classes`, `[..]`.
@@ -86,8 +86,9 @@ impl CrossEntropy {
             return self.each(logits, classes)?.mean();
         }
         let total = self.each(logits, classes)?.sum()?;
-        let at_least_one = (self.mask(classes)?.sum()? - 1.0)?.relu()? + 1.0;
-        total / at_least_one
+        follow::named("cross-entropy's mean over the classes that count", || {
+            total / self.mask(classes)?.sum()?.maximum(1.0)
+        })
     }
 
     /// The loss of each item, in the shape of `classes`. It is 0 where the class is ignored.

@@ -1,9 +1,10 @@
 //! Which steps are split, that each gives the whole batch's update, and what the user is told.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 
 use plimsoll::data::Image;
-use plimsoll::nn::{Embedding, ImagePool, MultiheadAttention};
+use plimsoll::nn::{BatchNorm1d, Embedding, ImagePool, MultiheadAttention};
 use plimsoll::ops::{Arrays, Axes, Kernel};
 use plimsoll::{
     Device, Layer, Result, Stash, Step, Tensor, Trainer, TrainerOptions, loss, manual_seed, no_grad,
@@ -122,6 +123,7 @@ fn random_numbers_are_the_whole_batchs_in_any_order_of_axes() {
         ("samples as channels", &|s| s.errors()?.reshape(&[1, s.n, 2, 2])?.dropout(0.5)?.sum()),
         ("a joined batch", &|s| Tensor::concat(&[s.errors()?, s.y.clone()], 0)?.dropout(0.5)?.sum()),
         ("noise with samples last", &|s| (s.y.transpose(0, 1)? * Tensor::normal(0.0, 1.0, &[4, s.n], s.y.device()))?.sum()),
+        ("noise on a joined batch", &|s| (Tensor::concat(&[s.errors()?, s.y.clone()], 0)? * Tensor::normal(0.0, 1.0, &[2 * s.n, 4], s.y.device()))?.sum()),
         ("whole numbers", &|s| (s.y.transpose(0, 1)? * Tensor::randint(0..9, &[4, s.n], s.y.device()))?.sum()),
         ("dropout on a weight", &|s| s.y.linear(&s.weight.dropout(0.5)?, None)?.square()?.sum()),
         ("a seed set inside", &|s| { manual_seed(3); s.errors()?.dropout(0.5)?.sum() }),
@@ -310,15 +312,46 @@ fn a_pool_takes_the_samples_in_order_however_they_are_split_and_only_once() -> R
 
 #[test]
 fn a_table_that_the_closure_caches_holds_real_values() {
-    let (device, cache) = (device(), OnceCell::new());
-    let loss: Loss<'_> = &|s| {
-        let make =
-            || (Tensor::arange(4, &device)? * Tensor::from_slice(&[0.5], &[], &device))?.cos();
-        (s.errors()? * cache.get_or_init(|| make().unwrap()))?.mean()
-    };
-    let split = update(if_safe(4), loss, &device).unwrap();
-    let whole = update(TrainerOptions::default(), loss, &device).unwrap();
-    assert!(split.is_split() && split.error_against(&whole) < 1e-5);
+    let (device, by_size, learnt) = (device(), RefCell::new(HashMap::new()), OnceCell::new());
+    let table = |n| (Tensor::arange(4, &device)? * Tensor::ones(&[n, 1], &device))?.cos();
+    let losses: [Loss<'_>; 2] = [
+        &|s| {
+            let make =
+                || (s.weight.detach().sum()? * Tensor::normal(0.0, 1.0, &[4], &device))?.cos();
+            (s.errors()? * learnt.get_or_init(|| make().unwrap()))?.mean()
+        },
+        &|s| {
+            (s.errors()?
+                * &*by_size
+                    .borrow_mut()
+                    .entry(s.n)
+                    .or_insert_with(|| table(s.n).unwrap()))?
+                .mean()
+        },
+    ];
+    for (loss, is_split) in losses.into_iter().zip([true, false]) {
+        let found = update(if_safe(4), loss, &device).unwrap();
+        let whole = update(TrainerOptions::default(), loss, &device).unwrap();
+        assert!(found.is_split() == is_split && found.error_against(&whole) < 1e-5);
+    }
+}
+
+#[test]
+fn batch_norm_of_a_weight_moves_its_statistics_as_in_a_whole_step() {
+    let device = device();
+    let [whole, split] = [TrainerOptions::default(), if_safe(1)].map(|options| {
+        let norm = BatchNorm1d::new(4, &device).unwrap();
+        let found = update(
+            options,
+            &|s| s.errors()?.mean()? + norm.forward(&s.weight)?.exp()?.mean(),
+            &device,
+        );
+        (
+            found.unwrap().is_split(),
+            values(&norm.running_var.tensor()),
+        )
+    });
+    assert_eq!(split, (true, whole.1));
 }
 
 #[test]

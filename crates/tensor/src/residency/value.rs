@@ -164,7 +164,7 @@ impl Value {
 }
 
 pub(super) fn never_computed() -> Error {
-    Error::Input("this tensor was made in a dry run, and holds no values".into())
+    Error::Input("this tensor was made in a dry run or a rehearsal, and holds no values; keep no tensor from a closure's first run".into())
 }
 
 impl Place {

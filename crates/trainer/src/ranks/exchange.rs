@@ -14,6 +14,8 @@ pub(crate) struct Exchange {
     topic: String,
     /// In lockstep, the ranks that have samples. Each gives a part of every sum.
     adding_ranks: Option<usize>,
+    /// Whether ranks may go on with closures that make different calls.
+    pub(crate) allows_inexact: bool,
     state: Mutex<State>,
 }
 
@@ -36,10 +38,11 @@ struct Part {
 }
 
 impl Exchange {
-    pub(crate) fn new(topic: &str, adding_ranks: Option<usize>) -> Arc<Self> {
+    pub(crate) fn new(topic: &str, adding_ranks: Option<usize>, allows_inexact: bool) -> Arc<Self> {
         Arc::new(Self {
             topic: topic.into(),
             adding_ranks,
+            allows_inexact,
             state: Mutex::default(),
         })
     }
