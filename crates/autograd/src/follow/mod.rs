@@ -10,6 +10,7 @@
 mod contents;
 mod coupling;
 mod follower;
+mod open;
 mod parts;
 mod pass;
 mod rehearsal;
@@ -22,8 +23,9 @@ pub use contents::Contents;
 pub use coupling::Coupling;
 pub(crate) use coupling::Reason;
 pub use follower::{AllReduce, Follower, Sums};
+pub(crate) use open::Open;
 pub use parts::{in_order, read, scaled, stacked, term};
-pub(crate) use pass::{Mark, Open, note_read};
+pub(crate) use pass::{Mark, note_read};
 pub use pass::{is_following, named, taking_piece, unfollowed};
 pub use rehearsal::warm_up;
 pub(crate) use signature::Signature;
