@@ -271,7 +271,7 @@ class Checker:
             self.check(f"CycleGAN in {precision}", 30, partial(self.match_f32, precision, tolerance))
         self.check(f"CycleGAN under {scale.limit // MIB} MiB", 40, partial(self.recover, "--memory-limit", scale.limit))
         self.check("beside a neighbour", 40, self.recover_beside_neighbour)
-        self.check("refused below our limit", 40, partial(self.recover_beside_neighbour, "--memory-limit", "90%"))
+        self.check("a limit above what is free", 40, partial(self.recover_beside_neighbour, "--memory-limit", "90%"))
         self.check("compute-sanitizer memcheck", 90, partial(self.sanitize, "memcheck"))
         races = [*itertools.product(scale.timed_batches, ("tf32", "f32")), (scale.timed_batches[-1], "bf16")]
         for batch, precision in races:

@@ -96,6 +96,13 @@ impl Allocator {
         })
     }
 
+    /// Brings the limit as close to `limit` as the live blocks allow, and returns it. Unlike
+    /// [`set_limit`](Self::set_limit) it keeps the size of pages, for a limit that will rise again.
+    #[doc(hidden)]
+    pub fn approach_limit(&self, limit: usize) -> usize {
+        self.shared.lock().heap.approach_limit(limit)
+    }
+
     /// The books as they stand.
     pub fn stats(&self) -> Stats {
         self.shared.lock().heap.stats.clone()

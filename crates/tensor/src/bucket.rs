@@ -17,6 +17,7 @@ impl Device {
     /// NCCL for this device, unless it is the CPU.
     #[doc(hidden)]
     pub fn load_nccl(&self) -> Result<Option<Nccl>> {
+        self.note_nccl_loaded();
         Ok(self.gpu().map(Nccl::load).transpose()?)
     }
 

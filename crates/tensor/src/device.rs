@@ -42,9 +42,10 @@ impl Device {
         let Opened {
             backend,
             allocator,
+            limit,
             reason,
         } = open(options)?;
-        let residency = Residency::new(&backend, options)?;
+        let residency = Residency::new(&backend, limit, options)?;
         Ok(Self(Arc::new(Inner {
             backend,
             allocator,

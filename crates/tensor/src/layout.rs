@@ -28,6 +28,13 @@ impl Order {
         }
     }
 
+    /// From the longest stride to the shortest.
+    pub fn of_strides(strides: &[usize]) -> Self {
+        let mut order = Self::row_major(strides.len());
+        order.0.sort_by_key(|&axis| Reverse(strides[axis]));
+        order
+    }
+
     /// The axes, slowest first.
     pub fn axes(&self) -> &[usize] {
         &self.0
@@ -112,9 +119,7 @@ impl Layout {
 
     /// The order in which the axes lie in memory.
     pub fn order(&self) -> Order {
-        let mut order = Order::row_major(self.shape.len());
-        order.0.sort_by_key(|&axis| Reverse(self.strides[axis]));
-        order
+        Order::of_strides(&self.strides)
     }
 
     /// Whether the elements lie side by side in this order. Axes of length 1 may be anywhere.

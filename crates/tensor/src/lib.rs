@@ -10,6 +10,7 @@ mod device;
 mod dtype;
 mod elements;
 mod error;
+mod free;
 mod indices;
 mod launch;
 mod layout;
@@ -19,6 +20,7 @@ mod op;
 mod open;
 mod ops;
 mod options;
+mod pieces;
 mod pin;
 mod rank;
 mod raw;
@@ -43,6 +45,7 @@ pub use ops::{
     PoolWindow, Resizing, SavedLogits, curve_name, fold_name, unary_name,
 };
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
+pub use pieces::Sink;
 pub use plimsoll_alloc::Usage;
 pub use plimsoll_cpu::{
     AdamStep, Attention, Binary, Curve, Descent, Direction, Distribution, Draw, Fold, Formula,

@@ -3,29 +3,29 @@
 use std::cmp::Reverse;
 use std::env;
 
-use plimsoll_alloc::{
-    Allocator, Counting, HostPages, OutOfMemory, check_address_space, host_memory,
-};
+use plimsoll_alloc::{Allocator, Counting, HostPages, OutOfMemory, check_address_space};
 use plimsoll_cpu::{Cpu, StartError};
 use plimsoll_cuda::{Card, Gpu, Library, Products};
 
 use crate::device::Backend;
+use crate::free::{Room, check_memory_file};
+use crate::residency::Limit;
 use crate::{DeviceKind, DeviceOptions, Error, MemoryLimit, Precision, Rank, Result, notice, size};
 
 const MIB: usize = 1 << 20;
 const MAX_THREADS: usize = 1024;
 /// Address space for one thread's stack, with room to spare.
 const SPACE_PER_THREAD: usize = 4 * MIB;
-/// A guess at the buffers and code that NCCL will keep on a card.
-const ROOM_FOR_NCCL: usize = 512 * MIB;
 
 pub(crate) struct Opened {
     pub(crate) backend: Backend,
     pub(crate) allocator: Allocator,
+    pub(crate) limit: Limit,
     pub(crate) reason: Option<String>,
 }
 
 pub(crate) fn open(options: &DeviceOptions) -> Result<Opened> {
+    check_memory_file()?;
     let options = &DeviceOptions {
         memory_limit: asked_limit(options)?,
         // On a GPU the cores are the loader's.
@@ -100,46 +100,42 @@ fn open_card(card: &Card, options: &DeviceOptions) -> Result<Opened> {
             );
         }
     }
-    // The context and the libraries' handles are already paid for. The margin is for the code that
-    // the libraries load as they meet new shapes.
-    let free = gpu.free_memory()?;
-    let margin = (free / 16).clamp(192 * MIB, 1024 * MIB);
-    let margin = margin + ROOM_FOR_NCCL * usize::from(Rank::current().count > 1);
-    let limit = settle_limit(options, "card", [card.memory, free, margin]);
+    // The context and the libraries' handles are already paid for.
+    let room = Room::of_card(&gpu, 0, Rank::current().count > 1)?;
+    let [ceiling, first] = settle_limit(options, "card", room);
     let allocator = if options.dry_run {
-        gpu.counting_allocator(limit)
+        gpu.counting_allocator(ceiling)
     } else {
-        gpu.allocator(limit)
+        gpu.allocator(ceiling)
     };
     Ok(Opened {
         backend: Backend::Cuda(Box::new(gpu)),
+        limit: Limit::new(&allocator, first, options),
         allocator,
         reason: None,
     })
 }
 
 fn open_cpu(options: &DeviceOptions) -> Result<Opened> {
-    let memory = host_memory();
-    let free = memory.available / Rank::current().local_count;
-    let margin = (free / 16).max(128 * MIB);
-    let limit = settle_limit(options, "machine", [memory.total, free, margin]);
+    let [ceiling, first] = settle_limit(options, "machine", Room::of_host(0));
     let allocator = if options.dry_run {
-        Allocator::new(Counting::new(), limit)
+        Allocator::new(Counting::new(), ceiling)
     } else {
-        let pages = HostPages::new(limit)?;
-        if pages.capacity() < limit {
+        let pages = HostPages::new(ceiling)?;
+        if pages.capacity() < first {
             notice!(
                 warn,
                 "this process's address space (ulimit -v) leaves room for a limit of only {}",
                 size(pages.capacity())
             );
         }
-        let limit = limit.min(pages.capacity());
-        Allocator::new(pages, limit)
+        let ceiling = ceiling.min(pages.capacity());
+        Allocator::new(pages, ceiling)
     };
     // Threads start last: where address space is short, the pages take all of it for a moment.
     Ok(Opened {
         backend: Backend::Cpu(start_cpu(options.threads.unwrap_or(1))?),
+        limit: Limit::new(&allocator, first, options),
         allocator,
         reason: None,
     })
@@ -159,21 +155,22 @@ fn start_cpu(threads: usize) -> Result<Cpu> {
 }
 
 /// Linux overcommits and then kills, and Windows' GPU driver spills to the host and then crawls.
-/// So there is always a limit, and it never passes what the `owner` of the memory has.
-fn settle_limit(options: &DeviceOptions, owner: &str, [total, free, margin]: [usize; 3]) -> usize {
-    let usable = free - margin.min(free / 2);
-    let asked = options
-        .memory_limit
-        .map_or(usable, |limit| limit.in_bytes(total));
-    if asked <= total || options.dry_run {
-        return asked;
+/// So there is always a limit. This gives its ceiling, which never passes what the `owner` of the
+/// memory has, and where it starts.
+fn settle_limit(options: &DeviceOptions, owner: &str, room: Room) -> [usize; 2] {
+    let asked = options.memory_limit.map(|limit| limit.in_bytes(room.total));
+    if options.has_fixed_limit() {
+        return [asked.unwrap_or(room.usable()); 2];
     }
-    let [asked, total, lowered] = [asked, total, usable].map(size);
-    notice!(
-        warn,
-        "a limit of {asked} is more than this {owner}'s {total}; using {lowered}"
-    );
-    usable
+    if let Some(asked) = asked.filter(|&asked| asked > room.total) {
+        let [asked, total, lowered] = [asked, room.total, room.usable()].map(size);
+        notice!(
+            warn,
+            "a limit of {asked} is more than this {owner}'s {total}; using {lowered}"
+        );
+    }
+    let ceiling = asked.unwrap_or(usize::MAX).min(room.total);
+    [ceiling, room.usable().min(ceiling)]
 }
 
 fn asked_limit(options: &DeviceOptions) -> Result<Option<MemoryLimit>> {

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 
@@ -147,6 +148,8 @@ pub struct DeviceOptions {
     pub(crate) dry_run: bool,
     pub(crate) offload_dir: Option<PathBuf>,
     pub(crate) host_limit: Option<MemoryLimit>,
+    pub(crate) ignores_neighbours: bool,
+    pub(crate) patience: Option<Duration>,
 }
 
 impl DeviceOptions {
@@ -158,7 +161,7 @@ impl DeviceOptions {
         }
     }
 
-    /// The limit. The default is `PLIMSOLL_MEMORY_LIMIT`, or else what is free less a margin.
+    /// A ceiling on the limit, which otherwise follows what is free. The default is `PLIMSOLL_MEMORY_LIMIT`.
     #[must_use]
     pub fn memory_limit(self, limit: MemoryLimit) -> Self {
         Self {
@@ -192,7 +195,7 @@ impl DeviceOptions {
     }
 
     /// Where the CPU offloads tensors that do not fit, to a file that has no name. The default is
-    /// the system's temporary folder, or `/var/tmp` where that one is held in memory.
+    /// the system's temporary folder, or `/var/tmp` where that one is held in memory or cannot be written.
     #[must_use]
     pub fn offload_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self {
@@ -208,6 +211,30 @@ impl DeviceOptions {
             host_limit: Some(limit),
             ..self
         }
+    }
+
+    /// How long an op waits for other programs to give back memory that it cannot do without.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self {
+            patience: Some(patience),
+            ..self
+        }
+    }
+
+    /// Keeps the limit where it starts, for a test that wants the driver to refuse.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn ignoring_neighbours(self) -> Self {
+        Self {
+            ignores_neighbours: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn has_fixed_limit(&self) -> bool {
+        self.dry_run || self.ignores_neighbours
     }
 
     /// Books memory as the real device would, but computes nothing. Its tensors read as zeros.

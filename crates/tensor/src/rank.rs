@@ -1,11 +1,11 @@
 //! This process's place among those that `mpirun` or `srun` started. It comes from the launcher's
 //! variables, so the device and the loader know it without MPI.
 
-use std::env;
 use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, fs};
 
 use crate::{Error, Result};
 
@@ -129,12 +129,22 @@ impl Rank {
                 ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"],
                 on_slurm_node.and_then(|(list, node)| tasks_on_node(&list, node)),
             ),
+            // Cray's PALS, whose versions differ in which they set.
+            named(
+                ["PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK"],
+                read("PMI_LOCAL_SIZE"),
+            ),
+            named(
+                ["PMI_RANK", "PMI_SIZE", "PALS_LOCAL_RANKID"],
+                read("PALS_LOCAL_SIZE"),
+            ),
             named(["PMI_RANK", "PMI_SIZE", "PMI_RANK"], read("PMI_SIZE")),
         ];
-        // A shell that `srun --pty` started hands its step's variables to every program.
+        // A shell that `srun --pty` started hands its step's variables to every program. So it does
+        // SLURM_PTY_PORT to a further srun, but that one's tasks have no terminal.
         let is_in_shell = launchers[..2] == [None; 2]
             && variable("SLURM_PTY_PORT").is_some()
-            && io::stdin().is_terminal();
+            && (io::stdin().is_terminal() || read("SLURM_TASK_PID").is_some_and(reads_a_terminal));
         let is_independent = variable("PLIMSOLL_RANKS").is_some_and(|way| way == "independent");
         if is_independent || is_in_shell {
             return Some(Self::ALONE);
@@ -161,8 +171,33 @@ impl Rank {
         // Open MPI 5 does not pass the choice on, so its binding is always kept.
         let is_open_mpi_4 = is_set("OMPI_MCA_orte_bound_at_launch");
         let unbinds = self.count == 2 && is_open_mpi_4 && !choices.into_iter().any(is_set);
-        plimsoll_alloc::share_cores(self.local_count, unbinds)
+        plimsoll_alloc::share_cores(launcher(), self.local_count, unbinds)
     }
+}
+
+fn reads_a_terminal(process: usize) -> bool {
+    let input = fs::read_link(format!("/proc/{process}/fd/0"));
+    input.is_ok_and(|input| input.to_string_lossy().starts_with("/dev/pt"))
+}
+
+/// On Linux, the nearest ancestor that was not itself started as this rank, as a wrapper script is.
+fn launcher() -> Option<i32> {
+    let parent_of = |process: &i32| {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
+        parent.trim().parse().ok()
+    };
+    let mark = |name| Some(format!("{name}={}", env::var(name).ok()?));
+    let marks = Vec::from_iter(NUMBER_VARIABLES.into_iter().filter_map(mark));
+    let is_wrapper = |process: &i32| {
+        let variables = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+        let variables = Vec::from_iter(variables.split(|&byte| byte == 0));
+        marks
+            .iter()
+            .all(|mark| variables.contains(&mark.as_bytes()))
+    };
+    let parent = parent_of(&std::process::id().cast_signed());
+    std::iter::successors(parent, parent_of).find(|process| !is_wrapper(process))
 }
 
 /// Slurm writes "4(x2),3" for two nodes of four tasks and one of three.
@@ -208,6 +243,62 @@ mod tests {
         let mpich = "PMI_RANK=2 PMI_SIZE=4 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2";
         assert_eq!(read(mpich), [2, 4, 0, 2]);
         assert_eq!(read("PMI_RANK=0 PMI_SIZE=0"), [0, 1, 0, 1]);
+        for local in [
+            "PMI_LOCAL_RANK=1 PMI_LOCAL_SIZE=4",
+            "PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=4",
+        ] {
+            assert_eq!(
+                read(&format!("PMI_RANK=5 PMI_SIZE=8 {local}")),
+                [5, 8, 1, 4]
+            );
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_program_is_alone_in_a_shell_of_srun_whatever_its_own_input() {
+        use std::process::{Command, Stdio};
+        let terminal = fs::File::open("/dev/ptmx").unwrap();
+        // Under a terminal of its own, every program counts as in the shell.
+        let in_a_further_step = if io::stdin().is_terminal() { 1 } else { 4 };
+        for (input, count) in [(terminal.into(), 1), (Stdio::null(), in_a_further_step)] {
+            let mut task = Command::new("sleep")
+                .arg("60")
+                .stdin(input)
+                .spawn()
+                .unwrap();
+            let rank = read(&format!(
+                "SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 \
+                 SLURM_STEP_TASKS_PER_NODE=4 SLURM_PTY_PORT=4000 SLURM_TASK_PID={}",
+                task.id()
+            ));
+            task.kill().and_then(|()| task.wait()).unwrap();
+            assert_eq!(rank, [0, count, 0, count]);
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn the_launcher_is_found_behind_wrapper_scripts() {
+        const EXPECTED: &str = "PLIMSOLL_TEST_LAUNCHER";
+        if let Ok(expected) = env::var(EXPECTED) {
+            return assert_eq!(launcher(), expected.parse().ok());
+        }
+        let (wrapper, thread) = (r#""$0" "$@"; exit $?"#, std::thread::current());
+        let output = std::process::Command::new("sh")
+            .args(["-c", wrapper, "sh", "-c", wrapper])
+            .arg(env::current_exe().unwrap())
+            .args([thread.name().unwrap(), "--exact"])
+            .envs([
+                ("PMI_RANK", "1"),
+                (EXPECTED, &std::process::id().to_string()),
+            ])
+            .output()
+            .unwrap();
+        assert!(
+            String::from_utf8_lossy(&output.stdout).contains("1 passed"),
+            "{output:?}"
+        );
     }
 
     #[test]

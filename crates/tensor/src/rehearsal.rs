@@ -70,7 +70,10 @@ impl Device {
     /// and are errors afterwards.
     #[doc(hidden)]
     pub fn rehearse(&self, work: impl FnOnce() -> Result<()>) -> Result<Demand> {
-        let ledger = Arc::new(Ledger::starting_from(self.residency().ledger.now()));
+        // An outer rehearsal may have built the model.
+        let outer = current().map(|outer| outer.ledger.now());
+        let start = outer.unwrap_or_else(|| self.residency().ledger.now());
+        let ledger = Arc::new(Ledger::starting_from(start));
         let rehearsal = Rc::new(Rehearsal {
             ledger,
             largest_op: RefCell::default(),

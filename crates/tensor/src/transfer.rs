@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use plimsoll_alloc::{OutOfMemory, host_memory};
+use plimsoll_alloc::OutOfMemory;
 use plimsoll_cuda::Gpu;
 
+use crate::free::Room;
 use crate::indices::Bounds;
 use crate::ledger::booked_size;
 use crate::residency::{Found, Value};
@@ -14,7 +15,7 @@ use crate::{
     DType, Device, Element, Elements, Error, Layout, Order, RawTensor, Result, Usage, rehearsal,
 };
 
-const UPLOAD: &str = "upload";
+pub(crate) const UPLOAD: &str = "upload";
 
 /// A copy on the host of up to so many bytes is made without asking what is free.
 const SMALL_COPY: usize = 256 << 20;
@@ -118,7 +119,12 @@ impl RawTensor {
         let moved = match self.dtype() {
             DType::I64 => stored.copy_as::<i64>(device),
             DType::Bool => stored.copy_as::<bool>(device),
-            dtype => stored.copy_as::<f32>(device)?.to_dtype(dtype),
+            dtype => {
+                let order = stored.layout().order();
+                let lying = stored.permute(&order.0)?;
+                Self::from_pieces(device, stored.shape(), &order, |put| lying.in_pieces(put))?
+                    .to_dtype(dtype)
+            }
         };
         moved?.repeated_to(self.shape())
     }
@@ -201,7 +207,7 @@ fn row_major<T: Element>(stored: Option<&[u8]>, layout: &Layout) -> Result<Vec<T
 pub(crate) fn host_vec<T>(count: usize) -> Result<Vec<T>> {
     // Linux would promise the room, and kill the process as it is filled.
     let bytes = count.saturating_mul(size_of::<T>());
-    let is_free = bytes <= SMALL_COPY || bytes <= host_memory().available;
+    let is_free = bytes <= SMALL_COPY || bytes <= Room::of_host(0).ours;
     let mut values = Vec::new();
     if !is_free || values.try_reserve_exact(count).is_err() {
         return Err(OutOfMemory::system("the host has no room for a copy of the tensor").into());

@@ -42,6 +42,11 @@ pub struct DryRun {
     pub largest_op: LargestOp,
     /// The smallest limit that works: that op, in whole pages.
     pub smallest_limit_bytes: usize,
+    /// Whether that is more than the device could give an op just now, and than is free at all.
+    is_past_limit: bool,
+    is_past_free: bool,
+    /// Why what does not fit could not be offloaded either.
+    overflow: Option<String>,
 }
 
 impl Trainer {
@@ -165,7 +170,19 @@ impl Trainer {
                 &mut too_many
             }) = middle;
         }
+        let overflow = match fitting >= fewest {
+            true => None,
+            false if fewest == micro_batch => overflow(device, &whole),
+            false => overflow(device, &rehearse(fewest, TELLING_MICRO_BATCHES)?),
+        };
+        let smallest_limit_bytes = device.limit_for(largest_op.bytes);
+        let [is_past_limit, is_past_free] = device
+            .most_for_an_op()?
+            .map(|most| smallest_limit_bytes > most);
         Ok(DryRun {
+            is_past_limit,
+            is_past_free,
+            overflow,
             micro_batch,
             peak_bytes: peak(&whole),
             by_kind: whole.by_kind,
@@ -175,7 +192,7 @@ impl Trainer {
                 .then(|| mode.split(samples, fitting).micro_batch),
             evicting_micro_batch: sizes.floor,
             coupling: mode.coupling().map(ToString::to_string),
-            smallest_limit_bytes: device.limit_for(largest_op.bytes),
+            smallest_limit_bytes,
             largest_op,
         })
     }
@@ -198,11 +215,39 @@ fn peak(demand: &Demand) -> usize {
         .fold(0, |total, &(_, bytes)| total.saturating_add(bytes))
 }
 
+/// Only where there is no doubt: recomputing spares some activations their place, but a value's
+/// inputs must stay, so not most of them.
+fn overflow(device: &Device, demand: &Demand) -> Option<String> {
+    let (place, room) = device.offload_room()?;
+    let beyond_limit = peak(demand).saturating_sub(device.allocator().limit());
+    let activations = demand
+        .by_kind
+        .iter()
+        .find(|kind| kind.0 == Usage::Activations)?
+        .1;
+    (beyond_limit.saturating_sub(activations / 3 * 2) > room).then(|| {
+        let [peak, beyond_limit, room] = [peak(demand), beyond_limit, room].map(size);
+        format!("a step needs {peak}, so it would offload up to {beyond_limit} to {place}, which has room for {room}")
+    })
+}
+
 impl DryRun {
-    /// An out-of-memory error if the device's limit is below the smallest that works.
-    pub fn check(&self) -> Result<()> {
-        if self.smallest_limit_bytes <= self.limit_bytes {
+    pub(crate) fn check_offloading(&self) -> Result<()> {
+        let Some(overflow) = &self.overflow else {
             return Ok(());
+        };
+        let error = Error::from(OutOfMemory::system("offloading cannot make up for it"));
+        Err(error.context(overflow).advise(
+            "fix",
+            "choose a smaller model or batch, or give more room with --offload-dir or, for a GPU, --host-limit",
+        ))
+    }
+
+    /// An out-of-memory error if the device's limit is below the smallest that works, or if there is
+    /// clearly too little room to offload the rest.
+    pub fn check(&self) -> Result<()> {
+        if !self.is_past_limit {
+            return self.check_offloading();
         }
         let error = Error::from(OutOfMemory::system("one op needs more than the limit"));
         Err(self.explain(error.context(format_args!(
@@ -224,16 +269,16 @@ impl DryRun {
             "the largest op, {largest_op}, works on {} at once",
             size(largest_op.bytes)
         );
-        match error.out_of_memory().map(OutOfMemory::cause) {
-            Some(Cause::SourceRefused) => error.advise(
-                "fix",
-                format_args!("{cause}; close other programs until {limit} is free"),
-            ),
-            _ => error.advise(
-                "fix",
-                format_args!("{cause}; --memory-limit {limit} would do"),
-            ),
-        }
+        let is_refused =
+            error.out_of_memory().map(OutOfMemory::cause) == Some(Cause::SourceRefused);
+        let remedy = match &self.overflow {
+            Some(overflow) => format!("it needs a limit of {limit}, but {overflow}"),
+            None if is_refused || self.is_past_free => {
+                format!("close other programs until {limit} is free")
+            }
+            None => format!("--memory-limit {limit} would do"),
+        };
+        error.advise("fix", format_args!("{cause}; {remedy}"))
     }
 }
 
@@ -281,7 +326,7 @@ impl fmt::Display for DryRun {
             Some(samples) if samples >= floor => {
                 writeln!(out, "the largest micro-batch that fits is {samples}")?
             }
-            _ if self.smallest_limit_bytes > self.limit_bytes => match floor {
+            _ if self.is_past_limit || self.overflow.is_some() => match floor {
                 1 => writeln!(out, "not even one sample fits")?,
                 _ => writeln!(out, "the step does not fit")?,
             },

@@ -87,6 +87,8 @@ pub struct Trainer {
     pub(crate) evaluation: Recovery,
     pub(crate) loss_scale: Option<LossScale>,
     pub(crate) team: Option<Team>,
+    /// The device's count, as it was at the last step.
+    limit_rises: u64,
     /// The evaluations that the ranks have run together, and the passes of this process alone.
     pub(crate) evaluations_since_step: [u64; 2],
     pub(crate) leaks: LeakWatch,
@@ -110,7 +112,16 @@ impl Trainer {
         if options.micro_batch == Some(0) {
             return Err(Error::Input("the micro-batch must be at least 1".into()));
         }
+        let team = Team::for_device(device)?;
         Ok(Self {
+            team,
+            ..Self::alone(device, &options)
+        })
+    }
+
+    /// One that never meets other ranks.
+    pub(crate) fn alone(device: &Device, options: &TrainerOptions) -> Self {
+        Self {
             device: device.clone(),
             seed: options.seed,
             steps: 0,
@@ -118,11 +129,12 @@ impl Trainer {
             training: Recovery::new(options.micro_batch, options.is_exact),
             evaluation: Recovery::new(options.micro_batch, options.is_exact),
             loss_scale: LossScale::for_device(device),
-            team: Team::for_device(device)?,
+            team: None,
+            limit_rises: device.limit_rises(),
             evaluations_since_step: [0; 2],
             leaks: LeakWatch::default(),
             is_poisoned: false,
-        })
+        }
     }
 
     /// Adds an optimizer for a module, or a tuple of modules.
@@ -153,6 +165,7 @@ impl Trainer {
     ) -> Result<StepReport> {
         self.check_whole()?;
         let (portion, earlier) = (share_of(batch)?, self.device.evictions());
+        self.forget_past_squeeze();
         let work = format!("step {}", self.steps + 1);
         let topic = self.start_with_team(&work, portion, &batch.origins())?;
         let (device, random_key) = (&self.device.clone(), self.random_key(0));
@@ -171,6 +184,16 @@ impl Trainer {
             })
         })?;
         self.commit(&topic.unwrap_or(work), portion, fitted, earlier)
+    }
+
+    /// Under a clearly larger limit, the micro-batch that fitted before says nothing.
+    fn forget_past_squeeze(&mut self) {
+        let rises = self.device.limit_rises();
+        if std::mem::replace(&mut self.limit_rises, rises) < rises {
+            for recovery in [&mut self.training, &mut self.evaluation] {
+                recovery.resume(Recovery::new(recovery.policy().ceiling, None));
+            }
+        }
     }
 
     fn fit_step<P>(
@@ -377,8 +400,10 @@ fn prepare(
     staged: Staged<()>,
     random_key: u64,
 ) -> Result<Prepared> {
+    // The commit's staging buffers cannot be evicted and may fill the limit, so they come last.
+    let transaction = staged.transaction.prepare()?;
     let commit = Commit::prepare(optimizers, &staged.gradients, random_key)?;
-    Ok((staged.losses, commit, staged.transaction.prepare()?))
+    Ok((staged.losses, commit, transaction))
 }
 
 fn factor(scale: Option<LossScale>) -> f32 {

@@ -21,8 +21,7 @@ impl Text {
     /// UTF-8, or UTF-16 with its byte order mark, with any system's line ends. Without a path it is
     /// the harbour's log.
     pub fn read(path: Option<&Path>, tokens: Tokens, run: &RunArgs) -> Result<Self> {
-        let file =
-            tempfile::tempfile_in(run.offload_dir.clone().unwrap_or_else(std::env::temp_dir))?;
+        let file = run.device_options().temporary_file()?;
         let mut text = Self { file, len: 0 };
         let Some(path) = path else {
             return text.append(&harbour_log(), tokens).map(|()| text);

@@ -74,7 +74,8 @@ CUresult cuCtxSynchronize() {
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
     ENTER({
-        *free = free_bytes(current_context().card);
+        int card = current_context().card;
+        *free = setting("STAND_IN_ALL_SEEMS_FREE", 0) ? capacity() : free_bytes(card);
         *total = capacity();
     });
 }

@@ -9,6 +9,7 @@ mod gpu_check;
 mod kernels;
 mod learner;
 mod machine;
+mod neighbours;
 mod offloading;
 mod own_kernel;
 mod planted;

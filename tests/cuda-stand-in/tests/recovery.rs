@@ -3,13 +3,17 @@ use plimsoll::{Device, Error, Tensor};
 
 use crate::control::{count, counts_during, fail, neighbour_leaves};
 use crate::learner::{Learner, card, card_with, options};
-use crate::machine::{MIB, both_kinds_of_memory, machine, on};
+use crate::machine::{MIB, Machine, both_kinds_of_memory, machine, on};
 
 const EVERYTHING: usize = usize::MAX;
 
+fn with_unseen_neighbours() -> [Machine; 2] {
+    both_kinds_of_memory().map(|machine| machine.with("STAND_IN_ALL_SEEMS_FREE", 1))
+}
+
 #[test]
 fn training_recovers_when_the_driver_refuses_below_our_limit_and_climbs_back() {
-    on(both_kinds_of_memory(), || {
+    on(with_unseen_neighbours(), || {
         let device = card_with(256 * MIB);
         let mut learner = Learner::new(&device);
         neighbour_leaves(0, 8 * MIB);
@@ -25,7 +29,7 @@ fn training_recovers_when_the_driver_refuses_below_our_limit_and_climbs_back() {
 
 #[test]
 fn a_neighbour_that_leaves_nothing_stops_the_step_with_the_state_intact() {
-    on(both_kinds_of_memory(), || {
+    on(with_unseen_neighbours(), || {
         let device = card();
         let mut learner = Learner::new(&device);
         let before = learner.weights();

@@ -1,6 +1,8 @@
 //! What the tests of Plimsoll's programs share.
 #![forbid(unsafe_code)]
 
+pub mod memory;
+
 use std::process::Output;
 
 /// How a run ended.

@@ -164,6 +164,19 @@ impl Heap {
             self.pages = self.pages.as_ref().map(|map| map.subdivided(page_size));
             self.stats.page_size = page_size;
         }
+        self.get_under(limit)
+    }
+
+    pub fn approach_limit(&mut self, limit: usize) -> usize {
+        let limit = limit.max(self.page_ceiling(self.stats.live));
+        if self.get_under(limit).is_err() {
+            self.release_cache();
+            self.stats.limit = limit.max(self.stats.reserved);
+        }
+        self.stats.limit
+    }
+
+    fn get_under(&mut self, limit: usize) -> Result<(), Cause> {
         self.compact_until(|heap| {
             heap.release_at_least(heap.stats.reserved.saturating_sub(limit), 0..0)
         })?;

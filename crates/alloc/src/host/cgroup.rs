@@ -11,7 +11,8 @@ use super::HostMemory;
 /// Where one version of cgroups keeps its figures.
 struct Files {
     mount: &'static str,
-    limit: &'static str,
+    /// Past `memory.high` nothing is killed, but the group is throttled almost to a stop.
+    limits: &'static [&'static str],
     usage: &'static str,
     /// The rows of `memory.stat` that count reclaimable page cache.
     cache: [&'static str; 2],
@@ -19,14 +20,14 @@ struct Files {
 
 const VERSION_1: Files = Files {
     mount: "sys/fs/cgroup/memory",
-    limit: "memory.limit_in_bytes",
+    limits: &["memory.limit_in_bytes"],
     usage: "memory.usage_in_bytes",
     cache: ["total_active_file", "total_inactive_file"],
 };
 
 const VERSION_2: Files = Files {
     mount: "sys/fs/cgroup",
-    limit: "memory.max",
+    limits: &["memory.max", "memory.high"],
     usage: "memory.current",
     cache: ["active_file", "inactive_file"],
 };
@@ -50,9 +51,10 @@ pub(super) fn limits(root: &Path) -> Vec<HostMemory> {
 
 impl Files {
     fn read(&self, group: &Path) -> Option<HostMemory> {
-        let text = |name| fs::read_to_string(group.join(name)).ok();
+        let text = |name: &str| fs::read_to_string(group.join(name)).ok();
         let number = |text: &str| text.trim().parse::<usize>().ok();
-        let total = number(&text(self.limit)?)?;
+        let limits = self.limits.iter().filter_map(|name| number(&text(name)?));
+        let total = limits.min()?;
         let stat = text("memory.stat").unwrap_or_default();
         let rows = stat.lines().filter_map(|line| line.split_once(' '));
         let cache = rows.filter(|(name, _)| self.cache.contains(name));
@@ -91,6 +93,19 @@ mod tests {
             ("sys/fs/cgroup/job/memory.stat", stat),
         ]);
         assert_eq!(limits, [(1000, 750)]);
+    }
+
+    #[test]
+    fn the_lower_of_the_hard_and_the_throttling_limit_counts() {
+        for (max, high) in [("max", "600"), ("900", "600"), ("600", "max")] {
+            let limits = limits_given(&[
+                ("proc/self/cgroup", "0::/job\n"),
+                ("sys/fs/cgroup/job/memory.max", max),
+                ("sys/fs/cgroup/job/memory.high", high),
+                ("sys/fs/cgroup/job/memory.current", "100\n"),
+            ]);
+            assert_eq!(limits, [(600, 500)]);
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use sysinfo::{MemoryRefreshKind, System};
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::cgroup;
 
@@ -21,7 +21,9 @@ pub fn host_memory() -> HostMemory {
     let bytes = |count| usize::try_from(count).unwrap_or(usize::MAX);
     let machine = HostMemory {
         total: bytes(system.total_memory()),
-        available: bytes(system.available_memory()),
+        // What `sysinfo` calls available is the same, except that on macOS it includes the pages
+        // that other programs are using.
+        available: bytes(system.total_memory().saturating_sub(system.used_memory())),
     };
     let groups = if cfg!(target_os = "linux") {
         cgroup::limits(Path::new("/"))
@@ -32,4 +34,12 @@ pub fn host_memory() -> HostMemory {
         total: least.total.min(group.total),
         available: least.available.min(group.available),
     })
+}
+
+/// The bytes of this process that are in physical memory.
+pub fn resident_memory() -> Option<usize> {
+    let (mut system, process) = (System::new(), sysinfo::get_current_pid().ok()?);
+    let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[process]), false, memory);
+    system.process(process)?.memory().try_into().ok()
 }

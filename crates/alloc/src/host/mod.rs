@@ -13,7 +13,7 @@ mod process;
 
 pub use address_space::check_address_space;
 pub use exit::ExitWhenExhausted;
-pub use memory::{HostMemory, host_memory};
+pub use memory::{HostMemory, host_memory, resident_memory};
 pub use pages::HostPages;
 pub(crate) use pages::{HUGE_PAGE, page_size_under};
 pub use process::{at_exit, share_cores};

@@ -14,7 +14,7 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// A limit is cut into at least this many pages, where the system's own are small enough.
 const PAGES_IN_A_LIMIT: usize = 256;
 
-/// Address space left for the ordinary heap and thread stacks, where there is not enough for all.
+/// The least address space left for the ordinary heap and thread stacks, where it is short.
 const HEADROOM: usize = 128 << 20;
 
 /// Pages move through a buffer of this size on the stack. No system's own page is larger.
@@ -42,8 +42,8 @@ impl HostPages {
     /// Reserves addresses, and no memory, for an allocator with this limit.
     ///
     /// Where addresses are plentiful it takes four times the machine's memory, so that the limit
-    /// can be raised later. Under `ulimit -v` it takes no more than `limit`, and leaves 128 MiB or
-    /// half of what there is, whichever is less: see [`capacity`](Self::capacity). It then also
+    /// can be raised later. Under `ulimit -v` it takes no more than `limit`, and leaves a third
+    /// of what there is, at least 128 MiB, and at most half: see [`capacity`](Self::capacity). It then
     /// stops glibc from making an arena of 64 MiB for each new thread. Finding out what is left
     /// takes all of it for a moment, so call this before starting threads.
     ///
@@ -144,8 +144,8 @@ fn addresses_to_take(limit: usize, page: usize) -> usize {
     } else {
         os::spare_address_space();
         let wanted = limit.clamp(1, plenty).next_multiple_of(page);
-        let left = most_reservable(wanted + 2 * HEADROOM, page);
-        wanted.min(left - HEADROOM.min(left / 2))
+        let left = most_reservable(2 * (wanted + HEADROOM), page);
+        wanted.min(left - (left / 3).max(HEADROOM).min(left / 2))
     };
     bytes - bytes % page
 }

@@ -84,7 +84,7 @@ mod linux {
             leave_address_space(400 * MIB);
             let pages = HostPages::new(8 * GIB).unwrap();
             let capacity = pages.capacity();
-            assert!((264 * MIB..=272 * MIB).contains(&capacity), "{capacity}");
+            assert!((260 * MIB..=268 * MIB).contains(&capacity), "{capacity}");
 
             let allocator = Allocator::new(pages, 8 * GIB);
             let _all = take(&allocator, capacity);
@@ -95,6 +95,16 @@ mod linux {
             threads.into_iter().for_each(|t| drop(t.join().unwrap()));
             assert!(check_address_space(100 * MIB).is_ok());
             assert!(check_address_space(140 * MIB).is_err());
+        });
+    }
+
+    #[test]
+    fn the_heap_keeps_a_third_of_a_large_address_space() {
+        passes_alone(|| {
+            leave_address_space(3 * GIB);
+            let pages = HostPages::new(8 * GIB).unwrap();
+            assert!(pages.capacity() > 2 * GIB - 16 * MIB);
+            assert!(check_address_space(GIB - 16 * MIB).is_ok());
         });
     }
 

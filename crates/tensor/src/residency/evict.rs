@@ -74,13 +74,16 @@ impl Residents {
         count: usize,
         usage: Usage,
     ) -> Result<Storage> {
+        self.watch_limit(device, booked_size(dtype, count));
         if may_evict() {
             self.clear_a_place(device, booked_size(dtype, count));
         }
         loop {
             match Storage::reserve(device, dtype, count, usage) {
                 Err(Error::OutOfMemory(shortage))
-                    if may_evict() && self.make_room(device, &shortage)? => {}
+                    if may_evict()
+                        && (self.make_room(device, &shortage)?
+                            || self.stretch_limit(device, &shortage)) => {}
                 outcome => return outcome,
             }
         }
@@ -161,7 +164,7 @@ impl Residents {
     }
 
     /// Evicts until more than `wanted` bytes are freed, and says whether any were.
-    fn evict_cheapest(
+    pub(super) fn evict_cheapest(
         &mut self,
         device: &Device,
         mut victims: Vec<(f64, Arc<Value>)>,
@@ -186,7 +189,7 @@ impl Residents {
     }
 
     /// The values that could go, each with its cost to bring back ÷ the time to its next use.
-    fn victims(&self, device: &Device) -> Vec<(f64, Arc<Value>)> {
+    pub(super) fn victims(&self, device: &Device) -> Vec<(f64, Arc<Value>)> {
         let priced = self.values.iter().filter_map(|value| {
             let value = value.upgrade().filter(|value| value.count > 0)?;
             let place = value.place();

@@ -4,14 +4,15 @@
 //! stripes in turn.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use plimsoll_cpu::Cpu;
 
-use crate::{Error, Result, lock, notice};
+use super::folder;
+use crate::{Error, Result, lock};
 
 const FILES: usize = 4;
 const STRIPE: usize = 512 << 10;
@@ -33,11 +34,8 @@ struct Extents {
 
 impl OffloadFile {
     pub(super) fn new(chosen: Option<&Path>, is_dry_run: bool) -> Result<Self> {
-        if let Some(folder) = chosen {
-            check_folder(folder, is_dry_run)?;
-        }
         Ok(Self {
-            folder: chosen.map_or_else(default_folder, PathBuf::from),
+            folder: folder::choose(chosen, is_dry_run)?,
             files: Default::default(),
             extents: Mutex::default(),
         })
@@ -152,43 +150,6 @@ fn stripes(offset: u64, len: usize) -> impl Iterator<Item = Stripe> {
             len: (end.min((number + 1) * size) - start) as usize,
         }
     })
-}
-
-fn default_folder() -> PathBuf {
-    let folders = [std::env::temp_dir(), "/var/tmp".into(), ".".into()];
-    let on_disk = folders
-        .iter()
-        .find(|folder| folder.is_dir() && !is_in_memory(folder));
-    on_disk.unwrap_or(&folders[0]).clone()
-}
-
-fn check_folder(folder: &Path, is_dry_run: bool) -> Result<()> {
-    if !is_dry_run {
-        fs::create_dir_all(folder)
-            .and_then(|()| tempfile::tempfile_in(folder))
-            .map_err(|cause| {
-                Error::Input(format!("cannot offload to {}: {cause}", folder.display()))
-            })?;
-    }
-    if is_in_memory(folder) {
-        notice!(
-            warn,
-            "{} is held in memory, so offloading there frees none; choose a folder on a disk",
-            folder.display()
-        );
-    }
-    Ok(())
-}
-
-#[cfg(target_os = "linux")]
-fn is_in_memory(folder: &Path) -> bool {
-    const TMPFS_AND_RAMFS: [u32; 2] = [0x0102_1994, 0x8584_58F6];
-    rustix::fs::statfs(folder).is_ok_and(|system| TMPFS_AND_RAMFS.contains(&(system.f_type as u32)))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn is_in_memory(_: &Path) -> bool {
-    false
 }
 
 #[cfg(test)]

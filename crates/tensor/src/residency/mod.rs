@@ -6,6 +6,8 @@
 
 mod evict;
 mod file;
+mod folder;
+mod limit;
 mod offload;
 mod order;
 mod recipe;
@@ -15,6 +17,7 @@ mod value;
 
 use std::sync::{Arc, Mutex, Weak};
 
+pub(crate) use limit::Limit;
 pub(crate) use recipe::Recipe;
 pub use staging::Staging;
 pub(crate) use value::{Found, Value};
@@ -47,7 +50,6 @@ pub(crate) struct Residency {
     residents: Mutex<Residents>,
 }
 
-#[derive(Default)]
 struct Residents {
     /// Every value in the device's memory, among some that have since died.
     values: Vec<Weak<Value>>,
@@ -55,15 +57,24 @@ struct Residents {
     sweep_at: usize,
     order: AccessOrder,
     evictions: Evictions,
+    /// Since the limit last rose.
     has_evicted: bool,
+    limit: Limit,
 }
 
 impl Residency {
-    pub(crate) fn new(backend: &Backend, options: &DeviceOptions) -> Result<Self> {
+    pub(crate) fn new(backend: &Backend, limit: Limit, options: &DeviceOptions) -> Result<Self> {
         Ok(Self {
             ledger: Arc::default(),
             store: Arc::new(Store::new(backend, options)?),
-            residents: Mutex::default(),
+            residents: Mutex::new(Residents {
+                values: Vec::new(),
+                sweep_at: 0,
+                order: AccessOrder::default(),
+                evictions: Evictions::default(),
+                has_evicted: false,
+                limit,
+            }),
         })
     }
 }
@@ -90,10 +101,19 @@ impl Device {
         self.residency().ledger.now().of(usage)
     }
 
+    /// Where this device offloads to, and the most that it could put there.
+    #[doc(hidden)]
+    pub fn offload_room(&self) -> Option<(String, usize)> {
+        let store = &self.residency().store;
+        Some((store.to_string(), store.room()?))
+    }
+
     /// Says that work which repeats, such as a step, starts again here.
     #[doc(hidden)]
     pub fn start_pass(&self) {
-        lock(&self.residency().residents).order.start_pass();
+        let mut residents = lock(&self.residency().residents);
+        residents.order.start_pass();
+        residents.update_limit_if_stale(self);
     }
 
     pub(crate) fn note_leaner_algorithm(&self) {

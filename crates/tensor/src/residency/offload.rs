@@ -6,14 +6,15 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::cast_slice_mut;
-use plimsoll_alloc::{OutOfMemory, host_memory};
+use plimsoll_alloc::OutOfMemory;
 use plimsoll_cuda::{Gpu, HostBuffer};
 
 use super::file::OffloadFile;
 use crate::device::Backend;
+use crate::free::Room;
 use crate::storage::Storage;
 use crate::transfer::host_vec;
-use crate::{Device, DeviceOptions, Error, Rank, Result, lock, size};
+use crate::{Device, DeviceOptions, Error, Result, lock, size};
 
 const PAGE: usize = 4096;
 
@@ -57,17 +58,23 @@ impl Store {
                 options.dry_run,
             )?),
             Backend::Cuda(_) => {
-                let memory = host_memory();
-                let free = memory.available / Rank::current().local_count;
-                let limit = options
-                    .host_limit
-                    .map_or(free / 2, |limit| limit.in_bytes(memory.total));
+                let room = Room::of_host(0);
+                let limit =
+                    (options.host_limit).map_or(room.ours / 2, |limit| limit.in_bytes(room.total));
                 Self::Host {
                     limit,
                     buffers: Mutex::default(),
                 }
             }
         })
+    }
+
+    /// The most that it could still take, where that can be told.
+    pub(super) fn room(&self) -> Option<usize> {
+        match self {
+            Self::File(file) => fs4::available_space(file.folder()).ok()?.try_into().ok(),
+            Self::Host { limit, .. } => Some(*limit),
+        }
     }
 
     pub(super) fn offload(self: &Arc<Self>, storage: &Storage) -> Result<Offloaded> {
@@ -105,8 +112,13 @@ impl Buffers {
         if let Some(slot) = self.idle.get_mut(&bytes).and_then(Vec::pop) {
             return Ok(slot);
         }
-        if self.bytes + bytes > limit {
+        // Linux would grant the pages, and then kill some process for them.
+        let is_free = |held: usize| gpu.is_none() || held + bytes <= Room::of_host(held).usable();
+        if self.bytes + bytes > limit || !is_free(self.bytes) {
             self.release_idle();
+            if !is_free(self.bytes) {
+                return Err(OutOfMemory::system("the device and the host are both full").into());
+            }
         }
         if self.bytes + bytes > limit {
             let shortage = Error::from(OutOfMemory::system(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::value::never_computed;
 use crate::storage::Storage;
-use crate::{DType, Device, Op, RawTensor, Result, Usage, lock};
+use crate::{DType, Device, Evictable, Op, RawTensor, Result, Usage, lock};
 
 /// Room for the tensors of one update at a time, on each device where some are offloaded.
 #[derive(Default)]
@@ -19,6 +19,12 @@ impl Staging {
         let is_offloaded = |tensor: &&RawTensor| tensor.value().place().storage.is_none();
         for offloaded in groups.iter().flatten().filter(is_offloaded) {
             let device = offloaded.device();
+            // What a squeeze left offloaded would otherwise stay so for good.
+            let has_room_again = !lock(&device.residency().residents).has_evicted;
+            let fetch = || device.hold(&[offloaded.value()]).is_ok();
+            if has_room_again && Evictable::Nothing.during(fetch) {
+                continue;
+            }
             if !staging.serves(device) {
                 // Reserving may offload any of the others too.
                 let here = groups.iter().filter(|group| group[0].device() == device);

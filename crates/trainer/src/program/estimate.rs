@@ -1,5 +1,6 @@
 //! The memory that a program needs, found without computing.
 
+use plimsoll_autograd::MicroBatchScope;
 use plimsoll_tensor::{Device, MemoryLimit, Result};
 
 use super::{Run, RunArgs};
@@ -22,22 +23,33 @@ impl Run {
 
     /// Calls `build` with this run's device and a trainer, to make the model and its optimizers.
     ///
-    /// If even those do not fit, they are built again [without a limit](RunArgs::without_limit),
-    /// and the error gains the smallest limit from the dry run that `needs` makes of them.
+    /// First it is rehearsed, without computing, for the dry run that `needs` makes. A model that
+    /// could not even be offloaded is refused then. If the model does not fit in the limit, the error
+    /// gains the smallest that would do.
     pub fn build<T>(
         &self,
         build: impl Fn(&Device, Trainer) -> Result<T>,
         needs: impl FnOnce(&T) -> Result<DryRun>,
     ) -> Result<T> {
+        let (device, mut measured) = (self.device(), None);
         let measure = || {
-            let (device, trainer) = self.args.without_limit()?;
-            needs(&build(&device, trainer)?)
+            let trainer = Trainer::alone(device, &self.args.trainer_options());
+            measured = Some(needs(&build(device, trainer)?)?);
+            Ok(())
         };
-        build(self.device(), self.trainer()?).map_err(|error| {
-            match error.out_of_memory().map(|_| measure()) {
-                Some(Ok(needs)) => needs.explain(error),
-                _ => error,
-            }
+        // The real model draws the random numbers that it would have, and meets any error again.
+        let apart = MicroBatchScope {
+            key: 0,
+            samples: 0..1,
+        };
+        let _ = apart.run(|| device.rehearse(measure));
+        // A dry run prints its report first.
+        if let Some(needs) = measured.as_ref().filter(|_| !device.is_dry_run()) {
+            needs.check_offloading()?;
+        }
+        build(device, self.trainer()?).map_err(|error| match measured {
+            Some(needs) if error.out_of_memory().is_some() => needs.explain(error),
+            _ => error,
         })
     }
 

@@ -88,7 +88,7 @@ impl Summary {
             write!(
                 out,
                 r#"{{"device": "{device}", "limit_bytes": {}, "peak_live_bytes": {}, "peak_reserved_bytes": {}, "peak_activation_bytes": {}, "#,
-                stats.limit,
+                device.highest_limit(),
                 stats.peak_live,
                 stats.peak_reserved,
                 stats.at_peak_by(Usage::Activations)

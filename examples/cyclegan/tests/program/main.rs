@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod memory;
+#[cfg(target_os = "linux")]
+mod neighbours;
 mod options;
 mod pix2pix;
 mod pytorch;

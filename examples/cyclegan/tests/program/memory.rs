@@ -1,3 +1,5 @@
+use plimsoll_test_support::memory::assert_advice_holds;
+
 use crate::support::{Ending, Workplace, relative_error, training};
 
 const MIB: u64 = 1 << 20;
@@ -186,6 +188,15 @@ fn a_hopeless_limit_ends_with_status_3_and_the_limit_that_would_do() {
                 named_limit(&ending.text, "--memory-limit ")
             ))
             .succeeds();
+    }
+}
+
+#[test]
+fn with_batch_norm_the_advised_limit_trains_however_the_batch_may_be_split() {
+    let place = Workplace::with_pictures(4);
+    for way in ["", "--no-exact", "--micro-batch 2"] {
+        let flags = format!("--norm batch --batch_size 4 --steps 2 {way}");
+        assert_advice_holds("8KiB", |limit| place.train(&format!("{flags} {limit}")));
     }
 }
 

@@ -1,5 +1,6 @@
 //! The whole network under a limit, where batch norm couples the samples.
 
+use plimsoll_test_support::memory::assert_advice_holds;
 use serde_json::Value;
 
 use crate::support::{Workplace, coco};
@@ -71,14 +72,22 @@ fn steps_after_the_first_reuse_their_memory_and_keep_one_layout() {
 #[test]
 fn a_hopeless_limit_ends_with_status_3_and_the_limit_that_would_do() {
     let place = Workplace::new();
-    for flags in [
-        "--memory-limit 64KiB",
-        "--memory-limit 2MiB --batch-size 16",
-    ] {
-        let ending = place.train(flags);
-        ending.fails(3, "");
-        assert!(ending.text.contains("--memory-limit"), "{}", ending.text);
+    for way in ["", "--no-exact", "--micro-batch 2"] {
+        assert_advice_holds("16KiB", |limit| {
+            place.train(&format!("--batch-size 4 --steps 2 {way} {limit}"))
+        });
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_model_that_could_not_be_offloaded_is_refused_before_it_is_built() {
+    let place = Workplace::new();
+    // That folder is small on any machine, and the limit would stop a real build before it filled it.
+    let ending =
+        place.train("--stacks 64 --channels 4096 --offload-dir /dev/shm --memory-limit 1MiB");
+    ending.fails(3, "so it would offload up to");
+    assert_eq!(place.summary()["peak_reserved_bytes"], 0);
 }
 
 #[test]

@@ -90,7 +90,11 @@ pub fn run(kind: DeviceKind) -> Result<()> {
     };
     report(
         "recovery",
-        memory::recovery(&in_f32.memory_limit(limit), reference, IN_F32),
+        memory::recovery(
+            &in_f32.memory_limit(limit).ignoring_neighbours(),
+            reference,
+            IN_F32,
+        ),
     )?;
 
     ensure(failures == 0, || {
