@@ -1,4 +1,4 @@
-//! Moving tensors between a device and a file, one at a time, so that neither side holds two models.
+//! Moving tensors between a device and a file, a piece at a time.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -51,26 +51,27 @@ impl TensorFile for WeightFile {
         let scalars = counters.iter().map(|(name, _)| (name.clone(), Vec::new()));
         let whole_numbers = Entries {
             shapes: &Vec::from_iter(scalars.chain(whole.iter().map(shape_of))),
-            fetch: &mut |index| match index.checked_sub(counters.len()) {
-                None => Ok(vec![counters[index].1.get().cast_signed()]),
-                Some(index) => whole[index].1.to_vec(),
+            fetch: &mut |index, put| match index.checked_sub(counters.len()) {
+                None => put(&[counters[index].1.get().cast_signed()]),
+                Some(index) => whole[index].1.in_pieces(put),
             },
         };
         let floats = Entries {
             shapes: &Vec::from_iter(floats.iter().map(shape_of)),
-            fetch: &mut |index| {
+            fetch: &mut |index, put| {
                 let ((name, tensor), is_learnt) = (floats[index], index < learnt.len());
-                let values = tensor.to_vec::<f32>()?;
-                if values
-                    .iter()
-                    .any(|value| value.is_nan() || (is_learnt && value.is_infinite()))
-                {
-                    return Err(Error::NonFinite(format!(
-                        "{name} holds values that are not finite, so {} was left as it was",
-                        path.display()
-                    )));
-                }
-                Ok(values)
+                tensor.in_pieces(&mut |values: &[f32]| {
+                    if values
+                        .iter()
+                        .any(|value| value.is_nan() || (is_learnt && value.is_infinite()))
+                    {
+                        return Err(Error::NonFinite(format!(
+                            "{name} holds values that are not finite, so {} was left as it was",
+                            path.display()
+                        )));
+                    }
+                    put(values)
+                })
             },
         };
         safetensors::write(path, whole_numbers, floats, metadata)
@@ -85,8 +86,7 @@ impl TensorFile for WeightFile {
     }
 
     fn tensor(&self, name: &str, device: &Device) -> Result<Tensor> {
-        let values = self.read(name)?;
-        Tensor::from_slice(&values, self.shape(name).unwrap_or_default(), device)
+        self.read_onto(name, device).map(Tensor::from_raw)
     }
 
     fn whole_numbers(&self, name: &str, device: &Device) -> Result<Tensor> {

@@ -3,8 +3,10 @@
 mod atomic;
 mod checksum;
 mod element;
+mod pickle;
 mod pytorch;
 pub(crate) mod safetensors;
+mod storages;
 mod weight_file;
 
 pub use atomic::{check_writable, write_atomically};

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use crc32fast::Hasher;
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Error, Result, Sink};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::json;
@@ -20,7 +20,7 @@ use super::checksum::{self, Checksum};
 const METADATA_KEY: &str = "__metadata__";
 const LENGTH_BYTES: u64 = 8;
 /// A multiple of every element's size.
-const CHUNK_BYTES: usize = 64 << 10;
+pub(super) const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) struct Safetensors {
     /// Held open, so that a newer file saved under the same name is never mixed in.
@@ -64,7 +64,11 @@ impl Safetensors {
     }
 
     /// Hands a tensor's bytes to `take`, a whole number of elements at a time.
-    pub(super) fn stream(&self, info: &TensorInfo, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    pub(super) fn stream(
+        &self,
+        info: &TensorInfo,
+        mut take: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
         let (start, end) = info.data_offsets;
         let mut buffer = vec![0; CHUNK_BYTES.min(end - start)];
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
@@ -72,7 +76,7 @@ impl Safetensors {
         for offset in (start..end).step_by(CHUNK_BYTES) {
             let chunk = &mut buffer[..CHUNK_BYTES.min(end - offset)];
             file.read_exact(chunk)?;
-            take(chunk);
+            take(chunk)?;
         }
         Ok(())
     }
@@ -84,7 +88,10 @@ impl Safetensors {
         let mut checksum = Checksum::default();
         for (name, info) in &self.tensors {
             let mut data = Hasher::new();
-            self.stream(info, |bytes| data.update(bytes))?;
+            self.stream(info, |bytes| {
+                data.update(bytes);
+                Ok(())
+            })?;
             checksum.add(name, info.dtype, &info.shape, data);
         }
         if checksum.finish(&self.metadata) != *written {
@@ -98,10 +105,10 @@ impl Safetensors {
 
 type Shapes = [(String, Vec<usize>)];
 
-/// Tensors of one type: their names and shapes, and what gives the values of the one at an index.
+/// Tensors of one type: their names and shapes, and what hands over the values of the one at an index.
 pub(crate) struct Entries<'a, T> {
     pub(crate) shapes: &'a Shapes,
-    pub(crate) fetch: &'a mut dyn FnMut(usize) -> Result<Vec<T>>,
+    pub(crate) fetch: &'a mut dyn FnMut(usize, &mut Sink<T>) -> Result<()>,
 }
 
 /// The whole numbers go first, where they are aligned.
@@ -147,21 +154,20 @@ impl<'a, T: Copy> Entries<'a, T> {
         checksum: &mut Checksum<'a>,
     ) -> Result<()> {
         for (index, (name, shape)) in self.shapes.iter().enumerate() {
-            let values = (self.fetch)(index)?;
-            if values.len() != shape.iter().product::<usize>() {
-                let cause = format!(
-                    "tensor {name:?} has shape {shape:?} but {} values",
-                    values.len()
-                );
+            let (mut data, mut bytes, mut count) = (Hasher::new(), Vec::new(), 0);
+            (self.fetch)(index, &mut |values| {
+                count += values.len();
+                values.chunks(CHUNK_BYTES / N).try_for_each(|chunk| {
+                    bytes.clear();
+                    bytes.extend(chunk.iter().map(|&value| to_bytes(value)));
+                    data.update(bytes.as_flattened());
+                    (file.write_all(bytes.as_flattened()))
+                        .map_err(|cause| Error::cannot_write(path, cause))
+                })
+            })?;
+            if count != shape.iter().product::<usize>() {
+                let cause = format!("tensor {name:?} has shape {shape:?} but {count} values");
                 return Err(refused(path, &cause));
-            }
-            let (mut data, mut bytes) = (Hasher::new(), Vec::new());
-            for chunk in values.chunks(CHUNK_BYTES / N) {
-                bytes.clear();
-                bytes.extend(chunk.iter().flat_map(|&value| to_bytes(value)));
-                data.update(&bytes);
-                file.write_all(&bytes)
-                    .map_err(|cause| Error::cannot_write(path, cause))?;
             }
             checksum.add(name, dtype, shape, data);
         }

@@ -7,9 +7,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use ::safetensors::Dtype;
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Device, Error, Order, RawTensor, Result, Sink};
 
-use super::safetensors::{self, Entries, Safetensors};
+use super::safetensors::{self, CHUNK_BYTES, Entries, Safetensors};
+use super::storages::{Storages, View};
 use super::{element, pytorch};
 
 /// A file of named tensors, read one tensor at a time.
@@ -25,7 +26,7 @@ pub struct WeightFile {
 
 enum Index {
     Safetensors(Safetensors),
-    Pytorch(BTreeMap<String, pytorch_reader::Tensor>),
+    Pytorch(BTreeMap<String, pytorch_reader::Tensor>, Storages),
 }
 
 impl WeightFile {
@@ -48,7 +49,7 @@ impl WeightFile {
         } else if let Some(cause) = failed_download(&start) {
             return Err(Error::bad_file(path, cause));
         } else {
-            Index::Pytorch(pytorch::index(path, facts.len())?)
+            Index::Pytorch(pytorch::index(path, facts.len())?, Storages::new(file))
         };
         let path = path.to_owned();
         Ok(Self {
@@ -75,7 +76,7 @@ impl WeightFile {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let names: Vec<&String> = match &self.index {
             Index::Safetensors(file) => file.tensors.keys().collect(),
-            Index::Pytorch(tensors) => tensors.keys().collect(),
+            Index::Pytorch(tensors, _) => tensors.keys().collect(),
         };
         names
             .into_iter()
@@ -87,19 +88,49 @@ impl WeightFile {
         let name = &self.stored_name(name);
         Some(match &self.index {
             Index::Safetensors(file) => &file.tensors.get(name)?.shape,
-            Index::Pytorch(tensors) => tensors.get(name)?.shape(),
+            Index::Pytorch(tensors, _) => tensors.get(name)?.shape(),
         })
     }
 
     /// A tensor's values in row-major order, converted to `f32`.
     pub fn read(&self, name: &str) -> Result<Vec<f32>> {
-        let Some(shape) = self.shape(name) else {
-            return Err(self.bad(format_args!("there is no tensor called {name:?}")));
+        let mut values = Vec::new();
+        values
+            .try_reserve_exact(self.known_shape(name)?.iter().product())
+            .map_err(|_| {
+                plimsoll_alloc::OutOfMemory::system("the host has no room to read a tensor")
+            })?;
+        self.decode(name, None, &mut |piece| {
+            values.extend_from_slice(piece);
+            Ok(())
+        })?;
+        Ok(values)
+    }
+
+    /// As [`read`](Self::read), but a piece at a time, and lying as it does in the file.
+    pub(crate) fn read_onto(&self, name: &str, device: &Device) -> Result<RawTensor> {
+        let (shape, stored_name) = (self.known_shape(name)?, &self.stored_name(name));
+        let view = match &self.index {
+            Index::Safetensors(_) => None,
+            Index::Pytorch(tensors, storages) => storages.view_of(&tensors[stored_name]),
         };
+        let order = view
+            .as_ref()
+            .map_or_else(|| Order::row_major(shape.len()), View::order);
+        RawTensor::from_pieces(device, shape, &order, |put| self.decode(name, view, put))
+    }
+
+    fn known_shape(&self, name: &str) -> Result<&[usize]> {
+        (self.shape(name))
+            .ok_or_else(|| self.bad(format_args!("there is no tensor called {name:?}")))
+    }
+
+    /// Hands over the values in the order of the `view`, or else row-major.
+    fn decode(&self, name: &str, view: Option<View>, put: &mut Sink<f32>) -> Result<()> {
         let name = &self.stored_name(name);
         let dtype = match &self.index {
             Index::Safetensors(file) => file.tensors[name].dtype,
-            Index::Pytorch(tensors) => pytorch::dtype(&tensors[name]),
+            Index::Pytorch(tensors, _) => pytorch::dtype(&tensors[name]),
         };
         let Some(decode) = element::decoder(dtype) else {
             return Err(self.bad(format_args!(
@@ -107,18 +138,21 @@ impl WeightFile {
             )));
         };
         let mut values = Vec::new();
-        values
-            .try_reserve_exact(shape.iter().product())
-            .map_err(|_| {
-                plimsoll_alloc::OutOfMemory::system("the host has no room to read a tensor")
-            })?;
-        let mut take = |bytes: &[u8]| decode(bytes, &mut values);
-        let read: io::Result<()> = match &self.index {
-            Index::Safetensors(file) => file.stream(&file.tensors[name], take),
-            Index::Pytorch(tensors) => tensors[name].read().map(|bytes| take(&bytes)),
+        let mut take = |bytes: &[u8]| {
+            values.clear();
+            decode(bytes, &mut values);
+            put(&values).map_err(io::Error::other)
         };
-        read.map_err(|cause| self.bad(format_args!("damaged or cut short ({cause})")))?;
-        Ok(values)
+        let read = match (&self.index, view) {
+            (Index::Safetensors(file), _) => file.stream(&file.tensors[name], take),
+            (_, Some(view)) => view.stream(&mut take),
+            (Index::Pytorch(tensors, _), None) => (tensors[name].read())
+                .and_then(|bytes| bytes.chunks(CHUNK_BYTES).try_for_each(take)),
+        };
+        read.map_err(|cause| {
+            (cause.downcast())
+                .unwrap_or_else(|cause| self.bad(format_args!("damaged or cut short ({cause})")))
+        })
     }
 
     /// As [`read`](Self::read), but with every bit of the `i64` tensors that we write.
@@ -130,6 +164,7 @@ impl WeightFile {
             let mut values = Vec::new();
             let read = file.stream(info, |bytes| {
                 values.extend(bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes));
+                Ok(())
             });
             return read.map(|()| values).map_err(|cause| self.bad(cause));
         }
@@ -142,7 +177,7 @@ impl WeightFile {
     pub fn metadata(&self, key: &str) -> Option<&str> {
         match &self.index {
             Index::Safetensors(file) => file.metadata.get(key).map(String::as_str),
-            Index::Pytorch(_) => None,
+            Index::Pytorch(..) => None,
         }
     }
 
@@ -151,7 +186,7 @@ impl WeightFile {
     pub fn verify(&self) -> Result<()> {
         match &self.index {
             Index::Safetensors(file) => file.verify().map_err(|cause| self.bad(cause)),
-            Index::Pytorch(_) => Ok(()),
+            Index::Pytorch(..) => Ok(()),
         }
     }
 
@@ -168,11 +203,11 @@ impl WeightFile {
     ) -> Result<()> {
         let none = Entries {
             shapes: &[],
-            fetch: &mut |_| Ok(Vec::new()),
+            fetch: &mut |_, _| Ok(()),
         };
         let floats = Entries {
             shapes: entries,
-            fetch: &mut fetch,
+            fetch: &mut |index, put| put(&fetch(index)?),
         };
         safetensors::write(path, none, floats, metadata)
     }

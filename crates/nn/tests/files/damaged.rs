@@ -1,8 +1,9 @@
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
-use plimsoll_nn::WeightFile;
-use plimsoll_tensor::{Error, Result};
+use plimsoll_nn::{TensorFile, WeightFile};
+use plimsoll_tensor::{Device, Error, Result};
 
 use crate::{fixture, save_counting};
 
@@ -11,6 +12,10 @@ type Contents = (Vec<(String, Vec<usize>, Vec<f32>)>, Option<String>);
 fn read_all(path: &Path) -> Result<Contents> {
     let file = WeightFile::open(path)?;
     file.verify()?;
+    static DEVICE: LazyLock<Device> = LazyLock::new(|| Device::cpu().unwrap());
+    for name in file.names() {
+        file.tensor(name, &DEVICE)?;
+    }
     let tensor = |name| Ok((name, file.shape(name).unwrap(), file.read(name)?));
     let tensors = (file.names().map(tensor))
         .map(|tensor| tensor.map(|(name, shape, values)| (name.into(), shape.into(), values)))

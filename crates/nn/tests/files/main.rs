@@ -3,6 +3,7 @@
 mod atomic;
 mod damaged;
 mod reading;
+mod streaming;
 mod writing;
 
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use plimsoll_nn::WeightFile;
+use plimsoll_nn::{TensorFile, WeightFile};
 
 use crate::{counting, fixture};
 
@@ -77,6 +77,7 @@ fn a_missing_tensor_is_named() {
 #[ignore = "needs PLIMSOLL_TEST_DATA"]
 fn published_weights_have_the_values_that_pytorch_reads() {
     let folder = PathBuf::from(env::var_os("PLIMSOLL_TEST_DATA").unwrap()).join("weights");
+    let device = plimsoll::Device::cpu().unwrap();
     for (name, count, expected) in [
         ("cyclegan-emoji/D_X.pkl", 16, 0xbabb5d8a),
         ("cyclegan-emoji/D_Y.pkl", 16, 0x419a9900),
@@ -90,7 +91,12 @@ fn published_weights_have_the_values_that_pytorch_reads() {
         let mut crc = crc32fast::Hasher::new();
         for tensor in file.names() {
             crc.update(tensor.as_bytes());
-            for value in file.read(tensor).unwrap() {
+            for value in file
+                .tensor(tensor, &device)
+                .unwrap()
+                .to_vec::<f32>()
+                .unwrap()
+            {
                 crc.update(&value.to_le_bytes());
             }
         }
