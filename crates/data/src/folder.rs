@@ -31,9 +31,9 @@ impl ImageFolder {
         if paths.is_empty() {
             return Err(Error::bad_file(&root, "no pictures in this folder"));
         }
-        let picture = |path: PathBuf| Picture {
+        let picture = |(path, is_dead_link): (PathBuf, bool)| Picture {
             path: path.into(),
-            skipped: AtomicBool::new(false),
+            skipped: AtomicBool::new(is_dead_link),
         };
         let pictures = paths.into_iter().map(picture).collect();
         Ok(Self { root, pictures })
@@ -68,13 +68,13 @@ impl ImageFolder {
         &self.root
     }
 
-    /// Decodes a picture, as [`Image::open`] does, and passes it through `shrink`.
+    /// Decodes a picture, as [`Image::open_listed`] does, and passes it through `shrink`.
     ///
     /// Until `shrink` returns, the picture counts against a budget of 48 MiB for the whole process.
     /// Other threads wait for room, and a picture that is larger goes alone.
     ///
     /// A broken picture, or one of a rare kind, gives `None` and is named in one warning. Running
-    /// out of memory is an error, so it never changes which pictures a run sees.
+    /// out of memory and a file that stays unreadable are errors, so they never change which pictures a run sees.
     pub fn load<T>(
         &self,
         index: usize,
@@ -84,7 +84,7 @@ impl ImageFolder {
         if skipped.load(Relaxed) {
             return Ok(None);
         }
-        match decode::decode(path) {
+        match decode::decode_listed(path) {
             Ok((image, _share)) => match shrink(image) {
                 Ok(sample) => Ok(Some(sample)),
                 Err(error) => Err(error.context(path.display())),

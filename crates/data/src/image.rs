@@ -31,6 +31,14 @@ impl Image {
         decode::decode(path.as_ref()).map(|(image, _share)| image)
     }
 
+    /// As [`open`](Self::open), for a file of a data set that is known to have been there.
+    ///
+    /// One that cannot be read now, as when a network drive drops out, is tried for 10 seconds and
+    /// then gives [`Error::Io`]. So [`Error::Input`] means that it does not decode, and may be skipped.
+    pub fn open_listed(path: impl AsRef<Path>) -> Result<Self> {
+        decode::decode_listed(path.as_ref()).map(|(image, _share)| image)
+    }
+
     /// Wraps `width × height × channels` bytes.
     pub fn from_pixels(
         width: usize,

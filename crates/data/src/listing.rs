@@ -1,6 +1,7 @@
 //! Finds the pictures under a folder.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use plimsoll_tensor::{Error, Result, notice};
@@ -17,8 +18,9 @@ const STRAYS: [&str; 5] = [
     "Thumbs.db",
 ];
 
-/// Depth first, with each folder in the byte order of its names.
-pub(crate) fn pictures_under(root: &Path) -> Result<Vec<PathBuf>> {
+/// Depth first, with each folder in the byte order of its names. Beside each path is whether it is
+/// a link to nowhere.
+pub(crate) fn pictures_under(root: &Path) -> Result<Vec<(PathBuf, bool)>> {
     fs::read_dir(root)
         .map_err(|cause| Error::bad_file(root, format_args!("cannot open this folder: {cause}")))?;
     let walk = WalkDir::new(root).follow_links(true).sort_by_file_name();
@@ -26,7 +28,7 @@ pub(crate) fn pictures_under(root: &Path) -> Result<Vec<PathBuf>> {
     for entry in walk.into_iter().filter_entry(|entry| !is_stray(entry)) {
         match entry {
             Ok(entry) if entry.file_type().is_file() && is_picture(entry.path()) => {
-                pictures.push(entry.into_path());
+                pictures.push((entry.into_path(), false));
             }
             Ok(_) => {}
             // A link back to an enclosing folder has no cause, and hides nothing.
@@ -35,7 +37,11 @@ pub(crate) fn pictures_under(root: &Path) -> Result<Vec<PathBuf>> {
                     && !has_stray_name(path)
                 {
                     if is_picture(path) {
-                        pictures.push(path.to_owned());
+                        let is_dead_link = cause.kind() == ErrorKind::NotFound && path.is_symlink();
+                        if is_dead_link {
+                            notice!(warn, "skipping {}: a link to nowhere", path.display());
+                        }
+                        pictures.push((path.to_owned(), is_dead_link));
                     } else {
                         notice!(warn, "passing over {}: {cause}", path.display());
                     }

@@ -59,7 +59,7 @@ impl Format {
 }
 
 /// Whether the file's name or content says that it is a picture, readable or not.
-pub(crate) fn is_picture(path: &Path) -> bool {
+pub fn is_picture(path: &Path) -> bool {
     if extension_among(path, &PICTURE_EXTENSIONS).is_some() {
         return true;
     }

@@ -1,6 +1,5 @@
 //! JPEG, a stripe at a time. The `image` crate would read the whole file and pad a short one with grey.
 
-use std::fs::File;
 use std::io::BufReader;
 
 use plimsoll_alloc::OutOfMemory;
@@ -10,14 +9,14 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, ScanlineReadStatus};
 
 use super::upright::{self, Upright};
-use super::{Share, damaged, unsupported};
+use super::{Share, Watched, damaged, unsupported};
 use crate::Image;
 use crate::image::{check_size, zeroed};
 
 /// The tallest row of blocks that the format allows.
 const STRIPE_ROWS: usize = 32;
 
-pub(super) fn decode(file: BufReader<File>) -> Result<(Image, Share)> {
+pub(super) fn decode(file: BufReader<Watched<'_>>) -> Result<(Image, Share)> {
     let options = DecoderOptions::default()
         .set_max_width(usize::MAX)
         .set_max_height(usize::MAX);

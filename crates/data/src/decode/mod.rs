@@ -4,12 +4,15 @@ mod budget;
 mod format;
 mod jpeg;
 mod other;
+mod patience;
 mod upright;
+mod watched;
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::panic;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use plimsoll_tensor::{Error, Result};
@@ -17,23 +20,41 @@ use plimsoll_tensor::{Error, Result};
 use crate::Image;
 use budget::Share;
 use format::Format;
-pub(crate) use format::is_picture;
+pub use format::is_picture;
+use watched::Watched;
 
 /// The picture, and the share of the decoding budget to hold until it has been made smaller.
 ///
-/// [`Error::Input`] means that the file is at fault. Any other error is not its fault.
+/// A file that is missing or cannot be read is bad input, as a damaged one is.
 pub(crate) fn decode(path: &Path) -> Result<(Image, Share)> {
-    let result = panic::catch_unwind(|| decode_unnamed(path))
-        .unwrap_or_else(|_| Err(damaged("the decoder failed")));
-    result.map_err(|error| match error {
-        Error::Input(cause) => Error::bad_file(path, cause),
+    decode_unnamed(path).map_err(|error| match error {
         Error::Io(cause) => Error::bad_file(path, cause),
-        other => other.context(path.display()),
+        other => named(path, other),
     })
 }
 
+/// As [`decode`], for a file that was there. It is waited for, and [`Error::Input`] means only that
+/// it does not decode.
+pub(crate) fn decode_listed(path: &Path) -> Result<(Image, Share)> {
+    patience::patiently(path, || decode_unnamed(path)).map_err(|error| named(path, error))
+}
+
+fn named(path: &Path, error: Error) -> Error {
+    match error {
+        Error::Input(cause) => Error::bad_file(path, cause),
+        other => other.context(path.display()),
+    }
+}
+
 fn decode_unnamed(path: &Path) -> Result<(Image, Share)> {
-    let mut file = BufReader::new(File::open(path)?);
+    let (file, failure) = (File::open(path)?, &Cell::new(None));
+    let file = BufReader::new(Watched { file, failure });
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| decode_file(path, file)))
+        .unwrap_or_else(|_| Err(damaged("the decoder failed")));
+    failure.take().map_or(outcome, |cause| Err(cause.into()))
+}
+
+fn decode_file(path: &Path, mut file: BufReader<Watched<'_>>) -> Result<(Image, Share)> {
     let start = file.fill_buf()?;
     if start.is_empty() {
         return Err(Error::Input("the file is empty".into()));

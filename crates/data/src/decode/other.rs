@@ -1,6 +1,5 @@
 //! PNG, WebP, GIF, BMP and TIFF, through the `image` crate.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use image::metadata::Orientation;
@@ -8,11 +7,14 @@ use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limit
 use plimsoll_tensor::{Error, Result};
 
 use super::upright::{self, Upright};
-use super::{Share, damaged, unsupported};
+use super::{Share, Watched, damaged, unsupported};
 use crate::Image;
 use crate::image::{check_size, zeroed};
 
-pub(super) fn decode(mut file: BufReader<File>, format: ImageFormat) -> Result<(Image, Share)> {
+pub(super) fn decode(
+    mut file: BufReader<Watched<'_>>,
+    format: ImageFormat,
+) -> Result<(Image, Share)> {
     if format == ImageFormat::WebP {
         check_webp_length(&mut file)?;
     }
@@ -55,8 +57,8 @@ pub(super) fn decode(mut file: BufReader<File>, format: ImageFormat) -> Result<(
 }
 
 /// The orientation comes last in a WebP file, so one that is cut short can decode and lie sideways.
-fn check_webp_length(file: &mut BufReader<File>) -> Result<()> {
-    let len = file.get_ref().metadata()?.len();
+fn check_webp_length(file: &mut BufReader<Watched<'_>>) -> Result<()> {
+    let len = file.get_ref().file.metadata()?.len();
     let declared = file.fill_buf()?.get(4..).and_then(<[u8]>::first_chunk);
     match declared.map(|bytes| u64::from(u32::from_le_bytes(*bytes))) {
         Some(rest) if 8 + rest <= len => Ok(()),

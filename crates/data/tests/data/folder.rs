@@ -146,6 +146,26 @@ fn a_broken_picture_is_named_once_counted_and_replaced_by_the_next() {
 }
 
 #[test]
+fn a_picture_that_cannot_be_read_for_a_while_is_waited_for() {
+    let directory = folder_of(&[("0.png", &bytes("noise.png"))]);
+    let folder = ImageFolder::open(&directory).unwrap();
+    // A folder opens as a file does on Unix, and then fails to be read.
+    fs::remove_file(folder.path(0)).unwrap();
+    fs::create_dir(folder.path(0)).unwrap();
+    thread::scope(|scope| {
+        let loading = scope.spawn(|| folder.load(0, |image| Ok(image.width())));
+        while warnings(&directory).is_empty() {
+            thread::sleep(Duration::from_millis(1));
+        }
+        fs::write(directory.path().join("back"), bytes("noise.png")).unwrap();
+        fs::remove_dir(folder.path(0)).unwrap();
+        fs::rename(directory.path().join("back"), folder.path(0)).unwrap();
+        assert_eq!(loading.join().unwrap().unwrap(), Some(23));
+    });
+    assert_eq!(folder.skipped(), 0);
+}
+
+#[test]
 fn an_error_in_shrinking_names_the_picture_and_does_not_skip_it() {
     let directory = folder_of(&[("small.png", &bytes("noise.png"))]);
     let folder = ImageFolder::open(&directory).unwrap();
