@@ -1,8 +1,11 @@
 //! An experiment's folder: its checkpoints and weight files.
 
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use plimsoll::{Error, Module, Result};
+use plimsoll::program::write_atomically;
+use plimsoll::{Error, Module, Result, WeightFile};
 use tracing::info;
 
 use crate::args::CommonArgs;
@@ -11,6 +14,8 @@ use crate::networks::Network;
 
 /// Old PyTorch saved these for instance norm, which does not use them.
 const STALE_BUFFERS: [&str; 3] = [".running_mean", ".running_var", ".num_batches_tracked"];
+
+pub const LATEST: &str = "latest";
 
 pub struct Experiment {
     pub folder: PathBuf,
@@ -38,13 +43,52 @@ impl Experiment {
         })
     }
 
-    pub fn save_networks(&self, epoch: &str, model: &Model) -> Result<()> {
-        model
-            .networks()
-            .into_iter()
-            .try_for_each(|(name, network)| {
-                network.save_weights(self.weights(epoch, name, "safetensors"))
-            })
+    /// Writes what follows from the latest checkpoint: its weight files, and whatever is missing of
+    /// the saves that are `due` to be kept under other names.
+    pub fn export(&self, model: &Model, due: &[String]) -> Result<()> {
+        for (name, network) in model.networks() {
+            network.save_weights(self.weights(LATEST, name, "safetensors"))?;
+        }
+        let files = |epoch: &str| {
+            let networks = model.networks().into_iter();
+            let weights = networks.map(|(name, _)| self.weights(epoch, name, "safetensors"));
+            Vec::from_iter([self.checkpoint(epoch)].into_iter().chain(weights))
+        };
+        for epoch in due {
+            let copies = files(LATEST).into_iter().zip(files(epoch));
+            for (latest, copy) in copies.filter(|(_, copy)| !copy.is_file()) {
+                write_atomically(&copy, |out| {
+                    io::copy(&mut File::open(latest)?, out).map(drop)
+                })?;
+                if copy == self.checkpoint(epoch) {
+                    info!("saved {}", copy.display());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The names of our checkpoints and weight files, of the epochs that `is_wanted`.
+    pub fn saves(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+        let entries = fs::read_dir(&self.folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries = match entries {
+            // Only the first rank makes the folder, and the others may be on other machines.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries.map_err(|cause| Error::bad_file(&self.folder, cause))?,
+        };
+        let files = entries.into_iter().filter(|entry| entry.path().is_file());
+        let names = files.filter_map(|entry| entry.file_name().into_string().ok());
+        let names = names.filter(|name| epoch_of(name).is_some_and(&is_wanted));
+        Ok(names.collect())
+    }
+
+    /// Whether the latest checkpoint is that of `epoch`.
+    pub fn is_latest(&self, epoch: &str) -> bool {
+        let checksum = |epoch| {
+            let file = WeightFile::open(self.checkpoint(epoch)).ok()?;
+            file.metadata("plimsoll.crc32").map(String::from)
+        };
+        checksum(epoch) == checksum(LATEST)
     }
 
     pub fn load_networks(&self, epoch: &str, model: &Model) -> Result<()> {
@@ -62,6 +106,11 @@ impl Experiment {
         self.folder
             .join(format!("{epoch}_net_{network}.{extension}"))
     }
+}
+
+fn epoch_of(file_name: &str) -> Option<&str> {
+    let stem = file_name.strip_suffix(".safetensors")?;
+    (stem.strip_suffix("_checkpoint")).or_else(|| Some(stem.rsplit_once("_net_")?.0))
 }
 
 pub fn load_weights(network: &Network, path: &Path) -> Result<()> {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use plimsoll::data::{Dataset, Image, ImageFolder, Random};
+use plimsoll::program::Provenance;
 use plimsoll::{Error, Result};
 
 use crate::args::{CommonArgs, DatasetMode, Direction};
@@ -88,6 +89,13 @@ impl Side {
         }
     }
 
+    pub fn folder(&self) -> Option<&ImageFolder> {
+        match &self.source {
+            Source::Folder(folder) => Some(folder),
+            Source::Drawn { .. } => None,
+        }
+    }
+
     /// The file's name without its extension.
     pub fn stem(&self, index: usize) -> String {
         match &self.source {
@@ -164,6 +172,23 @@ fn drawn(coat: Coat, phase: &str, has_other_scenes: bool) -> Source {
 pub struct BothSides {
     pub sides: [Side; 2],
     pub is_serial: bool,
+}
+
+impl BothSides {
+    pub fn provenance(&self) -> Provenance {
+        let kinds = (self.sides.each_ref()).map(|side| match (&side.source, side.half) {
+            (Source::Drawn { coat, .. }, _) => format!("the demonstration's {coat:?} animals"),
+            (Source::Folder(_), None) => "whole pictures".into(),
+            (Source::Folder(_), Some(half)) => format!("{} halves", ["left", "right"][half]),
+        });
+        let mut data = Provenance::default().labels("sides", &kinds);
+        for (name, side) in ["side A", "side B"].into_iter().zip(&self.sides) {
+            if let Some(folder) = side.folder() {
+                data = data.pictures(name, folder);
+            }
+        }
+        data
+    }
 }
 
 impl Dataset for BothSides {

@@ -1,5 +1,7 @@
 //! `cyclegan test`.
 
+use std::path::Path;
+
 use plimsoll::data::{Image, Random};
 use plimsoll::program::{Gallery, Run};
 use plimsoll::{Error, Module, Result, Tensor, WeightFile, train_mode};
@@ -35,8 +37,14 @@ impl<'a> Route<'a> {
 pub fn test(args: &TestArgs) -> Result<()> {
     let common = &args.common;
     let phase = common.phase.as_deref().unwrap_or("test");
+    let (name, mut epoch) = (&common.name, common.epoch.clone());
+    if common.load_iter > 0 {
+        epoch += &format!("_iter{}", common.load_iter);
+    }
+    let folder = args.results_dir.join(name).join(format!("{phase}_{epoch}"));
+    let gallery = Gallery::new(&folder, format!("{name}, {phase}, epoch {epoch}"));
 
-    common.run_args(&args.run).run(|run| {
+    common.run_args(&args.run).writing_in([&folder]).run(|run| {
         let first = match common.model {
             ModelKind::CycleGan => "G_A".into(),
             ModelKind::Pix2Pix => "G".into(),
@@ -71,8 +79,25 @@ pub fn test(args: &TestArgs) -> Result<()> {
                 ]
             }
         };
-        translate_all(args, phase, run, &routes)
+        check_apart(&folder.join("images"), &routes)?;
+        translate_all(args, gallery, run, &routes)
     })
+}
+
+/// Earlier results that are among the pictures would be read, and overwritten too.
+fn check_apart(results: &Path, routes: &[Route<'_>]) -> Result<()> {
+    let Ok(target) = results.canonicalize() else {
+        return Ok(());
+    };
+    let mut folders = routes.iter().filter_map(|route| route.side.folder());
+    if folders
+        .any(|folder| (folder.root().canonicalize()).is_ok_and(|root| target.starts_with(root)))
+    {
+        let cause =
+            "is among the inputs, so it cannot be an output too; give another --results-dir";
+        return Err(Error::bad_file(results, cause));
+    }
+    Ok(())
 }
 
 /// A generator, and how to prepare the pictures that go into it and those to compare with its results.
@@ -104,13 +129,12 @@ fn stretch(picture: &mut Image, aspect_ratio: f64) -> Result<()> {
 }
 
 /// Each row of the page has the next picture of every route, and is named after the first.
-fn translate_all(args: &TestArgs, phase: &str, run: &mut Run, routes: &[Route<'_>]) -> Result<()> {
-    let (name, mut epoch) = (&args.common.name, args.common.epoch.clone());
-    if args.common.load_iter > 0 {
-        epoch += &format!("_iter{}", args.common.load_iter);
-    }
-    let folder = args.results_dir.join(name).join(format!("{phase}_{epoch}"));
-    let mut gallery = Gallery::new(folder, format!("{name}, {phase}, epoch {epoch}"));
+fn translate_all(
+    args: &TestArgs,
+    mut gallery: Gallery,
+    run: &mut Run,
+    routes: &[Route<'_>],
+) -> Result<()> {
     let rows = routes
         .iter()
         .map(|route| route.side.len())

@@ -3,17 +3,20 @@
 use std::path::PathBuf;
 
 use plimsoll::data::{Image, Loader};
-use plimsoll::program::{Course, Gallery, Run};
+use plimsoll::program::{Course, Gallery, Run, check_writable, tolerate};
 use plimsoll::{Error, Module, Result};
 use tracing::{info, warn};
 
-use crate::args::{GanMode, ModelKind, TrainArgs};
+use crate::args::{GanMode, ModelKind, ProgressArgs, TrainArgs};
 use crate::demo;
-use crate::files::Experiment;
+use crate::files::{Experiment, LATEST};
 use crate::learner::{Learner, Pairs};
 use crate::networks::Sides;
 use crate::pictures::{BothSides, Side};
 use crate::preprocess::Preprocess;
+
+const WEB: &str = "web";
+const LOSS_LOG: &str = "loss_log.txt";
 
 pub fn train(args: &TrainArgs) -> Result<()> {
     if args.common.model == ModelKind::OneGenerator {
@@ -26,8 +29,9 @@ pub fn train(args: &TrainArgs) -> Result<()> {
         info!("as in the reference's models, --gan-mode wgangp applies no gradient penalty");
     }
     let loader = open_pictures(args)?;
-    let mut run_args = args.common.run_args(&args.run);
-    (run_args.log_dir).get_or_insert(Experiment::new(&args.common).folder.join("log"));
+    let folder = Experiment::new(&args.common).folder;
+    let mut run_args = args.common.run_args(&args.run).writing_in([&folder]);
+    (run_args.log_dir).get_or_insert(folder.join("log"));
     let has_limit =
         run_args.memory_limit.is_some() || std::env::var_os("PLIMSOLL_MEMORY_LIMIT").is_some();
     if args.common.dataroot.is_none() {
@@ -108,31 +112,47 @@ impl<'a> Training<'a> {
         loader: Loader<BothSides>,
     ) -> Result<Self> {
         let experiment = Experiment::new(&args.common);
-        let (web, title) = (experiment.folder.join("web"), &args.common.name);
+        check_writable(&experiment.checkpoint(LATEST))?;
         let flags = (&args.common.data, &args.common.networks, &args.recipe);
-        let mut course = Course::new(loader, run, &experiment.folder, &flags)?;
-        let gallery = if args.progress.continue_train {
-            let checkpoint = experiment.checkpoint(&args.common.saved_as());
-            if checkpoint.exists() {
-                course = course.resume(&checkpoint, &mut learner.trainer, &learner.model)?;
-                learner.after_resuming()?;
-            } else {
-                experiment.load_networks(&args.common.saved_as(), &learner.model)?;
-            }
-            Gallery::reopen(web, title)
-        } else {
-            if experiment.checkpoint("latest").exists() {
-                warn!(
-                    "{} holds an earlier run, which the first save replaces; --continue-train resumes it",
-                    experiment.folder.display()
-                );
-            }
-            Gallery::new(web, title)
-        };
-        if let Some(epoch) = args.progress.epoch_count {
+        let data = loader.dataset().provenance();
+        let mut course = Course::new(loader, run, &experiment.folder, &flags)?.provenance(data);
+        let (progress, saved_as) = (&args.progress, args.common.saved_as());
+        let checkpoint = experiment.checkpoint(&saved_as);
+        let is_resumed = progress.continue_train && checkpoint.exists();
+        if is_resumed {
+            course = course.resume(&checkpoint, &mut learner.trainer, &learner.model)?;
+            learner.after_resuming()?;
+        } else if progress.continue_train {
+            experiment.load_networks(&saved_as, &learner.model)?;
+        }
+        let is_latest = is_resumed && experiment.is_latest(&saved_as);
+        if is_latest {
+            course.export_again(|course| experiment.export(&learner.model, &due(progress, course)));
+        }
+        let saved_epoch = course.epoch();
+        if let Some(epoch) = progress.epoch_count {
             course = course.starting_in_epoch(epoch.into());
         }
-        // This also finds a folder that cannot be written before any work is done.
+
+        let mut earlier = experiment.saves(|epoch| {
+            !is_resumed || (epoch == LATEST && !is_latest) || is_still_to_come(epoch, &course)
+        })?;
+        let goes_back = !is_resumed || !earlier.is_empty() || course.epoch() < saved_epoch;
+        if !earlier.is_empty() {
+            let hint = ["; --continue-train resumes it", ""][usize::from(progress.continue_train)];
+            let folder = experiment.folder.display();
+            warn!(
+                "{folder} holds an earlier run, which the first save or picture moves aside{hint}"
+            );
+        }
+        let (web, title) = (experiment.folder.join(WEB), &args.common.name);
+        let gallery = if goes_back {
+            earlier.extend([WEB, LOSS_LOG].map(String::from));
+            Gallery::new(web, title)
+        } else {
+            Gallery::reopen(web, title)
+        };
+        course.keep_earlier(run, &earlier)?;
         let [a, b] = course.dataset().sides.each_ref().map(Side::len);
         course.log(&format!(
             "training on {a} and {b} pictures, in epochs {} to {}",
@@ -153,8 +173,10 @@ impl<'a> Training<'a> {
     fn run_and_save(mut self) -> Result<()> {
         let outcome = self.train_epochs();
         Side::count_skipped(&self.course.dataset().sides);
+        // What is shown comes before the save, so that a resumed run owes no picture.
+        let page = outcome.is_ok().then(|| self.show()).flatten();
         let saved = if self.course.is_worth_saving(self.run, &outcome) {
-            self.save("latest")
+            self.save().or_else(|_| self.save())
         } else {
             Ok(())
         };
@@ -162,7 +184,7 @@ impl<'a> Training<'a> {
             warn!("saving the steps so far failed too: {unsaved}");
         }
         outcome.and(saved)?;
-        if let Some(page) = self.show()? {
+        if let Some(page) = page {
             info!("sample pictures: {}", page.display());
         }
         Ok(())
@@ -171,24 +193,21 @@ impl<'a> Training<'a> {
     fn train_epochs(&mut self) -> Result<()> {
         let last_epoch = self.args.recipe.last_epoch();
         self.run.expect_steps(self.course.steps_through(last_epoch));
-        while self.course.epoch() <= last_epoch && !self.run.should_stop() {
+        while !self.is_over() {
             let epoch = self.course.epoch();
             self.run.set_stage(format!("epoch {epoch}/{last_epoch}"));
             self.learner.set_rate_for(epoch)?;
             self.step()?;
-            let period = self.args.progress.save_epoch_freq;
-            if self.course.epoch() > epoch
-                && passes_multiple(epoch.saturating_sub(1), epoch, period)
-            {
-                self.save("latest")?;
-                self.save(&epoch.to_string())?;
-            }
         }
         Ok(())
     }
 
+    fn is_over(&self) -> bool {
+        self.course.epoch() > self.args.recipe.last_epoch() || self.run.should_stop()
+    }
+
     fn step(&mut self) -> Result<()> {
-        let (epoch, before) = (self.course.epoch(), self.course.samples());
+        let epoch = self.course.epoch();
         let report = self.course.step(self.run, |batch| {
             let report = self.learner.step(&batch)?;
             self.unshown = batch
@@ -200,52 +219,71 @@ impl<'a> Training<'a> {
         })?;
         self.learner
             .track_loss(&report, self.course.epoch() > epoch)?;
-        let (now, progress) = (self.course.samples(), &self.args.progress);
-        if passes_multiple(before, now, progress.print_freq) {
+        let progress = &self.args.progress;
+        if self.course.has_passed(progress.print_freq) {
             let (step, status) = (self.learner.trainer.steps(), self.run.status());
             self.course
                 .log(&format!("epoch {epoch}  step {step}  {report}  {status}"))?;
         }
-        if passes_multiple(before, now, progress.save_latest_freq) {
-            self.save("latest")?;
-            if progress.save_by_iter {
-                self.save(&format!("iter_{now}"))?;
-            }
+        // The end has its own picture and save.
+        if self.is_over() {
+            return Ok(());
         }
-        if passes_multiple(before, now, progress.display_freq) {
-            self.show()?;
+        if self.course.has_passed(progress.display_freq) {
+            self.show();
+        }
+        if self.course.has_passed(progress.save_latest_freq)
+            || !due(progress, &self.course).is_empty()
+            || self.course.is_save_overdue()
+        {
+            tolerate(|| self.save());
         }
         Ok(())
     }
 
-    /// The checkpoint goes first: it alone is enough to resume, wherever the writing stops.
-    fn save(&mut self, epoch: &str) -> Result<()> {
+    fn save(&mut self) -> Result<()> {
         self.learner.before_saving()?;
-        let Learner { trainer, model, .. } = &self.learner;
-        self.course
-            .save(&self.experiment.checkpoint(epoch), trainer, model)?;
-        self.experiment.save_networks(epoch, model)
+        let (Learner { trainer, model, .. }, experiment) = (&self.learner, &self.experiment);
+        let export = |course: &_| experiment.export(model, &due(&self.args.progress, course));
+        (self.course).save_and_export(&experiment.checkpoint(LATEST), trainer, model, export)
     }
 
     /// Brings the gallery up to date, and returns its page if there is one.
-    fn show(&mut self) -> Result<Option<PathBuf>> {
-        if self.args.progress.no_html {
-            return Ok(None);
+    fn show(&mut self) -> Option<PathBuf> {
+        if self.args.progress.no_html || (self.unshown.is_none() && self.course.holds_earlier()) {
+            return None;
         }
-        if let Some((epoch, pair)) = self.unshown.take() {
-            let heading = format!("epoch {epoch}, step {}", self.learner.trainer.steps());
-            self.gallery.add(
-                &format!("epoch{epoch:03}"),
-                &heading,
-                &self.learner.show(&pair)?,
-            )?;
-        }
+        let row = self
+            .unshown
+            .take()
+            .and_then(|(epoch, pair)| Some((epoch, tolerate(|| self.learner.show(&pair))?)));
         self.gallery.show_curves(self.run);
-        self.gallery.save().map(Some)
+        tolerate(|| {
+            self.course.move_earlier()?;
+            if let Some((epoch, pictures)) = &row {
+                let heading = format!("epoch {epoch}, step {}", self.learner.trainer.steps());
+                (self.gallery).add(&format!("epoch{epoch:03}"), &heading, pictures)?;
+            }
+            self.gallery.save()
+        })
     }
 }
 
-/// Whether a count passed a multiple of `period` on its way from `before` to `now`.
-fn passes_multiple(before: u64, now: u64, period: u64) -> bool {
-    before.checked_div(period) != now.checked_div(period)
+/// The names besides `latest` under which the last step is to be saved.
+fn due(progress: &ProgressArgs, course: &Course<BothSides>) -> Vec<String> {
+    let period = progress.save_epoch_freq;
+    let epoch = (course.ended_epoch()).filter(|&epoch| epoch > 0 && epoch.is_multiple_of(period));
+    let samples = (progress.save_by_iter && course.has_passed(progress.save_latest_freq))
+        .then(|| format!("iter_{}", course.samples()));
+    Vec::from_iter(epoch.iter().map(u64::to_string).chain(samples))
+}
+
+/// Whether the course may yet make a save of this name.
+fn is_still_to_come(name: &str, course: &Course<BothSides>) -> bool {
+    match name.strip_prefix("iter_") {
+        Some(samples) => samples
+            .parse()
+            .is_ok_and(|samples: u64| samples > course.samples()),
+        None => name.parse().is_ok_and(|epoch: u64| epoch >= course.epoch()),
+    }
 }

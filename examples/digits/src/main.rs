@@ -106,23 +106,28 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
         step.minimize(&optimizer, [("loss", loss)])
     };
 
+    if args.run.dry_run {
+        let batch = training
+            .shares(1, 0)?
+            .next()
+            .unwrap_or(Ok(Vec::new().into()))?;
+        return run.play(&trainer.dry_run(&batch, learn)?, || {
+            trainer.step(&batch, learn)
+        });
+    }
     run.expect_steps(steps);
     for epoch in 1..=args.epochs {
-        for batch in training.shares(epoch.into(), 0)? {
-            let batch = batch?;
-            if args.run.dry_run {
-                return run.play(&trainer.dry_run(&batch, learn)?, || {
-                    trainer.step(&batch, learn)
-                });
-            }
-            if run.should_stop() {
-                break;
-            }
-            run.step(|| trainer.step(&batch, learn))?;
+        let (mut batches, mut outcome) = (training.shares(epoch.into(), 0)?, Ok(()));
+        while outcome.is_ok()
+            && !run.should_stop()
+            && let Some(batch) = batches.next()
+        {
+            outcome = run.step(|| trainer.step(&batch?, learn)).map(drop);
         }
-        if let Some(path) = &args.save {
-            model.save_weights(path)?;
+        if let Some(path) = args.save.as_ref().filter(|_| run.is_worth_saving(&outcome)) {
+            run.save(path, |path| model.save_weights(path));
         }
+        outcome?;
         let accuracy = accuracy(&model, &mut trainer, &held_out)?;
         run.print(&format!("epoch {epoch}: {:.2}% right", 100.0 * accuracy));
         run.summarise("accuracy", accuracy)?;
@@ -146,5 +151,10 @@ fn accuracy(model: &Sequential, trainer: &mut Trainer, digits: &Loader<Digits>) 
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    program::main(|| args.run.run(|run| train(&args, run)))
+    let run_args = args
+        .run
+        .clone()
+        .reading(args.mnist.iter().flat_map(|folder| mnist::files(folder)))
+        .writing(&args.save);
+    program::main(|| run_args.run(|run| train(&args, run)))
 }

@@ -12,6 +12,9 @@ use crate::{Digit, SIDE};
 
 const MAX_DIGITS: usize = 1_000_000;
 
+/// The files of a set, each with its number of axes.
+const KINDS: [(&str, u8); 2] = [("images", 3), ("labels", 1)];
+
 /// The digits to train on and to hold out. A folder with only one of MNIST's two sets has the last
 /// fifth of it held out.
 pub fn read(folder: &Path) -> Result<[Vec<Digit>; 2]> {
@@ -28,10 +31,15 @@ pub fn read(folder: &Path) -> Result<[Vec<Digit>; 2]> {
     }
 }
 
+/// Those that [`read`] reads.
+pub fn files(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let sets = ["train", "t10k"].into_iter();
+    sets.flat_map(|set| KINDS.map(|file| find(folder, set, file)))
+        .flatten()
+}
+
 fn read_set(folder: &Path, set: &str) -> Result<Option<Vec<Digit>>> {
-    let (pictures, labels) = match [("images", 3), ("labels", 1)]
-        .map(|file| find(folder, set, file))
-    {
+    let (pictures, labels) = match KINDS.map(|file| find(folder, set, file)) {
         [Some(pictures), Some(labels)] => (pictures, labels),
         [None, None] => return Ok(None),
         [Some(lone), None] => return Err(Error::bad_file(&lone, "its file of labels is missing")),

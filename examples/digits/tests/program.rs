@@ -131,3 +131,18 @@ fn it_reads_97_percent_of_held_out_mnist() {
         "{text}"
     );
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_kill_at_any_file_operation_leaves_a_whole_old_or_new_file() {
+    let data = tempfile::tempdir().unwrap();
+    fs::write(data.path().join(IMAGES), idx(&[10, 28, 28], 9)).unwrap();
+    fs::write(data.path().join(LABELS), idx(&[10], 3)).unwrap();
+    plimsoll_test_support::faults::check_kills_leave_a_whole_file(|| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_digits"));
+        command
+            .args("--device cpu --steps 1 --mnist".split(' '))
+            .arg(data.path());
+        command
+    });
+}

@@ -50,13 +50,12 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    program::main(|| args.run.run(|run| train_and_write(&args, run)))
+    let inputs = args.text.iter().chain(&args.weights);
+    let run_args = args.run.clone().reading(inputs).writing(&args.save);
+    program::main(|| run_args.run(|run| train_and_write(&args, run)))
 }
 
 fn train_and_write(args: &Args, run: &mut Run) -> Result<()> {
-    args.save
-        .as_deref()
-        .map_or(Ok(()), program::check_writable)?;
     let model = match &args.weights {
         Some(path) => Gpt::load(path, run.device())?,
         None => Gpt::new(
@@ -66,16 +65,15 @@ fn train_and_write(args: &Args, run: &mut Run) -> Result<()> {
     };
     let tokens = Tokens::for_vocabulary(model.vocabulary())?;
     let text = Text::read(args.text.as_deref(), tokens, &args.run)?;
-    train(&model, &text, args, run)?;
-    if args.run.dry_run {
-        return Ok(());
+    let outcome = train(&model, &text, args, run);
+    if let Some(path) = args.save.as_ref().filter(|_| run.is_worth_saving(&outcome)) {
+        let (transformer, format) = (&model, [("format".into(), "pt".into())].into());
+        run.save(path, |path| {
+            Pretrained { transformer }.save_weights_with_metadata(path, &format)
+        });
     }
-    if let Some(path) = &args.save {
-        let format = [("format".into(), "pt".into())].into();
-        Pretrained {
-            transformer: &model,
-        }
-        .save_weights_with_metadata(path, &format)?;
+    if outcome.is_err() || args.run.dry_run {
+        return outcome;
     }
     let mut written = tokens.encode(&args.prompt)?;
     for _ in (0..args.sample).take_while(|_| !run.is_interrupted()) {

@@ -26,7 +26,11 @@ type Crop = (usize, Image);
 pub fn eval(args: &EvalArgs) -> Result<()> {
     let weights = Weights::open(&args.model.weights)?;
     let people = Arc::new(weights.matched(People::open(&args.annotations, &args.images)?)?);
-    args.run.run(|run| {
+    let run_args = (args.run.clone())
+        .reading([&args.model.weights, &args.annotations])
+        .writing_in(&args.out)
+        .writing(args.out.as_deref().map(KeypointFile::path_in));
+    run_args.run(|run| {
         let mut model = Model::load(run, &args.model, &weights, people.skeleton())?;
         if args.run.dry_run {
             return model.play_estimates(run, args.model.batch_size);
@@ -60,7 +64,7 @@ pub fn eval(args: &EvalArgs) -> Result<()> {
         score.summarise(run)?;
         args.out
             .as_ref()
-            .map_or(Ok(()), |out| write_results(out, &people, &everyone))
+            .map_or(Ok(()), |out| write_results(run, out, &people, &everyone))
     })
 }
 
@@ -151,7 +155,7 @@ impl Dataset for Crops {
     }
 }
 
-fn write_results(folder: &Path, people: &People, everyone: &[Found]) -> Result<()> {
+fn write_results(run: &mut Run, folder: &Path, people: &People, everyone: &[Found]) -> Result<()> {
     let mut file = KeypointFile::default();
     let mut gallery = Gallery::new(folder, people.path().to_string_lossy());
     for (place, (index, keypoints)) in everyone.iter().enumerate() {
@@ -168,7 +172,7 @@ fn write_results(folder: &Path, people: &People, everyone: &[Found]) -> Result<(
             gallery.add(&format!("person{place:02}"), &person.entry, &pictures)?;
         }
     }
-    file.save(folder, people.skeleton())?;
+    file.save(run, folder, people.skeleton());
     info!("skeletons: {}", gallery.save()?.display());
     Ok(())
 }

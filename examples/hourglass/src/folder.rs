@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use plimsoll::program::recorded_flags;
 use plimsoll::{Error, Rank, Result};
-use tracing::info;
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 const WEIGHTS: &str = "model.safetensors";
 const LOG: &str = "loss_log.txt";
 const WEB: &str = "web";
+
+/// What a fresh run would overwrite.
+pub const RUN_FILES: [&str; 4] = [CHECKPOINT, WEIGHTS, LOG, WEB];
 
 pub struct RunFolder {
     path: PathBuf,
@@ -40,12 +42,13 @@ impl RunFolder {
 
     /// The flags of the run to resume.
     pub fn flags(&self) -> Result<Vec<String>> {
-        if !self.checkpoint().exists() {
-            let cause =
-                format_args!("has no {CHECKPOINT} to resume; --weights starts from weights alone");
-            return Err(Error::bad_file(&self.path, cause));
-        }
-        recorded_flags(&self.checkpoint())
+        recorded_flags(&self.checkpoint()).map_err(|error| match self.checkpoint().exists() {
+            true => error,
+            false => Error::bad_file(
+                &self.path,
+                format_args!("has no {CHECKPOINT} to resume; --weights starts from weights alone"),
+            ),
+        })
     }
 
     /// Whether a fresh run would overwrite anything but a demonstration.
@@ -61,25 +64,7 @@ impl RunFolder {
         if !Rank::current().is_first() {
             return;
         }
-        // Usually there is none, and the first line logged finds a folder that cannot be written.
+        // Usually there is none.
         let _ = fs::remove_file(self.path.join(LOG));
-    }
-
-    /// Moves what a fresh run would overwrite into a new folder within this one.
-    pub fn keep_earlier_run(&self) -> Result<()> {
-        if !Rank::current().is_first() {
-            return Ok(());
-        }
-        let mut folders = (1..).map(|number| self.path.join(format!("earlier-{number}")));
-        let kept = folders.find(|folder| !folder.exists()).unwrap_or_default();
-        let names = [CHECKPOINT, WEIGHTS, LOG, WEB].into_iter();
-        let mut names = names.filter(|name| self.path.join(name).exists());
-        fs::create_dir(&kept)
-            .and_then(|()| {
-                names.try_for_each(|name| fs::rename(self.path.join(name), kept.join(name)))
-            })
-            .map_err(|cause| Error::cannot_write(&kept, cause))?;
-        info!("moved the earlier run to {}", kept.display());
-        Ok(())
     }
 }

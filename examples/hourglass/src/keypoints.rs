@@ -1,9 +1,9 @@
 //! The joints that the network finds, and the JSON file that lists them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use plimsoll::Result;
-use plimsoll::program::write_atomically;
+use plimsoll::program::{Run, write_atomically};
 use serde_json::json;
 
 use crate::skeleton::Skeleton;
@@ -44,8 +44,16 @@ impl KeypointFile {
         self.lines.push(source.to_string());
     }
 
-    pub fn save(&self, folder: &Path, skeleton: &Skeleton) -> Result<()> {
-        write_atomically(&folder.join("keypoints.json"), |out| {
+    pub fn path_in(folder: &Path) -> PathBuf {
+        folder.join("keypoints.json")
+    }
+
+    pub fn save(&self, run: &mut Run, folder: &Path, skeleton: &Skeleton) {
+        run.save(&Self::path_in(folder), |path| self.write(path, skeleton));
+    }
+
+    fn write(&self, path: &Path, skeleton: &Skeleton) -> Result<()> {
+        write_atomically(path, |out| {
             let (joints, bones) = (json!(skeleton.names()), json!(skeleton.bones()));
             writeln!(
                 out,

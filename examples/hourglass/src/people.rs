@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, Once, PoisonError};
 
 use plimsoll::data::Image;
+use plimsoll::program::Provenance;
 use plimsoll::{Error, Result};
 use tracing::{info, warn};
 
@@ -123,6 +124,25 @@ impl People {
         &self.annotations.skeleton
     }
 
+    pub fn provenance(&self) -> Provenance {
+        let bytes = |person: &Person| {
+            let joints = person
+                .joints
+                .iter()
+                .map(|joint| joint.unwrap_or([f32::MIN; 2]));
+            let numbers = joints.chain([person.centre]).flatten().chain([person.side]);
+            Vec::from_iter(
+                person
+                    .image
+                    .bytes()
+                    .chain(numbers.flat_map(f32::to_le_bytes)),
+            )
+        };
+        Provenance::default()
+            .labels("joints", self.skeleton().names())
+            .samples("the list of people", self.all().iter().map(bytes))
+    }
+
     /// There is at least one.
     pub fn all(&self) -> &[Person] {
         &self.annotations.people
@@ -141,7 +161,7 @@ impl People {
                 return demo::picture(person, first_key + index).map(Some);
             }
         };
-        match Image::open(path) {
+        match Image::open_listed(path) {
             Ok(picture) => {
                 self.check_size(person, &picture);
                 Ok(Some(picture))

@@ -1,7 +1,6 @@
 //! `hourglass predict`.
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::path::{Path, PathBuf};
 
 use plimsoll::data::{Image, ImageFolder};
@@ -26,7 +25,12 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
         .clone()
         .unwrap_or_else(|| guess_skeleton(&weights));
     let paths = list_pictures(&args.images, &args.out)?;
-    args.run.run(|run| {
+    let run_args = (args.run.clone())
+        .reading([&args.model.weights])
+        .writing_in([&args.out])
+        .writing([KeypointFile::path_in(&args.out)])
+        .writing(&args.heatmaps);
+    run_args.run(|run| {
         let mut model = Model::load(run, &args.model, &weights, &skeleton)?;
         if args.run.dry_run {
             return model.play_estimates(run, args.model.batch_size);
@@ -41,12 +45,12 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
             unreadable: 0,
         };
         run.expect_steps(paths.len().div_ceil(args.model.batch_size) as u64);
-        for batch in paths.chunks(args.model.batch_size) {
-            if !run.should_stop() {
-                results.add_batch(run, batch)?;
-            }
-        }
-        results.save()
+        let outcome =
+            (paths.chunks(args.model.batch_size)).try_for_each(|batch| match run.should_stop() {
+                true => Ok(()),
+                false => results.add_batch(run, batch),
+            });
+        outcome.and(results.save(run))
     })
 }
 
@@ -82,6 +86,9 @@ fn list_pictures(given: &[PathBuf], out: &Path) -> Result<Vec<PathBuf>> {
             let folder = ImageFolder::open(path)?;
             let found = (0..folder.len()).map(|index| folder.path(index));
             paths.extend(found.filter(|path| !is_drawing(path)).map(Path::to_owned));
+        } else if drawings.is_some() && is_drawing(path) {
+            let cause = "is an input, but lies among the drawings that this run may replace";
+            return Err(Error::bad_file(path, cause));
         } else {
             paths.push(path.clone());
         }
@@ -103,7 +110,7 @@ impl Results<'_> {
     fn add_batch(&mut self, run: &mut Run, paths: &[PathBuf]) -> Result<()> {
         let (mut readable, mut inputs) = (Vec::new(), Vec::new());
         for path in paths {
-            match Image::open(path) {
+            match Image::open_listed(path) {
                 Ok(picture) => {
                     inputs.push(View::whole(&picture).cut(&picture, self.model.input_size)?);
                     readable.push((path, picture));
@@ -151,18 +158,25 @@ impl Results<'_> {
     }
 
     /// Broken pictures do not cost the others their results, but the exit status tells of them.
-    fn save(mut self) -> Result<()> {
+    fn save(mut self, run: &mut Run) -> Result<()> {
         if self.done > 0 {
-            self.keypoints.save(&self.args.out, &self.model.skeleton)?;
+            self.keypoints
+                .save(run, &self.args.out, &self.model.skeleton);
             if let Some(path) = &self.args.heatmaps {
                 let side = self.model.input_size / STRIDE;
-                let entry = (
+                let entries = [(
                     "heatmaps".into(),
                     vec![self.done, self.model.skeleton.len(), side, side],
-                );
-                WeightFile::write(path, &[entry], &BTreeMap::new(), |_| {
-                    Ok(mem::take(&mut self.heatmaps))
-                })?;
+                )];
+                // They are too large to copy for a second try.
+                let mut heatmaps = Some(std::mem::take(&mut self.heatmaps));
+                run.save(path, |path| {
+                    WeightFile::write(path, &entries, &BTreeMap::new(), |_| {
+                        heatmaps
+                            .take()
+                            .ok_or_else(|| Error::other(format!("cannot write {}", path.display())))
+                    })
+                });
             }
             info!(
                 "found the joints in {} pictures: keypoints.json and {}",

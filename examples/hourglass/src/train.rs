@@ -1,14 +1,12 @@
 //! `hourglass train`.
 
-use std::mem;
-
 use plimsoll::Result;
-use plimsoll::program::{Course, Gallery, Run};
+use plimsoll::program::{Course, Gallery, Run, check_writable, tolerate};
 use tracing::{info, warn};
 
 use crate::args::{Recipe, TrainArgs};
 use crate::augment::Augmented;
-use crate::folder::RunFolder;
+use crate::folder::{RUN_FILES, RunFolder};
 use crate::model::{LOSS, Learner, Model};
 use crate::score::Score;
 use crate::setup::Setup;
@@ -29,7 +27,13 @@ pub fn train(args: &TrainArgs) -> Result<()> {
             .unwrap_or(Ok(Vec::new()))
             .map(Into::into)
     };
-    let mut run_args = args.run.clone();
+    let inputs = [
+        &args.recipe.annotations,
+        &args.recipe.val_annotations,
+        &args.weights,
+    ];
+    let run_args = args.run.clone().reading(inputs.into_iter().flatten());
+    let mut run_args = run_args.writing_in([&args.out]);
     (run_args.log_dir).get_or_insert(RunFolder::new(&args.out).curves());
     run_args.run(|run| {
         let mut learner = run.build(
@@ -63,12 +67,8 @@ struct Training<'a> {
     learner: Learner,
     course: Course<Augmented>,
     folder: RunFolder,
-    /// Until the first save, so that a run which cannot start leaves the folder as it was.
-    has_earlier_run: bool,
     gallery: Gallery,
     shown_step: Option<u64>,
-    /// Since the last line of the log.
-    losses: Vec<f64>,
 }
 
 impl<'a> Training<'a> {
@@ -80,12 +80,15 @@ impl<'a> Training<'a> {
             },
         ) = (setup.args, &mut learner.model);
         let (folder, title) = (RunFolder::new(&args.out), args.out.to_string_lossy());
+        check_writable(&folder.checkpoint())?;
+        check_writable(&folder.weights())?;
         let mut course = Course::new(
             setup.loader()?,
             run,
             &args.out,
             &(setup.recipe(), args.augmentation),
-        )?;
+        )?
+        .provenance(setup.training.provenance());
         let gallery = if args.resume {
             course = course.resume(&folder.checkpoint(), trainer, network)?;
             Gallery::reopen(folder.web(), title)
@@ -93,8 +96,8 @@ impl<'a> Training<'a> {
             Gallery::new(folder.web(), title)
         };
         let has_earlier_run = !args.resume && folder.holds_a_run();
+        course.keep_earlier(run, if has_earlier_run { &RUN_FILES } else { &[] })?;
         if has_earlier_run {
-            course.hold_log();
             warn!(
                 "{} holds an earlier run, which the first save moves aside; --resume goes on with it instead",
                 args.out.display()
@@ -107,7 +110,6 @@ impl<'a> Training<'a> {
             .steps()
             .saturating_add(args.run.steps.unwrap_or(u64::MAX)))
         .min(args.recipe.total_steps);
-        // This also finds a folder that cannot be written before any work is done.
         course.log(&format!(
             "training on {} people with --stacks {} --channels {} --input-size {} --batch-size {}, from step {} to {last_step}",
             setup.training.len(),
@@ -123,10 +125,8 @@ impl<'a> Training<'a> {
             learner,
             course,
             folder,
-            has_earlier_run,
             gallery: gallery.newest_first(),
             shown_step: None,
-            losses: Vec::new(),
         })
     }
 
@@ -141,11 +141,9 @@ impl<'a> Training<'a> {
         );
         let outcome = self.train_steps();
         self.setup.training.count_unreadable();
+        self.log_loss()?;
         let saved = if self.course.is_worth_saving(self.run, &outcome) {
-            self.save()
-        } else if self.setup.args.resume && self.steps() == first_step {
-            // The last run may have been killed between its checkpoint and its weights.
-            self.save_weights()
+            self.save().or_else(|_| self.save())
         } else {
             Ok(())
         };
@@ -154,11 +152,10 @@ impl<'a> Training<'a> {
         }
         outcome.and(saved)?;
         // Stopped before the first step, so there is nothing of this run to show.
-        if self.has_earlier_run || !self.folder.weights().exists() {
+        if self.course.holds_earlier() || !self.folder.weights().exists() {
             return Ok(());
         }
-        self.log_loss()?;
-        self.show()?;
+        self.show();
         if let Some(score) = self.validate()? {
             self.run.print(&score);
             score.summarise(self.run)?;
@@ -166,7 +163,9 @@ impl<'a> Training<'a> {
         info!("weights: {}", self.folder.weights().display());
         if !self.setup.args.progress.no_html {
             self.gallery.show_curves(self.run);
-            info!("sample pictures: {}", self.gallery.save()?.display());
+            if let Some(page) = tolerate(|| self.gallery.save()) {
+                info!("sample pictures: {}", page.display());
+            }
         }
         Ok(())
     }
@@ -175,23 +174,40 @@ impl<'a> Training<'a> {
         let TrainArgs {
             recipe, progress, ..
         } = self.setup.args;
+        if self.setup.args.resume {
+            // The last run may have been killed before it had done all that follows its checkpoint.
+            (self.course).export_again(|_| save_weights(&self.learner.model, &self.folder));
+            self.report()?;
+        }
         while !self.is_over() {
             self.run.set_stage(format!("epoch {}", self.course.epoch()));
             let rate = recipe.rate_after(self.steps());
-            let report = self
-                .course
+            self.course
                 .step(self.run, |batch| self.learner.step(&batch, rate))?;
-            self.losses.extend(report.loss(LOSS));
             if self.steps().is_multiple_of(progress.print_freq) {
                 self.log_loss()?;
             }
-            if self.steps().is_multiple_of(progress.save_freq) {
-                self.save()?;
-                self.show()?;
+            // The end has its own save.
+            let is_due = self.steps().is_multiple_of(progress.save_freq);
+            if (is_due || self.course.is_save_overdue()) && !self.is_over() {
+                tolerate(|| self.save());
             }
-            if self.steps().is_multiple_of(progress.eval_freq) && !self.is_over() {
-                self.validate()?;
-            }
+            self.report()?;
+        }
+        Ok(())
+    }
+
+    /// The pictures and the score that are due after this step, unless the end will give them.
+    fn report(&mut self) -> Result<()> {
+        let (progress, steps) = (&self.setup.args.progress, self.steps());
+        if steps == 0 || self.is_over() {
+            return Ok(());
+        }
+        if steps.is_multiple_of(progress.save_freq) {
+            self.show();
+        }
+        if steps.is_multiple_of(progress.eval_freq) {
+            self.validate()?;
         }
         Ok(())
     }
@@ -205,11 +221,9 @@ impl<'a> Training<'a> {
     }
 
     fn log_loss(&mut self) -> Result<()> {
-        let losses = mem::take(&mut self.losses);
-        if losses.is_empty() {
+        let Some(mean) = self.course.take_mean_loss(LOSS) else {
             return Ok(());
-        }
-        let mean = losses.iter().sum::<f64>() / losses.len() as f64;
+        };
         self.course.log(&format!(
             "step {}  {LOSS} {mean:.6}  {}",
             self.steps(),
@@ -217,28 +231,10 @@ impl<'a> Training<'a> {
         ))
     }
 
-    /// The checkpoint goes first: it alone is enough to resume, wherever the writing stops.
     fn save(&mut self) -> Result<()> {
-        if self.has_earlier_run {
-            self.folder.keep_earlier_run()?;
-            self.has_earlier_run = false;
-        }
-        let Model {
-            network, trainer, ..
-        } = &self.learner.model;
-        self.course
-            .save(&self.folder.checkpoint(), trainer, network)?;
-        self.save_weights()
-    }
-
-    fn save_weights(&self) -> Result<()> {
-        let Model {
-            network,
-            skeleton,
-            input_size,
-            ..
-        } = &self.learner.model;
-        weights::save(network, skeleton, *input_size, &self.folder.weights())
+        let (model, folder) = (&self.learner.model, &self.folder);
+        let export = |_: &_| save_weights(model, folder);
+        (self.course).save_and_export(&folder.checkpoint(), &model.trainer, &model.network, export)
     }
 
     fn validate(&mut self) -> Result<Option<Score<'a>>> {
@@ -267,13 +263,20 @@ impl<'a> Training<'a> {
         Ok(score)
     }
 
-    /// Adds a row to the page. The first row has the labels.
-    fn show(&mut self) -> Result<()> {
-        let step = self.steps();
-        let earlier = self.shown_step.replace(step);
-        if self.setup.args.progress.no_html || earlier == Some(step) {
-            return Ok(());
+    fn show(&mut self) {
+        let step = Some(self.steps());
+        if !self.setup.args.progress.no_html
+            && self.shown_step != step
+            && tolerate(|| self.add_row()).is_some()
+        {
+            self.shown_step = step;
         }
+    }
+
+    /// Adds a row to the page. The first row has the labels.
+    fn add_row(&mut self) -> Result<()> {
+        self.course.move_earlier()?;
+        let step = self.steps();
         let people = self
             .setup
             .validation
@@ -295,11 +298,20 @@ impl<'a> Training<'a> {
             self.gallery
                 .add(name, heading, &pictures.collect::<Result<Vec<_>>>()?)
         };
-        if earlier.is_none() {
+        if self.shown_step.is_none() {
             add_row("labels", "labels", true)?;
         }
         add_row(&format!("step{step:06}"), &format!("step {step}"), false)?;
         self.gallery.show_curves(self.run);
         self.gallery.save().map(drop)
     }
+}
+
+fn save_weights(model: &Model, folder: &RunFolder) -> Result<()> {
+    weights::save(
+        &model.network,
+        &model.skeleton,
+        model.input_size,
+        &folder.weights(),
+    )
 }

@@ -108,3 +108,18 @@ fn pretrained_logits_equal_timms() {
     println!("the logits differ by at most {worst:e}");
     assert!(worst < 1e-4);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_kill_at_any_file_operation_leaves_a_whole_old_or_new_file() {
+    let data = tempfile::tempdir().unwrap();
+    write_class(data.path(), "dog", 5);
+    write_class(data.path(), "cat", 1);
+    plimsoll_test_support::faults::check_kills_leave_a_whole_file(|| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_resnet"));
+        command
+            .args("--device cpu --steps 0 --size 33 --images".split(' '))
+            .arg(data.path().join("pets"));
+        command
+    });
+}

@@ -1,9 +1,16 @@
 //! What the tests of Plimsoll's programs share.
 #![forbid(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+pub mod faults;
 pub mod memory;
+mod outputs;
+mod running;
 
 use std::process::Output;
+
+pub use outputs::Outputs;
+pub use running::Running;
 
 /// How a run ended.
 pub struct Ending {

@@ -100,16 +100,40 @@ impl Output {
         let Self::Draft { mut draft, target } = self else {
             return Ok(());
         };
-        draft.as_file().sync_all()?;
+        sync(draft.as_file())?;
         // Unlike `persist`, this replaces a file that is open for reading on Windows too.
         fs::rename(draft.path(), &target)?;
         draft.disable_cleanup(true);
         // Makes the new name outlast a power cut, on systems that can open a folder.
         if let Some(Ok(folder)) = target.parent().map(File::open) {
-            let _ = folder.sync_all();
+            let _ = sync(&folder);
         }
         Ok(())
     }
+}
+
+/// On macOS `sync_all` asks the drive to empty its cache, which SMB, WebDAV and ZFS each refuse
+/// with another code. They get a plain `fsync`, and a file system without even that gets none.
+#[cfg(unix)]
+fn sync(file: &File) -> io::Result<()> {
+    use rustix::io::Errno;
+
+    let refusals = [Errno::NOTSUP, Errno::INVAL, Errno::NOTTY];
+    let is_refusal = |cause: &io::Error| {
+        Errno::from_io_error(cause).is_some_and(|code| refusals.contains(&code))
+    };
+    match file.sync_all() {
+        Err(cause) if is_refusal(&cause) => match rustix::fs::fsync(file) {
+            Err(code) if !refusals.contains(&code) => Err(code.into()),
+            _ => Ok(()),
+        },
+        outcome => outcome,
+    }
+}
+
+#[cfg(not(unix))]
+fn sync(file: &File) -> io::Result<()> {
+    file.sync_all()
 }
 
 /// Standard output or error, if it is redirected to `path`, as `/dev/stdout` is under `> log`.

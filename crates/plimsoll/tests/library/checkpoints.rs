@@ -185,6 +185,66 @@ fn masks_and_stashes_of_every_type_come_back_exactly() -> plimsoll::Result<()> {
     Ok(())
 }
 
+#[test]
+fn numbers_that_are_not_finite_come_back_in_the_extra_state() -> plimsoll::Result<()> {
+    type Extra = (
+        u64,
+        f64,
+        [f32; 2],
+        [Option<f64>; 2],
+        BTreeMap<i32, f64>,
+        String,
+        Result<f64, ()>,
+    );
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("checkpoint");
+    let mut learner = Learner::new(&device(), TrainerOptions::default());
+    let extra: Extra = (
+        u64::MAX,
+        f64::INFINITY,
+        [f32::NAN, 0.1],
+        [None, Some(f64::NEG_INFINITY)],
+        [
+            (-1, f64::NAN),
+            (2, 1e-300),
+            (3, f64::MAX),
+            (4, 1e30),
+            (5, -0.0),
+        ]
+        .into(),
+        "null \"'\n\u{2028}\0é".into(),
+        Ok(f64::INFINITY),
+    );
+    learner.trainer.save(&path, &learner.model, &extra)?;
+    let resumed: Extra = learner.trainer.resume(&path, &learner.model)?;
+    assert_eq!(format!("{resumed:?}"), format!("{extra:?}"));
+
+    // Without JSON5, `None` and a number that is not finite were saved alike.
+    let saved = (
+        3,
+        [None::<f64>; 2],
+        "null é",
+        None::<f64>,
+        [Some(0.5), None],
+    );
+    learner.trainer.save(&path, &learner.model, &saved)?;
+    let resumed: (u8, [f64; 2], String, Option<f64>, Vec<f32>) =
+        learner.trainer.resume(&path, &learner.model)?;
+    let expected = (
+        3,
+        [f64::INFINITY; 2],
+        "null é".into(),
+        None,
+        vec![0.5, f32::INFINITY],
+    );
+    assert_eq!(resumed, expected);
+    let unlike = learner
+        .trainer
+        .resume::<(u8, [u8; 2])>(&path, &learner.model);
+    assert!(message(unlike).contains("invalid type: null"));
+    Ok(())
+}
+
 /// The file was saved after three steps with seed 5, and must never be made again.
 #[test]
 fn a_checkpoint_of_format_1_opens_whole() {

@@ -86,6 +86,27 @@ fn a_log_cut_at_any_byte_of_its_rows_resumes_without_duplicates() -> Result<()> 
 }
 
 #[test]
+fn a_table_in_our_own_form_is_cut_where_it_lies_and_keeps_its_curves() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("scalars.csv");
+    // Rewriting would spell these numbers differently.
+    let kept = "step,time,x,y\n1,5,'-inf,\n2,6,NaN,25e-2\n";
+    fs::write(&path, format!("{kept}3,7,1,1\n4,8,"))?;
+    let log = Log::resume(&folder, 2)?;
+    assert_eq!(fs::read_to_string(&path)?, kept);
+    let page = fs::read_to_string(log.draw_page()?)?;
+    assert!(
+        page.contains("(2 not finite)") && page.contains("0.25"),
+        "{page}"
+    );
+
+    fs::write(&path, "step,time,x\n3,0,3\n2,0,2\n")?;
+    Log::resume(&folder, 2)?;
+    assert_eq!(table(folder.path())?, ["step,x", "2,2.0"]);
+    Ok(())
+}
+
+#[test]
 fn a_fresh_log_keeps_the_earlier_one() -> Result<()> {
     let folder = tempfile::tempdir()?;
     log_steps(&mut Log::create(&folder)?, 1..=2, 1.0)?;

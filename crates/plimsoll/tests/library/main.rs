@@ -26,6 +26,7 @@ mod optimizers;
 mod own_ops;
 mod precision;
 mod printing;
+mod programs;
 mod random_graphs;
 mod random_steps;
 mod recovery;

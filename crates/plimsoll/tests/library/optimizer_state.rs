@@ -279,3 +279,16 @@ fn a_rule_that_changes_a_shape_is_named_and_moves_nothing() {
         message(run.trainer.optimizer(Sgd::new(0.1), &run.net.head)).contains("two optimizers")
     );
 }
+
+#[test]
+fn a_plain_step_refuses_a_gradient_whose_square_is_not_finite() -> plimsoll::Result<()> {
+    let x = plimsoll::Parameter::new(&Tensor::ones(&[2], &device())?)?;
+    let mut optimizer = plimsoll::Optimizer::new(Adam::new(0.25), &x)?;
+    let mut step = |slope: f64| optimizer.step(&(x.tensor() * slope)?.sum()?.backward()?);
+    for slope in [1e21, f64::NAN] {
+        assert!(matches!(step(slope), Err(plimsoll::Error::NonFinite(_))));
+    }
+    step(1e18)?;
+    assert!((x.tensor().mean()?.item()? - 0.75).abs() < 1e-6);
+    Ok(())
+}

@@ -1,9 +1,11 @@
 //! One safetensors file with all that a run needs to go on. `docs/checkpoints.md` has the format.
 
+pub(crate) mod extra;
 mod resume;
 mod save;
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
 
 use plimsoll_autograd::{Counter, Parameter};
 use plimsoll_nn::{Walk, WeightFile};
@@ -19,7 +21,6 @@ use crate::recovery::Recovery;
 const VERSION_KEY: &str = "plimsoll_checkpoint";
 const VERSION: &str = "1";
 const TRAINER_KEY: &str = "trainer";
-pub(crate) const EXTRA_KEY: &str = "extra";
 
 /// The trainer's state other than tensors.
 #[derive(Serialize, Deserialize)]
@@ -149,11 +150,22 @@ fn stash_name(path: &str, place: usize) -> String {
     format!("stash.{path}.{place}")
 }
 
-pub(crate) fn from_json<T: DeserializeOwned>(file: &WeightFile, key: &str) -> Result<T> {
-    serde_json::from_str(file.metadata(key).unwrap_or_default()).map_err(|cause| {
-        Error::bad_file(
-            file.path(),
-            format_args!("cannot read the checkpoint's {key} state: {cause}"),
-        )
-    })
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(unsavable)
+}
+
+fn from_json<T: DeserializeOwned>(file: &WeightFile, key: &str) -> Result<T> {
+    serde_json::from_str(file.metadata(key).unwrap_or_default())
+        .map_err(|cause| unreadable(file, key, cause))
+}
+
+fn unsavable(cause: impl Display) -> Error {
+    Error::Input(format!("cannot put this in a checkpoint: {cause}"))
+}
+
+fn unreadable(file: &WeightFile, key: &str, cause: impl Display) -> Error {
+    Error::bad_file(
+        file.path(),
+        format_args!("cannot read the checkpoint's {key} state: {cause}"),
+    )
 }

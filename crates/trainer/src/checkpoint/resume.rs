@@ -6,7 +6,7 @@ use plimsoll_tensor::{DType, Error, Result};
 use serde::de::DeserializeOwned;
 
 use super::{
-    EXTRA_KEY, Saved, TRAINER_KEY, VERSION, VERSION_KEY, counters, from_json, parameter_name,
+    Saved, TRAINER_KEY, VERSION, VERSION_KEY, counters, extra, from_json, parameter_name,
     stash_name, state_name, values,
 };
 use crate::Trainer;
@@ -29,8 +29,7 @@ impl Trainer {
         let file = WeightFile::open(path)?;
         file.verify()?;
         check_version(&file)?;
-        let (saved, extra): (Saved, T) =
-            (from_json(&file, TRAINER_KEY)?, from_json(&file, EXTRA_KEY)?);
+        let (saved, extra): (Saved, T) = (from_json(&file, TRAINER_KEY)?, extra::read(&file)?);
         let model = Walk::over(model);
         let slot_paths = self.slot_paths(&model)?;
         self.start_saved_slots(&file, &saved, &slot_paths)?;

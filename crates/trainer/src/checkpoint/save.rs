@@ -2,12 +2,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use plimsoll_nn::{Module, TensorFile, Walk, WeightFile};
-use plimsoll_tensor::{Error, RawTensor, Result};
+use plimsoll_tensor::{RawTensor, Result};
 use serde::Serialize;
 
 use super::{
-    EXTRA_KEY, Saved, SavedOptimizer, StashType, TRAINER_KEY, VERSION, VERSION_KEY, counters,
-    stash_name, values,
+    Saved, SavedOptimizer, StashType, TRAINER_KEY, VERSION, VERSION_KEY, counters, extra,
+    stash_name, to_json, values,
 };
 use crate::Trainer;
 
@@ -67,19 +67,14 @@ impl Trainer {
         let metadata = [
             (VERSION_KEY, VERSION.into()),
             (TRAINER_KEY, to_json(&saved)?),
-            (EXTRA_KEY, to_json(extra)?),
         ];
+        let metadata = metadata.into_iter().chain(extra::metadata(extra)?);
         WeightFile::write_tensors(
             path.as_ref(),
             &learnt,
             &kept,
             &counters(&model),
-            &metadata.map(|(key, text)| (key.into(), text)).into(),
+            &metadata.map(|(key, text)| (key.into(), text)).collect(),
         )
     }
-}
-
-fn to_json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value)
-        .map_err(|cause| Error::Input(format!("cannot put this in a checkpoint: {cause}")))
 }

@@ -90,13 +90,21 @@ impl Optimizer {
         })
     }
 
-    /// Moves every parameter that has a gradient. If memory runs out, none has moved.
+    /// Moves every parameter that has a gradient. If memory runs out, or a gradient or its square
+    /// is not finite, none has moved.
     pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
         Transaction::forbid("step an optimizer")?;
         crate::ranks::forbid_plain_loop()?;
         // Out here nothing tells a training pass from an evaluation, so no field counts as run.
         self.reach.restart();
         let prepared = self.prepare(gradients)?;
+        if prepared.gradient_norm.is_none() {
+            // A trainer's attempt makes this check, and clipping has.
+            norm(
+                self.parameters()
+                    .filter_map(|parameter| gradients.get(parameter)),
+            )?;
+        }
         let mut staging = Staging::for_groups(&self.groups(&prepared))?;
         self.commit(prepared, &mut staging)?;
         self.slots[0].parameter.value().device().start_pass();
@@ -173,7 +181,9 @@ impl Optimizer {
         });
         let gradients = gradients.collect::<Result<Vec<_>>>()?;
         let most = self.settings.shared.clip_norm;
-        let gradient_norm = most.map(|_| norm(&gradients)).transpose()?;
+        let gradient_norm = most
+            .map(|_| norm(gradients.iter().flatten().cloned().map(Tensor::from_raw)))
+            .transpose()?;
         let gradient_scale =
             (most.zip(gradient_norm)).map_or(1.0, |(most, norm)| (most / (norm + 1e-6)).min(1.0));
 
@@ -308,8 +318,8 @@ fn lying_as(parameter: &Parameter, gradient: &Tensor) -> Result<RawTensor> {
     (gradient.raw().to_device(weight.device())?).kept_as(Usage::Gradients, &weight.layout().order())
 }
 
-fn norm(gradients: &[Option<RawTensor>]) -> Result<f64> {
-    let sums = gradients.iter().flatten().map(RawTensor::sum_of_squares);
+fn norm(gradients: impl Iterator<Item = Tensor>) -> Result<f64> {
+    let sums = gradients.map(|gradient| gradient.raw().sum_of_squares());
     let sums = sums.collect::<Result<Vec<_>>>()?;
     let sums = RawTensor::to_vecs::<f32>(&sums.iter().collect::<Vec<_>>())?;
     match sums.iter().map(|sum| f64::from(sum[0])).sum::<f64>().sqrt() {

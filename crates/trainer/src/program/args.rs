@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use plimsoll_tensor::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 
+use super::files::Files;
 use crate::TrainerOptions;
 
 /// The flags of every training program. Add them to yours with `#[command(flatten)]`.
@@ -56,6 +57,8 @@ pub struct RunArgs {
     /// Write each training step's losses and memory there, for TensorBoard, as CSV and as a page of curves
     #[arg(long, value_name = "DIR")]
     pub log_dir: Option<PathBuf>,
+    #[arg(skip)]
+    pub(super) files: Files,
 }
 
 impl RunArgs {

@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -24,9 +24,11 @@ pub struct Gallery {
     /// As HTML.
     charts: String,
     rows: Vec<Row>,
+    /// Each row's place, by its name.
+    places: HashMap<String, usize>,
     is_newest_first: bool,
-    /// In lower case.
-    claimed_names: HashSet<String>,
+    /// In lower case, each with the last number that it has had as a stem.
+    claimed_names: HashMap<String, u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,22 +46,22 @@ impl Gallery {
             title: title.into(),
             charts: String::new(),
             rows: Vec::new(),
+            places: HashMap::new(),
             is_newest_first: false,
-            claimed_names: HashSet::new(),
+            claimed_names: HashMap::new(),
         }
     }
 
     /// A gallery that goes on from the rows saved in this folder, if there are any.
     pub fn reopen(folder: impl Into<PathBuf>, title: impl Into<String>) -> Self {
-        let gallery = Self::new(folder, title);
+        let mut gallery = Self::new(folder, title);
         // The pictures stay on disk either way, so a lost list is no reason to stop a run.
         let saved = fs::read(gallery.folder.join(ROWS))
             .ok()
             .and_then(|json| serde_json::from_slice(&json).ok());
-        Self {
-            rows: saved.unwrap_or_default(),
-            ..gallery
-        }
+        let rows: Vec<Row> = saved.unwrap_or_default();
+        rows.into_iter().for_each(|row| gallery.put(row));
+        gallery
     }
 
     /// Shows the rows from the last added to the first.
@@ -74,14 +76,18 @@ impl Gallery {
     /// A name for a row that no earlier call has given: `stem`, or else `stem-2` and so on. The
     /// results for `a.jpg` and `old/A.png` must not overwrite each other, on any file system.
     pub fn claim_name(&mut self, stem: &str) -> String {
-        let numbered = (2..).map(|number| format!("{stem}-{number}"));
-        (std::iter::once(stem.to_owned()).chain(numbered))
-            .find(|name| self.claimed_names.insert(name.to_lowercase()))
-            .unwrap_or_default()
+        let (mut name, stem_key) = (stem.to_owned(), stem.to_lowercase());
+        let mut number = self.claimed_names.get(&stem_key).copied().unwrap_or(1);
+        while self.claimed_names.contains_key(&name.to_lowercase()) {
+            number += 1;
+            name = format!("{stem}-{number}");
+        }
+        (self.claimed_names).extend([(name.to_lowercase(), 1), (stem_key, number)]);
+        name
     }
 
-    /// Writes each picture as `images/<name>_<caption>.png`, and adds them as a row. It replaces
-    /// an earlier row of that name.
+    /// Writes each picture as `images/<name>_<caption>.png`, and adds them as a row. It takes
+    /// the place of an earlier row of that name.
     pub fn add(&mut self, name: &str, heading: &str, pictures: &[(&str, Image)]) -> Result<()> {
         let images = self.folder.join("images");
         for (caption, picture) in pictures {
@@ -91,12 +97,11 @@ impl Gallery {
             }
             picture.save(images.join(file))?;
         }
-        self.rows.retain(|row| row.name != name);
         let captions = pictures
             .iter()
             .map(|&(caption, _)| caption.into())
             .collect();
-        self.rows.push(Row {
+        self.put(Row {
             name: name.into(),
             heading: heading.into(),
             captions,
@@ -117,6 +122,17 @@ impl Gallery {
         let page = self.folder.join(PAGE);
         write_atomically(&page, |out| self.write_page(out))?;
         Ok(page)
+    }
+
+    fn put(&mut self, row: Row) {
+        let place = *self
+            .places
+            .entry(row.name.clone())
+            .or_insert(self.rows.len());
+        match self.rows.get_mut(place) {
+            Some(earlier) => *earlier = row,
+            None => self.rows.push(row),
+        }
     }
 
     fn write_page(&self, out: &mut dyn Write) -> io::Result<()> {

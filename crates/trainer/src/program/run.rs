@@ -1,7 +1,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -10,13 +10,15 @@ use plimsoll_autograd::manual_seed;
 use plimsoll_nn::write_atomically;
 use plimsoll_tensor::{Device, Error, Rank, Result, size};
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
 
+use super::claims::Claims;
 use super::console::{BARS, print_events};
+use super::files::check_holds_no_weights;
 use super::run_log::RunLog;
+use super::saving::Saves;
 use super::summary::{Summary, Upkeep};
-use super::{Log, RunArgs};
+use super::{Log, RunArgs, signals};
 use crate::{StepReport, Trainer, ranks};
 
 /// A program's run on one device: it shows progress, times the steps and knows when to stop.
@@ -26,25 +28,29 @@ pub struct Run {
     bar: ProgressBar,
     summary: Option<Summary>,
     pub(super) log: RunLog,
-    steps: u64,
+    pub(super) saves: Saves,
+    pub(super) steps: u64,
     stepping_time: Duration,
     is_interrupted: Arc<AtomicBool>,
     /// Whether any rank had been interrupted by the end of the last step.
     is_stopping: bool,
+    /// Last, so that all else is written before another run can start.
+    pub(super) claims: Mutex<Claims>,
 }
 
 impl RunArgs {
-    /// Opens the device, seeds this thread, and calls `body`. However that ends, it then writes the
-    /// summary and the trace.
+    /// Checks and locks the [outputs](Self::writing), opens the device, seeds this thread, and calls
+    /// `body`. However that ends, it then writes the summary and the trace.
     ///
-    /// From here on, the first Ctrl-C or termination request only makes [`Run::should_stop`] true,
-    /// and the run ends with an error after `body`. A second Ctrl-C ends the process at once.
+    /// From here on, the first Ctrl-C, termination request or hangup only makes [`Run::should_stop`]
+    /// true, and the run ends with an error after `body`. A second Ctrl-C ends the process at once.
     pub fn run(&self, body: impl FnOnce(&mut Run) -> Result<()>) -> Result<()> {
         print_events();
         let mut run = Run::start(self)?;
         let outcome = body(&mut run);
         run.bar.finish_and_clear();
         if outcome.is_ok() {
+            run.log.draw_unopened();
             run.describe_memory();
             run.describe_evictions();
         }
@@ -62,6 +68,7 @@ impl RunArgs {
 impl Run {
     fn start(args: &RunArgs) -> Result<Self> {
         ranks::join()?;
+        let claims = Mutex::new(args.claim_outputs()?);
         let device = Device::open(&args.device_options())?;
         let reason = device
             .reason()
@@ -84,11 +91,13 @@ impl Run {
             device,
             bar: ProgressBar::hidden(),
             summary: args.summary.as_deref().map(Summary::new).transpose()?,
-            log: RunLog::new(args.log_dir.as_deref().filter(|_| !args.dry_run))?,
+            log: RunLog::new(args.log_dir.as_deref().filter(|_| !args.dry_run)),
+            saves: Saves::default(),
             steps: 0,
             stepping_time: Duration::ZERO,
-            is_interrupted: watch_for_interrupts()?,
+            is_interrupted: signals::watch()?,
             is_stopping: false,
+            claims,
         })
     }
 
@@ -136,7 +145,7 @@ impl Run {
                 &report,
                 time.as_secs_f64(),
                 [upkeep, Upkeep::of(&self.device)],
-            )?;
+            );
         }
         if let Some(number) = report.number {
             self.log
@@ -205,7 +214,7 @@ impl Run {
             || (is_alone && self.is_interrupted())
     }
 
-    /// Whether Ctrl-C or a termination request has come.
+    /// Whether Ctrl-C, a termination request or a hangup has come.
     pub fn is_interrupted(&self) -> bool {
         self.is_stopping || self.is_interrupted.load(Ordering::Relaxed)
     }
@@ -251,21 +260,11 @@ impl Run {
         let summary = self
             .summary
             .map_or(Ok(()), |summary| summary.write(&self.device));
-        let write_trace =
-            |path| write_atomically(path, |out| self.device.allocator().write_trace(out));
-        (summary.and(self.args.trace.as_deref().map_or(Ok(()), write_trace))).and(self.log.finish())
+        let trace = self.args.trace.as_deref().map_or(Ok(()), |path| {
+            check_holds_no_weights(path)?;
+            write_atomically(path, |out| self.device.allocator().write_trace(out))
+        });
+        let log = self.log.finish();
+        self.saves.finish().and(summary).and(trace).and(log)
     }
-}
-
-fn watch_for_interrupts() -> Result<Arc<AtomicBool>> {
-    let is_interrupted = Arc::new(AtomicBool::new(false));
-    // Handlers run in this order, so the first Ctrl-C still finds the flag unset.
-    signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(&is_interrupted))?;
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
-    }
-    // mpirun passes this one on, while on Ctrl-C it kills the ranks before they can save.
-    #[cfg(unix)]
-    signal_hook::flag::register(signal_hook::consts::SIGUSR1, Arc::clone(&is_interrupted))?;
-    Ok(is_interrupted)
 }

@@ -1,62 +1,67 @@
 //! The log that `--log-dir` asks for.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use plimsoll_tensor::{Error, Result};
 use tracing::warn;
 
-use super::Log;
+use super::{Log, tolerate};
 
-/// It opens at its first entry, which shows where the run starts. A failure ends the log and not
-/// the run, whose step has already been taken.
-pub(super) enum RunLog {
-    Off,
-    Unopened(PathBuf),
-    Open(Box<Log>),
-    Failed(Error),
+/// Opening reads the whole table, so a log that keeps failing rests for so many steps.
+const REST: u64 = 100;
+
+/// It opens at its first entry, which shows where the run starts. A failure does not end the run,
+/// whose step has already been taken.
+pub(super) struct RunLog {
+    folder: Option<PathBuf>,
+    log: Option<Log>,
+    /// Why it is closed, and after how many steps that was.
+    failure: Option<(Error, u64)>,
 }
 
 impl RunLog {
-    pub(super) fn new(folder: Option<&Path>) -> Result<Self> {
-        match folder {
-            None => Ok(Self::Off),
-            Some(folder) if fs::metadata(folder).is_ok_and(|found| !found.is_dir()) => {
-                Err(Error::bad_file(folder, "is not a folder"))
-            }
-            Some(folder) => Ok(Self::Unopened(folder.into())),
+    pub(super) fn new(folder: Option<&Path>) -> Self {
+        Self {
+            folder: folder.map(Path::to_owned),
+            log: None,
+            failure: None,
         }
     }
 
     /// Makes an entry that comes after so many `steps`.
     pub(super) fn write(&mut self, steps: u64, entry: &dyn Fn(&mut Log) -> Result<()>) {
-        let mut attempt = || {
-            if let Self::Unopened(folder) = self {
-                *self = Self::Open(Box::new(Log::resume(folder, steps)?));
-            }
-            match self {
-                Self::Open(log) => entry(log),
-                _ => Ok(()),
-            }
+        let is_resting = (self.failure.as_ref()).is_some_and(|(_, at)| steps.abs_diff(*at) < REST);
+        let Some(folder) = self.folder.as_ref().filter(|_| !is_resting) else {
+            return;
         };
-        if let Err(error) = attempt() {
-            warn!("the run goes on without its curves: {error}");
-            *self = Self::Failed(error);
+        let mut attempt = || {
+            let open = self.log.take();
+            let mut log = open.map_or_else(|| Log::resume(folder, steps), Ok)?;
+            entry(&mut log).map(|()| self.log = Some(log))
+        };
+        let failure = attempt().or_else(|_| attempt()).err();
+        if let (Some(error), None) = (&failure, &self.failure) {
+            warn!("the run goes on without its curves for now: {error}");
         }
+        self.failure = failure.map(|error| (error, steps));
     }
 
     pub(super) fn charts(&self) -> String {
-        match self {
-            Self::Unopened(folder) => Log::charts_in(folder),
-            Self::Open(log) => log.charts(),
-            Self::Off | Self::Failed(_) => String::new(),
+        match (&self.log, &self.folder) {
+            (Some(log), _) => log.charts(),
+            (None, Some(folder)) => Log::charts_in(folder),
+            (None, None) => String::new(),
+        }
+    }
+
+    /// For a run that took no step, since the one that it resumed may have been killed before its last page.
+    pub(super) fn draw_unopened(&self) {
+        if let (None, Some(folder)) = (&self.log, &self.folder) {
+            tolerate(|| Log::draw_page_in(folder));
         }
     }
 
     pub(super) fn finish(self) -> Result<()> {
-        match self {
-            Self::Failed(error) => Err(error),
-            _ => Ok(()),
-        }
+        self.failure.map_or(Ok(()), |(error, _)| Err(error))
     }
 }

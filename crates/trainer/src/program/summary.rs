@@ -6,6 +6,7 @@ use plimsoll_nn::write_atomically;
 use plimsoll_tensor::{Device, Error, Result, Usage};
 use serde_json::{Map, Value, json};
 
+use super::files::check_holds_no_weights;
 use crate::StepReport;
 
 /// Counts that a steady step leaves as they were.
@@ -27,7 +28,8 @@ impl Upkeep {
 /// The JSON that `--summary` asks for. Steps wait in a nameless file, since a long run has many.
 pub(super) struct Summary {
     path: PathBuf,
-    steps: File,
+    /// A failure waits for the end, since the step that it comes after has been taken.
+    steps: io::Result<File>,
     separator: &'static str,
     pub(super) results: Map<String, Value>,
 }
@@ -48,18 +50,13 @@ impl Summary {
             .map_err(|cause| Error::cannot_write(&std::env::temp_dir(), cause))?;
         Ok(Self {
             path: path.into(),
-            steps,
+            steps: Ok(steps),
             separator: "",
             results: Map::new(),
         })
     }
 
-    pub(super) fn add(
-        &mut self,
-        report: &StepReport,
-        seconds: f64,
-        [before, after]: [Upkeep; 2],
-    ) -> Result<()> {
+    pub(super) fn add(&mut self, report: &StepReport, seconds: f64, [before, after]: [Upkeep; 2]) {
         let losses: Map<_, _> = report
             .losses
             .iter()
@@ -77,12 +74,15 @@ impl Summary {
             "layout_conversions": after.layout_conversions - before.layout_conversions,
         });
         let entry = format!("{}\n  {step}", std::mem::replace(&mut self.separator, ","));
-        self.steps
-            .write_all(entry.as_bytes())
-            .map_err(|cause| Error::cannot_write(&self.path, cause))
+        if let Ok(steps) = &mut self.steps
+            && let Err(cause) = steps.write_all(entry.as_bytes())
+        {
+            self.steps = Err(cause);
+        }
     }
 
-    pub(super) fn write(mut self, device: &Device) -> Result<()> {
+    pub(super) fn write(self, device: &Device) -> Result<()> {
+        check_holds_no_weights(&self.path)?;
         let stats = device.allocator().stats();
         write_atomically(&self.path, |out| {
             write!(
@@ -97,8 +97,9 @@ impl Summary {
                 write!(out, "{}: {value}, ", json!(key))?;
             }
             write!(out, r#""steps": ["#)?;
-            self.steps.rewind()?;
-            io::copy(&mut self.steps, out)?;
+            let mut steps = self.steps?;
+            steps.rewind()?;
+            io::copy(&mut steps, out)?;
             writeln!(out, "]}}")
         })
     }

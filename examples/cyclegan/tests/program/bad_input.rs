@@ -71,8 +71,9 @@ fn flags_that_cannot_work_are_refused() {
 fn a_folder_that_cannot_be_written_is_found_before_training() {
     let place = Workplace::with_pictures(1);
     fs::write(place.path("checkpoints"), "a file").unwrap();
-    place.train("").fails(1, "cannot write");
-    assert!(place.summary()["steps"].as_array().unwrap().is_empty());
+    let ending = place.train("");
+    ending.fails(1, "cannot write");
+    assert_eq!(ending.text.lines().count(), 1, "{}", ending.text);
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! The `cyclegan` program, run as a user runs it.
 
 mod bad_input;
+#[cfg(target_os = "linux")]
+mod crashes;
+mod keeping;
 mod memory;
 #[cfg(target_os = "linux")]
 mod neighbours;

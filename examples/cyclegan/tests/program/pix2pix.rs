@@ -101,7 +101,7 @@ fn a_save_that_fails_after_a_failed_step_is_reported_too() {
     for (key, side) in [(0, 16), (1, 256)] {
         place.add_picture(&format!("data/train/{key}.png"), 2 * side, side, key);
     }
-    fs::create_dir_all(place.path(CHECKPOINT)).unwrap();
+    fs::create_dir_all(place.path(&CHECKPOINT.replace("_checkpoint", "_net_G"))).unwrap();
     let flags = "--model pix2pix --netG resnet_0blocks --ngf 16 --netD pixel --preprocess none --serial_batches";
     let ending = place.train(&format!("{flags} --memory-limit 2MiB"));
     ending.fails(3, "step 2 does not fit");

@@ -86,52 +86,19 @@ fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint() {
 
 #[cfg(unix)]
 mod unix {
-    use std::io::{BufRead, BufReader, Read};
-    use std::process::{Command, Stdio};
+    use plimsoll_test_support::Running;
 
     use super::{CHECKPOINT, RECIPE, Workplace, fs};
     use crate::support::{Ending, training};
-
-    /// Sends a signal once the program has printed `cue` this many times.
-    fn signal_after(
-        place: &Workplace,
-        flags: &str,
-        cue: &str,
-        times: usize,
-        signal: &str,
-    ) -> Ending {
-        let mut child = place
-            .command(&training(flags))
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut output = BufReader::new(child.stderr.take().unwrap());
-        (&mut output)
-            .lines()
-            .map(Result::unwrap)
-            .filter(|line| line.contains(cue))
-            .nth(times - 1)
-            .unwrap();
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -{signal} {}", child.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
-        let mut text = String::new();
-        output.read_to_string(&mut text).unwrap();
-        Ending {
-            status: child.wait().unwrap().code(),
-            text,
-        }
-    }
 
     #[test]
     fn ctrl_c_saves_a_checkpoint_that_equals_a_planned_stop() {
         let [stopped, planned] = [(); 2].map(|()| Workplace::with_pictures(5));
         let flags = format!("{RECIPE} --n_epochs 100000 --print_freq 1 --save_epoch_freq 0");
-        signal_after(&stopped, &flags, "cycle_A", 2, "INT").fails(1, "interrupted");
+        let mut running = Running::start(stopped.command(&training(&flags)));
+        (0..2).for_each(|_| running.wait_for("cycle_A"));
+        running.signal("INT");
+        running.finish().fails(1, "interrupted");
         planned
             .train(&format!(
                 "{flags} --steps {}",
@@ -139,30 +106,6 @@ mod unix {
             ))
             .succeeds();
         assert_eq!(stopped.saved(|_| true), planned.saved(|_| true));
-    }
-
-    #[test]
-    fn a_checkpoint_survives_kill_9_during_a_save() {
-        let place = Workplace::with_pictures(2);
-        // Large weights and small pictures, so that most of the time goes on saving.
-        let flags = "--ngf 24 --save_latest_freq 1 --print_freq 1 --no_html";
-        place.train(&format!("{flags} --steps 1")).succeeds();
-        for _ in 0..4 {
-            assert_eq!(
-                signal_after(
-                    &place,
-                    &format!("{flags} --continue_train"),
-                    "cycle_A",
-                    1,
-                    "KILL"
-                )
-                .status,
-                None
-            );
-        }
-        place
-            .train(&format!("{flags} --continue_train --steps 1"))
-            .succeeds();
     }
 
     #[test]

@@ -113,6 +113,8 @@ fn bad_files_are_named() {
         ("--text binary", "UTF-8"),
         ("--weights narrow", "not the weights of a GPT-2"),
         ("--weights foreign", "300 tokens"),
+        ("--text short --save short", "is an input"),
+        ("--weights narrow --save narrow", "is an input"),
     ] {
         Ending::from(gpt(folder.path(), flags)).fails(2, words);
     }
@@ -162,4 +164,14 @@ fn distilgpt2_reads_and_writes_its_own_tokens() {
         String::from_utf8_lossy(&output.stdout),
         format!("{counting},12,13\n")
     );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_kill_at_any_file_operation_leaves_a_whole_old_or_new_file() {
+    plimsoll_test_support::faults::check_kills_leave_a_whole_file(|| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gpt"));
+        command.args("--device cpu --steps 1 --length 4 --sample 0".split(' '));
+        command
+    });
 }

@@ -1,6 +1,7 @@
 //! Runs the `hourglass` program as a user would.
 
 mod annotations;
+mod keeping;
 mod memory;
 mod predicting;
 mod pytorch;

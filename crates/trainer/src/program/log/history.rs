@@ -163,6 +163,12 @@ impl Header {
     }
 }
 
+/// The names in the header, if the file has one.
+pub(super) fn curve_names(path: &Path) -> Option<Vec<String>> {
+    let header = Header::find(path).ok()??;
+    Some(header.names.into_iter().flatten().collect())
+}
+
 fn records(path: &Path, delimiter: u8, most_bytes: u64) -> io::Result<Reader<impl Read>> {
     let text = DecodeReaderBytesBuilder::new().build(File::open(path)?.take(most_bytes));
     Ok(ReaderBuilder::new()
@@ -176,6 +182,9 @@ fn records(path: &Path, delimiter: u8, most_bytes: u64) -> io::Result<Reader<imp
 /// Takes a decimal point or comma. `1,500` could be either number, unless semicolons part the cells,
 /// as they do where the comma is decimal.
 fn number(cell: &str, delimiter: u8) -> Option<f64> {
+    if let Ok(number) = cell.parse() {
+        return Some(number);
+    }
     let text = cell
         .trim_start_matches(TEXT_MARK)
         .replace(char::is_whitespace, "");

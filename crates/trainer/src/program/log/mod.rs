@@ -4,25 +4,25 @@ mod chart;
 mod curve;
 mod events;
 mod history;
+mod own_form;
 mod table;
 
 use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use plimsoll_data::Image;
 use plimsoll_nn::write_atomically;
 use plimsoll_tensor::{Error, Rank, Result};
-use tracing::{info, warn};
+use tracing::warn;
 
-use super::page;
+use super::{earlier, page};
 use crate::StepReport;
 use events::Events;
 use history::History;
 use table::Table;
 
-const TABLE: &str = "scalars.csv";
+pub(super) const TABLE: &str = "scalars.csv";
 const PAGE: &str = "curves.html";
 /// Drawing the page costs more than a small step, so it is not done at each.
 const PAGE_PERIOD: Duration = Duration::from_secs(10);
@@ -76,7 +76,9 @@ impl Log {
             let unwritable = |cause| Error::cannot_write(folder, cause);
             fs::create_dir_all(folder).map_err(unwritable)?;
             if steps == 0 {
-                keep_earlier_log(folder).map_err(unwritable)?;
+                let mut names = Events::files_in(folder).map_err(unwritable)?;
+                names.extend([TABLE, PAGE].map(String::from));
+                earlier::move_aside("curves", folder, &names).map_err(unwritable)?;
             }
             let table = Table::open(&folder.join(TABLE), steps)?;
             Events::create(folder, steps, now()).map(|events| (table, events))
@@ -114,12 +116,15 @@ impl Log {
 
     /// Brings the page up to date, and returns its path.
     pub fn draw_page(&self) -> Result<PathBuf> {
-        let path = self.folder.join(PAGE);
-        write_atomically(&path, |out| {
-            page::write_head(out, &self.folder.to_string_lossy())?;
-            out.write_all(self.charts().as_bytes())
-        })?;
-        Ok(path)
+        write_page(&self.folder, &self.charts())
+    }
+
+    /// Brings the page of a log that is not open up to date, if there is such a log.
+    pub(super) fn draw_page_in(folder: &Path) -> Result<()> {
+        if Rank::current().is_first() && folder.join(TABLE).exists() {
+            write_page(folder, &Self::charts_in(folder))?;
+        }
+        Ok(())
     }
 
     pub(super) fn charts(&self) -> String {
@@ -129,7 +134,11 @@ impl Log {
 
     /// The charts of a log that is not open.
     pub(super) fn charts_in(folder: &Path) -> String {
-        chart::draw_all(&History::read(&folder.join(TABLE), u64::MAX, &mut |_| {}).curves)
+        let path = folder.join(TABLE);
+        chart::draw_all(&own_form::read(&path, u64::MAX).map_or_else(
+            || History::read(&path, u64::MAX, &mut |_| {}).curves,
+            |contents| contents.curves,
+        ))
     }
 
     fn add(&mut self, step: u64, values: &[(&str, f64)]) -> Result<()> {
@@ -154,29 +163,17 @@ impl Drop for Log {
     }
 }
 
+fn write_page(folder: &Path, charts: &str) -> Result<PathBuf> {
+    let path = folder.join(PAGE);
+    write_atomically(&path, |out| {
+        page::write_head(out, &folder.to_string_lossy())?;
+        out.write_all(charts.as_bytes())
+    })?;
+    Ok(path)
+}
+
 /// Seconds since 1970.
 fn now() -> f64 {
     let elapsed = SystemTime::UNIX_EPOCH.elapsed();
     elapsed.unwrap_or_default().as_secs_f64()
-}
-
-fn keep_earlier_log(folder: &Path) -> io::Result<()> {
-    let mut names = Events::files_in(folder)?;
-    let others = [TABLE, PAGE].into_iter();
-    names.extend(
-        others
-            .filter(|name| folder.join(name).exists())
-            .map(String::from),
-    );
-    if names.is_empty() {
-        return Ok(());
-    }
-    let mut folders = (1..).map(|number| folder.join(format!("earlier-{number}")));
-    let kept = folders.find(|kept| !kept.exists()).unwrap_or_default();
-    fs::create_dir(&kept)?;
-    for name in names {
-        fs::rename(folder.join(&name), kept.join(&name))?;
-    }
-    info!("moved the earlier curves to {}", kept.display());
-    Ok(())
 }

@@ -11,6 +11,8 @@ use tracing::warn;
 
 use super::curve::Curve;
 use super::history::History;
+use super::own_form;
+use crate::program::earlier::first_free;
 
 pub(super) const FIRST_COLUMNS: [&str; 2] = ["step", "time"];
 pub(super) const MOST_CURVES: usize = 1024;
@@ -26,13 +28,13 @@ pub(super) struct Table {
 }
 
 #[derive(Debug, Default)]
-struct Contents {
+pub(super) struct Contents {
     /// One for each column after the first two.
-    curves: Vec<Curve>,
+    pub(super) curves: Vec<Curve>,
     /// It is written again when its step gets another value.
-    last_row: Option<Row>,
+    pub(super) last_row: Option<Row>,
     /// The bytes up to the end of that row.
-    len: u64,
+    pub(super) len: u64,
 }
 
 #[derive(Debug)]
@@ -45,9 +47,22 @@ pub(super) struct Row {
 }
 
 impl Table {
+    /// Drops the rows past `steps`.
+    pub(super) fn open(path: &Path, steps: u64) -> Result<Self> {
+        let contents =
+            own_form::read(path, steps).map_or_else(|| Self::rewrite(path, steps), Ok)?;
+        let file = open_to_write(path)?;
+        (file.set_len(contents.len)).map_err(|cause| Error::cannot_write(path, cause))?;
+        Ok(Self {
+            path: path.into(),
+            file,
+            contents,
+        })
+    }
+
     /// Writes the file again in our own form, without the rows past `steps`. If that would leave
     /// out anything else, the old file is kept under another name.
-    pub(super) fn open(path: &Path, steps: u64) -> Result<Self> {
+    fn rewrite(path: &Path, steps: u64) -> Result<Contents> {
         let History { curves, flaw } = History::read(path, steps, &mut |_| {});
         let source = flaw.map_or(Ok(path.into()), |flaw| set_aside(path, &flaw))?;
         let is_kept = Vec::from_iter(curves.iter().map(|curve| curve.latest.is_some()));
@@ -78,11 +93,7 @@ impl Table {
             });
             written
         })?;
-        Ok(Self {
-            path: path.into(),
-            file: open_to_write(path)?,
-            contents,
-        })
+        Ok(contents)
     }
 
     pub(super) fn curves(&self) -> &[Curve] {
@@ -206,8 +217,7 @@ impl Row {
 }
 
 fn set_aside(path: &Path, flaw: &str) -> Result<PathBuf> {
-    let mut paths = (1..).map(|number| path.with_extension(format!("{number}.csv")));
-    let kept = paths.find(|kept| !kept.exists()).unwrap_or_default();
+    let kept = first_free(|number| path.with_extension(format!("{number}.csv")));
     fs::rename(path, &kept).map_err(|cause| Error::cannot_write(path, cause))?;
     warn!(
         "{}: {flaw}; the curves go on from what could be read, and the file is kept as {}",
@@ -228,7 +238,7 @@ fn open_to_write(path: &Path) -> Result<File> {
     .map_err(|cause| Error::cannot_write(path, cause))
 }
 
-fn header(names: &[String]) -> io::Result<Vec<u8>> {
+pub(super) fn header(names: &[String]) -> io::Result<Vec<u8>> {
     // Excel reads a file as UTF-8 only after a byte order mark, which other readers trip on.
     let is_ascii = names.iter().all(|name| name.is_ascii());
     let mut out = csv::Writer::from_writer(Vec::from(if is_ascii { "" } else { "\u{feff}" }));

@@ -1,32 +1,40 @@
 //! A training run's way through its data, which a checkpoint keeps so that it resumes exactly.
 
+mod flags;
+mod loss_log;
+mod provenance;
+mod saves;
+
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use plimsoll_data::{Dataset, Loader, Share, Shares};
-use plimsoll_nn::{Module, WeightFile};
-use plimsoll_tensor::{Error, Rank, Result};
+use plimsoll_nn::Module;
+use plimsoll_tensor::{Error, Result, lock};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tracing::{info, warn};
 
 use super::Run;
-use crate::checkpoint::{EXTRA_KEY, from_json};
 use crate::{StepReport, Trainer};
+pub use flags::recorded_flags;
+use flags::{by_name, spelt};
+use loss_log::LossLog;
+pub use provenance::Provenance;
+use saves::Earlier;
 
 /// Deals out batches epoch after epoch, and saves and resumes its place with the trainer's state.
 pub struct Course<D: Dataset> {
     loader: Loader<D>,
     /// The rest of the epoch, once it has been asked for.
     batches: Option<Shares<D::Sample>>,
-    log: PathBuf,
-    /// Lines that wait for the next save.
-    held_lines: Option<Vec<String>>,
+    folder: PathBuf,
+    earlier: Earlier,
+    log: LossLog,
     asked_seed: u64,
     record: Record,
     saved_position: Position,
+    steps_since_failed_save: Option<u64>,
 }
 
 /// What a checkpoint holds beside the trainer's own state.
@@ -36,6 +44,14 @@ struct Record {
     flags: BTreeMap<String, Value>,
     #[serde(default)]
     samples_per_epoch: Option<usize>,
+    /// Where the last step began, which tells what was due after it.
+    #[serde(default)]
+    last_step: Option<Position>,
+    /// The sum and the count of each loss since the means were taken.
+    #[serde(default)]
+    losses: BTreeMap<String, (f64, u64)>,
+    #[serde(default)]
+    data: Provenance,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +62,8 @@ struct Position {
 }
 
 impl<D: Dataset> Course<D> {
-    /// The start of epoch 1, in the order that the run's seed gives. The log goes in `folder`.
+    /// The start of epoch 1, in the order that the run's seed gives. The log goes in `folder`, which
+    /// is refused if another run is writing in it.
     ///
     /// `flags` are those that decide what is learnt: a struct, or a tuple of structs, whose fields
     /// serialize under the flags' names. Checkpoints record them, with the run's `--precision`,
@@ -57,6 +74,9 @@ impl<D: Dataset> Course<D> {
         folder: &Path,
         flags: &impl Serialize,
     ) -> Result<Self> {
+        if !run.args.dry_run {
+            lock(&run.claims).folder(folder)?;
+        }
         let of_run = serde_json::json!({
             "precision": run.args.precision.map(|precision| precision.to_string()),
             "micro-batch": run.args.micro_batch,
@@ -75,19 +95,32 @@ impl<D: Dataset> Course<D> {
                 position,
                 flags: by_name(flags),
                 samples_per_epoch: Some(loader.dataset().len()),
+                last_step: None,
+                losses: BTreeMap::new(),
+                data: Provenance::default(),
             },
             loader: loader.seed(run.args.seed),
             batches: None,
-            log: folder.join("loss_log.txt"),
-            held_lines: None,
+            folder: folder.into(),
+            earlier: Earlier::Unnamed { own: Vec::new() },
+            log: LossLog::in_folder(folder),
             asked_seed: run.args.seed,
             saved_position: position,
+            steps_since_failed_save: None,
         })
     }
 
-    /// Goes on from a checkpoint, as [`Trainer::resume`] does, and warns of each flag that differs.
+    /// Has checkpoints record what the data is. Give it before [resuming](Self::resume).
+    #[must_use]
+    pub fn provenance(mut self, data: Provenance) -> Self {
+        self.record.data = data;
+        self
+    }
+
+    /// Goes on from a checkpoint, as [`Trainer::resume`] does. It warns of each flag and each part
+    /// of the [data](Provenance) that differs, and refuses data that has another meaning.
     pub fn resume(
-        self,
+        mut self,
         checkpoint: &Path,
         trainer: &mut Trainer,
         model: &impl Module,
@@ -96,7 +129,11 @@ impl<D: Dataset> Course<D> {
             position,
             flags,
             samples_per_epoch,
+            last_step,
+            losses,
+            data,
         } = trainer.resume(checkpoint, model)?;
+        self.record.data.check_against(&data, checkpoint)?;
         info!(
             "resumed from {} after step {}",
             checkpoint.display(),
@@ -119,13 +156,24 @@ impl<D: Dataset> Course<D> {
                 trainer.seed()
             );
         }
+        // Where it is not recorded, the start of an epoch is taken to follow the last one's end.
+        let last_epoch =
+            (position.samples_in_epoch == 0 && position.samples > 0).then(|| Position {
+                epoch: position.epoch.saturating_sub(1),
+                ..position
+            });
+        (self.record.last_step, self.record.losses) = (last_step.or(last_epoch), losses);
+        self.log.resume(trainer.steps());
+        if let Earlier::Unnamed { own } = &mut self.earlier {
+            own.push(checkpoint.into());
+        }
         let loader = self.loader.seed(trainer.seed());
         Ok(Self { loader, ..self }.starting_at(position))
     }
 
     /// Moves to the start of `epoch`, unless it is in that epoch already.
     #[must_use]
-    pub fn starting_in_epoch(self, epoch: u64) -> Self {
+    pub fn starting_in_epoch(mut self, epoch: u64) -> Self {
         if epoch == self.epoch() {
             return self;
         }
@@ -134,6 +182,7 @@ impl<D: Dataset> Course<D> {
             samples_in_epoch: 0,
             ..self.record.position
         };
+        self.record.last_step = Some(position);
         self.starting_at(position)
     }
 
@@ -150,6 +199,19 @@ impl<D: Dataset> Course<D> {
     /// The samples trained on, including those before a checkpoint.
     pub fn samples(&self) -> u64 {
         self.record.position.samples
+    }
+
+    /// The epoch that the last step finished, if it finished one.
+    pub fn ended_epoch(&self) -> Option<u64> {
+        let epoch = self.record.last_step?.epoch;
+        (epoch < self.epoch()).then_some(epoch)
+    }
+
+    /// Whether the last step took the count of samples to a multiple of `period`, or past one.
+    pub fn has_passed(&self, period: u64) -> bool {
+        (self.record.last_step).is_some_and(|before| {
+            before.samples.checked_div(period) != self.samples().checked_div(period)
+        })
     }
 
     /// The steps from here to the end of `epoch`.
@@ -177,70 +239,37 @@ impl<D: Dataset> Course<D> {
             train(batch)
         })?;
         self.batches = Some(batches);
+        for (name, loss) in &report.losses {
+            let (sum, count) = self.record.losses.entry(name.clone()).or_default();
+            (*sum, *count) = (*sum + loss, *count + 1);
+        }
+        self.steps_since_failed_save = self.steps_since_failed_save.map(|steps| steps + 1);
+        self.record.last_step = Some(self.record.position);
         self.record.position.samples += samples as u64;
         self.record.position.samples_in_epoch += samples;
         self.leave_finished_epoch();
         Ok(report)
     }
 
-    /// Writes a checkpoint, as [`Trainer::save`] does.
-    pub fn save(
-        &mut self,
-        checkpoint: &Path,
-        trainer: &Trainer,
-        model: &impl Module,
-    ) -> Result<()> {
-        // Set first, so that a save which fails is not tried again on the way out.
-        self.saved_position = self.record.position;
-        trainer.save(checkpoint, model, &self.record)?;
-        info!(
-            "saved {} after step {}",
-            checkpoint.display(),
-            trainer.steps()
-        );
-        let held = self.held_lines.take().unwrap_or_default();
-        held.iter().try_for_each(|line| self.append_to_log(line))
+    /// The mean of a loss since it was last taken, across any resumption. `None` if there was no step.
+    pub fn take_mean_loss(&mut self, name: &str) -> Option<f64> {
+        let (sum, count) = self.record.losses.remove(name)?;
+        Some(sum / count as f64)
     }
 
-    /// Whether to save once the loop has ended with `outcome`. A failed step changed nothing, so
-    /// what came before it is worth saving, unless those weights gave a loss that is not finite.
-    pub fn is_worth_saving(&self, run: &Run, outcome: &Result<()>) -> bool {
-        let has_moved = self.record.position != self.saved_position;
-        match outcome.as_ref().map_err(Error::root) {
-            Ok(()) => has_moved || run.args.steps == Some(0),
-            Err(Error::NonFinite(_)) => false,
-            Err(_) => has_moved,
-        }
-    }
-
-    /// Prints a line, and adds it to `loss_log.txt`.
+    /// Prints a line, and adds it to `loss_log.txt`. If that fails it warns, and tries again with the
+    /// next line or save.
+    ///
+    /// Put `step N` in a line about a step. Resuming then drops those of the steps that it takes again.
     pub fn log(&mut self, line: &str) -> Result<()> {
         info!("{line}");
-        let Some(held) = &mut self.held_lines else {
-            return self.append_to_log(line);
-        };
-        held.push(line.into());
+        self.log.add(line);
         Ok(())
     }
 
     /// Leaves `loss_log.txt` alone until the next save, for when it is still another run's.
     pub fn hold_log(&mut self) {
-        self.held_lines.get_or_insert_default();
-    }
-
-    fn append_to_log(&self, line: &str) -> Result<()> {
-        if !Rank::current().is_first() {
-            return Ok(());
-        }
-        let append = || {
-            writeln!(
-                File::options().create(true).append(true).open(&self.log)?,
-                "{line}"
-            )
-        };
-        (self.log.parent().map_or(Ok(()), fs::create_dir_all))
-            .and_then(|()| append())
-            .map_err(|cause| Error::cannot_write(&self.log, cause))
+        self.log.is_held = true;
     }
 
     fn starting_at(mut self, position: Position) -> Self {
@@ -261,55 +290,5 @@ impl<D: Dataset> Course<D> {
             (position.epoch, position.samples_in_epoch) = (position.epoch.saturating_add(1), 0);
             self.batches = None;
         }
-    }
-}
-
-/// The flags that a [`Course`] recorded in a checkpoint, as words like `--lr=0.001`. Put them before
-/// the user's own, and a resumed run needs none repeated.
-///
-/// Set clap's `args_override_self`, so that the later flag wins. A list gives a word for each
-/// element, and clap adds the user's to those.
-pub fn recorded_flags(checkpoint: &Path) -> Result<Vec<String>> {
-    let record: Record = from_json(&WeightFile::open(checkpoint)?, EXTRA_KEY)?;
-    let words = record
-        .flags
-        .iter()
-        .flat_map(|(flag, value)| words(flag, value));
-    Ok(words.collect())
-}
-
-fn words(flag: &str, value: &Value) -> Vec<String> {
-    match value {
-        Value::Null | Value::Bool(false) => Vec::new(),
-        Value::Bool(true) => vec![format!("--{flag}")],
-        Value::Array(list) => list.iter().flat_map(|item| words(flag, item)).collect(),
-        value => vec![format!("--{flag}={}", spelt(value))],
-    }
-}
-
-fn by_name(flags: Value) -> BTreeMap<String, Value> {
-    match flags {
-        Value::Array(groups) => groups.into_iter().flat_map(by_name).collect(),
-        Value::Object(group) => group.into_iter().collect(),
-        _ => BTreeMap::new(),
-    }
-}
-
-fn spelt(value: &Value) -> String {
-    match value {
-        Value::Null => "its default".into(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_list_gives_a_word_for_each_element() {
-        assert_eq!(
-            super::words("x", &serde_json::json!([1, "b"])),
-            ["--x=1", "--x=b"]
-        );
     }
 }
