@@ -67,6 +67,8 @@ def main() -> None:
         for form, zipped in [("zip", True), ("legacy", False)]:
             path = FOLDER / f"{name}_{form}.pth"
             torch.save(content, path, _use_new_zipfile_serialization=zipped)
+    whole_model = torch.nn.Sequential(linear, torch.nn.BatchNorm1d(1))
+    torch.save(whole_model, FOLDER / "whole_model_zip.pth")
     torch.save({"huge": torch.ones(1).expand(1 << 30)}, FOLDER / "huge_view.pth")
 
 

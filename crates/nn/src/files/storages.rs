@@ -192,3 +192,29 @@ impl View<'_> {
         take(&chunk)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{File, Storages};
+
+    /// One that is not found still loads, so only this would notice.
+    #[test]
+    fn every_tensor_that_pytorch_saved_is_found() {
+        for name in [
+            "tensors_zip",
+            "tensors_legacy",
+            "calls_print_zip",
+            "calls_print_legacy",
+            "whole_model_zip",
+        ] {
+            let path = format!("tests/files/fixtures/{name}.pth");
+            let storages = Storages::new(File::open(&path).unwrap());
+            let reader = pytorch_reader::PytorchReader::new(&path).unwrap();
+            assert!(!reader.is_empty());
+            for tensor in reader.tensors().values() {
+                let is_found = storages.view_of(tensor).is_some();
+                assert!(is_found || tensor.byte_len() == 0, "{tensor:?} in {path}");
+            }
+        }
+    }
+}
