@@ -13,6 +13,9 @@ use plimsoll::nn::{Conv2d, Dropout, Flatten, Linear, MaxPool2d, Sequential};
 use plimsoll::program::{self, Run, RunArgs};
 use plimsoll::{Step, prelude::*};
 
+#[global_allocator]
+static HEAP: program::ExitWhenExhausted = program::ExitWhenExhausted;
+
 /// The side of a picture, and of the part of it that the network sees.
 const SIDE: usize = 28;
 const SEEN: usize = 24;

@@ -16,6 +16,9 @@ use plimsoll::{Step, eval_mode, prelude::*};
 use crate::network::ResNet;
 use crate::pictures::Pictures;
 
+#[global_allocator]
+static HEAP: program::ExitWhenExhausted = program::ExitWhenExhausted;
+
 /// Fine-tunes ResNet-18, and reports its accuracy on held-out pictures
 #[derive(Parser)]
 #[command(name = "resnet", version)]
