@@ -64,7 +64,7 @@ pub(crate) struct Staged<T> {
 pub(crate) enum NonFinite {
     #[error("the loss {0} is {1}")]
     Loss(String, f64),
-    #[error("the losses are finite but a gradient is not")]
+    #[error("the losses are finite but a gradient is not, or is too large to square")]
     Gradient,
 }
 
@@ -211,12 +211,10 @@ impl<'a, P> Attempt<'a, P> {
         Ok((losses, non_finite, gradients))
     }
 
-    /// One number that is finite only if every gradient is.
+    /// One number that is finite only if every gradient and its square are, since Adam keeps the square.
     fn sum_of(&self, gradients: &BTreeMap<OptimizerId, Gradients>) -> Result<Option<Tensor>> {
         let sum = |gradient: &RawTensor| {
-            Tensor::from_raw(gradient.clone())
-                .sum()?
-                .to_device(self.task.device)
+            Tensor::from_raw(gradient.sum_of_squares()?).to_device(self.task.device)
         };
         let mut sums = gradients.values().flat_map(Gradients::iter).map(sum);
         sums.next()

@@ -282,3 +282,21 @@ fn a_checkpoint_of_format_1_opens_whole() {
     );
     train(&mut learner, 1, 8).unwrap();
 }
+
+#[test]
+fn a_gradient_too_large_to_square_is_refused_and_the_run_can_still_be_saved() -> plimsoll::Result<()>
+{
+    let (device, folder) = (device(), tempfile::tempdir()?);
+    let x = plimsoll::Parameter::new(&Tensor::ones(&[2], &device)?)?;
+    let mut trainer = Trainer::new(&device, TrainerOptions::default())?;
+    let optimizer = trainer.optimizer(plimsoll::Adam::new(0.25), &x)?;
+    let mut step = |slope: f64| {
+        trainer.step(&Tensor::full(slope, &[1, 2], &device)?, |step, slopes| {
+            step.minimize(&optimizer, [("loss", (x.tensor() * slopes)?.sum()?)])
+        })
+    };
+    assert!(matches!(step(1e21), Err(Error::NonFinite(_))));
+    step(1e18)?;
+    assert!((x.tensor().mean()?.item()? - 0.75).abs() < 1e-6);
+    trainer.save(folder.path().join("checkpoint"), &x, &())
+}
