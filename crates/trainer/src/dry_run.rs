@@ -72,6 +72,16 @@ impl Trainer {
         self.measure(batch, Work::Inference, &|_, piece| body(piece))
     }
 
+    /// Refuses a step for which there is clearly too little room to offload, before it fills the disk.
+    /// This takes a [dry run](Self::dry_run), and leaves any other error to the step itself.
+    pub fn check_room<B: Batch>(
+        &self,
+        batch: &B,
+        body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
+    ) -> Result<()> {
+        (self.dry_run(batch, body)).map_or(Ok(()), |needs| needs.check_offloading())
+    }
+
     /// A later op may be larger than the one that failed, so the whole step is measured.
     pub(crate) fn add_smallest_limit<B: Batch, T>(
         &self,

@@ -109,15 +109,14 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
         step.minimize(&optimizer, [("loss", loss)])
     };
 
+    let first = (training.shares(1, 0)?.next()).unwrap_or(Ok(Vec::new().into()))?;
     if args.run.dry_run {
-        let batch = training
-            .shares(1, 0)?
-            .next()
-            .unwrap_or(Ok(Vec::new().into()))?;
-        return run.play(&trainer.dry_run(&batch, learn)?, || {
-            trainer.step(&batch, learn)
+        return run.play(&trainer.dry_run(&first, learn)?, || {
+            trainer.step(&first, learn)
         });
     }
+    trainer.check_room(&first, learn)?;
+    drop(first);
     run.expect_steps(steps);
     for epoch in 1..=args.epochs {
         let (mut batches, mut outcome) = (training.shares(epoch.into(), 0)?, Ok(()));

@@ -120,6 +120,9 @@ fn train(model: &Gpt, text: &Text, args: &Args, run: &mut Run) -> Result<()> {
             let needs = trainer.dry_run(&batch, learn)?;
             return run.play(&needs, || trainer.step(&batch, learn));
         }
+        if trainer.steps() == 0 {
+            trainer.check_room(&batch, learn)?;
+        }
         let report = run.step(|| trainer.step(&batch, learn))?;
         if trainer.steps() % steps.div_ceil(10) == 0 {
             run.print(&format!("step {}  {report}", trainer.steps()));

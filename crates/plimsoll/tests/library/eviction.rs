@@ -123,6 +123,26 @@ fn the_largest_micro_batch_of_a_dry_run_fits_and_one_more_does_not() {
 }
 
 #[test]
+fn a_step_that_no_disk_could_hold_is_refused_before_it_runs() {
+    let device = with_fixed_kernels(16 << 20);
+    let (layer, batch) = (
+        Linear::new(1, 1, &device).unwrap(),
+        tensor(1, &[1, 1], &device),
+    );
+    let mut trainer = Trainer::new(&device, TrainerOptions::default()).unwrap();
+    let optimizer = trainer.optimizer(Adam::new(0.1), &layer).unwrap();
+    let check = |width: usize| {
+        trainer.check_room(&batch, |step, x| {
+            let wide = layer.forward(x)?.broadcast_to(&[1, width])?;
+            step.minimize(&optimizer, [("loss", wide.tanh()?.tanh()?.mean()?)])
+        })
+    };
+    check(2 << 20).unwrap();
+    let refusal = message(check(1 << 46));
+    assert!(refusal.contains("which has room for"), "{refusal}");
+}
+
+#[test]
 fn a_tensor_that_escapes_a_dry_run_is_an_error() {
     let (device, escaped) = (device(), std::sync::Mutex::new(None));
     let trainer = Trainer::new(&device, TrainerOptions::default()).unwrap();
