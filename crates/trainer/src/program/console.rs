@@ -11,9 +11,11 @@ use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
+use super::terminal;
 use crate::ranks;
 
-pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+pub(super) static BARS: LazyLock<MultiProgress> =
+    LazyLock::new(|| MultiProgress::with_draw_target(terminal::draw_target()));
 
 /// Runs a program's body. It prints `tracing` events as plain lines, unless you have set a
 /// subscriber, and turns an error into one line and its [exit status](plimsoll_tensor::Error::exit_status).

@@ -16,6 +16,7 @@ mod run_log;
 mod saving;
 mod signals;
 mod summary;
+mod terminal;
 
 pub use args::RunArgs;
 pub use console::main;

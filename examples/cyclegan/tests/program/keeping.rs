@@ -121,6 +121,24 @@ fn a_hangup_saves_and_stops_unless_it_is_ignored() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_run_whose_terminal_closes_under_its_progress_bar_saves() {
+    let place = Workplace::with_pictures(1);
+    // Killing `script` closes the terminal that it gave the run.
+    let setup = r#"exec script -qfc "exec '$0' $*" /dev/null >&2"#;
+    let mut command = place.command_after(setup, &training(ENDLESS));
+    command
+        .env("TERM", "xterm")
+        .stdin(std::process::Stdio::null());
+    drop(once_training(command));
+    let mut looks = 0..600;
+    while !place.path("summary.json").exists() && looks.next().is_some() {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    assert!(steps_saved(&place) > 0);
+}
+
+#[test]
 fn a_save_that_keeps_failing_is_tried_again_and_only_the_last_is_fatal() {
     let place = Workplace::with_pictures(1);
     let obstacle = place.path(FOLDER).join("latest_net_D_B.safetensors");
