@@ -55,6 +55,20 @@ fn a_course_locks_its_folder_and_keeps_a_checkpoint_that_it_did_not_resume() -> 
     Ok(())
 }
 
+/// Nobody, not even root, can open a running program for writing.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_lock_file_that_cannot_be_written_as_another_users_stops_no_one() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let lock = folder.path().join(".plimsoll.lock");
+    std::os::unix::fs::symlink(std::env::current_exe()?, &lock)?;
+    let args = args().writing_in([folder.path()]);
+    args.run(|_| {
+        assert!(message(args.run(|_| Ok(()))).contains("another run is writing here"));
+        Ok(())
+    })
+}
+
 #[test]
 fn only_the_failure_of_a_files_last_save_ends_the_run_with_an_error() -> Result<()> {
     let folder = tempfile::tempdir()?;

@@ -72,12 +72,7 @@ impl Drop for Claims {
 /// `None` if another run holds it.
 fn lock(path: &Path) -> io::Result<Option<Handle>> {
     loop {
-        let mut options = File::options();
-        let file = options
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path)?;
+        let file = open_to_lock(path)?;
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
@@ -94,4 +89,11 @@ fn lock(path: &Path) -> io::Result<Option<Handle>> {
             _ => {}
         }
     }
+}
+
+/// NFS locks only a file that is open for writing, but one that another user's run left may not be writable.
+fn open_to_lock(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    let opened = options.write(true).create(true).truncate(false).open(path);
+    opened.or_else(|cause| File::open(path).map_err(|_| cause))
 }
