@@ -63,6 +63,15 @@ impl ImageFolder {
         &self.pictures[index].path
     }
 
+    /// Whether a picture is known to be broken. At first only links to nowhere are.
+    ///
+    /// # Panics
+    ///
+    /// If `index` is out of range.
+    pub fn is_skipped(&self, index: usize) -> bool {
+        self.pictures[index].skipped.load(Relaxed)
+    }
+
     /// The folder that was opened.
     pub fn root(&self) -> &Path {
         &self.root

@@ -24,7 +24,7 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
         .skeleton
         .clone()
         .unwrap_or_else(|| guess_skeleton(&weights));
-    let paths = list_pictures(&args.images, &args.out)?;
+    let (paths, dead_links) = list_pictures(&args.images, &args.out)?;
     let run_args = (args.run.clone())
         .reading([&args.model.weights])
         .writing_in([&args.out])
@@ -42,7 +42,7 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
             keypoints: KeypointFile::default(),
             heatmaps: Vec::new(),
             done: 0,
-            unreadable: 0,
+            unreadable: dead_links,
         };
         run.expect_steps(paths.len().div_ceil(args.model.batch_size) as u64);
         let outcome =
@@ -69,14 +69,15 @@ fn guess_skeleton(weights: &Weights) -> Skeleton {
     skeleton
 }
 
-/// A folder may hold `out`, and with it the drawings of an earlier run, which are left out.
-fn list_pictures(given: &[PathBuf], out: &Path) -> Result<Vec<PathBuf>> {
+/// A folder may hold `out`, and with it the drawings of an earlier run, which are left out. So are
+/// links to nowhere, which are counted.
+fn list_pictures(given: &[PathBuf], out: &Path) -> Result<(Vec<PathBuf>, usize)> {
     let drawings = out.join("images").canonicalize().ok();
     let is_drawing = |path: &Path| {
         path.to_string_lossy().ends_with("_pose.png")
             && path.parent().and_then(|folder| folder.canonicalize().ok()) == drawings
     };
-    let mut paths = Vec::new();
+    let (mut paths, mut dead_links) = (Vec::new(), 0);
     for path in given {
         if path
             .metadata()
@@ -84,7 +85,9 @@ fn list_pictures(given: &[PathBuf], out: &Path) -> Result<Vec<PathBuf>> {
             .is_dir()
         {
             let folder = ImageFolder::open(path)?;
-            let found = (0..folder.len()).map(|index| folder.path(index));
+            dead_links += folder.skipped();
+            let found = (0..folder.len()).filter(|&index| !folder.is_skipped(index));
+            let found = found.map(|index| folder.path(index));
             paths.extend(found.filter(|path| !is_drawing(path)).map(Path::to_owned));
         } else if drawings.is_some() && is_drawing(path) {
             let cause = "is an input, but lies among the drawings that this run may replace";
@@ -93,7 +96,7 @@ fn list_pictures(given: &[PathBuf], out: &Path) -> Result<Vec<PathBuf>> {
             paths.push(path.clone());
         }
     }
-    Ok(paths)
+    Ok((paths, dead_links))
 }
 
 struct Results<'a> {

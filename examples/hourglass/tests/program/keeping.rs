@@ -69,6 +69,17 @@ fn a_second_prediction_keeps_the_keypoints_of_the_first() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_link_to_nowhere_does_not_cost_the_other_pictures_their_results() {
+    let place = Workplace::with_weights_for(&coco(2));
+    std::os::unix::fs::symlink("nowhere", place.path("images/0-dead.png")).unwrap();
+    place
+        .run("predict --weights out/model.safetensors --out poses images")
+        .fails(2, "1 of the");
+    assert!(place.path("poses/images/1_pose.png").exists());
+}
+
+#[test]
 fn a_folder_has_one_run_at_a_time_and_its_pictures_are_waited_for() {
     let place = Workplace::new();
     let flags = format!("train --out out --no-html {DATA} {TINY} --print-freq 1");
