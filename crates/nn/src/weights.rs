@@ -10,7 +10,10 @@ use crate::files::safetensors::{self, Entries};
 use crate::{LoadReport, Walk, WeightFile};
 
 /// Tensor-level access to weight files, which checkpoints share.
-pub trait TensorFile {
+pub trait TensorFile: Sized {
+    /// Opens a file in which no wrapper's name is seen through, as a checkpoint's names are ours.
+    fn open_exact(path: &Path) -> Result<Self>;
+
     /// Writes named tensors and counts. What is `learnt` must be finite, so that a run which has
     /// diverged never replaces a good file. What is only `kept` may hold infinities, as a mask does.
     fn write_tensors(
@@ -35,6 +38,10 @@ pub trait TensorFile {
 }
 
 impl TensorFile for WeightFile {
+    fn open_exact(path: &Path) -> Result<Self> {
+        Self::open(path).map(Self::exact)
+    }
+
     fn write_tensors(
         path: &Path,
         learnt: &[(String, RawTensor)],
@@ -135,6 +142,9 @@ fn load_if(
     will_do: fn(&LoadReport) -> bool,
 ) -> Result<LoadReport> {
     file.verify()?;
+    let names = model.cells().map(|(name, _)| name);
+    let names = names.chain(model.counters.iter().map(|(name, _)| name));
+    let file = &file.unwrapped_for(names.map(String::as_str));
     // A tied parameter needs only one of its names, as safetensors files keep only one.
     let in_file = model.cells().filter(|(name, _)| file.shape(name).is_some());
     let present: HashSet<_> = in_file.map(|(_, cell)| cell.id()).collect();

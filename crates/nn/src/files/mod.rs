@@ -3,11 +3,12 @@
 mod atomic;
 mod checksum;
 mod element;
-mod pickle;
 mod pytorch;
 pub(crate) mod safetensors;
-mod storages;
+mod shards;
+mod source;
 mod weight_file;
+mod wrappers;
 
 pub use atomic::{check_writable, write_atomically};
 pub use weight_file::WeightFile;

@@ -1,70 +1,125 @@
 //! One view of safetensors and PyTorch files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use ::safetensors::Dtype;
-use plimsoll_tensor::{Device, Error, Order, RawTensor, Result, Sink};
+use plimsoll_tensor::{Device, Error, Order, RawTensor, Result};
 
-use super::safetensors::{self, CHUNK_BYTES, Entries, Safetensors};
-use super::storages::{Storages, View};
-use super::{element, pytorch};
+use super::safetensors::{self, Entries};
+use super::source::{Opened, Source, no_room};
+use super::{shards, wrappers};
 
 /// A file of named tensors, read one tensor at a time.
 ///
-/// It is safetensors, or PyTorch's zip or legacy format, whatever its extension. Dictionaries
-/// nested in a PyTorch file give dotted names, as in `state_dict.conv.weight`.
+/// It is safetensors, a file from `torch.save`, or a JSON index of such shards, whatever its
+/// extension. Dictionaries nested in a PyTorch file give dotted names, as in
+/// `state_dict.conv.weight`. A name also finds the tensor that PyTorch's wrappers have renamed, as
+/// `conv.weight` finds `module._orig_mod.conv.weight`, if there is only one such.
 pub struct WeightFile {
     path: PathBuf,
-    index: Index,
-    /// What is left off the front of each name.
-    prefix: String,
+    sources: Arc<[Source]>,
+    tensors: BTreeMap<String, Home>,
+    /// The names that have a wrapper's part in them, by what is left without.
+    wrapped: HashMap<String, Vec<String>>,
 }
 
-enum Index {
-    Safetensors(Safetensors),
-    Pytorch(BTreeMap<String, pytorch_reader::Tensor>, Storages),
-}
+/// Which source holds a tensor, and under what name.
+type Home = (usize, String);
 
 impl WeightFile {
     /// Reads the names and shapes. No code in the file is ever run.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bad = |cause| Error::bad_file(path, cause);
-        let facts = fs::metadata(path).map_err(bad)?;
-        if !facts.is_file() {
-            let kind = if facts.is_dir() { "folder" } else { "stream" };
-            let cause = format_args!("this is a {kind}, not a file of weights");
-            return Err(Error::bad_file(path, cause));
-        }
-        let file = File::open(path).map_err(bad)?;
-        let mut start = Vec::new();
-        (&file).take(64).read_to_end(&mut start).map_err(bad)?;
-
-        let index = if let Some(header_len) = safetensors::header_len(&start) {
-            Index::Safetensors(Safetensors::open(file, header_len).map_err(bad)?)
-        } else if let Some(cause) = failed_download(&start) {
-            return Err(Error::bad_file(path, cause));
-        } else {
-            Index::Pytorch(pytorch::index(path, facts.len())?, Storages::new(file))
+        let (sources, homes) = match Source::open(path)? {
+            Opened::Json(index) => shards::open(path, index)?,
+            Opened::Tensors(source) => {
+                let homes = source
+                    .names()
+                    .into_iter()
+                    .map(|name| (name.clone(), 0))
+                    .collect();
+                (vec![source], homes)
+            }
         };
-        let path = path.to_owned();
-        Ok(Self {
-            path,
-            index,
-            prefix: String::new(),
-        })
+        let tensors = homes
+            .into_iter()
+            .map(|(name, source)| (name.clone(), (source, name)));
+        Ok(Self::new(path.into(), sources.into(), tensors.collect()))
     }
 
-    /// Only the tensors whose names start with `prefix`, named without it. With
-    /// `"state_dict.module."`, that is the model in a typical PyTorch checkpoint.
+    fn new(path: PathBuf, sources: Arc<[Source]>, tensors: BTreeMap<String, Home>) -> Self {
+        let mut wrapped = HashMap::<_, Vec<_>>::new();
+        for name in tensors.keys() {
+            let bare = wrappers::bare(name);
+            if bare != *name {
+                wrapped.entry(bare).or_default().push(name.clone());
+            }
+        }
+        Self {
+            path,
+            sources,
+            tensors,
+            wrapped,
+        }
+    }
+
+    /// Only the tensors whose names start with `prefix`, named without it. With `"state_dict."`,
+    /// that is the model in a typical PyTorch checkpoint.
     #[must_use]
-    pub fn within(mut self, prefix: &str) -> Self {
-        self.prefix += prefix;
+    pub fn within(self, prefix: &str) -> Self {
+        let is_exact = self.names().any(|name| name.starts_with(prefix));
+        let (mut tensors, mut twins) = (BTreeMap::new(), Vec::new());
+        for (name, home) in &self.tensors {
+            let rest = match is_exact {
+                true => name.strip_prefix(prefix),
+                false => wrappers::after(name, prefix),
+            };
+            twins.extend(rest.filter(|&rest| tensors.insert(rest.into(), home.clone()).is_some()));
+        }
+        tensors.retain(|name: &String, _| !twins.contains(&name.as_str()));
+        Self::new(self.path, self.sources, tensors)
+    }
+
+    /// The file in which only the very names that it has find anything.
+    pub(crate) fn exact(mut self) -> Self {
+        self.wrapped.clear();
         self
+    }
+
+    /// The [`exact`](Self::exact) file, with a model's `names` given back to the tensors that
+    /// wrappers renamed. The model may have a field called `module` of its own.
+    pub(crate) fn unwrapped_for<'a>(&self, names: impl Iterator<Item = &'a str>) -> Self {
+        let mut alike = BTreeMap::<_, Vec<_>>::new();
+        names.for_each(|name| alike.entry(wrappers::bare(name)).or_default().push(name));
+        let (mut tensors, mut was_wrapped) = (self.tensors.clone(), false);
+        for (bare, wanted) in &mut alike {
+            let unwrapped = self.tensors.contains_key(bare).then_some(bare);
+            let mut stored = Vec::from_iter(
+                self.wrapped
+                    .get(bare)
+                    .into_iter()
+                    .flatten()
+                    .chain(unwrapped),
+            );
+            stored.sort_by_key(|name| (name.len(), *name));
+            wanted.sort_by_key(|name| (name.len(), *name));
+            let pairs = || stored.iter().zip(wanted.iter());
+            if stored.len() == wanted.len()
+                && pairs().all(|(stored, name)| wrappers::wraps(stored, name))
+            {
+                was_wrapped |= pairs().any(|(stored, name)| stored != name);
+                stored.iter().for_each(|name| drop(tensors.remove(*name)));
+                tensors.extend(
+                    pairs().map(|(stored, name)| (name.to_string(), self.tensors[*stored].clone())),
+                );
+            }
+        }
+        if was_wrapped && !alike.contains_key(wrappers::AVERAGED_COUNT) {
+            tensors.remove(wrappers::AVERAGED_COUNT);
+        }
+        Self::new(self.path.clone(), self.sources.clone(), tensors).exact()
     }
 
     /// Where the file was opened.
@@ -72,35 +127,26 @@ impl WeightFile {
         &self.path
     }
 
-    /// The tensors' names, sorted.
+    /// The tensors' names as they were saved, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        let names: Vec<&String> = match &self.index {
-            Index::Safetensors(file) => file.tensors.keys().collect(),
-            Index::Pytorch(tensors, _) => tensors.keys().collect(),
-        };
-        names
-            .into_iter()
-            .filter_map(|name| name.strip_prefix(&self.prefix))
+        self.tensors.keys().map(String::as_str)
     }
 
     /// The shape of the tensor called `name`, if there is one.
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
-        let name = &self.stored_name(name);
-        Some(match &self.index {
-            Index::Safetensors(file) => &file.tensors.get(name)?.shape,
-            Index::Pytorch(tensors, _) => tensors.get(name)?.shape(),
-        })
+        let (source, stored_name) = self.home(name)?;
+        self.sources[*source].shape(stored_name)
     }
 
     /// A tensor's values in row-major order, converted to `f32`.
     pub fn read(&self, name: &str) -> Result<Vec<f32>> {
+        let (source, name, shape) = self.find(name)?;
         let mut values = Vec::new();
-        values
-            .try_reserve_exact(self.known_shape(name)?.iter().product())
-            .map_err(|_| {
-                plimsoll_alloc::OutOfMemory::system("the host has no room to read a tensor")
-            })?;
-        self.decode(name, None, &mut |piece| {
+        let count = shape
+            .iter()
+            .fold(1_usize, |count, &len| count.saturating_mul(len));
+        values.try_reserve_exact(count).map_err(|_| no_room())?;
+        source.decode(name, &Order::row_major(shape.len()), &mut |piece| {
             values.extend_from_slice(piece);
             Ok(())
         })?;
@@ -109,85 +155,34 @@ impl WeightFile {
 
     /// As [`read`](Self::read), but a piece at a time, and lying as it does in the file.
     pub(crate) fn read_onto(&self, name: &str, device: &Device) -> Result<RawTensor> {
-        let (shape, stored_name) = (self.known_shape(name)?, &self.stored_name(name));
-        let view = match &self.index {
-            Index::Safetensors(_) => None,
-            Index::Pytorch(tensors, storages) => storages.view_of(&tensors[stored_name]),
-        };
-        let order = view
-            .as_ref()
-            .map_or_else(|| Order::row_major(shape.len()), View::order);
-        RawTensor::from_pieces(device, shape, &order, |put| self.decode(name, view, put))
-    }
-
-    fn known_shape(&self, name: &str) -> Result<&[usize]> {
-        (self.shape(name))
-            .ok_or_else(|| self.bad(format_args!("there is no tensor called {name:?}")))
-    }
-
-    /// Hands over the values in the order of the `view`, or else row-major.
-    fn decode(&self, name: &str, view: Option<View>, put: &mut Sink<f32>) -> Result<()> {
-        let name = &self.stored_name(name);
-        let dtype = match &self.index {
-            Index::Safetensors(file) => file.tensors[name].dtype,
-            Index::Pytorch(tensors, _) => pytorch::dtype(&tensors[name]),
-        };
-        let Some(decode) = element::decoder(dtype) else {
-            return Err(self.bad(format_args!(
-                "tensor {name:?} is of type {dtype}, which is not supported"
-            )));
-        };
-        let mut values = Vec::new();
-        let mut take = |bytes: &[u8]| {
-            values.clear();
-            decode(bytes, &mut values);
-            put(&values).map_err(io::Error::other)
-        };
-        let read = match (&self.index, view) {
-            (Index::Safetensors(file), _) => file.stream(&file.tensors[name], take),
-            (_, Some(view)) => view.stream(&mut take),
-            (Index::Pytorch(tensors, _), None) => (tensors[name].read())
-                .and_then(|bytes| bytes.chunks(CHUNK_BYTES).try_for_each(take)),
-        };
-        read.map_err(|cause| {
-            (cause.downcast())
-                .unwrap_or_else(|cause| self.bad(format_args!("damaged or cut short ({cause})")))
+        let (source, name, shape) = self.find(name)?;
+        let order = source.order(name);
+        RawTensor::from_pieces(device, shape, &order, |put| {
+            source.decode(name, &order, put)
         })
     }
 
     /// As [`read`](Self::read), but with every bit of the `i64` tensors that we write.
     pub(crate) fn read_whole_numbers(&self, name: &str) -> Result<Vec<i64>> {
-        if let Index::Safetensors(file) = &self.index
-            && let Some(info) = file.tensors.get(&self.stored_name(name))
-            && info.dtype == Dtype::I64
-        {
-            let mut values = Vec::new();
-            let read = file.stream(info, |bytes| {
-                values.extend(bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes));
-                Ok(())
-            });
-            return read.map(|()| values).map_err(|cause| self.bad(cause));
-        }
-        Ok(Vec::from_iter(
-            self.read(name)?.into_iter().map(|value| value as i64),
-        ))
+        let (source, stored_name, _) = self.find(name)?;
+        source.whole_numbers(stored_name).unwrap_or_else(|| {
+            Ok(self
+                .read(name)?
+                .into_iter()
+                .map(|value| value as i64)
+                .collect())
+        })
     }
 
     /// The text saved under `key`. Only safetensors files have any.
     pub fn metadata(&self, key: &str) -> Option<&str> {
-        match &self.index {
-            Index::Safetensors(file) => file.metadata.get(key).map(String::as_str),
-            Index::Pytorch(..) => None,
-        }
+        self.sources.iter().find_map(|source| source.metadata(key))
     }
 
     /// Checks names, shapes, metadata and values against the checksum from [`WeightFile::write`].
     /// A file that has none passes.
     pub fn verify(&self) -> Result<()> {
-        match &self.index {
-            Index::Safetensors(file) => file.verify().map_err(|cause| self.bad(cause)),
-            Index::Pytorch(..) => Ok(()),
-        }
+        self.sources.iter().try_for_each(Source::verify)
     }
 
     /// Writes `f32` safetensors with a checksum, holding one tensor at a time.
@@ -212,12 +207,25 @@ impl WeightFile {
         safetensors::write(path, none, floats, metadata)
     }
 
-    fn stored_name(&self, name: &str) -> String {
-        format!("{}{name}", self.prefix)
+    fn home(&self, name: &str) -> Option<&Home> {
+        self.tensors.get(name).or_else(|| {
+            let alike = self.wrapped.get(&wrappers::bare(name))?.iter();
+            match Vec::from_iter(alike.filter(|stored| wrappers::wraps(stored, name)))[..] {
+                [stored] => self.tensors.get(stored),
+                _ => None,
+            }
+        })
     }
 
-    fn bad(&self, cause: impl fmt::Display) -> Error {
-        Error::bad_file(&self.path, cause)
+    fn find(&self, name: &str) -> Result<(&Source, &str, &[usize])> {
+        let ((source, stored_name), shape) =
+            (self.home(name).zip(self.shape(name))).ok_or_else(|| {
+                Error::bad_file(
+                    &self.path,
+                    format_args!("there is no tensor called {name:?}"),
+                )
+            })?;
+        Ok((&self.sources[*source], stored_name, shape))
     }
 }
 
@@ -227,19 +235,5 @@ impl fmt::Debug for WeightFile {
             .debug_tuple("WeightFile")
             .field(&self.path)
             .finish()
-    }
-}
-
-/// Names what is commonly found in place of weights, from a file's first bytes.
-fn failed_download(start: &[u8]) -> Option<&'static str> {
-    let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
-    if start.is_empty() {
-        Some("the file is empty")
-    } else if text.starts_with(b"version https://git-lfs") {
-        Some("this is a Git LFS pointer, not the weights; fetch them with `git lfs pull`")
-    } else if text.trim_ascii_start().starts_with(b"<") {
-        Some("this is a web page, not the weights; download the file itself")
-    } else {
-        None
     }
 }

@@ -3,7 +3,10 @@
 mod atomic;
 mod damaged;
 mod reading;
+mod shards;
 mod streaming;
+mod sweep;
+mod wrappers;
 mod writing;
 
 use std::collections::BTreeMap;

@@ -26,7 +26,7 @@ impl Trainer {
         if let Some(team) = &mut self.team {
             team.before_resuming()?;
         }
-        let file = WeightFile::open(path)?;
+        let file = WeightFile::open_exact(path.as_ref())?;
         file.verify()?;
         check_version(&file)?;
         let (saved, extra): (Saved, T) = (from_json(&file, TRAINER_KEY)?, extra::read(&file)?);
