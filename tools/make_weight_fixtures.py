@@ -70,6 +70,16 @@ def main() -> None:
     whole_model = torch.nn.Sequential(linear, torch.nn.BatchNorm1d(1))
     torch.save(whole_model, FOLDER / "whole_model_zip.pth")
     torch.save({"huge": torch.ones(1).expand(1 << 30)}, FOLDER / "huge_view.pth")
+    one = torch.ones(1)
+    unsupported = {
+        "sparse": one.to_sparse(),
+        "meta": one.to("meta"),
+        "complex": one.cfloat(),
+        "negated": one.cfloat().conj().imag,
+    }
+    for name, tensor in unsupported.items():
+        torch.save({"odd": tensor}, FOLDER / f"{name}.pth")
+    torch.save({"a.b": one, "a": {"b": one + 1}}, FOLDER / "same_name.pth")
 
 
 if __name__ == "__main__":

@@ -54,6 +54,21 @@ fn what_is_not_weights_is_called_what_it_is() {
     }
 }
 
+#[test]
+fn a_tensor_that_would_be_misread_is_named() {
+    for (name, expected) in [
+        ("sparse.pth", r#""odd" is sparse"#),
+        ("meta.pth", r#""odd" was saved from the meta device"#),
+        ("complex.pth", r#""odd" is of type ComplexFloat"#),
+        ("negated.pth", r#""odd" is negated"#),
+        ("same_name.pth", r#""a.b" has the same name as another"#),
+    ] {
+        let path = fixture(name);
+        let cause = cause(&path, &read_all(&path).unwrap_err());
+        assert!(cause.contains(expected), "{cause}");
+    }
+}
+
 const FORMATS: [&str; 3] = [
     "tensors_zip.pth",
     "tensors_legacy.pth",
