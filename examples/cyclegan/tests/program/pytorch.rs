@@ -152,6 +152,32 @@ fn one_generator_from_a_pth_file_draws_pytorchs_picture() {
 }
 
 #[test]
+fn a_generator_saved_from_within_wrappers_draws_the_same_picture() {
+    let bare = WeightFile::open(fixture("tiny/latest_net_G_A.pth")).unwrap();
+    let names = Vec::from_iter(bare.names());
+    let entry = |name: &&str| {
+        (
+            format!("module._orig_mod.{name}"),
+            bare.shape(name).unwrap().into(),
+        )
+    };
+    let (place, entries) = (Workplace::empty(), Vec::from_iter(names.iter().map(entry)));
+    let path = place.path("checkpoints/experiment_name/latest_net_G.pth");
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    WeightFile::write(&path, &entries, &Default::default(), |at| {
+        bare.read(names[at])
+    })
+    .unwrap();
+    let mut command = place.command("test --model test --preprocess none --no_dropout");
+    command.arg("--dataroot").arg(fixture("trainA"));
+    Ending::from(command.output().unwrap()).succeeds();
+    assert_is_rounded(
+        &result(&place, "test", "fake"),
+        &CYCLE_GAN.expected().read("fake_B").unwrap(),
+    );
+}
+
+#[test]
 fn a_unet_draws_pytorchs_picture_with_and_without_eval() {
     let both = Image::open(PIX2PIX.file("train/000.png")).unwrap();
     for (flag, name) in [("--no_dropout", "fake_B"), ("--eval", "eval_fake_B")] {
