@@ -7,6 +7,7 @@ use plimsoll_tensor::{DType, Error, Order, RawTensor, Result, Usage, in_layer};
 
 use crate::follow::unfollowed;
 use crate::graph::{Edge, Node, NodeId, Rule};
+use crate::tensor::Origin;
 use crate::{Parameter, Tensor};
 
 /// The gradient of a loss for each parameter that it reaches.
@@ -23,9 +24,11 @@ impl Tensor {
 }
 
 impl Gradients {
-    /// The gradient for a parameter, unless the loss did not reach it.
+    /// The gradient for a parameter, unless the loss did not reach it. To train on what is computed
+    /// from it, [detach](Tensor::detach) it: there are no second derivatives.
     pub fn get(&self, parameter: &Parameter) -> Option<Tensor> {
-        self.0.get(&parameter.id()).cloned().map(Tensor::from_raw)
+        let gradient = self.0.get(&parameter.id())?.clone();
+        Some(Tensor::from_raw(gradient).with_origin(Origin::Gradient))
     }
 
     /// Adds `weight` times the gradient of `loss`, for these parameters only. Results that depend on
@@ -98,6 +101,7 @@ impl Gradients {
                 loss.shape()
             )));
         }
+        loss.check_needs_no_second_derivative()?;
         let Some(root) = loss.node() else {
             return Ok(());
         };

@@ -45,7 +45,7 @@ impl Tensor {
     }
 
     pub(crate) fn filled_like(&self, value: f64, shape: &[usize]) -> Result<Self> {
-        let call = Call::of("full", &[], &(), || Signature::Broadcast(shape));
+        let call = Call::of("full", &[], &(), || Signature::Broadcast(shape)).literal();
         let (layout, value) = (Layout::standard(self.dtype(), shape)?, call.number(value));
         let filled = match self.dtype() {
             DType::I64 => RawTensor::counting(self.device(), layout, value as i64, 0),

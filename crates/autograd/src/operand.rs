@@ -72,7 +72,7 @@ impl Placed for bool {
 fn whole(number: i64, dtype: DType, device: &Device) -> Result<Tensor> {
     // One that `f64` cannot hold must be the whole batch's already.
     let large = (number.unsigned_abs() > 1 << f64::MANTISSA_DIGITS).then_some(number);
-    let call = Call::of("full", &[], &large, || Signature::Broadcast(&[]));
+    let call = Call::of("full", &[], &large, || Signature::Broadcast(&[])).literal();
     let number = large.unwrap_or_else(|| call.number(number as f64) as i64);
     call.gives(
         RawTensor::counting(device, Layout::row_major(dtype, &[])?, number, 0)?,

@@ -56,12 +56,7 @@ arithmetic!(
     |x, number| Tensor::into_affine(x, -1.0, number)
 );
 arithmetic!(Mul::mul, times, scaled, scaled);
-arithmetic!(
-    Div::div,
-    over,
-    |x, number: f64| scaled(x, number.recip()),
-    number_over
-);
+arithmetic!(Div::div, over, Tensor::into_quotient, number_over);
 
 fn shifted(x: Tensor, shift: f64) -> Result<Tensor> {
     x.into_affine(1.0, shift)

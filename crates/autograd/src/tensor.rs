@@ -1,4 +1,5 @@
 mod call;
+mod origin;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use crate::follow::{self, Contents, Mark, Signature};
 use crate::graph::{Edge, Node, Rule};
 
 pub(crate) use call::{Call, shapes_of};
+pub(crate) use origin::Origin;
 
 /// An immutable array of numbers on a device. Cloning is cheap, and views share storage.
 ///
@@ -20,6 +22,7 @@ pub struct Tensor {
     raw: RawTensor,
     node: Option<Arc<Node>>,
     mark: Mark,
+    origin: Origin,
 }
 
 impl Tensor {
@@ -34,7 +37,7 @@ impl Tensor {
 
     /// A tensor with one value everywhere.
     pub fn full(value: f64, shape: &[usize], device: &Device) -> Result<Self> {
-        let call = Call::of("full", &[], &(), || Signature::Broadcast(shape));
+        let call = Call::of("full", &[], &(), || Signature::Broadcast(shape)).literal();
         let (order, value) = (Order::standard(shape.len()), call.number(value) as f32);
         call.gives(RawTensor::full(device, shape, &order, value)?, [])
     }
@@ -134,7 +137,9 @@ impl Tensor {
     /// The same values, with no memory of how they were made.
     #[must_use]
     pub fn detach(&self) -> Self {
-        Self::from_raw(self.raw.clone()).marked(self.mark)
+        Self::from_raw(self.raw.clone())
+            .marked(self.mark)
+            .with_origin(self.origin.min(Origin::Data))
     }
 
     /// A tensor with no history. One that is made inside a trainer's closure keeps the batch whole.
@@ -144,6 +149,7 @@ impl Tensor {
             raw,
             node: None,
             mark: Mark::default(),
+            origin: Origin::Data,
         }
     }
 

@@ -21,6 +21,11 @@ pub enum Unary {
         /// The term.
         shift: f32,
     },
+    /// `x / divisor`
+    Quotient {
+        /// The divisor.
+        divisor: f32,
+    },
     /// `|x|`
     Abs,
     /// 1 or -1, and 0 for zero and NaN, as in PyTorch.
@@ -90,6 +95,7 @@ impl Unary {
         match self {
             Unary::Identity => out.copy_from_slice(xs),
             Unary::Affine { scale, shift } => map!(out, |&x| in xs => x * scale + shift),
+            Unary::Quotient { divisor } => map!(out, |&x| in xs => x / divisor),
             Unary::Abs => map!(out, |&x| in xs => x.abs()),
             Unary::Sign => map!(out, |&x| in xs => f32::from(x > 0.0) - f32::from(x < 0.0)),
             Unary::Square => map!(out, |&x| in xs => x * x),

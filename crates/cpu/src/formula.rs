@@ -74,6 +74,10 @@ pub enum Formula {
     Erf,
     /// `log(1 + a)`
     Log1p,
+    /// The logarithm to base 2.
+    Log2,
+    /// The logarithm to base 10.
+    Log10,
     /// `exp(a) - 1`
     Expm1,
     /// Rounds down.
@@ -151,6 +155,8 @@ impl Formula {
             Self::Tan => |a, _| a.tan(),
             Self::Erf => |a, _| libm::erff(a),
             Self::Log1p => |a, _| a.ln_1p(),
+            Self::Log2 => |a, _| a.log2(),
+            Self::Log10 => |a, _| a.log10(),
             Self::Expm1 => |a, _| a.exp_m1(),
             Self::Floor => |a, _| a.floor(),
             Self::Ceil => |a, _| a.ceil(),

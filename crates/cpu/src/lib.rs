@@ -82,6 +82,9 @@ pub use values::{Values, ValuesMut};
 
 use pool::Pool;
 
+/// Whether the kernels were built as for debugging, which makes them many times slower.
+pub const IS_DEBUG_BUILD: bool = cfg!(debug_assertions);
+
 /// A set of threads and the instruction set that they run kernels with.
 #[derive(Debug)]
 pub struct Cpu {

@@ -281,7 +281,7 @@ impl Cpu {
         outer: usize,
         len: usize,
         inner: usize,
-        scale: f32,
+        scale: f64,
         x: Floats,
         out: &mut [f32],
         scratch: &mut [f32],
@@ -295,7 +295,7 @@ impl Cpu {
             &|strip, totals| vectorised!(self, add_elements(x, strip, totals)),
             // SAFETY: each element of `out` is finished once.
             |matrix, column, [sum]| unsafe {
-                *out.at(matrix * inner + column) = (sum * f64::from(scale)) as f32;
+                *out.at(matrix * inner + column) = (sum * scale) as f32;
             },
         );
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use plimsoll_autograd::MicroBatchScope;
 use plimsoll_tensor::{Error, Rank, Result};
 
 use crate::prefetch::Prefetch;
@@ -26,7 +27,8 @@ pub trait Dataset: Send + Sync + 'static {
         self.len() == 0
     }
 
-    /// Makes sample `index`. A run repeats exactly if all its chance comes from `random`.
+    /// Makes sample `index`. A run repeats exactly if all its chance comes from `random`, or from
+    /// random tensors, which here go by the same seed, epoch and place.
     fn sample(&self, index: usize, random: &mut Random) -> Result<Self::Sample>;
 }
 
@@ -156,7 +158,9 @@ impl<D: Dataset> Loader<D> {
             let share = if batch < whole_batches { &usual } else { &last };
             let place = first + batch * size + share.start + inner;
             let index = order.as_ref().map_or(place, |order| order[place]);
-            dataset.sample(index, &mut streams.branch(place as u64))
+            let mut random = streams.branch(place as u64);
+            let (key, samples) = (random.branch(0).bits(), 0..1);
+            MicroBatchScope { key, samples }.run(|| dataset.sample(index, &mut random))
         };
         Ok(Shares {
             samples: Prefetch::start(0..count, self.workers, ahead, make),

@@ -41,7 +41,7 @@ impl Random {
         Self::new(random_bits(self.key, label))
     }
 
-    fn bits(&mut self) -> u64 {
+    pub(crate) fn bits(&mut self) -> u64 {
         self.drawn += 1;
         random_bits(self.key, self.drawn - 1)
     }

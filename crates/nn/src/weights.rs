@@ -129,7 +129,37 @@ pub(crate) fn save(model: &Walk, path: &Path, metadata: &BTreeMap<String, String
 }
 
 pub(crate) fn load(model: &Walk, file: &WeightFile) -> Result<LoadReport> {
-    load_if(model, file, LoadReport::is_complete)
+    load_if(model, file, |report| {
+        report.is_complete() && strays(file, report).is_empty()
+    })
+}
+
+/// The file's unused tensors, but for those in which PyTorch's models keep nothing that was learnt.
+fn strays(file: &WeightFile, report: &LoadReport) -> Vec<String> {
+    // Old versions kept running statistics for instance norm. A batch norm that is lost has a weight too.
+    const HARMLESS: [&str; 6] = [
+        "running_mean",
+        "running_var",
+        "num_batches_tracked",
+        "position_ids",
+        "inv_freq",
+        "masked_bias",
+    ];
+    let is_causal_mask = |name: &str| {
+        name.ends_with("attn.bias") && file.shape(name).is_some_and(|shape| shape.len() == 4)
+    };
+    let is_harmless = |name: &str| {
+        name.rsplit('.')
+            .next()
+            .is_some_and(|last| HARMLESS.contains(&last))
+            || is_causal_mask(name)
+    };
+    report
+        .unused
+        .iter()
+        .filter(|name| !is_harmless(name))
+        .cloned()
+        .collect()
 }
 
 pub(crate) fn load_matching(model: &Walk, file: &WeightFile) -> Result<LoadReport> {
@@ -139,7 +169,7 @@ pub(crate) fn load_matching(model: &Walk, file: &WeightFile) -> Result<LoadRepor
 fn load_if(
     model: &Walk,
     file: &WeightFile,
-    will_do: fn(&LoadReport) -> bool,
+    will_do: impl Fn(&LoadReport) -> bool,
 ) -> Result<LoadReport> {
     file.verify()?;
     let names = model.cells().map(|(name, _)| name);
@@ -172,6 +202,11 @@ fn load_if(
 }
 
 fn misfit(file: &WeightFile, report: &LoadReport) -> Error {
+    if report.is_complete() {
+        let strays = some_of(&strays(file, report));
+        let problem = format!("does not fit this model, which has no place for {strays}");
+        return Error::bad_file(file.path(), problem);
+    }
     let missing = report
         .missing
         .iter()

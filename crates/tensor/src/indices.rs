@@ -81,6 +81,24 @@ impl RawTensor {
         })
     }
 
+    /// Fails if one of these whole numbers is zero. It waits for a GPU as [`check_indices`](Self::check_indices) does.
+    pub fn check_divisors(&self) -> Result<()> {
+        let is_known = (self.bounds()).is_some_and(
+            |Bounds {
+                 outer: [least, most],
+                 ..
+             }| least > 0 || most < 0,
+        );
+        if is_known
+            || is_rehearsing()
+            || self.device().is_dry_run()
+            || !self.without_repeats()?.to_vec::<i64>()?.contains(&0)
+        {
+            return Ok(());
+        }
+        Err(Error::Input("division by zero, in whole numbers".into()))
+    }
+
     /// Whether [`check_indices`](Self::check_indices) can pass without reading the elements.
     pub fn is_known_below(&self, len: usize, ignored: Option<i64>) -> bool {
         (self.bounds()).is_some_and(|bounds| bounds.lie_below(len, ignored))

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::env;
+use std::sync::Once;
 
 use plimsoll_alloc::{Allocator, Counting, HostPages, OutOfMemory, check_address_space};
 use plimsoll_cpu::{Cpu, StartError};
@@ -146,6 +147,16 @@ fn start_cpu(threads: usize) -> Result<Cpu> {
         return Err(Error::Input(format!(
             "threads must be from 1 to {MAX_THREADS}, not {threads}"
         )));
+    }
+    static WARNING: Once = Once::new();
+    if plimsoll_cpu::IS_DEBUG_BUILD {
+        WARNING.call_once(|| {
+            crate::notice!(
+                warn,
+                "this is a debug build, whose kernels are many times slower; use --release, or add to Cargo.toml \
+                 [profile.dev.package.\"*\"] with opt-level = 3 and debug-assertions = false"
+            );
+        });
     }
     check_address_space((threads + 1) * SPACE_PER_THREAD)?;
     Cpu::new(threads).map_err(|error| match error {

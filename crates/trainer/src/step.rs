@@ -43,6 +43,8 @@ impl<'a, P> Step<'a, P> {
     /// Write each term as you would for the whole batch. The trainer weights the micro-batches so
     /// that they add up to it, and does not split the batch if they would not. In an evaluation
     /// this only logs.
+    ///
+    /// A term that reaches no parameter is an error, unless it is made of numbers alone.
     pub fn minimize<'n>(
         &self,
         optimizers: &(impl AsRef<[OptimizerId]> + ?Sized),
@@ -61,6 +63,11 @@ impl<'a, P> Step<'a, P> {
             .iter()
             .map(|id| all.get_key_value(id).ok_or_else(OptimizerId::foreign));
         let chosen: BTreeMap<_, _> = chosen.collect::<Result<_>>()?;
+        // An optimizer that is all frozen has an error of its own.
+        let mut parameters = chosen.values().flat_map(|optimizer| optimizer.parameters());
+        if parameters.any(|parameter| !parameter.is_frozen()) {
+            (terms.iter()).try_for_each(|(name, term)| term.check_teaches(name))?;
+        }
         let Totals {
             minimized,
             gradients,

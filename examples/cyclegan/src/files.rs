@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use plimsoll::program::write_atomically;
 use plimsoll::{Error, Module, Result, WeightFile};
@@ -10,10 +10,6 @@ use tracing::info;
 
 use crate::args::CommonArgs;
 use crate::learner::Model;
-use crate::networks::Network;
-
-/// Old PyTorch saved these for instance norm, which does not use them.
-const STALE_BUFFERS: [&str; 3] = [".running_mean", ".running_var", ".num_batches_tracked"];
 
 pub const LATEST: &str = "latest";
 
@@ -93,7 +89,7 @@ impl Experiment {
 
     pub fn load_networks(&self, epoch: &str, model: &Model) -> Result<()> {
         for (name, network) in model.networks() {
-            load_weights(network, &self.find_weights(epoch, name)?)?;
+            network.load_weights(self.find_weights(epoch, name)?)?;
         }
         info!(
             "going on from the {epoch} weights in {}, with a fresh optimizer",
@@ -111,20 +107,4 @@ impl Experiment {
 fn epoch_of(file_name: &str) -> Option<&str> {
     let stem = file_name.strip_suffix(".safetensors")?;
     (stem.strip_suffix("_checkpoint")).or_else(|| Some(stem.rsplit_once("_net_")?.0))
-}
-
-pub fn load_weights(network: &Network, path: &Path) -> Result<()> {
-    let is_stale = |name: &String| STALE_BUFFERS.iter().any(|ending| name.ends_with(ending));
-    match network
-        .load_weights(path)?
-        .unused
-        .into_iter()
-        .find(|name| !is_stale(name))
-    {
-        Some(name) => Err(Error::bad_file(
-            path,
-            format_args!("does not fit this model, which has no place for {name}"),
-        )),
-        None => Ok(()),
-    }
 }

@@ -8,7 +8,7 @@ use plimsoll::{Error, Module, Result, Tensor, WeightFile, train_mode};
 use tracing::info;
 
 use crate::args::{ModelKind, TestArgs};
-use crate::files::{Experiment, load_weights};
+use crate::files::Experiment;
 use crate::learner::translate;
 use crate::networks::{GeneratorShape, Network, Sides};
 use crate::pictures::Side;
@@ -106,7 +106,7 @@ fn load_generator(args: &TestArgs, name: &str, run: &Run) -> Result<(Network, [P
     let path = Experiment::new(common).find_weights(&common.saved_as(), name)?;
     let shape = GeneratorShape::from_weights(&WeightFile::open(&path)?, &common.networks)?;
     let generator = shape.build(run.device())?;
-    load_weights(&generator, &path)?;
+    generator.load_weights(&path)?;
     if common.verbose {
         run.print(&format_args!("{name}\n{}", generator.summary()));
     }

@@ -67,10 +67,8 @@ fn train_and_write(args: &Args, run: &mut Run) -> Result<()> {
     let text = Text::read(args.text.as_deref(), tokens, &args.run)?;
     let outcome = train(&model, &text, args, run);
     if let Some(path) = args.save.as_ref().filter(|_| run.is_worth_saving(&outcome)) {
-        let (transformer, format) = (&model, [("format".into(), "pt".into())].into());
-        run.save(path, |path| {
-            Pretrained { transformer }.save_weights_with_metadata(path, &format)
-        });
+        let transformer = &model;
+        run.save(path, |path| Pretrained { transformer }.save_weights(path));
     }
     if outcome.is_err() || args.run.dry_run {
         return outcome;

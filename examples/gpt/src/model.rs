@@ -37,6 +37,15 @@ impl Gpt {
     pub fn load(path: &Path, device: &Device) -> Result<Self> {
         let mut file = WeightFile::open(path)?;
         if file.shape("wte.weight").is_none() {
+            let is_known =
+                |name: &&str| name.starts_with("transformer.") || *name == "lm_head.weight";
+            let is_wrapped = file.shape("transformer.wte.weight").is_some();
+            if let Some(stray) = file.names().find(|name| is_wrapped && !is_known(name)) {
+                return Err(Error::bad_file(
+                    path,
+                    format_args!("GPT-2 has no place for {stray}"),
+                ));
+            }
             file = file.within("transformer.");
         }
         let layers = file
@@ -55,7 +64,30 @@ impl Gpt {
             }
         };
         model.load_weights_from(&file)?;
+        model.check_head_is_tied(path)?;
         Ok(model)
+    }
+
+    /// The embedding is the output layer too, so one of the file's own would be dropped.
+    fn check_head_is_tied(&self, path: &Path) -> Result<()> {
+        let (file, table) = (
+            WeightFile::open(path)?.within("lm_head."),
+            self.wte.weight.tensor().detach(),
+        );
+        if file.names().next().is_none() {
+            return Ok(());
+        }
+        let head = Head {
+            weight: Parameter::new(&table)?,
+        };
+        head.load_weights_from(&file)?;
+        match head.weight.tensor().ne(&table)?.any()?.item()? {
+            0.0 => Ok(()),
+            _ => Err(Error::bad_file(
+                path,
+                "its lm_head differs from its embedding, but this GPT ties the two",
+            )),
+        }
     }
 
     pub fn vocabulary(&self) -> usize {
@@ -79,6 +111,11 @@ impl Layer for Gpt {
             .forward(&x)?
             .linear(&self.wte.weight.tensor(), None)
     }
+}
+
+#[derive(Module)]
+struct Head {
+    weight: Parameter,
 }
 
 #[derive(Module)]

@@ -91,13 +91,8 @@ PUBLISHED_INPUT_SIZE
 
     pub fn network(&self, device: &Device) -> Result<Hourglass> {
         let network = Hourglass::new(self.shape, device)?;
-        match network.load_weights_from(&self.file)?.unused.first() {
-            Some(name) => Err(Error::bad_file(
-                self.path(),
-                format_args!("does not fit this model, which has no place for {name}"),
-            )),
-            None => Ok(network),
-        }
+        network.load_weights_from(&self.file)?;
+        Ok(network)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use plimsoll_tensor::{Attending, Attention, Axes, Error, RawTensor, Result, lock};
+use plimsoll_tensor::{Attending, Attention, Axes, DType, Error, RawTensor, Result, lock};
 
 use crate::Tensor;
 use crate::context::{is_recording, next_draw};
@@ -13,6 +13,8 @@ use crate::tensor::Call;
 pub struct AttentionOptions {
     causal: bool,
     mask: Option<Tensor>,
+    /// Whether a true element hides its key, if the user has said.
+    blocks: Option<bool>,
     scale: Option<f64>,
     dropout: f64,
 }
@@ -33,13 +35,60 @@ impl AttentionOptions {
     }
 
     /// A mask that broadcasts to `[batch, heads, queries, keys]`, such as `[batch, 1, 1, keys]` for
-    /// padding. A boolean one is true where the key **may** be seen, and a floating-point one is added
-    /// to the scores. Make ones and zeros boolean with `.ne(0)`. It can have no gradient.
+    /// padding. A floating-point one is added to the scores. It can have no gradient.
+    ///
+    /// [`Tensor::attention`] takes a boolean one as [`allow`](Self::allow) does, like PyTorch's function.
+    /// PyTorch's layer has it the other way round, so `MultiheadAttention` refuses to guess.
     #[must_use]
     pub fn mask(self, mask: &Tensor) -> Self {
+        let (mask, blocks) = (Some(mask.clone()), None);
         Self {
-            mask: Some(mask.clone()),
+            mask,
+            blocks,
             ..self
+        }
+    }
+
+    /// A boolean [mask](Self::mask) that is true where a key may be seen. Make ones and zeros boolean with `.ne(0)`.
+    #[must_use]
+    pub fn allow(self, mask: &Tensor) -> Self {
+        let blocks = Some(false);
+        Self {
+            blocks,
+            ..self.mask(mask)
+        }
+    }
+
+    /// A boolean [mask](Self::mask) that is true where a key is hidden, as PyTorch's `attn_mask` and
+    /// `key_padding_mask` are in its `MultiheadAttention`.
+    #[must_use]
+    pub fn block(self, mask: &Tensor) -> Self {
+        let blocks = Some(true);
+        Self {
+            blocks,
+            ..self.mask(mask)
+        }
+    }
+
+    /// Whether it has a boolean mask that could be meant either way.
+    #[doc(hidden)]
+    pub fn is_ambiguous(&self) -> bool {
+        self.blocks.is_none()
+            && self
+                .mask
+                .as_ref()
+                .is_some_and(|mask| mask.dtype() == DType::Bool)
+    }
+
+    /// The mask as the kernels take it.
+    fn allowing(&self) -> Result<Option<Tensor>> {
+        match (&self.mask, self.blocks) {
+            (Some(mask), Some(_)) if mask.dtype() != DType::Bool => Err(Error::Input(format!(
+                "a mask that allows or blocks must be Bool, not {:?}; convert it with ne(0)",
+                mask.dtype()
+            ))),
+            (Some(mask), Some(true)) => mask.logical_not().map(Some),
+            (mask, _) => Ok(mask.clone()),
         }
     }
 
@@ -87,9 +136,10 @@ impl AttentionOptions {
                 "the mask depends on a parameter, but would get no gradient; detach() it, or use matmul and softmax".into(),
             ));
         }
+        let mask = self.allowing()?;
         let scores = [batch, heads, queries, keys];
         let draw = (self.dropout > 0.0 && crate::is_training()).then(|| next_draw(&scores));
-        let inputs = Vec::from_iter([q, k, v].into_iter().chain(&self.mask));
+        let inputs = Vec::from_iter([q, k, v].into_iter().chain(&mask));
         let settings = (
             self.causal,
             self.scale,
@@ -116,7 +166,7 @@ impl AttentionOptions {
             dropout: draw.map_or(0.0, |_| self.dropout as f32),
             draw: draw.map_or([0; 2], |draw| [draw.key, draw.offset]),
         };
-        let mask = self.mask.as_ref().map(|it| it.raw().broadcast_to(&scores));
+        let mask = mask.map(|it| it.raw().broadcast_to(&scores));
         let attending = Attending {
             geometry,
             sequences: [q, k, v].map(|sequence| sequence.raw().clone()),

@@ -90,6 +90,19 @@ impl Tensor {
         call.gives(y, [rule])
     }
 
+    /// Multiplying by the reciprocal would leave 41 / 41 short of 1.
+    pub(crate) fn into_quotient(self, divisor: f64) -> Result<Self> {
+        if !self.dtype().is_float() {
+            return self.to_dtype(DType::F32)?.into_quotient(divisor);
+        }
+        let call = Call::linear("division by a number", &[&self], Linear::Jointly);
+        let function = Unary::Quotient {
+            divisor: call.number(divisor) as f32,
+        };
+        let rule = self.spending_rule(move |g| g.into_map(function));
+        call.gives(self.into_raw().into_map(function)?, [rule])
+    }
+
     pub(crate) fn plus(self, other: Self) -> Result<Self> {
         let call = Call::linear("add", &[&self, &other], Linear::Jointly);
         let rules = [&self, &other].map(|term| term.broadcast_rule(Ok));

@@ -102,12 +102,12 @@ impl Tensor {
 
     /// The logarithm of each element to base 2.
     pub fn log2(&self) -> Result<Self> {
-        self.log()? / Self::full(LN_2, &[], self.device())
+        self.wide_curve("log2", Formula::Log2, |g, [x]| g / (x * LN_2))
     }
 
     /// The logarithm of each element to base 10.
     pub fn log10(&self) -> Result<Self> {
-        self.log()? / Self::full(LN_10, &[], self.device())
+        self.wide_curve("log10", Formula::Log10, |g, [x]| g / (x * LN_10))
     }
 
     /// Each element rounded down.
@@ -133,10 +133,11 @@ impl Tensor {
     /// 1 for each positive element, -1 for each negative one, and otherwise 0.
     pub fn sign(&self) -> Result<Self> {
         self.mapping(Unary::Sign)
+            .flat()
             .gives(self.raw().map(Unary::Sign)?, [self.flat_rule()])
     }
 
-    /// The quotient rounded down, as Python's `//`. A whole number over zero gives zero.
+    /// The quotient rounded down, as Python's `//`. A whole number over zero is an error.
     pub fn floor_div(&self, divisor: impl Operand) -> Result<Self> {
         let inputs = [self, &divisor.placed(self.device())?];
         let (dtype, rules) = (Self::common_dtype(&inputs), inputs.map(Self::flat_rule));
@@ -216,6 +217,12 @@ impl Tensor {
         rules: impl IntoIterator<Item = Option<Edge>>,
     ) -> Result<Self> {
         let call = Call::elementwise(name, inputs, &formula);
+        if matches!(formula, Formula::FloorDiv | Formula::Remainder) && !dtype.is_float() {
+            inputs[1]
+                .raw()
+                .check_divisors()
+                .map_err(|error| error.context(name))?;
+        }
         let inputs: Vec<_> = inputs.iter().map(|input| input.raw()).collect();
         call.gives(RawTensor::evaluate(name, formula, &inputs, dtype)?, rules)
     }

@@ -8,6 +8,7 @@ mod batch_norm;
 mod conv;
 mod conv1d;
 mod curves;
+mod dropping;
 mod elementwise;
 mod group_norm;
 mod layers;

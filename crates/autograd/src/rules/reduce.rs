@@ -172,11 +172,11 @@ impl Tensor {
 
     fn scaled_sum(&self, axes: &[usize], scale: f64) -> Result<Self> {
         let (call, before) = (self.summing(axes), self.shape().to_vec());
-        let scale = call.number(scale) as f32;
+        let scale = call.number(scale);
         let y = self.raw().sum_over(axes, scale)?;
         call.gives(
             y,
-            [self.rule(move |g| g.affine(scale, 0.0)?.broadcast_to(&before))],
+            [self.rule(move |g| g.affine(scale as f32, 0.0)?.broadcast_to(&before))],
         )
     }
 

@@ -4,7 +4,8 @@ use std::fmt::Debug;
 
 use plimsoll_tensor::{Axes, Draw, Linear, RawTensor, Result};
 
-use super::Tensor;
+use super::{Origin, Tensor};
+use crate::context::is_recording;
 use crate::follow::{AllReduce, Mark, Open, Signature, is_following};
 use crate::graph::{Edge, Node};
 
@@ -13,7 +14,10 @@ use crate::graph::{Edge, Node};
 ///
 /// `settings` must show all that decides the result, apart from the inputs, their shapes and the
 /// call's [numbers](Self::number).
-pub(crate) struct Call(Option<Box<Open>>);
+pub(crate) struct Call {
+    open: Option<Box<Open>>,
+    origin: Origin,
+}
 
 impl Call {
     #[inline]
@@ -23,11 +27,28 @@ impl Call {
         settings: &dyn Debug,
         signature: impl FnOnce() -> Signature<'a>,
     ) -> Self {
-        Self(
-            is_following()
+        Self {
+            open: is_following()
                 .then(|| Open::new(op, inputs, settings, &signature()))
                 .flatten(),
-        )
+            origin: inputs
+                .iter()
+                .map(|input| input.origin)
+                .max()
+                .unwrap_or(Origin::Data),
+        }
+    }
+
+    /// For an op whose result is a number from the program.
+    pub(crate) fn literal(self) -> Self {
+        let origin = Origin::Literal;
+        Self { origin, ..self }
+    }
+
+    /// For an op whose derivative is zero.
+    pub(crate) fn flat(self) -> Self {
+        let origin = self.origin.min(Origin::Data);
+        Self { origin, ..self }
     }
 
     /// An op whose `axes` follow from its inputs' shapes.
@@ -56,34 +77,36 @@ impl Call {
 
     /// A setting that may have been read off a shape, as in `sum / n`. A micro-batch gets the whole batch's.
     pub(crate) fn number(&self, number: f64) -> f64 {
-        self.0.as_ref().map_or(number, |open| open.number(number))
+        self.open
+            .as_ref()
+            .map_or(number, |open| open.number(number))
     }
 
     /// The random numbers that the result's elements have in the whole batch's result.
     pub(crate) fn locate(&self, draw: Draw, shape: &[usize]) -> Draw {
-        self.0
+        self.open
             .as_ref()
             .map_or(draw, |open| open.locate(draw.key, shape))
     }
 
     /// Whether an earlier micro-batch has had this very result.
     pub(crate) fn is_repeat(&self) -> bool {
-        self.0.as_ref().is_some_and(|open| open.is_repeat())
+        self.open.as_ref().is_some_and(|open| open.is_repeat())
     }
 
     /// See [`Open::over_ranks`].
     pub(crate) fn over_ranks(&self) -> Option<(AllReduce, f64)> {
-        self.0.as_ref()?.over_ranks()
+        self.open.as_ref()?.over_ranks()
     }
 
     /// Says that this use of the op cannot be split after all.
     pub(crate) fn couple(&self) {
-        self.0.iter().for_each(|open| open.couple());
+        self.open.iter().for_each(|open| open.couple());
     }
 
     /// Ends a call that has no result.
     pub(crate) fn end(self) -> Result<()> {
-        self.0.map_or(Ok(()), |open| open.check())
+        self.open.map_or(Ok(()), |open| open.check())
     }
 
     /// The result, with one [`rule`](Tensor::rule) for each input.
@@ -94,7 +117,12 @@ impl Call {
         edges: impl IntoIterator<Item = Option<Edge>>,
     ) -> Result<Tensor> {
         let edges: Vec<_> = edges.into_iter().flatten().collect();
+        let origin = match self.origin {
+            Origin::Gradient if !(raw.dtype().is_float() && is_recording()) => Origin::Data,
+            origin => origin,
+        };
         self.stands_for(Tensor {
+            origin,
             node: (!edges.is_empty() && raw.dtype().is_float())
                 .then(|| Node::new(raw.dtype(), edges)),
             raw,
@@ -105,7 +133,7 @@ impl Call {
     /// The result of several ops that ran [unfollowed](crate::follow::unfollowed).
     #[inline]
     pub(crate) fn stands_for(self, result: Tensor) -> Result<Tensor> {
-        match self.0 {
+        match self.open {
             None => Ok(result),
             Some(open) => open.close(result),
         }

@@ -5,8 +5,8 @@ constexpr int MAX_RANK = 8;
 
 // Keep in step with `Kind` in elementwise.rs.
 enum Kind : unsigned {
-    FILL, IDENTITY, AFFINE, ABS, SIGN, SQUARE, SQRT, EXP, LOG, TANH, SIGMOID, SOFTPLUS, LEAKY_RELU,
-    ADD, SUB, MUL, DIV, LEAKY_RELU_GRADIENT, TANH_GRADIENT, SIGMOID_GRADIENT,
+    FILL, IDENTITY, AFFINE, QUOTIENT, ABS, SIGN, SQUARE, SQRT, EXP, LOG, TANH, SIGMOID, SOFTPLUS,
+    LEAKY_RELU, ADD, SUB, MUL, DIV, LEAKY_RELU_GRADIENT, TANH_GRADIENT, SIGMOID_GRADIENT,
 };
 
 struct Function {
@@ -28,6 +28,7 @@ template <int N> DEVICE Pack<N> evaluate(Function f, Pack<N> as, Pack<N> bs) {
         case FILL: return EACH(f.term);
         case IDENTITY: break;
         case AFFINE: return EACH(a * f.factor + f.term);
+        case QUOTIENT: return EACH(a / f.factor);
         case ABS: return EACH(fabsf(a));
         case SIGN: return EACH((float)(a > 0.0f) - (float)(a < 0.0f));
         case SQUARE: return EACH(a * a);

@@ -38,8 +38,8 @@ DEVICE float times(float a, float b) { return a * b; }
 // Keep in step with `Formula` in the CPU's formula.rs.
 enum class Formula : unsigned {
     Copy, Choose, Eq, Ne, Lt, Le, And, Or, Xor, Minimum, Maximum, Clamp, Add, Mul, Sub, Abs,
-    FloorDiv, Remainder, Pow, Div, Rsqrt, Sin, Cos, Tan, Atan2, Erf, Log1p, Expm1, Floor, Ceil,
-    Round, Trunc,
+    FloorDiv, Remainder, Pow, Div, Rsqrt, Sin, Cos, Tan, Atan2, Erf, Log1p, Log2, Log10, Expm1,
+    Floor, Ceil, Round, Trunc,
 };
 
 template <typename T> DEVICE T in_any(Formula formula, T a, T b, T c) {
@@ -103,6 +103,9 @@ DEVICE float in_float(Formula formula, float a, float b, float c) {
         case Formula::Atan2: return atan2f(a, b);
         case Formula::Erf: return erff(a);
         case Formula::Log1p: return log1pf(a);
+        case Formula::Log2: return log2f(a);
+        // In single precision a power of ten may come out just short.
+        case Formula::Log10: return (float)log10((double)a);
         case Formula::Expm1: return expm1f(a);
         case Formula::Floor: return floorf(a);
         case Formula::Ceil: return ceilf(a);

@@ -123,31 +123,31 @@ template <int N> struct Share {
 };
 
 template <int N>
-DEVICE void sum_share(Share<N> share, float scale, Floats x, float* out) {
+DEVICE void sum_share(Share<N> share, double scale, Floats x, float* out) {
     Pack<N> own = {};
     share.for_each_pack(x, [&](u64, Pack<N> values) { own = own + values; });
     Pack<N> sum = share.total(own);
     if (!share.leads()) return;
-    sum = pack_of<N>([&](int i) { return sum.at[i] * scale; });
+    sum = pack_of<N>([&](int i) { return (float)(sum.at[i] * scale); });
     store(out + share.place(share.all.parts, blockIdx.y), sum);
 }
 
 // Makes an [outer, parts, inner] array.
 extern "C" __global__ void __launch_bounds__(THREADS)
-sum_parts(Columns columns, float scale, Floats x, float* out) {
+sum_parts(Columns columns, double scale, Floats x, float* out) {
     if (columns.wide) sum_share(Share<4>(columns), scale, x, out);
     else sum_share(Share<1>(columns), scale, x, out);
 }
 
 // For few rows: each thread makes one of the `count` results, and may add it to what is there.
 extern "C" __global__ void __launch_bounds__(THREADS) sum_short(
-    u64 count, u64 len, u64 inner, float scale, unsigned adds, Floats x, float* out) {
+    u64 count, u64 len, u64 inner, double scale, unsigned adds, Floats x, float* out) {
     u64 at = thread_number();
     if (at >= count) return;
     u64 first = at / inner * len * inner + at % inner;
     float sum = 0.0f;
     for (u64 row = 0; row < len; row++) sum += x[first + row * inner];
-    out[at] = adds ? out[at] + sum * scale : sum * scale;
+    out[at] = (float)(adds ? out[at] + sum * scale : sum * scale);
 }
 
 template <int N>

@@ -11,6 +11,7 @@ enum Kind {
     Fill,
     Identity,
     Affine,
+    Quotient,
     Abs,
     Sign,
     Square,
@@ -39,6 +40,7 @@ impl From<Unary> for Function {
     fn from(function: Unary) -> Self {
         let kind = match function {
             Unary::Affine { scale, shift } => return Self(Kind::Affine, scale, shift),
+            Unary::Quotient { divisor } => return Self(Kind::Quotient, divisor, 0.0),
             Unary::LeakyRelu { slope } => return Self(Kind::LeakyRelu, slope, 0.0),
             Unary::Identity => Kind::Identity,
             Unary::Abs => Kind::Abs,

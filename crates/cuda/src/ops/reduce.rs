@@ -84,7 +84,7 @@ impl Gpu {
     pub fn sum(
         &self,
         extents: [usize; 3],
-        scale: f32,
+        scale: f64,
         x: Span,
         out: Span,
         scratch: Span,
@@ -109,7 +109,7 @@ impl Gpu {
     fn sum_at_once(
         &self,
         [outer, len, inner]: [usize; 3],
-        scale: f32,
+        scale: f64,
         x: Span,
         out: Span,
     ) -> Result<()> {
@@ -123,7 +123,7 @@ impl Gpu {
         &self,
         columns: Columns,
         outer: usize,
-        scale: f32,
+        scale: f64,
         x: Span,
         out: Span,
     ) -> Result<()> {
@@ -140,7 +140,7 @@ impl Gpu {
     pub(super) fn sum_short(
         &self,
         extents: [usize; 3],
-        scale: f32,
+        scale: f64,
         adds: bool,
         x: Span,
         out: Span,

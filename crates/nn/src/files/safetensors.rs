@@ -119,6 +119,9 @@ pub(crate) fn write<'a>(
     metadata: &BTreeMap<String, String>,
 ) -> Result<()> {
     let failed = |cause| Error::cannot_write(path, cause);
+    // Hugging Face's libraries refuse a file that has metadata and does not say whose layout it has.
+    let metadata = &mut metadata.clone();
+    metadata.entry("format".into()).or_insert("pt".into());
     let layout = lay_out([
         (Dtype::I64, whole_numbers.shapes),
         (Dtype::F32, floats.shapes),

@@ -55,8 +55,7 @@ impl MultiheadAttention {
 
     /// For each query, a mix of the values by how well their keys match it.
     ///
-    /// A boolean mask is true where a key may be seen, as for [`Tensor::attention`]. PyTorch's layer
-    /// has it the other way round.
+    /// A boolean mask must be given by [`AttentionOptions::allow`] or [`AttentionOptions::block`].
     pub fn attend(
         &self,
         queries: &Tensor,
@@ -65,6 +64,12 @@ impl MultiheadAttention {
         options: &AttentionOptions,
     ) -> Result<Tensor> {
         self.label.run("MultiheadAttention", || {
+            if options.is_ambiguous() {
+                return Err(Error::Input(
+                    "say what true means in the mask: block(&mask) hides those keys, as PyTorch's layer does, and \
+                     allow(&mask) shows only those".into(),
+                ));
+            }
             let (q, k) = (self.heads_of(queries, 0)?, self.heads_of(keys, 1)?);
             let mixed = Tensor::attention(&q, &k, &self.heads_of(values, 2)?, options)?;
             let joined = mixed.permute(&[0, 2, 1, 3])?.reshape(queries.shape())?;

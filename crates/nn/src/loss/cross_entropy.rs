@@ -1,10 +1,11 @@
 use plimsoll_autograd::{Axis, Tensor, follow};
-use plimsoll_tensor::{DType, Result};
+use plimsoll_tensor::{DType, Error, Result};
 
 /// The mean cross-entropy between `logits`, `[.., classes]`, and `I64` `classes`, `[..]`.
 ///
 /// The classes run along the **last** axis, where PyTorch has them on axis 1. [`CrossEntropy`] can
-/// name another axis, ignore a class and smooth the labels.
+/// name another axis, ignore a class and smooth the labels. With four or more axes, shapes that could
+/// be read either way are an error.
 pub fn cross_entropy(logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
     CrossEntropy::new().mean(logits, classes)
 }
@@ -36,7 +37,7 @@ pub fn cross_entropy(logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
 pub struct CrossEntropy {
     ignored: Option<i64>,
     smoothing: f64,
-    axis: isize,
+    axis: Option<isize>,
 }
 
 impl Default for CrossEntropy {
@@ -51,7 +52,7 @@ impl CrossEntropy {
         Self {
             ignored: None,
             smoothing: 0.0,
-            axis: -1,
+            axis: None,
         }
     }
 
@@ -73,7 +74,7 @@ impl CrossEntropy {
     /// The axis of the logits along which the classes run: 1 for images, as in PyTorch.
     #[must_use]
     pub fn axis(self, axis: impl Axis) -> Self {
-        let axis = axis.widened().try_into().unwrap_or(isize::MAX);
+        let axis = Some(axis.widened().try_into().unwrap_or(isize::MAX));
         Self { axis, ..self }
     }
 
@@ -94,7 +95,10 @@ impl CrossEntropy {
     /// The loss of each item, in the shape of `classes`. It is 0 where the class is ignored.
     pub fn each(&self, logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
         let shape = logits.shape();
-        let axis = (self.axis.among(shape.len()))
+        if self.axis.is_none() {
+            check_reading(shape, classes.shape())?;
+        }
+        let axis = (self.axis.unwrap_or(-1).among(shape.len()))
             .map_err(|error| error.context(format_args!("cross-entropy of logits {shape:?}")))?;
         let mut axes = Vec::from_iter(0..shape.len());
         axes[axis..].rotate_left(1);
@@ -108,4 +112,25 @@ impl CrossEntropy {
         };
         classes.ne(ignored)?.to_dtype(DType::F32)
     }
+}
+
+/// Refuses logits whose classes may run along axis 1, as in PyTorch, when no axis was named. With three
+/// axes that both suit, they are a language model's, whose length can equal its vocabulary.
+fn check_reading(logits: &[usize], classes: &[usize]) -> Result<()> {
+    let [samples, _, rest @ ..] = logits else {
+        return Ok(());
+    };
+    let suits_last = logits[..logits.len() - 1] == *classes;
+    let problem = match (classes.split_first() == Some((samples, rest)), suits_last) {
+        (true, true) if logits.len() >= 4 => {
+            "could run along axis 1 or the last; say which with CrossEntropy::new().axis(1) or .axis(-1)"
+        }
+        (true, false) => {
+            "seem to run along axis 1, but the default is the last; use CrossEntropy::new().axis(1)"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Shape(format!(
+        "cross-entropy: the classes of logits {logits:?} for targets {classes:?} {problem}"
+    )))
 }

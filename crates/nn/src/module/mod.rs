@@ -138,8 +138,9 @@ pub trait Module {
         weights::save(&Walk::over(self), path.as_ref(), metadata)
     }
 
-    /// Sets the parameters and buffers from a safetensors or PyTorch file. A missing or misshapen
-    /// one is an error, and then none is set.
+    /// Sets the parameters and buffers from a safetensors or PyTorch file. One that is missing or
+    /// misshapen is an error, and so is a tensor that the model has no place for, unless it is a mask,
+    /// a table of positions or a norm's running statistics. Then none is set.
     fn load_weights(&self, path: impl AsRef<Path>) -> Result<LoadReport>
     where
         Self: Sized,

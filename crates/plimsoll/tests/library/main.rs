@@ -24,6 +24,7 @@ mod ops;
 mod optimizer_state;
 mod optimizers;
 mod own_ops;
+mod ported;
 mod precision;
 mod printing;
 mod programs;

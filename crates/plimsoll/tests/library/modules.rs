@@ -135,14 +135,13 @@ fn weights_come_back_from_a_file_and_a_misfit_changes_nothing() {
             .contains("heads.0.0.weight is [5, 2] where the model has [6, 2]")
     );
     assert_eq!(all_values(&wider), before);
+    let shallower = Model {
+        r#loop: None,
+        ..same
+    };
+    assert!(message(shallower.load_weights(&path)).contains("no place for loop.weight"));
     assert_eq!(
-        Model {
-            r#loop: None,
-            ..same
-        }
-        .load_weights(&path)
-        .unwrap()
-        .unused,
+        shallower.load_matching_weights(&path).unwrap().unused,
         ["loop.weight"]
     );
 }

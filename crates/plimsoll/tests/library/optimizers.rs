@@ -85,7 +85,7 @@ fn every_optimizer_in_a_plain_loop_equals_pytorch() {
 #[test]
 fn plateaus_equal_pytorch() {
     let weight = Parameter::new(&tensor(1, &[1], &device())).unwrap();
-    let lower = Plateau::new(0.5, 1).threshold(0.1).floor(0.1);
+    let lower = Plateau::new(0.5, 1).threshold(0.1).least_rate(0.1);
     for (name, plateau) in [
         ("plateau.min", lower.clone()),
         ("plateau.max", lower.higher_is_better()),
@@ -116,7 +116,7 @@ fn schedules_equal_pytorch_and_the_cyclegan_paper() {
         ) < 1e-6
     );
     assert!(relative_error(&factors(Schedule::cosine(7)), &pytorch("schedule.cosine")) < 1e-6);
-    let warm_cosine = factors(Schedule::cosine(6).down_to(0.1).warm_up(3));
+    let warm_cosine = factors(Schedule::cosine(6).down_to_rate(0.1).warm_up(3));
     assert!(relative_error(&warm_cosine, &pytorch("schedule.warm_cosine")) < 1e-6);
     assert_eq!(
         factors(Schedule::linear_decay(4, 3)),

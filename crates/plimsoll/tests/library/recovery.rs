@@ -235,13 +235,8 @@ fn several_retries_in_a_row_count_each_sample_once() {
         let x = numbers
             .reshape(&[step.places().len(), 1])?
             .broadcast_to(&[step.places().len(), 3])?;
-        step.minimize(
-            &optimizer,
-            [
-                ("loss", layer.forward(&x)?.mean()?),
-                ("number", numbers.mean()?),
-            ],
-        )
+        step.log([("number", numbers.mean()?)])?;
+        step.minimize(&optimizer, [("loss", layer.forward(&x)?.mean()?)])
     });
     let report = report.unwrap();
     assert_eq!((report.retries, report.micro_batch), (3, 2));

@@ -145,7 +145,7 @@ fn any_other_step_is_kept_whole_by_an_op_that_is_named() {
         ("the first sample", "narrow", &|s| s.errors()?.select(0, 0)?.mean()),
         ("a value on the host", "item", &|s| s.errors()?.mean()? / s.y.mean()?.item()?),
         ("an unwrapped value", "to_vec", &|s| s.errors()?.mean()? * f64::from(values(&s.y)[0])),
-        ("a capped count", "arithmetic with a number", &|s| s.errors()?.sum()? / s.n.min(10) as f64),
+        ("a capped count", "division by a number", &|s| s.errors()?.sum()? / s.n.min(10) as f64),
         ("a branch on the size", "sum", &|s| if s.n == 1 { s.y.sum() } else { s.y.exp()?.sum() }),
         ("a gradient for only some sizes", "sin", &|s| if s.n == 1 { no_grad(|| s.y.sin()) } else { s.y.sin() }?.sum()? + s.y.sum()),
         ("host data by position", "from_slice", &|s| (s.errors()? * Tensor::from_slice(&numbers(1, s.n), &[s.n, 1], s.y.device()))?.sum()),

@@ -38,8 +38,12 @@ fn arithmetic_is_exact_and_wraps() {
     assert_eq!(whole(1 - &a), [1 - LARGE, 8, -6, i64::MIN + 1, -4]);
     assert_eq!(whole(&a * 3), [3 * LARGE, -21, 21, i64::MIN, 15]);
     assert_eq!(whole(-&a), [-LARGE, 7, -7, i64::MIN, -5]);
-    assert_eq!(whole(a.floor_div(&b)), [LARGE / 2, -4, -4, i64::MIN, 0]);
-    assert_eq!(whole(a.remainder(&b)), [1, 1, -1, 0, 5]);
+    let divisors = list(&[2, 2, -2, -1, 9], &device);
+    assert_eq!(
+        whole(a.floor_div(&divisors)),
+        [LARGE / 2, -4, -4, i64::MIN, 0]
+    );
+    assert_eq!(whole(a.remainder(&divisors)), [1, 1, -1, 0, 5]);
     assert_eq!(whole(a.abs()), [LARGE, 7, 7, i64::MIN, 5]);
     assert_eq!(whole(a.sign()), [1, -1, 1, -1, 1]);
     assert_eq!(whole(a.relu()), [LARGE, 0, 7, 0, 5]);

@@ -194,6 +194,7 @@ pub fn unary_name(function: Unary) -> &'static str {
     match function {
         Unary::Identity => "copy",
         Unary::Affine { .. } => "affine",
+        Unary::Quotient { .. } => "div",
         Unary::Abs => "abs",
         Unary::Sign => "sign",
         Unary::Square => "square",

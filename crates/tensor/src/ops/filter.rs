@@ -103,7 +103,7 @@ impl RawTensor {
         // The filter would leave each channel's mean to one thread of a GPU, in one running sum.
         if matches!(resizing, Resizing::Adaptive { size: [1, 1] }) && self.dtype().is_float() {
             let [_, height, width, _] = resizing.of(self.shape())?.input;
-            let share = (height as f64 * width as f64).recip() as f32;
+            let share = (height as f64 * width as f64).recip();
             return self.sum_over(&[2, 3], share)?.to_dtype(self.dtype());
         }
         self.filter(resizing, self.shape(), false)

@@ -79,8 +79,8 @@ impl GroupNormalisation {
 }
 
 /// An element's share of its group.
-fn share(images: &RawTensor, groups: usize) -> f32 {
-    (images.shape()[0] as f64 * groups as f64 / images.layout().count() as f64) as f32
+fn share(images: &RawTensor, groups: usize) -> f64 {
+    images.shape()[0] as f64 * groups as f64 / images.layout().count() as f64
 }
 
 fn per_channel(

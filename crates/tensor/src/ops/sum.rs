@@ -5,7 +5,7 @@ use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTen
 
 impl RawTensor {
     /// `scale` times the sum over `axes`, which stay with length 1, in `f32`.
-    pub fn sum_over(&self, axes: &[usize], scale: f32) -> Result<Self> {
+    pub fn sum_over(&self, axes: &[usize], scale: f64) -> Result<Self> {
         let (shape, order, extents) = self.reduction(axes)?;
         let op = Sum {
             extents,
@@ -62,7 +62,7 @@ impl RawTensor {
 #[derive(Debug)]
 struct Sum {
     extents: [usize; 3],
-    scale: f32,
+    scale: f64,
     output: Layout,
 }
 

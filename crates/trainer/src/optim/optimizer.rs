@@ -1,6 +1,6 @@
 use plimsoll_autograd::{Gradients, Parameter, Tensor, Transaction};
 use plimsoll_nn::Module;
-use plimsoll_tensor::{Descent, Error, LargestOp, RawTensor, Result, Staging, Usage};
+use plimsoll_tensor::{Descent, Error, LargestOp, Rank, RawTensor, Result, Staging, Usage, notice};
 
 use super::rule::{Method, Pace, Rule};
 use super::settings::{ANY_SIZE, check_within};
@@ -113,7 +113,18 @@ impl Optimizer {
 
     /// The rate that the next step will use, with the schedule and any plateaus applied.
     pub fn learning_rate(&self) -> f64 {
-        self.base_rate() * self.settings.shared.schedule.factor(self.steps) * self.progress.factor
+        self.rate_of_group(1.0)
+    }
+
+    fn rate_of_group(&self, rate_factor: f64) -> f64 {
+        let shared = &self.settings.shared;
+        let rate = shared
+            .schedule
+            .rate(self.base_rate() * rate_factor, self.steps);
+        match &shared.plateau {
+            Some(plateau) if rate.is_finite() => plateau.lowered(rate, self.progress),
+            _ => rate * self.progress.factor,
+        }
     }
 
     /// Sets the rate that the schedule scales.
@@ -171,8 +182,13 @@ impl Optimizer {
     pub(crate) fn prepare(&mut self, gradients: &Gradients) -> Result<Prepared> {
         self.check_unswapped("train")?;
         self.reach.check(gradients)?;
-        let rate = self.learning_rate();
-        check_within("scheduled learning rate", rate, ANY_SIZE)?;
+        let rates = Vec::from_iter(
+            self.slots
+                .iter()
+                .map(|slot| self.rate_of_group(slot.rate_factor)),
+        );
+        (rates.iter())
+            .try_for_each(|&rate| check_within("scheduled learning rate", rate, ANY_SIZE))?;
         let gradients = self.parameters().map(|parameter| {
             let gradient = gradients.get(parameter).filter(|_| !parameter.is_frozen());
             gradient
@@ -188,7 +204,7 @@ impl Optimizer {
             (most.zip(gradient_norm)).map_or(1.0, |(most, norm)| (most / (norm + 1e-6)).min(1.0));
 
         let mut changes = Vec::new();
-        for (slot, gradient) in self.slots.iter_mut().zip(gradients) {
+        for ((slot, gradient), rate) in self.slots.iter_mut().zip(gradients).zip(rates) {
             let change = gradient.map(|gradient| {
                 slot.start(&self.settings)?;
                 slot.make_exclusive()?;
@@ -299,6 +315,15 @@ impl Optimizer {
         }
         self.move_averages(&has_moved, staging)?;
         self.gradient_norm = prepared.gradient_norm;
+        let end = self.settings.shared.schedule.end;
+        if let Some(end) =
+            end.filter(|&end| self.steps.checked_sub(1) == Some(end) && Rank::current().is_first())
+        {
+            notice!(
+                warn,
+                "the schedule ran out after {end} steps, and training goes on; if it was meant to count epochs, add in_epochs"
+            );
+        }
         self.steps += 1;
         Ok(())
     }
@@ -306,7 +331,7 @@ impl Optimizer {
 
 fn pace(slot: &Slot, rate: f64, gradient_scale: f64) -> Pace {
     Pace {
-        learning_rate: rate * slot.rate_factor,
+        learning_rate: rate,
         weight_decay: slot.weight_decay,
         gradient_scale,
         number: slot.updates + 1,

@@ -1,7 +1,7 @@
 use plimsoll_tensor::Result;
 use serde::{Deserialize, Serialize};
 
-use super::settings::{FRACTION, check_within};
+use super::settings::{ANY_SIZE, FRACTION, check_within};
 
 /// When to lower the learning rate for want of progress, as PyTorch's `ReduceLROnPlateau`.
 #[derive(Clone, Debug)]
@@ -9,7 +9,8 @@ pub struct Plateau {
     factor: f64,
     patience: u64,
     threshold: f64,
-    floor: f64,
+    least_factor: f64,
+    least_rate: f64,
     is_higher_better: bool,
 }
 
@@ -39,7 +40,8 @@ impl Plateau {
             factor,
             patience,
             threshold: 1e-4,
-            floor: 0.0,
+            least_factor: 0.0,
+            least_rate: 0.0,
             is_higher_better: false,
         }
     }
@@ -50,10 +52,19 @@ impl Plateau {
         Self { threshold, ..self }
     }
 
+    /// The learning rate below which not to go, as PyTorch's `min_lr`. The default is 0.
+    #[must_use]
+    pub fn least_rate(self, least_rate: f64) -> Self {
+        Self { least_rate, ..self }
+    }
+
     /// The share of the rate below which not to go. The default is 0.
     #[must_use]
-    pub fn floor(self, floor: f64) -> Self {
-        Self { floor, ..self }
+    pub fn least_factor(self, least_factor: f64) -> Self {
+        Self {
+            least_factor,
+            ..self
+        }
     }
 
     /// For a metric that should rise, such as an accuracy.
@@ -68,7 +79,13 @@ impl Plateau {
     pub(super) fn check(&self) -> Result<()> {
         check_within("plateau's factor", self.factor, FRACTION)?;
         check_within("plateau's threshold", self.threshold, FRACTION)?;
-        check_within("plateau's floor", self.floor, FRACTION)
+        check_within("plateau's least factor", self.least_factor, FRACTION)?;
+        check_within("plateau's least rate", self.least_rate, ANY_SIZE)
+    }
+
+    /// What is left of `rate`. One that starts below the least rate stays as it is.
+    pub(super) fn lowered(&self, rate: f64, progress: Progress) -> f64 {
+        (rate * progress.factor).max(self.least_rate.min(rate))
     }
 
     pub(super) fn note(&self, progress: &mut Progress, metric: f64) {
@@ -83,7 +100,7 @@ impl Plateau {
         } else if progress.reports_since_best < self.patience {
             progress.reports_since_best += 1;
         } else {
-            progress.factor = (progress.factor * self.factor).max(self.floor);
+            progress.factor = (progress.factor * self.factor).max(self.least_factor);
             progress.reports_since_best = 0;
         }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs};
 
-use plimsoll::{Device, Layer, Module, Tensor, WeightFile, no_grad};
+use plimsoll::{Device, Layer, Module, Parameter, Tensor, Walk, WeightFile, no_grad};
 use plimsoll_test_support::{Ending, relative_error};
 
 use model::Gpt;
@@ -80,6 +80,55 @@ fn weights_load_without_the_prefix_and_are_saved_with_it() {
             saved.read(&format!("transformer.{name}")).unwrap(),
             bare.read(name).unwrap()
         );
+    }
+}
+
+/// Whatever tensors a file is to hold.
+struct Named(Vec<(String, Parameter)>);
+
+impl Module for Named {
+    fn visit(&self, walk: &mut Walk) {
+        for (name, parameter) in &self.0 {
+            walk.child(name, parameter);
+        }
+    }
+}
+
+#[test]
+fn no_tensor_of_a_file_is_dropped() {
+    let (folder, device) = (tempfile::tempdir().unwrap(), Device::cpu().unwrap());
+    let path = folder.path().join("weights");
+    let [model, other] = [(); 2].map(|()| Gpt::new([256, 8, 64, 2], &device).unwrap());
+    let table = |model: &Gpt| model.parameters().remove(0).1;
+    let load = |without: &str, more: (&str, Parameter)| {
+        let kept = model
+            .parameters()
+            .into_iter()
+            .filter(|(name, _)| name != without);
+        let kept = kept.map(|(name, parameter)| (format!("transformer.{name}"), parameter));
+        Named(kept.chain([(more.0.into(), more.1)]).collect())
+            .save_weights(&path)
+            .unwrap();
+        Gpt::load(&path, &device)
+            .map(drop)
+            .map_err(|error| error.to_string())
+    };
+    let tied = || ("lm_head.weight", table(&model));
+    assert_eq!(load("", tied()), Ok(()));
+    for (outcome, words) in [
+        (
+            load("", ("lm_head.weight", table(&other))),
+            "lm_head differs",
+        ),
+        (
+            load("", ("score.weight", table(&other))),
+            "no place for score.weight",
+        ),
+        (load("h.1.ln_1.weight", tied()), "no place for h.1."),
+        (load("h.1.ln_2.bias", tied()), "h.1.ln_2.bias"),
+    ] {
+        let message = outcome.unwrap_err();
+        assert!(message.contains(words), "{message}");
     }
 }
 
