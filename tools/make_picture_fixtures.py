@@ -69,6 +69,15 @@ def main() -> None:
     write_noise()
     deep = np.array([[0, 255, 0x8080, 0xFFFF]], np.uint16)
     Image.fromarray(deep).save(FOLDER / "grey16.png")
+    twelve_bits = np.array([[0, 1365], [2730, 4095]])
+    for name, kind in [
+        ("u16.png", "u2"),
+        ("u16.tif", "u2"),
+        ("big_endian.tif", ">u2"),
+        ("i32.tif", "i4"),
+        ("f32.tif", "f4"),
+    ]:
+        Image.fromarray(twelve_bits.astype(kind)).save(FOLDER / f"twelve_bits_{name}")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use plimsoll_tensor::{Error, Result};
 
-use crate::{Image, ImageFolder, listing};
+use crate::{Image, ImageFolder, PixelRange, listing};
 
 /// A folder that has a subfolder of pictures for each class. Classes are numbered in the order of
 /// their names, as by torchvision's `ImageFolder`.
@@ -52,6 +52,16 @@ impl ClassFolders {
             ends: ends.collect(),
             folders,
         }
+    }
+
+    /// As [`ImageFolder::pixel_range`].
+    #[must_use]
+    pub fn pixel_range(self, range: Option<PixelRange>) -> Self {
+        let folders = self
+            .folders
+            .into_iter()
+            .map(|folder| folder.pixel_range(range));
+        Self::of(self.classes, folders.collect())
     }
 
     /// The classes' names, in the order of their numbers.

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use plimsoll_tensor::{Error, Result, notice};
 
-use crate::{Image, decode, listing};
+use crate::{Image, PixelRange, decode, listing};
 
 /// The pictures under a folder. Only their paths are kept in memory.
 #[derive(Debug)]
 pub struct ImageFolder {
     root: PathBuf,
     pictures: Vec<Picture>,
+    range: Option<PixelRange>,
 }
 
 #[derive(Debug)]
@@ -36,7 +37,18 @@ impl ImageFolder {
             skipped: AtomicBool::new(is_dead_link),
         };
         let pictures = paths.into_iter().map(picture).collect();
-        Ok(Self { root, pictures })
+        Ok(Self {
+            root,
+            pictures,
+            range: None,
+        })
+    }
+
+    /// Says which values are black and white in pictures of more than 8 bits. By default they are 0 and
+    /// the type's largest, or 1 for floats, and a picture that loses most of its levels so is named.
+    #[must_use]
+    pub fn pixel_range(self, range: Option<PixelRange>) -> Self {
+        Self { range, ..self }
     }
 
     /// Keeps only the first `len` pictures.
@@ -93,7 +105,7 @@ impl ImageFolder {
         if skipped.load(Relaxed) {
             return Ok(None);
         }
-        match decode::decode_listed(path) {
+        match decode::decode_listed(path, self.range) {
             Ok((image, _share)) => match shrink(image) {
                 Ok(sample) => Ok(Some(sample)),
                 Err(error) => Err(error.context(path.display())),
@@ -145,6 +157,7 @@ impl ImageFolder {
         let taken = Self {
             root: self.root.clone(),
             pictures: self.pictures.extract_if(.., is_taken).collect(),
+            range: self.range,
         };
         (self, taken)
     }

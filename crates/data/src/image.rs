@@ -8,7 +8,7 @@ use image::{ExtendedColorType, ImageEncoder};
 use plimsoll_alloc::OutOfMemory;
 use plimsoll_tensor::{Error, Result};
 
-use crate::{decode, resize};
+use crate::{PixelRange, decode, resize};
 
 /// An 8-bit picture: rows from the top, of pixels with 3 channels (RGB) or 1 (grey).
 #[derive(Clone, PartialEq, Eq)]
@@ -35,8 +35,9 @@ impl Image {
     ///
     /// One that cannot be read now, as when a network drive drops out, is tried for 10 seconds and
     /// then gives [`Error::Io`]. So [`Error::Input`] means that it does not decode, and may be skipped.
-    pub fn open_listed(path: impl AsRef<Path>) -> Result<Self> {
-        decode::decode_listed(path.as_ref()).map(|(image, _share)| image)
+    /// `range` is as in [`ImageFolder::pixel_range`](crate::ImageFolder::pixel_range).
+    pub fn open_listed(path: impl AsRef<Path>, range: Option<PixelRange>) -> Result<Self> {
+        decode::decode_listed(path.as_ref(), range).map(|(image, _share)| image)
     }
 
     /// Wraps `width × height × channels` bytes.

@@ -48,7 +48,8 @@ impl Sample for Image {
 }
 
 impl Image {
-    /// The pictures in a tensor `[samples, 1 or 3, height, width]`. Values are clamped to 0 to 1.
+    /// The pictures in a tensor `[samples, 1 or 3, height, width]`. Values are clamped to 0 to 1,
+    /// and NaN is an error.
     pub fn unstack(images: &Tensor) -> Result<Vec<Self>> {
         // Read in strips, so that a large picture is never on the host as floats.
         const STRIP_ROWS: usize = 64;
@@ -64,12 +65,11 @@ impl Image {
                     top,
                     STRIP_ROWS.min(height - top),
                 )?;
-                pixels.extend(
-                    strip
-                        .to_vec::<f32>()?
-                        .into_iter()
-                        .map(|value| (value * 255.0).round() as u8),
-                );
+                let values = strip.to_vec::<f32>()?;
+                if values.iter().any(|value| value.is_nan()) {
+                    return Err(Error::NonFinite("a picture has values that are NaN".into()));
+                }
+                pixels.extend(values.iter().map(|value| (value * 255.0).round() as u8));
             }
             Self::from_pixels(width, height, channels, pixels)
         });

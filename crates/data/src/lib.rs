@@ -19,7 +19,7 @@ mod share;
 pub use crate::image::Image;
 pub use batch::{Batch, Sample};
 pub use classes::ClassFolders;
-pub use decode::is_picture;
+pub use decode::{PixelRange, is_picture};
 pub use folder::ImageFolder;
 pub use loader::{Batches, Dataset, Loader, Shares};
 pub use random::Random;

@@ -83,8 +83,8 @@ pub mod optim {
 /// Pictures, data sets, batches and the prefetching loader.
 pub mod data {
     pub use plimsoll_data::{
-        Batch, Batches, ClassFolders, Dataset, Image, ImageFolder, Loader, Random, Sample, Share,
-        Shares,
+        Batch, Batches, ClassFolders, Dataset, Image, ImageFolder, Loader, PixelRange, Random,
+        Sample, Share, Shares,
     };
 }
 

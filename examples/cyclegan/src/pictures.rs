@@ -157,7 +157,7 @@ impl Side {
 }
 
 fn open_folder(args: &CommonArgs, path: &Path) -> Result<Arc<ImageFolder>> {
-    let mut folder = ImageFolder::open(path)?;
+    let mut folder = ImageFolder::open(path)?.pixel_range(args.data.pixel_range);
     folder.truncate(args.data.max_dataset_size.map_or(usize::MAX, usize::from));
     Ok(Arc::new(folder))
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use plimsoll::data::{Image, Random};
 use plimsoll::program::{Gallery, Run};
 use plimsoll::{Error, Module, Result, Tensor, WeightFile, train_mode};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::args::{ModelKind, TestArgs};
 use crate::files::Experiment;
@@ -104,9 +104,27 @@ fn check_apart(results: &Path, routes: &[Route<'_>]) -> Result<()> {
 fn load_generator(args: &TestArgs, name: &str, run: &Run) -> Result<(Network, [Preprocess; 2])> {
     let common = &args.common;
     let path = Experiment::new(common).find_weights(&common.saved_as(), name)?;
-    let shape = GeneratorShape::from_weights(&WeightFile::open(&path)?, &common.networks)?;
+    let mut shape = GeneratorShape::from_weights(&WeightFile::open(&path)?, &common.networks)?;
+    let channels = match (common.model, name) {
+        (ModelKind::CycleGan, "G_B") => ["output_nc", "input_nc"],
+        _ => ["input_nc", "output_nc"],
+    };
+    for flag in shape.obey(&common.networks, &args.given, channels) {
+        warn!(
+            "{} holds another generator than {flag} says, and the weights decide",
+            path.display()
+        );
+    }
     let generator = shape.build(run.device())?;
     generator.load_weights(&path)?;
+    for (name, parameter) in generator.parameters() {
+        if !parameter.tensor().detach().sum()?.item()?.is_finite() {
+            return Err(Error::bad_file(
+                &path,
+                format_args!("{name} has values that are not finite"),
+            ));
+        }
+    }
     if common.verbose {
         run.print(&format_args!("{name}\n{}", generator.summary()));
     }
@@ -121,8 +139,8 @@ fn load_generator(args: &TestArgs, name: &str, run: &Run) -> Result<(Network, [P
 /// Lengthens one side, so that no detail is lost.
 fn stretch(picture: &mut Image, aspect_ratio: f64) -> Result<()> {
     if aspect_ratio != 1.0 {
-        let width = picture.width() as f64 * aspect_ratio.max(1.0);
-        let height = picture.height() as f64 / aspect_ratio.min(1.0);
+        let width = picture.width() as f64 / aspect_ratio.min(1.0);
+        let height = picture.height() as f64 * aspect_ratio.max(1.0);
         *picture = picture.resize(width as usize, height as usize)?;
     }
     Ok(())
@@ -135,12 +153,17 @@ fn translate_all(
     run: &mut Run,
     routes: &[Route<'_>],
 ) -> Result<()> {
-    let rows = routes
+    let available = routes
         .iter()
         .map(|route| route.side.len())
         .max()
-        .unwrap_or(0)
-        .min(args.num_test);
+        .unwrap_or(0);
+    let rows = available.min(args.num_test);
+    if rows < available {
+        info!(
+            "taking the first {rows} of {available} pictures; --num-test {available} takes them all"
+        );
+    }
     run.expect_steps(
         routes
             .iter()

@@ -1,4 +1,4 @@
-//! The flags. Their defaults are the published recipe.
+//! The flags. Their defaults are the published recipe, but for the colour jitter.
 
 use std::ffi::OsString;
 use std::path::{self, PathBuf};
@@ -6,6 +6,7 @@ use std::path::{self, PathBuf};
 use clap::builder::{PathBufValueParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser};
 use plimsoll::Result;
+use plimsoll::data::PixelRange;
 use plimsoll::program::RunArgs;
 use serde::{Serialize, Serializer};
 
@@ -93,6 +94,9 @@ pub struct Recipe {
     #[arg(long, value_name = "DIR", value_parser = absolute())]
     #[serde(serialize_with = "as_text")]
     pub val_images: Option<PathBuf>,
+    /// The values of black and white in pictures of more than 8 bits, such as 0..4095
+    #[arg(long, value_name = "BLACK..WHITE", allow_hyphen_values = true)]
+    pub pixel_range: Option<PixelRange>,
     /// Hourglasses in a row. By default those of --weights, or 8
     #[arg(long, value_name = "N", value_parser = within(1, 64))]
     pub stacks: Option<usize>,
@@ -160,6 +164,9 @@ pub struct ModelArgs {
     /// The side of the input, a multiple of 64. By default that of the weights, or 256
     #[arg(long, value_name = "N", value_parser = input_size)]
     pub input_size: Option<usize>,
+    /// The values of black and white in pictures of more than 8 bits, such as 0..4095
+    #[arg(long, value_name = "BLACK..WHITE", allow_hyphen_values = true)]
+    pub pixel_range: Option<PixelRange>,
     /// Pictures to run together
     #[arg(long, default_value_t = 4, value_name = "N", value_parser = within(1, 65_536))]
     pub batch_size: usize,

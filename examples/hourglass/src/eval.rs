@@ -25,7 +25,11 @@ type Crop = (usize, Image);
 
 pub fn eval(args: &EvalArgs) -> Result<()> {
     let weights = Weights::open(&args.model.weights)?;
-    let people = Arc::new(weights.matched(People::open(&args.annotations, &args.images)?)?);
+    let people = Arc::new(weights.matched(People::open(
+        &args.annotations,
+        &args.images,
+        args.model.pixel_range,
+    )?)?);
     let run_args = (args.run.clone())
         .reading([&args.model.weights, &args.annotations])
         .writing_in(&args.out)

@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, Once, PoisonError};
 
-use plimsoll::data::Image;
+use plimsoll::data::{Image, PixelRange};
 use plimsoll::program::Provenance;
 use plimsoll::{Error, Result};
 use tracing::{info, warn};
 
-use crate::annotations::{Annotations, Person, Skipped};
+use crate::annotations::{Annotations, Person, Skipped, locate};
 use crate::demo;
 use crate::skeleton::Skeleton;
 
@@ -27,13 +27,13 @@ pub struct People {
 }
 
 enum Pictures {
-    Folder(PathBuf),
+    Folder(PathBuf, Option<PixelRange>),
     Drawn { first_key: usize },
 }
 
 impl People {
     /// People whose picture is missing are named, counted and left out.
-    pub fn open(path: &Path, images: &Path) -> Result<Self> {
+    pub fn open(path: &Path, images: &Path, range: Option<PixelRange>) -> Result<Self> {
         if !images.is_dir() {
             return Err(Error::bad_file(
                 images,
@@ -41,6 +41,7 @@ impl People {
             ));
         }
         let mut annotations = Annotations::read(path)?;
+        locate(&mut annotations.people, images);
         let is_missing = |person: &mut Person| !images.join(&person.image).is_file();
         let missing: Vec<_> = annotations.people.extract_if(.., is_missing).collect();
         let describe = |person: &Person| {
@@ -61,8 +62,9 @@ impl People {
             warn!("{}: {}", path.display(), describe(person));
         }
         annotations.skipped.missing_images = missing.len();
-        let people = Self::new(path, annotations, Pictures::Folder(images.into()));
+        let people = Self::new(path, annotations, Pictures::Folder(images.into(), range));
         people.describe();
+        people.check_crops()?;
         Ok(people)
     }
 
@@ -155,13 +157,13 @@ impl People {
     /// The person's whole picture, or `None` if it is broken.
     pub fn picture(&self, index: usize) -> Result<Option<Image>> {
         let person = &self.all()[index];
-        let path = match &self.pictures {
-            Pictures::Folder(folder) => folder.join(&person.image),
+        let (path, range) = match &self.pictures {
+            Pictures::Folder(folder, range) => (folder.join(&person.image), *range),
             Pictures::Drawn { first_key } => {
                 return demo::picture(person, first_key + index).map(Some);
             }
         };
-        match Image::open_listed(path) {
+        match Image::open_listed(path, range) {
             Ok(picture) => {
                 self.check_size(person, &picture);
                 Ok(Some(picture))
@@ -245,6 +247,26 @@ impl People {
             skeleton.len(),
             skeleton.pairs().len()
         );
+    }
+
+    /// A person with no joint in the crop has empty targets, which are all too easily learnt.
+    fn check_crops(&self) -> Result<()> {
+        let empty: Vec<_> = self
+            .all()
+            .iter()
+            .filter(|person| !person.has_joint_in_crop())
+            .collect();
+        let Some(first) = empty.first().map(|person| &person.entry) else {
+            return Ok(());
+        };
+        if empty.len() == self.len() {
+            return Err(self.bad(format_args!(
+                "{first} has no joint in its crop, nor has anyone; boxes and joints must be in pixels"
+            )));
+        }
+        let (path, count) = (self.path.display(), empty.len());
+        warn!("{path}: people with no joint in their crop: {count}, of whom the first is {first}");
+        Ok(())
     }
 
     /// Resized pictures, or labels made before a photo was turned upright, would train in silence.

@@ -113,7 +113,7 @@ impl Results<'_> {
     fn add_batch(&mut self, run: &mut Run, paths: &[PathBuf]) -> Result<()> {
         let (mut readable, mut inputs) = (Vec::new(), Vec::new());
         for path in paths {
-            match Image::open_listed(path) {
+            match Image::open_listed(path, self.args.model.pixel_range) {
                 Ok(picture) => {
                     inputs.push(View::whole(&picture).cut(&picture, self.model.input_size)?);
                     readable.push((path, picture));

@@ -211,7 +211,7 @@ mod tests {
             std::path::Path::new(&std::env::var_os("PLIMSOLL_TEST_DATA").unwrap()).join("lsp");
         let [training, validation] = ["train", "val"].map(|half| {
             let annotations = lsp.join(format!("annotations/person_keypoints_{half}.json"));
-            People::open(&annotations, &lsp.join("images")).unwrap()
+            People::open(&annotations, &lsp.join("images"), None).unwrap()
         });
         let mean = Vec::from_iter((0..14).map(|joint| {
             let in_view = |person: &Person| Some(person.view().in_view(person.joints[joint]?));

@@ -137,11 +137,11 @@ fn open_people(recipe: &Recipe, input_size: usize) -> Result<(People, Option<Peo
     } = recipe;
     match (annotations, images) {
         (Some(annotations), Some(images)) => {
-            let training = People::open(annotations, images)?;
+            let training = People::open(annotations, images, recipe.pixel_range)?;
             let images = val_images.as_ref().unwrap_or(images);
             let validation = val_annotations
                 .as_ref()
-                .map(|path| People::open(path, images));
+                .map(|path| People::open(path, images, recipe.pixel_range));
             Ok((training, validation.transpose()?))
         }
         (None, None) if val_annotations.is_none() => {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, value_parser};
+use plimsoll::data::PixelRange;
 use plimsoll::data::{Dataset, Loader};
 use plimsoll::optim::Group;
 use plimsoll::program::{self, Run, RunArgs};
@@ -26,6 +27,9 @@ struct Args {
     /// A folder with a subfolder of pictures for each class. By default stripes are drawn
     #[arg(long, value_name = "DIR")]
     images: Option<PathBuf>,
+    /// The values of black and white in pictures of more than 8 bits, such as 0..4095
+    #[arg(long, value_name = "BLACK..WHITE", allow_hyphen_values = true)]
+    pixel_range: Option<PixelRange>,
     /// ResNet-18's weights from timm or torchvision. By default they start at random
     #[arg(long, value_name = "FILE")]
     weights: Option<PathBuf>,
@@ -55,7 +59,8 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
     let size = args
         .size
         .unwrap_or(if args.images.is_some() { 224 } else { 64 });
-    let [training, held_out] = Pictures::open(args.images.as_deref(), size.into())?;
+    let [training, held_out] =
+        Pictures::open(args.images.as_deref(), args.pixel_range, size.into())?;
     let (classes, counts) = (training.classes(), [training.len(), held_out.len()]);
     run.print(&format!(
         "training on {} pictures of {} classes, with {} held out",

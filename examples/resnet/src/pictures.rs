@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use plimsoll::data::{ClassFolders, Dataset, Image, Random};
+use plimsoll::data::{ClassFolders, Dataset, Image, PixelRange, Random};
 use plimsoll::{Error, Result};
 
 /// One picture in so many of each class is held out.
@@ -20,11 +20,15 @@ pub struct Pictures {
 
 impl Pictures {
     /// Those to train on, and those to hold out.
-    pub fn open(folder: Option<&Path>, size: usize) -> Result<[Self; 2]> {
+    pub fn open(
+        folder: Option<&Path>,
+        range: Option<PixelRange>,
+        size: usize,
+    ) -> Result<[Self; 2]> {
         let parts = folder
             .map(ClassFolders::open)
             .transpose()?
-            .map(|all| all.hold_out(HELD_OUT));
+            .map(|all| all.pixel_range(range).hold_out(HELD_OUT));
         if let Some((folder, (_, held_out))) = folder.zip(parts.as_ref())
             && (held_out.classes().len() < 2 || held_out.is_empty())
         {

@@ -2,9 +2,11 @@
 
 mod budget;
 mod format;
+mod grey_tiff;
 mod jpeg;
 mod other;
 mod patience;
+mod range;
 mod upright;
 mod watched;
 
@@ -21,13 +23,15 @@ use crate::Image;
 use budget::Share;
 use format::Format;
 pub use format::is_picture;
+pub use range::PixelRange;
+use range::Scale;
 use watched::Watched;
 
 /// The picture, and the share of the decoding budget to hold until it has been made smaller.
 ///
 /// A file that is missing or cannot be read is bad input, as a damaged one is.
 pub(crate) fn decode(path: &Path) -> Result<(Image, Share)> {
-    decode_unnamed(path).map_err(|error| match error {
+    decode_unnamed(path, None).map_err(|error| match error {
         Error::Io(cause) => Error::bad_file(path, cause),
         other => named(path, other),
     })
@@ -35,8 +39,8 @@ pub(crate) fn decode(path: &Path) -> Result<(Image, Share)> {
 
 /// As [`decode`], for a file that was there. It is waited for, and [`Error::Input`] means only that
 /// it does not decode.
-pub(crate) fn decode_listed(path: &Path) -> Result<(Image, Share)> {
-    patience::patiently(path, || decode_unnamed(path)).map_err(|error| named(path, error))
+pub(crate) fn decode_listed(path: &Path, range: Option<PixelRange>) -> Result<(Image, Share)> {
+    patience::patiently(path, || decode_unnamed(path, range)).map_err(|error| named(path, error))
 }
 
 fn named(path: &Path, error: Error) -> Error {
@@ -46,22 +50,29 @@ fn named(path: &Path, error: Error) -> Error {
     }
 }
 
-fn decode_unnamed(path: &Path) -> Result<(Image, Share)> {
+fn decode_unnamed(path: &Path, range: Option<PixelRange>) -> Result<(Image, Share)> {
     let (file, failure) = (File::open(path)?, &Cell::new(None));
     let file = BufReader::new(Watched { file, failure });
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| decode_file(path, file)))
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| decode_file(path, file, range)))
         .unwrap_or_else(|_| Err(damaged("the decoder failed")));
     failure.take().map_or(outcome, |cause| Err(cause.into()))
 }
 
-fn decode_file(path: &Path, mut file: BufReader<Watched<'_>>) -> Result<(Image, Share)> {
+fn decode_file(
+    path: &Path,
+    mut file: BufReader<Watched<'_>>,
+    range: Option<PixelRange>,
+) -> Result<(Image, Share)> {
     let start = file.fill_buf()?;
     if start.is_empty() {
         return Err(Error::Input("the file is empty".into()));
     }
     match Format::of(path, start) {
         Some(Format::Jpeg) => jpeg::decode(file),
-        Some(Format::Other(format)) => other::decode(file, format),
+        Some(Format::Other(format)) => {
+            let mut scale = Scale::new(range);
+            other::decode(file, format, &mut scale).inspect(|_| scale.warn_if_crushed(path))
+        }
         Some(Format::Rare(kind)) => Err(unsupported(kind)),
         None => Err(Error::Input(
             "not a JPEG, PNG, WebP, GIF, BMP or TIFF picture".into(),

@@ -1,22 +1,29 @@
 //! PNG, WebP, GIF, BMP and TIFF, through the `image` crate.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Seek};
 
 use image::metadata::Orientation;
 use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 use plimsoll_tensor::{Error, Result};
 
 use super::upright::{self, Upright};
-use super::{Share, Watched, damaged, unsupported};
+use super::{Scale, Share, Watched, damaged, grey_tiff, unsupported};
 use crate::Image;
 use crate::image::{check_size, zeroed};
 
 pub(super) fn decode(
     mut file: BufReader<Watched<'_>>,
     format: ImageFormat,
+    scale: &mut Scale,
 ) -> Result<(Image, Share)> {
     if format == ImageFormat::WebP {
         check_webp_length(&mut file)?;
+    }
+    if format == ImageFormat::Tiff {
+        if let Some(grey) = grey_tiff::decode(&mut file, scale)? {
+            return Ok(grey);
+        }
+        file.rewind()?;
     }
     let mut reader = ImageReader::with_format(file, format);
     let mut limits = Limits::default();
@@ -50,7 +57,7 @@ pub(super) fn decode(
     let mut picture = Upright::new(width, height, orientation)?;
     let mut row = zeroed(width * 3)?;
     for stored_row in stored.chunks_exact(width * pixel_len) {
-        to_rgb(stored_row, colour, &mut row);
+        to_rgb(stored_row, colour, scale, &mut row);
         picture.push(&row);
     }
     Ok((picture.finish()?, share))
@@ -66,14 +73,14 @@ fn check_webp_length(file: &mut BufReader<Watched<'_>>) -> Result<()> {
     }
 }
 
-fn to_rgb(stored: &[u8], colour: ColorType, rgb: &mut [u8]) {
+fn to_rgb(stored: &[u8], colour: ColorType, scale: &mut Scale, rgb: &mut [u8]) {
     match colour.bytes_per_pixel() / colour.channel_count() {
         1 => convert(stored, colour, rgb, |[value]| value),
         2 => convert(stored, colour, rgb, |bytes| {
-            ((u32::from(u16::from_ne_bytes(bytes)) + 128) / 257) as u8
+            scale.byte(u16::from_ne_bytes(bytes).into(), u16::MAX.into())
         }),
         _ => convert(stored, colour, rgb, |bytes| {
-            (f32::from_ne_bytes(bytes) * 255.0).round() as u8
+            scale.byte(f32::from_ne_bytes(bytes).into(), 1.0)
         }),
     }
 }
@@ -82,7 +89,7 @@ fn convert<const BYTES: usize>(
     stored: &[u8],
     colour: ColorType,
     rgb: &mut [u8],
-    to_byte: impl Fn([u8; BYTES]) -> u8,
+    mut to_byte: impl FnMut([u8; BYTES]) -> u8,
 ) {
     let sources = if colour.has_color() {
         [0, 1, 2]

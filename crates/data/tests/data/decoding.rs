@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use plimsoll_data::{Image, Random};
+use plimsoll_data::{Image, PixelRange, Random};
 use plimsoll_tensor::Result;
 
 use crate::{fixture, open, size};
@@ -67,6 +67,22 @@ fn grey_becomes_rgb_and_sixteen_bits_are_scaled() {
     assert_quarters(&open("grey.jpg"), greys, "grey.jpg");
     let scaled = [0, 1, 128, 255].map(|grey| [grey; 3]);
     assert_eq!(open("grey16.png").pixels(), scaled.as_flattened());
+}
+
+#[test]
+fn deep_pictures_are_scaled_by_the_range_that_is_given() {
+    for kind in ["u16.png", "u16.tif", "big_endian.tif", "i32.tif", "f32.tif"] {
+        let greys = |range: &str| {
+            let path = fixture(&format!("twelve_bits_{kind}"));
+            let picture = Image::open_listed(path, Some(range.parse().unwrap())).unwrap();
+            picture.to_grey().pixels().to_vec()
+        };
+        assert_eq!(greys("0..4095"), [0, 85, 170, 255], "{kind}");
+        assert_eq!(greys("-1365..2730"), [85, 170, 255, 255], "{kind}");
+    }
+    for text in ["4095", "1..1", "0..inf", ".."] {
+        assert!(text.parse::<PixelRange>().is_err(), "{text}");
+    }
 }
 
 #[test]

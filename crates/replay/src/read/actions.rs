@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::ReadOptions;
 use crate::size;
 use crate::trace::{Builder, Label};
 
@@ -80,11 +79,11 @@ impl Recording {
         self.requests.push(Request::Free(stage, address, bytes));
     }
 
-    pub fn finish(mut self, options: &ReadOptions) -> Result<Builder, String> {
+    pub fn finish(mut self, with_earlier_blocks: bool) -> Result<Builder, String> {
         self.keep_one_stage();
         let mut earlier = self.earlier_blocks();
-        self.write_notes(&earlier, options);
-        if !options.earlier_blocks {
+        self.write_notes(&earlier, with_earlier_blocks);
+        if !with_earlier_blocks {
             earlier.clear();
         }
         let (mut builder, mut live, mut lost_frees) = (self.builder, HashMap::new(), 0);
@@ -150,11 +149,11 @@ impl Recording {
         lasting.chain(earlier).filter(|b| b.bytes > 0).collect()
     }
 
-    fn write_notes(&mut self, earlier: &[Recorded], options: &ReadOptions) {
+    fn write_notes(&mut self, earlier: &[Recorded], with_earlier_blocks: bool) {
         let notes = &mut self.builder.notes;
         if !earlier.is_empty() {
             let bytes = (earlier.iter()).fold(0, |sum, block| block.bytes.saturating_add(sum));
-            let fate = match options.earlier_blocks {
+            let fate = match with_earlier_blocks {
                 true => "allocated first",
                 false => "left out without --earlier-blocks",
             };

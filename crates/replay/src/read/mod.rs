@@ -32,9 +32,11 @@ impl BadTrace {
 pub struct ReadOptions {
     /// The device, in a snapshot of several. The default is the one with the most events.
     pub device: Option<usize>,
-    /// Starts with the blocks that were live before recording began, as far as the file shows
-    /// them: those that it frees, and in a snapshot those that it never frees.
+    /// Starts a table of events with the blocks that it frees and never allocates, and takes a
+    /// snapshot that has no history. A snapshot shows every block from before the recording, so it starts with them anyway.
     pub earlier_blocks: bool,
+    /// Leaves out the blocks from before the recording, even a snapshot's.
+    pub recorded_only: bool,
 }
 
 impl Trace {

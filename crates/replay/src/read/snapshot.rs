@@ -36,7 +36,7 @@ pub fn read(contents: &[u8], options: &ReadOptions) -> Result<Builder, String> {
         let tolerant = DeOptions::new().replace_recursive_structures();
         let root = pickled::value_from_slice(contents, tolerant);
         let root = root.map_err(|cause| damaged(&quoted(&cause.to_string())))?;
-        recording(&root, options)?.finish(options)
+        recording(&root, options)?.finish(!options.recorded_only)
     };
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(STACK);

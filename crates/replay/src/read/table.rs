@@ -83,7 +83,7 @@ fn events(table: Table, options: &ReadOptions) -> Result<Builder, String> {
         }
         Ok(())
     })?;
-    recording.finish(options)
+    recording.finish(options.earlier_blocks && !options.recorded_only)
 }
 
 #[derive(Clone, Copy)]

@@ -13,7 +13,9 @@ fn fixture(name: &str) -> Vec<u8> {
 #[test]
 fn every_protocol_gives_the_busiest_devices_history() {
     for protocol in 0..=5 {
-        let trace = parse(fixture(&format!("protocol{protocol}"))).unwrap();
+        let mut options = ReadOptions::default();
+        options.recorded_only = true;
+        let trace = Trace::parse("", &fixture(&format!("protocol{protocol}")), &options).unwrap();
         assert_eq!(
             (figures(&trace), trace.unmatched_frees()),
             ([9, 5 * MIB, 11 * MIB], 1)
@@ -30,7 +32,7 @@ fn every_protocol_gives_the_busiest_devices_history() {
 
 #[test]
 fn earlier_blocks_are_those_freed_and_those_that_survive() {
-    let trace = Trace::parse("", &fixture("protocol4"), &with_earlier_blocks()).unwrap();
+    let trace = parse(fixture("protocol4")).unwrap();
     assert_eq!(figures(&trace), [12, 16 * MIB, 22 * MIB]);
 }
 

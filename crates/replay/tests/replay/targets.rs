@@ -99,6 +99,15 @@ fn the_model_of_pytorch_reserves_what_an_independent_one_did() {
 
 #[test]
 #[ignore = "needs PLIMSOLL_TEST_DATA"]
+fn a_real_snapshot_has_the_peak_of_its_run() {
+    let data = PathBuf::from(env::var_os("PLIMSOLL_TEST_DATA").expect("PLIMSOLL_TEST_DATA"));
+    let path = data.join("alloc-traces/snapshot/transformer_medium_1024_inference.pickle");
+    let trace = Trace::read(path, &ReadOptions::default()).unwrap();
+    assert_eq!((trace.peak_live_bytes() + MIB / 2) / MIB, 2744);
+}
+
+#[test]
+#[ignore = "needs PLIMSOLL_TEST_DATA"]
 fn on_recorded_traces_ours_reserves_close_to_the_peak_and_no_more_than_pytorch() {
     let traces = ["examples", "idealloc", "pytorch-cuda"]
         .map(recorded)

@@ -15,6 +15,8 @@ use super::{Run, page};
 const PAGE: &str = "index.html";
 /// The page's rows as data, so that a resumed run keeps them.
 const ROWS: &str = "index.json";
+/// File systems allow 255 bytes, which leaves room for a short caption.
+const LONGEST_NAME: usize = 255 - "_caption.png".len();
 
 /// A folder with `index.html`, which shows rows of the pictures in its `images` folder.
 #[derive(Debug)]
@@ -75,12 +77,15 @@ impl Gallery {
 
     /// A name for a row that no earlier call has given: `stem`, or else `stem-2` and so on. The
     /// results for `a.jpg` and `old/A.png` must not overwrite each other, on any file system.
+    /// A stem too long for a file's name is cut short.
     pub fn claim_name(&mut self, stem: &str) -> String {
+        let stem = start_of(stem, LONGEST_NAME);
         let (mut name, stem_key) = (stem.to_owned(), stem.to_lowercase());
         let mut number = self.claimed_names.get(&stem_key).copied().unwrap_or(1);
         while self.claimed_names.contains_key(&name.to_lowercase()) {
             number += 1;
-            name = format!("{stem}-{number}");
+            let suffix = format!("-{number}");
+            name = format!("{}{suffix}", start_of(stem, LONGEST_NAME - suffix.len()));
         }
         (self.claimed_names).extend([(name.to_lowercase(), 1), (stem_key, number)]);
         name
@@ -162,6 +167,11 @@ impl Gallery {
 
 const UNSAFE_IN_LINKS: &percent_encoding::AsciiSet =
     &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
+
+fn start_of(text: &str, bytes: usize) -> &str {
+    let end = (0..=bytes).rfind(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or(0)]
+}
 
 fn file_name(row: &str, caption: &str) -> String {
     format!("{row}_{caption}.png")

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use plimsoll::DeviceKind;
+use plimsoll::data::PixelRange;
 use plimsoll::program::RunArgs;
 use serde::Serialize;
 use tracing::info;
@@ -34,7 +35,7 @@ pub struct TestArgs {
     /// The most pictures to translate
     #[arg(long, default_value_t = 50, help_heading = "Test")]
     pub num_test: usize,
-    /// Stretch the results, so that a square becomes this many times as wide as it is high
+    /// Stretch the results, so that a square becomes this many times as high as it is wide
     #[arg(long, default_value_t = 1.0, value_parser = aspect_ratio, value_name = "X", help_heading = "Test")]
     pub aspect_ratio: f64,
     /// Turn dropout off, and let batch norm go by its running statistics
@@ -43,6 +44,9 @@ pub struct TestArgs {
     /// With --model test, load <EPOCH>_net_G<SUFFIX>
     #[arg(long, default_value = "", value_name = "SUFFIX", help_heading = "Test")]
     pub model_suffix: String,
+    /// The flags that the user gave, by their fields' names.
+    #[arg(skip)]
+    pub given: Vec<String>,
     #[command(flatten)]
     pub run: RunArgs,
 }
@@ -138,6 +142,9 @@ pub struct DataArgs {
     /// Then crop to this size
     #[arg(long, default_value_t = 256, value_parser = within(1, 16_384), value_name = "PIXELS")]
     pub crop_size: usize,
+    /// The values of black and white in pictures of more than 8 bits, such as 0..4095
+    #[arg(long, value_name = "BLACK..WHITE", allow_hyphen_values = true)]
+    pub pixel_range: Option<PixelRange>,
     /// Do not mirror pictures at random
     #[arg(long)]
     pub no_flip: bool,
@@ -197,7 +204,7 @@ pub struct NetworkArgs {
     /// No dropout, which is the default for cycle_gan
     #[arg(long)]
     #[serde(skip)]
-    no_dropout: bool,
+    pub no_dropout: bool,
     /// How the weights start
     #[arg(long, value_enum, default_value = "normal")]
     #[serde(skip)]

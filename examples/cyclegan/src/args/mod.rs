@@ -6,6 +6,7 @@ mod values;
 
 use std::ffi::OsString;
 
+use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, Parser};
 use plimsoll::{Error, Result};
 
@@ -34,11 +35,15 @@ impl Command {
         let mut words: Vec<_> = std::env::args_os().map(with_hyphens).collect();
         // They go before the user's own flags, which override them.
         let presets = Self::parse_from(&words).presets();
+        let given = given_flags(&Self::command().get_matches_from(&words));
         words.splice(2..2, presets.into_iter().map(OsString::from));
         let mut command = Self::parse_from(&words);
         let common = match &mut command {
             Self::Train(args) => &mut args.common,
-            Self::Test(args) => &mut args.common,
+            Self::Test(args) => {
+                args.given = given;
+                &mut args.common
+            }
         };
         if !common.suffix.is_empty() {
             let suffix = with_values(&common.suffix, &Self::command().get_matches_from(words))?;
@@ -71,6 +76,16 @@ impl Command {
         let chosen = groups.into_iter().filter(|&(applies, _)| applies);
         chosen.flat_map(|(_, flags)| flags).copied().collect()
     }
+}
+
+fn given_flags(matches: &ArgMatches) -> Vec<String> {
+    let flags = matches.subcommand().map_or(matches, |(_, flags)| flags);
+    let is_given = |id: &String| flags.value_source(id) == Some(ValueSource::CommandLine);
+    flags
+        .ids()
+        .map(ToString::to_string)
+        .filter(is_given)
+        .collect()
 }
 
 fn with_hyphens(word: OsString) -> OsString {

@@ -56,7 +56,7 @@ pub(super) fn aspect_ratio(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number from 0.01 to 100")
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum GeneratorKind {
     Resnet { blocks: usize },
     Unet { halvings: usize },

@@ -42,6 +42,8 @@ pub struct GeneratorShape {
     filters: usize,
     norm: Norm,
     dropout: bool,
+    /// Whether a ResNet's blocks have a position for dropout, which shifts the names after it.
+    has_place_for_dropout: bool,
 }
 
 impl GeneratorShape {
@@ -53,6 +55,7 @@ impl GeneratorShape {
             filters: args.ngf,
             norm: args.norm,
             dropout: args.dropout,
+            has_place_for_dropout: args.dropout,
         }
     }
 
@@ -64,6 +67,39 @@ impl GeneratorShape {
             .ok_or_else(|| {
                 Error::bad_file(file.path(), "does not hold a ResNet or U-Net generator")
             })
+    }
+
+    /// Obeys the flags for dropout that are among the `given`, and returns those that the weights overrule.
+    pub fn obey(
+        &mut self,
+        args: &NetworkArgs,
+        given: &[String],
+        [inputs, outputs]: [&'static str; 2],
+    ) -> Vec<String> {
+        let is_given = |flag: &str| given.iter().any(|given| given == flag);
+        if is_given("dropout") || is_given("no_dropout") {
+            self.dropout = args.dropout;
+        }
+        let channels = |flag| {
+            if flag == "input_nc" {
+                args.input_nc
+            } else {
+                args.output_nc
+            }
+        };
+        let agreements = [
+            ("generator", "netG", args.generator == self.kind),
+            ("ngf", "ngf", args.ngf == self.filters),
+            ("norm", "norm", args.norm == self.norm),
+            (inputs, inputs, channels(inputs) == self.inputs),
+            (outputs, outputs, channels(outputs) == self.outputs),
+        ];
+        let overruled = agreements
+            .into_iter()
+            .filter(|&(field, _, agrees)| is_given(field) && !agrees);
+        overruled
+            .map(|(_, flag, _)| format!("--{}", flag.replace('_', "-")))
+            .collect()
     }
 
     pub fn build(&self, device: &Device) -> Result<Network> {

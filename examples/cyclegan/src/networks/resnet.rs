@@ -63,14 +63,16 @@ pub(super) fn recognise(file: &WeightFile) -> Option<GeneratorShape> {
     ) else {
         return None;
     };
+    // With batch norm and no dropout, that position holds the norm's scales.
+    let dropout = shape(FIRST_BLOCK, "conv_block.6.weight").is_some_and(|shape| shape.len() == 4);
     Some(GeneratorShape {
         inputs,
         outputs,
         filters,
         kind: GeneratorKind::Resnet { blocks },
         norm: Norm::recognise(file, "model.1", "model.2"),
-        // With batch norm and no dropout, that position holds the norm's scales.
-        dropout: shape(FIRST_BLOCK, "conv_block.6.weight").is_some_and(|shape| shape.len() == 4),
+        dropout,
+        has_place_for_dropout: dropout,
     })
 }
 
@@ -78,10 +80,18 @@ fn block(shape: &GeneratorShape, device: &Device) -> Result<ResnetBlock> {
     let (width, norm) = (4 * shape.filters, shape.norm);
     let conv =
         || mirrored_conv(width, width, 3, device).map(|conv| conv.with_bias(norm.needs_bias()));
-    let mut layers = norm.activated(Sequential::new().gap().then(conv()?), width, 0.0, device)?;
-    if shape.dropout {
-        layers = layers.then(Dropout(0.5));
-    }
+    let layers = norm.fused(Sequential::new().gap().then(conv()?), width, 0.0, device)?;
+    // Without a position of its own, dropout takes that of the fused activation.
+    let layers = if shape.has_place_for_dropout {
+        layers.gap()
+    } else {
+        layers
+    };
+    let layers = if shape.dropout {
+        layers.then(Dropout(0.5))
+    } else {
+        layers.gap()
+    };
     Ok(ResnetBlock {
         conv_block: norm.plain(layers.gap().then(conv()?), width, device)?,
     })

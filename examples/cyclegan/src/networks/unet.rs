@@ -85,5 +85,6 @@ pub(super) fn recognise(file: &WeightFile, dropout: bool) -> Option<GeneratorSha
         kind: GeneratorKind::Unet { halvings },
         norm: Norm::recognise(file, "model.model.1.model.1", "model.model.1.model.2"),
         dropout,
+        has_place_for_dropout: false,
     })
 }

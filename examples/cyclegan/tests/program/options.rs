@@ -64,5 +64,5 @@ fn a_suffix_and_a_count_of_samples_name_what_is_saved_and_loaded() {
     place.run(&format!("test {suffix} {flags}")).succeeds();
     let name = "results/experiment_name_cycle_gan_size32/test_latest_iter2/images/000_fake_B.png";
     let picture = Image::open(place.path(name)).unwrap();
-    assert_eq!((picture.width(), picture.height()), (48, 32));
+    assert_eq!((picture.width(), picture.height()), (32, 48));
 }

@@ -144,3 +144,12 @@ fn curves_go_on_from_the_checkpoint_without_duplicates() {
     // Eight losses, memory and the micro-batch.
     assert_eq!(read("web/index.html").unwrap().matches("<svg").count(), 10);
 }
+
+#[test]
+fn resuming_a_finished_run_says_how_to_go_on() {
+    let place = Workplace::with_pictures(1);
+    let flags = "--n_epochs 1 --n_epochs_decay 1";
+    place.train(flags).succeeds();
+    let text = place.train(&format!("{flags} --continue_train")).succeeds();
+    assert!(text.contains("all 2 epochs are done"), "{text}");
+}

@@ -1,6 +1,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use plimsoll::WeightFile;
 use plimsoll::data::Image;
 
 use crate::support::{Ending, Workplace};
@@ -138,4 +139,101 @@ fn real_photos_train_and_awkward_formats_translate() {
         text.contains("skipped 3 of the 238 pictures") && text.contains("translated 235 pictures"),
         "{text}"
     );
+}
+
+/// Copies the trained generator `G_A` to `G`, with each tensor's name and values changed.
+fn rewrite_generator(place: &Workplace, rename: fn(&str) -> String, change: fn(&mut [f32])) {
+    let path = |name| {
+        place.path(&format!(
+            "checkpoints/experiment_name/latest_net_{name}.safetensors"
+        ))
+    };
+    let file = WeightFile::open(path("G_A")).unwrap();
+    let names = Vec::from_iter(file.names());
+    let entries = Vec::from_iter(
+        (names.iter()).map(|name| (rename(name), file.shape(name).unwrap().to_vec())),
+    );
+    let values = |index: usize| {
+        let mut values = file.read(names[index])?;
+        change(&mut values);
+        Ok(values)
+    };
+    WeightFile::write(&path("G"), &entries, &Default::default(), values).unwrap();
+}
+
+const ONE_GENERATOR: &str = "test --model test --dataroot data/testA --crop_size 16";
+
+#[test]
+fn the_flags_for_dropout_are_obeyed_and_one_that_the_weights_overrule_is_named() {
+    let place = Workplace::with_pictures(2);
+    place.train("--dropout --steps 1").succeeds();
+    rewrite_generator(
+        &place,
+        |name| name.replace("conv_block.6", "conv_block.5"),
+        |_| (),
+    );
+    let fake = |flags: &str| {
+        let text = place.run(&format!("{ONE_GENERATOR} {flags}")).succeeds();
+        assert!(!text.contains("the weights decide"), "{text}");
+        fs::read(place.path(&format!("{RESULTS}/images/000_fake.png"))).unwrap()
+    };
+    let (without, with) = (fake("--model_suffix _A --eval"), fake("--model_suffix _A"));
+    assert!(without != with);
+    assert!(fake("--model_suffix _A --no_dropout") == without && fake("") == without);
+    assert!(fake("--dropout") == with);
+
+    let text = place
+        .run(&format!(
+            "{ONE_GENERATOR} --norm batch --netG unet_32 --input_nc 3"
+        ))
+        .succeeds();
+    let named =
+        ["--norm", "--netG", "--input-nc"].map(|flag| text.contains(&format!("than {flag} says")));
+    assert_eq!(named, [true, true, false], "{text}");
+}
+
+#[test]
+fn a_weight_that_is_not_finite_is_an_error() {
+    let place = Workplace::with_pictures(2);
+    place.train("--steps 1").succeeds();
+    rewrite_generator(&place, str::to_owned, |values| values[0] = f32::NAN);
+    place
+        .run(ONE_GENERATOR)
+        .fails(2, "has values that are not finite");
+}
+
+#[test]
+fn long_names_and_deep_pictures_are_translated_and_those_left_over_are_counted() {
+    let place = Workplace::empty().with_pytorch_weights();
+    for end in ["1", "2"] {
+        place.add_picture(&format!("photos/{}{end}.png", "é".repeat(124)), 16, 16, 0);
+    }
+    let deep = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../crates/data/tests/data/fixtures/twelve_bits_u16.png"
+    );
+    fs::copy(deep, place.path("photos/deep.png")).unwrap();
+    let test = |flags: &str| {
+        let common = "test --model test --model_suffix _A --dataroot photos --crop_size 16";
+        let text = place.run(&format!("{common} {flags}")).succeeds();
+        let real = Image::open(place.path(&format!("{RESULTS}/images/deep_real.png"))).unwrap();
+        (text, *real.pixels().iter().max().unwrap())
+    };
+    let (text, brightest) = test("");
+    assert!(
+        text.contains("deep.png: its values run from 0 to 4095") && brightest < 20,
+        "{text}"
+    );
+    assert_eq!(
+        fs::read_dir(place.path(&format!("{RESULTS}/images")))
+            .unwrap()
+            .count(),
+        6
+    );
+    let (text, brightest) = test("--pixel_range 0..4095 --num_test 1");
+    assert!(
+        !text.contains("its values run") && brightest == 255,
+        "{text}"
+    );
+    assert!(text.contains("--num-test 3 takes them all"), "{text}");
 }

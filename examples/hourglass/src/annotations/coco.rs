@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::json::{Flag, Gather, Gathered};
+use super::python::Number;
 use super::{Annotations, Fault, MARGIN, Person, Skipped, usual_joints, within_limit};
 use crate::skeleton::Skeleton;
 use crate::view::Point;
@@ -96,8 +97,8 @@ struct Entry {
     #[serde(default)]
     category_id: Id,
     iscrowd: Option<Flag>,
-    keypoints: Option<Vec<f32>>,
-    bbox: Option<Vec<f32>>,
+    keypoints: Option<Vec<Number>>,
+    bbox: Option<Vec<Number>>,
 }
 
 #[derive(Default)]
@@ -133,14 +134,16 @@ impl Gather for People {
         };
         let joints: Vec<_> = triples
             .iter()
-            .map(|&[x, y, visibility]| (visibility > 0.0).then_some([x, y]))
+            .map(|&[x, y, visibility]| (visibility.0 > 0.0).then_some([x.0, y.0]))
             .collect();
         let Some(round_joints) = box_round(&joints) else {
             self.skipped.unlabelled += 1;
             return Ok(());
         };
-        let [left, top, width, height] = match entry.bbox.unwrap_or_default()[..] {
-            [] | [_, _, 0.0, 0.0] => round_joints,
+        let bbox = Vec::from_iter(entry.bbox.iter().flatten().map(|number| number.0));
+        let [left, top, width, height] = match bbox[..] {
+            _ if bbox.iter().all(|number| number.is_nan()) => round_joints,
+            [_, _, 0.0, 0.0] => round_joints,
             [left, top, width, height] => [left, top, width, height],
             _ => {
                 return Err(format!(

@@ -9,6 +9,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::python::Standard;
 use super::{Annotations, Fault, coco, mpii};
 
 pub fn read(file: impl Read) -> Result<Annotations, Fault> {
@@ -16,6 +17,7 @@ pub fn read(file: impl Read) -> Result<Annotations, Fault> {
         .strip_bom(true)
         .utf8_passthru(true)
         .build(file);
+    let text = Standard::new(BufReader::new(text));
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(text));
     let annotations = json
         .deserialize_any(AnyFormat)

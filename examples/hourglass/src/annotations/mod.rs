@@ -4,6 +4,8 @@ mod coco;
 mod json;
 mod mpii;
 mod mpii_hdf5;
+mod paths;
+mod python;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,11 +17,14 @@ use serde::Serialize;
 
 use crate::skeleton::{MOST_JOINTS, Skeleton};
 use crate::view::{Point, View};
+pub use paths::locate;
 
 /// The crop's side over that of the person's box.
 pub const MARGIN: f32 = 1.25;
 /// No picture has pixels this far out, and `f32` could not tell them apart.
 const FARTHEST: f32 = 1e7;
+
+const IN_PIXELS: &str = "labels must be in pixels, not shares of the picture";
 
 /// What is wrong with a file, without the file's name.
 type Fault = Box<dyn std::error::Error>;
@@ -43,6 +48,11 @@ pub struct Person {
 impl Person {
     pub fn view(&self) -> View {
         View::upright(self.centre, self.side)
+    }
+
+    pub fn has_joint_in_crop(&self) -> bool {
+        let mut joints = self.joints.iter().flatten();
+        joints.any(|&joint| is_in_unit_square(self.view().in_view(joint)))
     }
 }
 
@@ -100,9 +110,26 @@ impl Annotations {
                 )
                 .into());
             }
+            if person.side <= MARGIN && is_in_unit_square(person.centre) {
+                return Err(
+                    format!("{entry} has a box within the first pixel; {IN_PIXELS}").into(),
+                );
+            }
+        }
+        let mut joints = self
+            .people
+            .iter()
+            .flat_map(|person| &person.joints)
+            .flatten();
+        if joints.all(|&joint| is_in_unit_square(joint)) {
+            return Err(format!("all its joints lie between 0 and 1; {IN_PIXELS}").into());
         }
         Ok(self)
     }
+}
+
+fn is_in_unit_square(point: Point) -> bool {
+    point.iter().all(|place| (0.0..=1.0).contains(place))
 }
 
 /// How many joints most people have, so that a message names the odd one out even if it is first.

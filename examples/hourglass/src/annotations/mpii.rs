@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::json::{Flag, Gather};
+use super::python::Number;
 use super::{Annotations, Fault, MARGIN, Person, Skipped, usual_joints};
 use crate::skeleton::Skeleton;
 use crate::view::Point;
@@ -21,7 +22,7 @@ pub struct Entry {
     center: Point,
     scale: f32,
     /// The test set has none.
-    joints: Option<Vec<Point>>,
+    joints: Option<Vec<[Number; 2]>>,
     joints_vis: Option<Vec<Flag>>,
 }
 
@@ -68,7 +69,7 @@ impl Gather for People {
         } = entry;
         let (entry, points) = (
             format!("{} ({image})", Self::name(place)),
-            joints.unwrap_or_default(),
+            Vec::from_iter(joints.iter().flatten().map(|[x, y]| [x.0, y.0])),
         );
         let is_in_picture = |&[x, _]: &Point| Flag(x > 0.0);
         let flags = joints_vis.unwrap_or_else(|| points.iter().map(is_in_picture).collect());

@@ -38,6 +38,55 @@ fn a_byte_order_mark_line_ends_and_key_order_change_nothing() {
 }
 
 #[test]
+fn paths_and_missing_joints_may_be_spelt_as_tools_and_python_spell_them() {
+    let (place, mut people) = (Workplace::new(), coco(2));
+    people["info"] = json!("NaN \" Infinity \\");
+    let clean = people.to_string().replace("52,24,2", "0,0,0");
+    let expected = first_loss(&place, &clean);
+    for joint in [
+        "NaN,NaN,0",
+        "null,null,0",
+        "-Infinity,Infinity,0.0",
+        "NaN,NaN,NaN",
+    ] {
+        assert_eq!(first_loss(&place, clean.replace("0,0,0", joint)), expected);
+    }
+    for start in [r"images\\", "../images/", r"C:\\NaN\\", "/gone/away/", "./"] {
+        let file = clean.replace(r#"name":""#, &format!(r#"name":"{start}"#));
+        assert_eq!(first_loss(&place, file), expected);
+    }
+    for (file, words) in [
+        (clean.replace("0,0,0", "NaN,3,2"), "has NaN as a coordinate"),
+        (clean.replace("0,0,0", "Nan,3,0"), "nor valid JSON"),
+        (
+            clean
+                .replace("0.png", "a/0.png")
+                .replace("1.png", "b/0.png"),
+            "is missing",
+        ),
+    ] {
+        place.write("people.json", file);
+        place.train("--steps 1").fails(2, words);
+    }
+}
+
+#[test]
+fn labels_that_are_not_in_pixels_are_refused_and_empty_crops_counted() {
+    let place = Workplace::with_weights_for(&coco(2));
+    let changed = |people: usize, key: &str, value: Value| {
+        let mut file = coco(2);
+        (0..people).for_each(|person| file["annotations"][person][key] = value.clone());
+        place.eval_on(&file)
+    };
+    changed(1, "bbox", json!([0.2, 0.2, 0.5, 0.5]))
+        .fails(2, "(id 100) has a box within the first pixel");
+    changed(2, "keypoints", json!([0.5, 0.25, 2.0].repeat(5))).fails(2, "between 0 and 1");
+    changed(2, "bbox", json!([70, 60, 8, 8])).fails(2, "no joint in its crop, nor has anyone");
+    let text = changed(1, "bbox", json!([70, 60, 8, 8])).succeeds();
+    assert!(text.contains("no joint in their crop: 1"), "{text}");
+}
+
+#[test]
 fn mpii_as_json_and_as_hdf5_give_the_same_crops_joints_and_score() {
     let place = Workplace::new();
     let files = [

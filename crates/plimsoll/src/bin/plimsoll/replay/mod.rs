@@ -35,9 +35,12 @@ pub struct Args {
     /// leave them out
     #[arg(long, default_value = "auto")]
     device: DeviceKind,
-    /// Start with the blocks that were live before PyTorch began to record
+    /// Start with the blocks that were live before PyTorch began to record, as a snapshot does anyway
     #[arg(long)]
     earlier_blocks: bool,
+    /// Leave those blocks out
+    #[arg(long, overrides_with = "earlier_blocks")]
+    no_earlier_blocks: bool,
     /// The device to read from a snapshot of several [default: the one with the most events]
     #[arg(long, value_name = "N")]
     snapshot_device: Option<usize>,
@@ -81,6 +84,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let mut options = ReadOptions::default();
     (options.device, options.earlier_blocks) = (args.snapshot_device, args.earlier_blocks);
+    options.recorded_only = args.no_earlier_blocks;
     let trace = Trace::read(&args.trace, &options).map_err(|bad| Error::Input(bad.to_string()))?;
     trace.notes().iter().for_each(note);
     if args.device == DeviceKind::Auto && args.allocator.is_empty() {
