@@ -20,11 +20,15 @@ pub(super) fn move_aside(what: &str, folder: &Path, names: &[impl AsRef<Path>]) 
         fs::rename(folder.join(name), unfinished.join(name))?;
     }
     if unfinished.exists() {
-        let kept = first_free(|number| folder.join(format!("earlier-{number}")));
+        let kept = next_place(folder);
         fs::rename(unfinished, &kept)?;
         info!("moved the earlier {what} to {}", kept.display());
     }
     Ok(())
+}
+
+pub(super) fn next_place(folder: &Path) -> PathBuf {
+    first_free(|number| folder.join(format!("earlier-{number}")))
 }
 
 /// The run that began the move has written nothing, so the earlier one is still the folder's own.

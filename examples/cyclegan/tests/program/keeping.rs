@@ -24,6 +24,30 @@ fn once_training(command: Command) -> Running {
 }
 
 #[test]
+fn a_run_that_is_resumed_after_others_were_killed_unsaved_has_its_own_curves() {
+    let place = Workplace::with_pictures(1);
+    let curves = || fs::read_to_string(place.path(FOLDER).join("log/scalars.csv")).unwrap();
+    place.train("--steps 2").succeeds();
+    let own = curves();
+    for seed in 1..=2 {
+        let mut running =
+            once_training(place.command(&training(&format!("{ENDLESS} --seed {seed}"))));
+        running.wait_for("cycle_A");
+        drop(running);
+        assert!(!curves().starts_with(&own));
+    }
+    place.train("--continue_train --steps 1").succeeds();
+    assert!(curves().starts_with(&own) && curves().len() > own.len());
+
+    place.train("--steps 2 --seed 3").succeeds();
+    let own = curves();
+    place
+        .train("--continue_train --steps 1 --seed 3")
+        .succeeds();
+    assert!(curves().starts_with(&own));
+}
+
+#[test]
 fn a_run_that_starts_again_or_goes_back_keeps_what_it_would_overwrite() {
     let (place, flags) = (Workplace::with_pictures(1), "--save_epoch_freq 1 --steps");
     let folder = place.path(FOLDER);

@@ -7,12 +7,12 @@ use serde::Deserialize;
 
 /// A number that may be `null`, which reads as NaN.
 #[derive(Clone, Copy, Deserialize)]
-#[serde(from = "Option<f32>")]
+#[serde(from = "Option<f64>")]
 pub struct Number(pub f32);
 
-impl From<Option<f32>> for Number {
-    fn from(number: Option<f32>) -> Self {
-        Self(number.unwrap_or(f32::NAN))
+impl From<Option<f64>> for Number {
+    fn from(number: Option<f64>) -> Self {
+        Self(number.map_or(f32::NAN, |number| number as f32))
     }
 }
 

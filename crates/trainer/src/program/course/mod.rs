@@ -16,6 +16,8 @@ use serde_json::Value;
 use tracing::{info, warn};
 
 use super::Run;
+use super::log::displaced;
+use super::tolerate;
 use crate::{StepReport, Trainer};
 pub use flags::recorded_flags;
 use flags::{by_name, spelt};
@@ -30,6 +32,8 @@ pub struct Course<D: Dataset> {
     batches: Option<Shares<D::Sample>>,
     folder: PathBuf,
     earlier: Earlier,
+    /// The folder in which this run's curves take the place of that run's.
+    displacing: Option<PathBuf>,
     log: LossLog,
     asked_seed: u64,
     record: Record,
@@ -103,6 +107,7 @@ impl<D: Dataset> Course<D> {
             batches: None,
             folder: folder.into(),
             earlier: Earlier::Unnamed { own: Vec::new() },
+            displacing: None,
             log: LossLog::in_folder(folder),
             asked_seed: run.args.seed,
             saved_position: position,
@@ -236,7 +241,17 @@ impl<D: Dataset> Course<D> {
         let report = run.step(|| {
             let batch = batches.next().unwrap_or(Ok(Vec::new().into()))?;
             samples = batch.batch_size();
-            train(batch)
+            let report = train(batch)?;
+            if let Some(curves) = self
+                .displacing
+                .as_ref()
+                .filter(|_| self.record.last_step.is_none())
+            {
+                tolerate(|| {
+                    displaced::expect(curves).map_err(|cause| Error::cannot_write(curves, cause))
+                });
+            }
+            Ok(report)
         })?;
         self.batches = Some(batches);
         for (name, loss) in &report.losses {

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use plimsoll_data::Dataset;
 use plimsoll_nn::Module;
 use plimsoll_tensor::{Error, Rank, Result};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::Course;
 use crate::Trainer;
+use crate::program::log::displaced;
 use crate::program::{Run, earlier, log, tolerate};
 
 /// What the folder has of an earlier run.
@@ -30,12 +31,29 @@ impl<D: Dataset> Course<D> {
         let names = Vec::from_iter(names.filter(|name| self.folder.join(name).exists()));
         self.log.is_held |= !names.is_empty();
         self.earlier = Earlier::Named(names);
-        // A resumed log drops its later rows, where a fresh one moves aside by itself.
-        match &run.args.log_dir {
-            Some(curves) if self.holds_earlier() && self.samples() > 0 => {
-                earlier::keep_copy(&curves.join(log::TABLE))
+        let Some(curves) = run
+            .args
+            .log_dir
+            .as_ref()
+            .filter(|_| Rank::current().is_first())
+        else {
+            return Ok(());
+        };
+        let noted = match (self.samples(), self.holds_earlier()) {
+            (0, true) => {
+                self.displacing = Some(curves.clone());
+                Ok(())
             }
-            _ => Ok(()),
+            (0, false) => displaced::forget(curves),
+            _ => displaced::reinstate(curves),
+        };
+        if let Err(cause) = noted {
+            warn!("{}", Error::cannot_write(curves, cause));
+        }
+        // A resumed log drops its later rows, where a fresh one moves aside by itself.
+        match self.holds_earlier() && self.samples() > 0 {
+            true => earlier::keep_copy(&curves.join(log::TABLE)),
+            false => Ok(()),
         }
     }
 
@@ -53,6 +71,10 @@ impl<D: Dataset> Course<D> {
                 earlier::move_aside("run", &self.folder, names)
                     .map_err(|cause| Error::cannot_write(&self.folder, cause))?;
             }
+            if let Some(curves) = &self.displacing {
+                displaced::forget(curves).map_err(|cause| Error::cannot_write(curves, cause))?;
+            }
+            self.displacing = None;
             names.clear();
             self.log.is_held = false;
         }

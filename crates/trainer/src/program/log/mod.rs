@@ -2,14 +2,15 @@
 
 mod chart;
 mod curve;
+pub(super) mod displaced;
 mod events;
 mod history;
 mod own_form;
 mod table;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io};
 
 use plimsoll_data::Image;
 use plimsoll_nn::write_atomically;
@@ -76,9 +77,7 @@ impl Log {
             let unwritable = |cause| Error::cannot_write(folder, cause);
             fs::create_dir_all(folder).map_err(unwritable)?;
             if steps == 0 {
-                let mut names = Events::files_in(folder).map_err(unwritable)?;
-                names.extend([TABLE, PAGE].map(String::from));
-                earlier::move_aside("curves", folder, &names).map_err(unwritable)?;
+                Self::move_aside(folder).map_err(unwritable)?;
             }
             let table = Table::open(&folder.join(TABLE), steps)?;
             Events::create(folder, steps, now()).map(|events| (table, events))
@@ -139,6 +138,16 @@ impl Log {
             || History::read(&path, u64::MAX, &mut |_| {}).curves,
             |contents| contents.curves,
         ))
+    }
+
+    fn files_in(folder: &Path) -> io::Result<Vec<String>> {
+        let mut names = Events::files_in(folder)?;
+        names.extend([TABLE, PAGE].map(String::from));
+        Ok(names)
+    }
+
+    fn move_aside(folder: &Path) -> io::Result<()> {
+        earlier::move_aside("curves", folder, &Self::files_in(folder)?)
     }
 
     fn add(&mut self, step: u64, values: &[(&str, f64)]) -> Result<()> {
