@@ -155,12 +155,15 @@ impl<'a> Training<'a> {
         course.keep_earlier(run, &earlier)?;
         let [a, b] = course.dataset().sides.each_ref().map(Side::len);
         let (first, last) = (course.epoch(), args.recipe.last_epoch());
-        course.log(&match first <= last {
-            true => format!("training on {a} and {b} pictures, in epochs {first} to {last}"),
-            false => format!(
+        if first <= last {
+            course.log(&format!(
+                "training on {a} and {b} pictures, in epochs {first} to {last}"
+            ))?;
+        } else {
+            info!(
                 "all {last} epochs are done; raise --n-epochs or --n-epochs-decay to train further"
-            ),
-        })?;
+            );
+        }
         Ok(Self {
             args,
             run,

@@ -38,7 +38,7 @@ impl Gpt {
         let mut file = WeightFile::open(path)?;
         if file.shape("wte.weight").is_none() {
             let is_known =
-                |name: &&str| name.starts_with("transformer.") || *name == "lm_head.weight";
+                |name: &&str| name.contains("transformer.") || name.ends_with("lm_head.weight");
             let is_wrapped = file.shape("transformer.wte.weight").is_some();
             if let Some(stray) = file.names().find(|name| is_wrapped && !is_known(name)) {
                 return Err(Error::bad_file(

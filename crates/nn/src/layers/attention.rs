@@ -4,7 +4,7 @@ use plimsoll_tensor::{Device, Error, Result};
 use super::Linear;
 use crate::{Layer, Module};
 
-/// Attention between projections, on `[batch, length, features]`: PyTorch's with `batch_first`.
+/// Attention between projections. Say how its inputs lie with [`batch_first`](Self::batch_first).
 ///
 /// As a [`Layer`], every item of the input sees every other. [`attend`](Self::attend) takes masks,
 /// dropout and a second sequence. The weights of attention are never held, and so not returned.
@@ -17,6 +17,7 @@ pub struct MultiheadAttention {
     /// What the joined heads go through.
     pub out_proj: Linear,
     heads: usize,
+    is_batch_first: Option<bool>,
     label: Label,
 }
 
@@ -39,8 +40,19 @@ impl MultiheadAttention {
             in_proj_bias: Some(zeros(3 * features)?),
             out_proj,
             heads,
+            is_batch_first: None,
             label: Label::default(),
         })
+    }
+
+    /// Whether inputs and results are `[batch, length, features]`, or `[length, batch, features]` as by
+    /// PyTorch's default. Their shapes cannot tell, so running the layer without this is an error.
+    #[must_use]
+    pub fn batch_first(self, is_batch_first: bool) -> Self {
+        Self {
+            is_batch_first: Some(is_batch_first),
+            ..self
+        }
     }
 
     /// Drops the biases unless `keep` is true.
@@ -72,13 +84,26 @@ impl MultiheadAttention {
             }
             let (q, k) = (self.heads_of(queries, 0)?, self.heads_of(keys, 1)?);
             let mixed = Tensor::attention(&q, &k, &self.heads_of(values, 2)?, options)?;
-            let joined = mixed.permute(&[0, 2, 1, 3])?.reshape(queries.shape())?;
+            let joined = self.arranged(&mixed.permute(&[0, 2, 1, 3])?)?.reshape(queries.shape())?;
             self.out_proj.forward(&joined)
         })
     }
 
+    /// Turns the user's order of axes into batch first, and back.
+    fn arranged(&self, sequences: &Tensor) -> Result<Tensor> {
+        match self.is_batch_first {
+            Some(true) => Ok(sequences.clone()),
+            Some(false) => sequences.transpose(0, 1),
+            None => Err(Error::Input(
+                "say how the inputs lie: batch_first(true) for [batch, length, features], or batch_first(false) \
+                 for [length, batch, features], which is PyTorch's default".into(),
+            )),
+        }
+    }
+
     /// One of the three projections, as `[batch, heads, length, width]`.
     fn heads_of(&self, input: &Tensor, third: usize) -> Result<Tensor> {
+        let input = self.arranged(input)?;
         let ([batch, len, _], weight) = (input.dims()?, self.in_proj_weight.tensor());
         let [_, features] = weight.dims()?;
         let part = |whole: Tensor| whole.narrow(0, third * features, features);

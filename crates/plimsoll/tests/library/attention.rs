@@ -81,7 +81,9 @@ fn a_query_that_sees_nothing_gives_zeros_and_no_gradient() {
 #[test]
 fn the_layer_has_pytorchs_names() {
     manual_seed(0);
-    let layer = MultiheadAttention::new(6, 2, &device()).unwrap();
+    let layer = MultiheadAttention::new(6, 2, &device())
+        .unwrap()
+        .batch_first(true);
     let names = Vec::from_iter(layer.parameters().into_iter().map(|(name, _)| name));
     let expected = [
         "in_proj_weight",

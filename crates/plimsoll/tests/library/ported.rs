@@ -170,7 +170,7 @@ fn a_schedule_can_count_epochs_and_one_that_runs_out_is_reported() {
 fn a_boolean_mask_for_the_layer_must_say_whether_it_allows_or_blocks() -> Result<()> {
     let device = device();
     let (layer, x) = (
-        MultiheadAttention::new(4, 2, &device)?,
+        MultiheadAttention::new(4, 2, &device)?.batch_first(true),
         tensor(1, &[2, 3, 4], &device),
     );
     let future = Tensor::ones(&[3, 3], &device)?.triu(1)?.ne(0)?;
@@ -193,6 +193,22 @@ fn a_boolean_mask_for_the_layer_must_say_whether_it_allows_or_blocks() -> Result
     );
     assert_ne!(values(&layer.forward(&x)?), causal);
     assert!(message(attend(AttentionOptions::new().block(&x))).contains("must be Bool"));
+    Ok(())
+}
+
+#[test]
+fn attention_must_be_told_where_its_batch_is() -> Result<()> {
+    let device = device();
+    let (layer, x) = (
+        MultiheadAttention::new(4, 2, &device)?,
+        tensor(1, &[2, 3, 4], &device),
+    );
+    assert!(message(layer.forward(&x)).contains("batch_first(false)"));
+    let layer = layer.batch_first(true);
+    let expected = layer.forward(&x)?.transpose(0, 1)?;
+    let found = layer.batch_first(false).forward(&x.transpose(0, 1)?)?;
+    assert_eq!(found.shape(), [3, 2, 4]);
+    assert!((found - expected)?.abs()?.max()?.item()? < 1e-6);
     Ok(())
 }
 

@@ -254,7 +254,7 @@ fn tokens_folded_into_the_batch_are_split() -> Result<()> {
     let device = device();
     let (table, attention) = (
         Embedding::new(4, 4, &device)?,
-        MultiheadAttention::new(4, 2, &device)?,
+        MultiheadAttention::new(4, 2, &device)?.batch_first(true),
     );
     let weights = Weights::new(&[[4, 4]], &device)?;
     let batch = Vec::from_iter(

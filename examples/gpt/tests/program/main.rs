@@ -115,6 +115,12 @@ fn no_tensor_of_a_file_is_dropped() {
     };
     let tied = || ("lm_head.weight", table(&model));
     assert_eq!(load("", tied()), Ok(()));
+    let compiled = model
+        .parameters()
+        .into_iter()
+        .map(|(name, parameter)| (format!("_orig_mod.transformer.{name}"), parameter));
+    Named(compiled.collect()).save_weights(&path).unwrap();
+    Gpt::load(&path, &device).unwrap();
     for (outcome, words) in [
         (
             load("", ("lm_head.weight", table(&other))),

@@ -57,7 +57,7 @@ fn paths_and_missing_joints_may_be_spelt_as_tools_and_python_spell_them() {
     }
     for (file, words) in [
         (clean.replace("0,0,0", "NaN,3,2"), "has NaN as a coordinate"),
-        (clean.replace("0,0,0", "Nan,3,0"), "nor valid JSON"),
+        (clean.replace("0,0,0", "Nan,3,0"), "expected value"),
         (
             clean
                 .replace("0.png", "a/0.png")

@@ -47,7 +47,7 @@ fn attend(x: &[Tensor], options: AttentionOptions) -> Result<Tensor> {
 }
 
 fn multihead(x: &[Tensor]) -> Result<Tensor> {
-    let layer = plimsoll::nn::MultiheadAttention::new(6, 2, x[0].device())?;
+    let layer = plimsoll::nn::MultiheadAttention::new(6, 2, x[0].device())?.batch_first(true);
     for (seed, (_, parameter)) in (10..).zip(layer.parameters()) {
         let shape = parameter.shape();
         let values = numbers(seed, shape.iter().product());
