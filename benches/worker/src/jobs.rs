@@ -1,8 +1,9 @@
 //! What can be timed.
 
-use plimsoll_autograd::{Parameter, Tensor};
 use plimsoll_cpu::Cpu;
-use plimsoll_tensor::{ConvWindow, Device, Epilogue, PaddingMode, RawTensor, Result};
+use plimsoll_tensor::{
+    ConvWindow, Device, Epilogue, PaddingMode, Parameter, RawTensor, Result, Tensor,
+};
 use serde::Deserialize;
 
 pub type Call<'a> = Box<dyn Fn() -> Result<()> + 'a>;

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use plimsoll_autograd::Tensor;
-use plimsoll_tensor::{Device, Error, Result};
+use plimsoll_tensor::{Device, Error, Result, Tensor};
 
 /// Samples that can be taken a stretch at a time: a tensor along its first axis, a `Vec` of
 /// [`Sample`]s, or a tuple of batches.

@@ -1,9 +1,8 @@
 //! Pictures as tensors `[samples, channels, height, width]` of values from 0 to 1, and back.
 
 use plimsoll_alloc::OutOfMemory;
-use plimsoll_autograd::Tensor;
-use plimsoll_autograd::follow::{Contents, read, stacked};
-use plimsoll_tensor::{Device, Error, Order, RawTensor, Result};
+use plimsoll_tensor::follow::{Contents, read, stacked};
+use plimsoll_tensor::{Device, Error, Order, RawTensor, Result, Tensor};
 
 use crate::{Image, Sample};
 

@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use plimsoll_autograd::MicroBatchScope;
-use plimsoll_tensor::{Error, Rank, Result};
+use plimsoll_tensor::{Error, MicroBatchScope, Rank, Result};
 
 use crate::prefetch::Prefetch;
 use crate::share::Origin;

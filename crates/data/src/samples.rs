@@ -1,8 +1,7 @@
 //! Samples that are numbers, rows of numbers or tensors.
 
-use plimsoll_autograd::Tensor;
-use plimsoll_autograd::follow::{Contents, stacked};
-use plimsoll_tensor::{Device, Element, Error, Order, RawTensor, Result};
+use plimsoll_tensor::follow::{Contents, stacked};
+use plimsoll_tensor::{Device, Element, Error, Order, RawTensor, Result, Tensor};
 
 use crate::Sample;
 

@@ -14,8 +14,7 @@
 mod cross_entropy;
 pub mod each;
 
-use plimsoll_autograd::Tensor;
-use plimsoll_tensor::{DType, Result};
+use plimsoll_tensor::{DType, Result, Tensor};
 
 pub use cross_entropy::{CrossEntropy, cross_entropy};
 

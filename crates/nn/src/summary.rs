@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use plimsoll_autograd::{eval_mode, watch_layers};
-use plimsoll_tensor::{Result, size};
+use plimsoll_tensor::{Result, eval_mode, size, watch_layers};
 
 use crate::Walk;
 

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use plimsoll_autograd::{Counter, Tensor};
-use plimsoll_tensor::{DType, Device, Error, RawTensor, Result};
+use plimsoll_tensor::{Counter, DType, Device, Error, RawTensor, Result, Tensor};
 
 use crate::files::safetensors::{self, Entries};
 use crate::{LoadReport, Walk, WeightFile};

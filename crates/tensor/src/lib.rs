@@ -5,19 +5,29 @@
 
 mod apply;
 mod axes;
+mod axis;
+mod backward;
 mod bucket;
+mod context;
+mod create;
 mod device;
+mod display;
 mod dtype;
 mod elements;
 mod error;
+pub mod follow;
 mod free;
+mod graph;
 mod indices;
+mod label;
 mod launch;
 mod layout;
 mod ledger;
 mod notice;
 mod op;
 mod open;
+mod operand;
+mod operators;
 mod ops;
 mod options;
 mod pieces;
@@ -26,20 +36,34 @@ mod rank;
 mod raw;
 mod rehearsal;
 mod residency;
+mod rules;
 mod scope;
 mod shortage;
+mod size;
+mod state;
 mod storage;
+mod tensor;
 mod transfer;
 mod widening;
 
 pub use axes::{Axes, Index, IndexKind, Linear};
+pub use axis::{Axis, Position};
+pub use backward::Gradients;
 pub use bucket::Bucket;
+pub use context::{
+    MicroBatchScope, eval_mode, frozen_statistics, is_training, manual_seed, no_grad, random_calls,
+    sample_keys, shared_by_batch, train_mode,
+};
 pub use device::Device;
 pub use dtype::{DType, Element};
 pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Result};
+pub use follow::couple_samples;
+pub use graph::graph_time;
+pub use label::{Label, watch_layers};
 pub use layout::{Layout, Order, broadcast_shapes};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
+pub use operand::Operand;
 pub use ops::{
     Arrays, Attending, ConvWindow, Epilogue, GroupNormalisation, Kernel, Moments, Normalisation,
     PoolWindow, Resizing, SavedLogits, curve_name, fold_name, unary_name,
@@ -56,7 +80,14 @@ pub use rank::Rank;
 pub use raw::RawTensor;
 pub use rehearsal::{Demand, LargestOp, PausedRehearsal};
 pub use residency::{Evictions, Staging};
+pub use rules::{AttentionOptions, ConvEpilogue, ConvOptions, PadWith};
 pub use scope::{Evictable, current_layer, in_layer, is_rehearsing, peek, scoped};
+pub use size::Size2d;
+pub use state::{
+    Buffer, Counter, Parameter, PreparedTransaction, RunningStatistics, Sighting, Stash,
+    Transaction,
+};
+pub use tensor::Tensor;
 
 #[doc(hidden)]
 pub use notice::{from_this_rank, print_unless_subscribed};

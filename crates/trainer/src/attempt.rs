@@ -5,10 +5,11 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use plimsoll_autograd::follow::{Follower, taking_piece};
-use plimsoll_autograd::{Gradients, MicroBatchScope, Tensor, Transaction, eval_mode, no_grad};
 use plimsoll_data::Batch;
-use plimsoll_tensor::{Device, RawTensor, Result};
+use plimsoll_tensor::follow::{Follower, taking_piece};
+use plimsoll_tensor::{
+    Device, Gradients, MicroBatchScope, RawTensor, Result, Tensor, Transaction, eval_mode, no_grad,
+};
 
 use crate::masked::Count;
 use crate::ranks::Exchange;

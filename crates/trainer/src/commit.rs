@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_autograd::{Gradients, MicroBatchScope};
-use plimsoll_tensor::{Result, Staging};
+use plimsoll_tensor::{Gradients, MicroBatchScope, Result, Staging};
 
 use crate::optim::Prepared;
 use crate::{Optimizer, OptimizerId};

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use plimsoll_alloc::{Cause, OutOfMemory};
-use plimsoll_autograd::follow::Follower;
 use plimsoll_data::Batch;
+use plimsoll_tensor::follow::Follower;
 use plimsoll_tensor::{Demand, Device, Error, LargestOp, Result, Usage, size};
 
 use crate::attempt::{Attempt, Task, Work};

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use plimsoll_autograd::follow::{AllReduce, Coupling, Follower, Outline, Sums, Trace, warm_up};
+use plimsoll_tensor::follow::{AllReduce, Coupling, Follower, Outline, Sums, Trace, warm_up};
 use plimsoll_tensor::{Result, is_rehearsing};
 
 use crate::Step;

@@ -1,6 +1,5 @@
-use plimsoll_autograd::{Stash, Tensor, follow};
 use plimsoll_nn::{Module, Walk};
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Error, Result, Stash, Tensor, follow};
 
 use crate::Step;
 

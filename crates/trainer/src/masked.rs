@@ -3,10 +3,8 @@
 use std::ops::Range;
 use std::panic::Location;
 
-use plimsoll_autograd::follow::{self, Follower, Trace, is_following, unfollowed};
-use plimsoll_autograd::no_grad;
-use plimsoll_autograd::{Tensor, random_calls};
-use plimsoll_tensor::{Error, Result, is_rehearsing};
+use plimsoll_tensor::follow::{self, Follower, Trace, is_following, unfollowed};
+use plimsoll_tensor::{Error, Result, Tensor, is_rehearsing, no_grad, random_calls};
 
 use crate::Step;
 use crate::attempt::read_terms;

@@ -1,6 +1,6 @@
 //! What the user's options allow for a step, once it is known what couples its samples.
 
-use plimsoll_autograd::follow::Coupling;
+use plimsoll_tensor::follow::Coupling;
 use plimsoll_tensor::{Error, Rank, Result};
 
 use crate::split::{Portion, Split};

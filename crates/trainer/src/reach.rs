@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_autograd::{Gradients, Parameter};
 use plimsoll_nn::{Module, Walk, some_of};
-use plimsoll_tensor::{Error, Rank, Result, notice};
+use plimsoll_tensor::{Error, Gradients, Parameter, Rank, Result, notice};
 
 /// Checks that the losses reach the modules of one optimizer.
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! Halving the micro-batch when memory runs out, and climbing back later.
 
 use plimsoll_alloc::Cause;
-use plimsoll_autograd::follow::{Coupling, Follower};
+use plimsoll_tensor::follow::{Coupling, Follower};
 use plimsoll_tensor::{Device, Error, Evictable, Rank, Result, Usage, notice};
 use serde::{Deserialize, Serialize};
 

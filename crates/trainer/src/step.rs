@@ -4,10 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use plimsoll_autograd::follow::{self, unfollowed};
-use plimsoll_autograd::{Gradients, Tensor, graph_time, sample_keys};
 use plimsoll_data::Random;
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::follow::{self, unfollowed};
+use plimsoll_tensor::{Error, Gradients, Result, Tensor, graph_time, sample_keys};
 
 use crate::OptimizerId;
 use crate::attempt::{Attempt, Totals};

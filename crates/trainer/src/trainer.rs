@@ -1,10 +1,9 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use plimsoll_autograd::PreparedTransaction;
 use plimsoll_data::Batch;
 use plimsoll_nn::Module;
-use plimsoll_tensor::{Device, Error, Evictions, Result, random_bits, size};
+use plimsoll_tensor::{Device, Error, Evictions, PreparedTransaction, Result, random_bits, size};
 
 use crate::attempt::{Attempt, NonFinite, Staged, Task, Work};
 use crate::commit::Commit;

@@ -46,11 +46,13 @@ pub struct Conv {
 }
 
 /// What lies beyond the edge of an image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum PaddingMode {
     /// Zeros.
+    #[default]
     Zeros,
-    /// The image mirrored about its edge pixels. The padding must be smaller than the image.
+    /// The image mirrored about its edge pixels.
     Reflect,
 }
 

@@ -1,7 +1,6 @@
 //! Activations and dropout, for use in a [`Sequential`](super::Sequential).
 
-use plimsoll_autograd::{Tensor, is_training};
-use plimsoll_tensor::Result;
+use plimsoll_tensor::{Result, Tensor, is_training};
 
 use crate::{Layer, Module};
 

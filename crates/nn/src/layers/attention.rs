@@ -1,5 +1,4 @@
-use plimsoll_autograd::{AttentionOptions, Label, Parameter, Tensor};
-use plimsoll_tensor::{Device, Error, Result};
+use plimsoll_tensor::{AttentionOptions, Device, Error, Label, Parameter, Result, Tensor};
 
 use super::Linear;
 use crate::{Layer, Module};

@@ -1,7 +1,6 @@
 //! Layers that shrink images by averaging.
 
-use plimsoll_autograd::{Label, Size2d, Tensor};
-use plimsoll_tensor::{Resizing, Result};
+use plimsoll_tensor::{Label, Resizing, Result, Size2d, Tensor};
 
 use crate::{Layer, Module};
 

@@ -1,5 +1,6 @@
-use plimsoll_autograd::{Buffer, Counter, Label, Parameter, RunningStatistics, Tensor};
-use plimsoll_tensor::{Device, Error, Result};
+use plimsoll_tensor::{
+    Buffer, Counter, Device, Error, Label, Parameter, Result, RunningStatistics, Tensor,
+};
 
 use crate::{Layer, Module};
 

@@ -1,5 +1,6 @@
-use plimsoll_autograd::{ConvEpilogue, ConvOptions, Label, PaddingMode, Parameter, Size2d, Tensor};
-use plimsoll_tensor::{Device, Error, Result};
+use plimsoll_tensor::{
+    ConvEpilogue, ConvOptions, Device, Error, Label, PaddingMode, Parameter, Result, Size2d, Tensor,
+};
 
 use super::weight_and_bias;
 use crate::{Layer, Module};

@@ -1,5 +1,4 @@
-use plimsoll_autograd::{Label, Parameter, Tensor};
-use plimsoll_tensor::{Device, Result};
+use plimsoll_tensor::{Device, Label, Parameter, Result, Tensor};
 
 use crate::{Layer, Module};
 

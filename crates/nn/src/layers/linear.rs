@@ -1,5 +1,4 @@
-use plimsoll_autograd::{Label, Parameter, Tensor};
-use plimsoll_tensor::{Device, Result};
+use plimsoll_tensor::{Device, Label, Parameter, Result, Tensor};
 
 use super::weight_and_bias;
 use crate::{Layer, Module};

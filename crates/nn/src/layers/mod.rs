@@ -14,8 +14,7 @@ mod row_norm;
 mod sequential;
 mod shape;
 
-use plimsoll_autograd::{Parameter, Tensor};
-use plimsoll_tensor::{Device, Result};
+use plimsoll_tensor::{Device, Parameter, Result, Tensor};
 
 pub use activation::{Dropout, Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
 pub use attention::MultiheadAttention;

@@ -1,5 +1,4 @@
-use plimsoll_autograd::{Label, Tensor};
-use plimsoll_tensor::Result;
+use plimsoll_tensor::{Label, Result, Tensor};
 
 use crate::{Layer, Module};
 

@@ -1,7 +1,6 @@
 //! Layers that shrink and enlarge images.
 
-use plimsoll_autograd::{Label, Size2d, Tensor};
-use plimsoll_tensor::{Error, PoolWindow, Result};
+use plimsoll_tensor::{Error, Label, PoolWindow, Result, Size2d, Tensor};
 
 use crate::{Layer, Module};
 

@@ -1,5 +1,4 @@
-use plimsoll_autograd::Tensor;
-use plimsoll_tensor::Result;
+use plimsoll_tensor::{Result, Tensor};
 
 use crate::{Layer, Module, Walk};
 

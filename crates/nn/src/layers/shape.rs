@@ -1,7 +1,6 @@
 //! Layers that change no value.
 
-use plimsoll_autograd::Tensor;
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::{Error, Result, Tensor};
 
 use crate::{Layer, Module};
 

@@ -1,5 +1,4 @@
-use plimsoll_autograd::{Axis, Tensor, follow};
-use plimsoll_tensor::{DType, Error, Result};
+use plimsoll_tensor::{Axis, DType, Error, Result, Tensor, follow};
 
 /// The mean cross-entropy between `logits`, `[.., classes]`, and `I64` `classes`, `[..]`.
 ///

@@ -1,7 +1,6 @@
 //! A loss for each element, to multiply by weights or a mask. PyTorch calls this `reduction="none"`.
 
-use plimsoll_autograd::Tensor;
-use plimsoll_tensor::{Curve, DType, Error, Result};
+use plimsoll_tensor::{Curve, DType, Error, Result, Tensor};
 
 /// The absolute differences.
 pub fn l1(prediction: &Tensor, target: &Tensor) -> Result<Tensor> {

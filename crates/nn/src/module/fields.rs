@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_autograd::{Buffer, Counter, Label, Parameter, Stash};
-use plimsoll_tensor::Device;
+use plimsoll_tensor::{Buffer, Counter, Device, Label, Parameter, Stash};
 
 use super::{Module, Walk};
 

@@ -5,8 +5,7 @@ use std::any::type_name;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use plimsoll_autograd::{Parameter, Transaction};
-use plimsoll_tensor::{Device, Order, Result, Usage};
+use plimsoll_tensor::{Device, Order, Parameter, Result, Transaction, Usage};
 
 use crate::{LoadReport, Summary, WeightFile, weights};
 
@@ -77,7 +76,7 @@ pub trait Module {
     /// any. Freeze before making an optimizer, and it keeps no state for them either.
     ///
     /// As in PyTorch, batch norm still moves its statistics unless it runs under
-    /// [`eval_mode`](plimsoll_autograd::eval_mode).
+    /// [`eval_mode`](plimsoll_tensor::eval_mode).
     fn freeze(&self) -> Result<()> {
         Walk::over(self).set_frozen(true)
     }

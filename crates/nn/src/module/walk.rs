@@ -1,7 +1,6 @@
 use std::fmt::Display;
 
-use plimsoll_autograd::{Counter, Parameter, Stash, Transaction};
-use plimsoll_tensor::Result;
+use plimsoll_tensor::{Counter, Parameter, Result, Stash, Transaction};
 
 use super::Module;
 

@@ -1,6 +1,6 @@
 use plimsoll::nn::MultiheadAttention;
 use plimsoll::{AttentionOptions, Module, Parameter, Tensor, eval_mode, manual_seed};
-use plimsoll_autograd::MicroBatchScope;
+use plimsoll_tensor::MicroBatchScope;
 
 use crate::op_table::relative_error;
 use crate::support::{device, live, message, peak_of, tensor, values};

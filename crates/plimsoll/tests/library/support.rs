@@ -141,7 +141,7 @@ impl Gan {
 
         // As `ImagePool`, but with its stash under the name that the kept checkpoint has.
         let corners = fake.detach().narrow(2, 0, 4)?.narrow(3, 0, 4)?;
-        let shown = plimsoll_autograd::follow::in_order("the pool", pool, &corners, || {
+        let shown = plimsoll_tensor::follow::in_order("the pool", pool, &corners, || {
             let (mut stored, mut shown) = (pool.get(), Vec::new());
             for (sample, mut random) in step.random().into_iter().enumerate() {
                 let mut corner = corners.narrow(0, sample, 1)?;

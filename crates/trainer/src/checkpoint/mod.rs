@@ -7,9 +7,8 @@ mod save;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
-use plimsoll_autograd::{Counter, Parameter};
 use plimsoll_nn::{Walk, WeightFile};
-use plimsoll_tensor::{DType, Error, RawTensor, Result};
+use plimsoll_tensor::{Counter, DType, Error, Parameter, RawTensor, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -12,7 +12,7 @@ use super::{
 use crate::Trainer;
 
 impl Trainer {
-    /// Saves the model's parameters, buffers and [stashes](plimsoll_autograd::Stash), the optimizers,
+    /// Saves the model's parameters, buffers and [stashes](plimsoll_tensor::Stash), the optimizers,
     /// the step count and the random state, with `extra` for your own, such as the place in the data.
     ///
     /// The file is replaced atomically, and saving takes no memory from the device.

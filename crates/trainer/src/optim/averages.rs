@@ -1,7 +1,6 @@
 //! Exponential moving averages of the weights.
 
-use plimsoll_autograd::Transaction;
-use plimsoll_tensor::{Descent, Direction, Error, RawTensor, Result, Staging};
+use plimsoll_tensor::{Descent, Direction, Error, RawTensor, Result, Staging, Transaction};
 
 use super::Optimizer;
 use crate::Trainer;

@@ -2,9 +2,8 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use plimsoll_autograd::Parameter;
 use plimsoll_nn::Module;
-use plimsoll_tensor::Result;
+use plimsoll_tensor::{Parameter, Result};
 
 use super::settings::{ANY_SIZE, check_within};
 

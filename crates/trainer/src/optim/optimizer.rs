@@ -1,6 +1,8 @@
-use plimsoll_autograd::{Gradients, Parameter, Tensor, Transaction};
 use plimsoll_nn::Module;
-use plimsoll_tensor::{Descent, Error, LargestOp, Rank, RawTensor, Result, Staging, Usage, notice};
+use plimsoll_tensor::{
+    Descent, Error, Gradients, LargestOp, Parameter, Rank, RawTensor, Result, Staging, Tensor,
+    Transaction, Usage, notice,
+};
 
 use super::rule::{Method, Pace, Rule};
 use super::settings::{ANY_SIZE, check_within};

@@ -3,8 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use plimsoll_autograd::Tensor;
-use plimsoll_tensor::{AdamStep, Descent, Direction, Result};
+use plimsoll_tensor::{AdamStep, Descent, Direction, Result, Tensor};
 
 use super::settings::{ANY_SIZE, FRACTION, check_within};
 

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use plimsoll_autograd::{Parameter, Tensor, no_grad};
-use plimsoll_tensor::{DType, Error, Evictable, Order, RawTensor, Result, Usage};
+use plimsoll_tensor::{
+    DType, Error, Evictable, Order, Parameter, RawTensor, Result, Tensor, Usage, no_grad,
+};
 
 use super::rule::{Pace, Rule};
 use super::{Settings, Update, UpdateRule};

@@ -1,7 +1,6 @@
 //! The memory that a program needs, found without computing.
 
-use plimsoll_autograd::MicroBatchScope;
-use plimsoll_tensor::{Device, MemoryLimit, Result};
+use plimsoll_tensor::{Device, MemoryLimit, MicroBatchScope, Result};
 
 use super::{Run, RunArgs};
 use crate::{DryRun, StepReport, Trainer};

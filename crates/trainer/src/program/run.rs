@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use plimsoll_alloc::Usage;
-use plimsoll_autograd::manual_seed;
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Device, Error, Rank, Result, size};
+use plimsoll_tensor::{Device, Error, Rank, Result, manual_seed, size};
 use serde::Serialize;
 use tracing::info;
 

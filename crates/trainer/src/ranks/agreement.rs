@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use plimsoll_autograd::follow::{Coupling, Outline};
+use plimsoll_tensor::follow::{Coupling, Outline};
 use plimsoll_tensor::{Error, Rank, Result};
 use serde::{Deserialize, Serialize};
 

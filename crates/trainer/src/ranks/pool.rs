@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytemuck::{cast_slice, pod_read_unaligned};
-use plimsoll_autograd::{Sighting, Transaction};
-use plimsoll_tensor::{Rank, Result};
+use plimsoll_tensor::{Rank, Result, Sighting, Transaction};
 
 use super::meeting::{agree, compare, meet};
 use super::sum::sum_on_host;

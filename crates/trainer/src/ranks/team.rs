@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use plimsoll_autograd::{Gradients, Parameter};
-use plimsoll_tensor::{Bucket, DType, Device, Error, Nccl, Rank, RawTensor, Result, Usage, notice};
+use plimsoll_tensor::{
+    Bucket, DType, Device, Error, Gradients, Nccl, Parameter, Rank, RawTensor, Result, Usage,
+    notice,
+};
 
 use super::meeting::{agree, compare};
 use super::pool::{pool_losses, pool_statistics};

@@ -2,7 +2,7 @@
 
 use plimsoll::loss::{bce_with_logits_to, l1, mse, mse_to};
 use plimsoll::{Buffer, ConvOptions, Layer, PaddingMode, Result, Tensor, eval_mode, nn};
-use plimsoll_autograd::{Counter, RunningStatistics};
+use plimsoll_tensor::{Counter, RunningStatistics};
 
 use super::{BROADCAST, Case, IMAGES, ODD, case};
 

@@ -1,0 +1,171 @@
+//! Running statistics that move as in an unsplit step: once for each call in a micro-batch, by the
+//! moments of that call pooled over all the micro-batches.
+
+use std::collections::BTreeMap;
+
+use crate::context::is_moving_statistics;
+use crate::{
+    Buffer, Counter, Device, Moments, Order, RawTensor, Result, Transaction, Usage, is_rehearsing,
+};
+
+/// The moving averages that a normalisation evaluates with. Clones share them.
+#[derive(Clone, Debug)]
+pub struct RunningStatistics {
+    /// `[channels]`.
+    pub mean: Buffer,
+    /// `[channels]`, unbiased.
+    pub variance: Buffer,
+    /// How often they have moved.
+    pub batches: Counter,
+    /// The share of each new batch.
+    pub momentum: f64,
+}
+
+impl RunningStatistics {
+    pub(crate) fn moments(&self) -> Moments {
+        Moments {
+            mean: self.mean.tensor().raw().clone(),
+            variance: self.variance.tensor().raw().clone(),
+        }
+    }
+
+    /// Takes in the moments of `count` values: at once, or inside a step when that commits.
+    pub(crate) fn observe(&self, moments: Moments, count: usize) -> Result<()> {
+        if !is_moving_statistics() {
+            return Ok(());
+        }
+        let call = Call { moments, count };
+        if let Some(transaction) = Transaction::current() {
+            return transaction.observations().add(self, call);
+        }
+        let movement = self.movement(&[call])?;
+        if !is_rehearsing() {
+            movement.commit();
+        }
+        Ok(())
+    }
+
+    fn movement(&self, calls: &[Call]) -> Result<Movement> {
+        let moved = calls.iter().try_fold(self.moments(), |moments, call| {
+            let unbiasing = call.count as f64 / call.count.saturating_sub(1).max(1) as f64;
+            moments.moved_toward(&call.moments, self.momentum, unbiasing)
+        })?;
+        let order = Order::standard(1);
+        Ok(Movement {
+            statistics: self.clone(),
+            moments: Moments {
+                mean: moved.mean.kept_as(Usage::Weights, &order)?,
+                variance: moved.variance.kept_as(Usage::Weights, &order)?,
+            },
+            batches: calls.len() as u64,
+        })
+    }
+}
+
+/// Moments in a form that ranks can add up: the count, each channel's sum, and each one's sum of squares.
+pub(crate) fn sums_of_moments(
+    count: usize,
+    means: &[f32],
+    variances: &[f32],
+) -> impl Iterator<Item = f64> {
+    let means = means.iter().map(|&mean| f64::from(mean));
+    let squares =
+        (means.clone().zip(variances)).map(|(mean, &variance)| mean * mean + f64::from(variance));
+    [1.0]
+        .into_iter()
+        .chain(means)
+        .chain(squares)
+        .map(move |x| x * count as f64)
+}
+
+/// Undoes [`sums_of_moments`].
+pub(crate) fn moments_of_sums(device: &Device, sums: &[f64]) -> Result<Moments> {
+    let (count, (totals, squares)) = (sums[0], sums[1..].split_at(sums.len() / 2));
+    let upload = |values: Vec<f32>| RawTensor::from_slice(device, &[values.len()], &values);
+    let means = totals.iter().map(|total| total / count);
+    let variances = (means.clone().zip(squares))
+        .map(|(mean, squares)| (squares / count - mean * mean).abs() as f32);
+    Ok(Moments {
+        mean: upload(means.map(|mean| mean as f32).collect())?,
+        variance: upload(variances.collect())?,
+    })
+}
+
+/// The moments of so many values.
+pub(crate) struct Call {
+    pub(crate) moments: Moments,
+    pub(crate) count: usize,
+}
+
+/// What the normalisations of one attempt at a step have seen.
+#[derive(Default)]
+pub(crate) struct Observations(pub(crate) BTreeMap<u64, Observed>);
+
+pub(crate) struct Observed {
+    pub(crate) statistics: RunningStatistics,
+    pub(crate) calls: Vec<Call>,
+    calls_in_micro_batch: usize,
+}
+
+impl Observations {
+    pub(crate) fn start_micro_batch(&mut self) {
+        for observed in self.0.values_mut() {
+            observed.calls_in_micro_batch = 0;
+        }
+    }
+
+    fn of(&mut self, statistics: &RunningStatistics) -> &mut Observed {
+        (self.0.entry(statistics.mean.cell().id())).or_insert_with(|| Observed {
+            statistics: statistics.clone(),
+            calls: Vec::new(),
+            calls_in_micro_batch: 0,
+        })
+    }
+
+    pub(crate) fn add_calls(&mut self, statistics: &RunningStatistics, calls: Vec<Call>) {
+        self.of(statistics).calls.extend(calls);
+    }
+
+    fn add(&mut self, statistics: &RunningStatistics, call: Call) -> Result<()> {
+        let observed = self.of(statistics);
+        match observed.calls.get_mut(observed.calls_in_micro_batch) {
+            Some(earlier) => {
+                let count = earlier.count + call.count;
+                let share = call.count as f64 / count.max(1) as f64;
+                let moments = earlier.moments.pooled(&call.moments, share)?;
+                *earlier = Call { moments, count };
+            }
+            None => observed.calls.push(call),
+        }
+        observed.calls_in_micro_batch += 1;
+        Ok(())
+    }
+
+    pub(crate) fn into_movements(self) -> Result<Vec<Movement>> {
+        let observed = self.0.into_values();
+        observed
+            .map(|observed| observed.statistics.movement(&observed.calls))
+            .collect()
+    }
+}
+
+/// New running statistics that have not yet taken effect.
+pub(crate) struct Movement {
+    statistics: RunningStatistics,
+    moments: Moments,
+    batches: u64,
+}
+
+impl Movement {
+    pub(crate) fn commit(self) {
+        let RunningStatistics {
+            mean,
+            variance,
+            batches,
+            ..
+        } = self.statistics;
+        mean.cell().lock_value().assign(self.moments.mean);
+        variance.cell().lock_value().assign(self.moments.variance);
+        batches.set(batches.get().saturating_add(self.batches));
+    }
+}

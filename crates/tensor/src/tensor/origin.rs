@@ -1,0 +1,44 @@
+//! Telling a loss that would teach nothing, or only part of what it says, from one that is meant so.
+
+use crate::{Error, Result};
+
+use super::Tensor;
+
+/// What a tensor was computed from. A result has the greatest among its inputs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Origin {
+    /// Only numbers in the program.
+    Literal,
+    Data,
+    /// A gradient, by ops through which a second derivative would flow.
+    Gradient,
+}
+
+impl Tensor {
+    /// Fails for a term whose minimising would move nothing, unless it is a literal constant.
+    #[doc(hidden)]
+    pub fn check_teaches(&self, name: &str) -> Result<()> {
+        self.check_needs_no_second_derivative()?;
+        if self.node.is_some() || self.origin == Origin::Literal {
+            return Ok(());
+        }
+        Err(Error::Input(format!(
+            "the term {name} reaches no parameter, so minimizing it would teach nothing; is it detached, frozen, \
+             under no_grad or made of comparisons? To only report it, use log"
+        )))
+    }
+
+    pub(crate) fn check_needs_no_second_derivative(&self) -> Result<()> {
+        if self.origin != Origin::Gradient {
+            return Ok(());
+        }
+        Err(Error::Input(
+            "the loss is computed from a gradient, as a gradient penalty is, but there are no second derivatives; \
+             to treat the gradient as a constant, detach() it".into(),
+        ))
+    }
+
+    pub(crate) fn with_origin(self, origin: Origin) -> Self {
+        Self { origin, ..self }
+    }
+}
