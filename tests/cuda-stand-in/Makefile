@@ -1,6 +1,6 @@
 # make OUT=folder HEADERS=prefix, where the prefix holds NVIDIA's headers as conda lays them out.
 # Building against those has the compiler check every signature and constant.
-KERNELS := ../../crates/cuda/src/kernels
+CRATES := ../../crates
 
 CXXFLAGS := -std=c++20 -fPIC -Wall -Wextra -Werror -Wno-deprecated-declarations \
 	-DKERNEL_FOLDER='"$(abspath $(OUT))/driver"' \
@@ -44,8 +44,14 @@ $(OUT)/nccl/libnccl.so.2: $(call objects,libraries/nccl.cpp) $(DRIVER)
 $(OUT)/planted: $(call objects,planted/main.cpp) $(DRIVER)
 	$(CXX) -o $@ $< $(WITH_DRIVER)
 
-# The unchanged sources, in the order that NVRTC gets them, and then a line that exports each kernel.
-$(OUT)/kernels.cpp: $(KERNELS)/common.cu $(sort $(wildcard $(KERNELS)/*.cu)) tests/own_kernel.cu
+# Naming the whole workspace reuses the build of the tests.
+$(OUT)/kernels.cu: $(wildcard $(CRATES)/cuda/src/kernels/*.cu $(CRATES)/cpu/src/function/*.rs) $(CRATES)/cuda/src/source.rs
+	@mkdir -p $(@D)
+	cargo build --quiet --workspace --example kernel_source
+	$(or $(CARGO_TARGET_DIR),../../target)/debug/examples/kernel_source >$@
+
+# The unchanged source that NVRTC gets, and then a line that exports each kernel.
+$(OUT)/kernels.cpp: $(OUT)/kernels.cu tests/own_kernel.cu
 $(OUT)/planted.cpp: planted/kernels.cu
 $(OUT)/kernels.cpp $(OUT)/planted.cpp:
 	@mkdir -p $(@D)

@@ -5,8 +5,8 @@ use std::{hint::black_box, time::Instant};
 use clap::Parser;
 use ndarray::{Array2, ArrayView2, linalg::general_mat_mul};
 use plimsoll_cpu::{
-    AdamStep, Binary, Conv, ConvPass, Cpu, Descent, Direction, Distribution, Draw, Epilogue,
-    Floats, FloatsMut, InstanceNorm, Matmul, PaddingMode, StartError, Strided, Unary,
+    AdamStep, Conv, ConvPass, Cpu, Descent, Direction, Distribution, Draw, Epilogue, Floats,
+    FloatsMut, Function, InstanceNorm, Matmul, PaddingMode, StartError, Strided,
 };
 
 /// Times the CPU kernels. PLIMSOLL_ISA forces an instruction set.
@@ -144,7 +144,7 @@ fn convolutions(cpu: &Cpu, size: usize, width: usize) {
                     &conv,
                     Floats::F32(x),
                     weight,
-                    Epilogue::default(),
+                    Epilogue::of_bias(None),
                     y.into(),
                     scratch,
                 ),
@@ -152,7 +152,7 @@ fn convolutions(cpu: &Cpu, size: usize, width: usize) {
                     &conv,
                     Floats::F32(y),
                     weight,
-                    Epilogue::default(),
+                    Epilogue::of_bias(None),
                     x.into(),
                     scratch,
                 ),
@@ -198,10 +198,10 @@ fn streaming(cpu: &Cpu, size: usize, width: usize) {
     let report =
         |name: &str, kernel: &mut dyn FnMut()| println!("{name:30}{:11.1}", time(kernel) * 1e6);
     report("add", &mut || {
-        cpu.binary(Binary::Add, &[len], a, b, FloatsMut::F32(out))
+        cpu.map(Function::add.into(), &[len], &[a, b], FloatsMut::F32(out))
     });
     report("tanh", &mut || {
-        cpu.unary(Unary::Tanh, &[len], a, FloatsMut::F32(out))
+        cpu.map(Function::tanh.into(), &[len], &[a], FloatsMut::F32(out))
     });
     report("sum of all", &mut || {
         cpu.sum(1, len, 1, 1.0, a.data, &mut out[..1], scratch)

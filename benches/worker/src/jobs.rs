@@ -1,9 +1,9 @@
 //! What can be timed.
 
 use plimsoll_cpu::Cpu;
-use plimsoll_tensor::{
-    ConvWindow, Device, Epilogue, PaddingMode, Parameter, RawTensor, Result, Tensor,
-};
+use plimsoll_cpu::{Conv, ConvPass};
+use plimsoll_tensor::ops::{Epilogue, convolve};
+use plimsoll_tensor::{Device, PaddingMode, Parameter, Result, Tensor};
 use serde::Deserialize;
 
 pub type Call<'a> = Box<dyn Fn() -> Result<()> + 'a>;
@@ -72,16 +72,26 @@ impl Job {
 
 impl Layer {
     fn prepare(self, direction: Direction, device: &Device) -> Result<Call<'static>> {
-        let random = |shape: &[usize]| -> Result<RawTensor> {
-            Tensor::normal(0.0, 1.0, shape, device)?.raw().standard()
-        };
+        let random = |[n, c, h, w]: [usize; 4]| Tensor::normal(0.0, 1.0, &[n, c, h, w], device);
         let (x, weight, dy) = (
-            random(&self.input)?,
-            random(&self.weight)?,
-            random(&self.output)?,
+            random(self.input)?,
+            random(self.weight)?,
+            random(self.output)?,
         );
-        let bias = random(&self.output[1..2])?;
-        let window = ConvWindow {
+        let bias = Tensor::normal(0.0, 1.0, &self.output[1..2], device)?;
+        // A transposed convolution is the input gradient of the one that goes the other way.
+        let [batch, in_channels, in_size @ ..] = if self.is_transposed {
+            self.output
+        } else {
+            self.input
+        };
+        let [out_channels, _, kernel @ ..] = self.weight;
+        let conv = Conv {
+            batch,
+            in_size,
+            in_channels,
+            out_channels,
+            kernel,
             stride: [self.stride; 2],
             padding: [self.padding; 2],
             dilation: [self.dilation; 2],
@@ -92,27 +102,17 @@ impl Layer {
                 PaddingMode::Zeros
             },
         };
-        let [in_size, kernel, out_size] =
-            [self.input, self.weight, self.output].map(|[_, _, size @ ..]| size);
         Ok(Box::new(move || {
-            let plain = Epilogue::default();
-            let biased = Epilogue {
-                bias: Some(&bias),
-                ..plain
+            let (pass, operands) = match (direction, self.is_transposed) {
+                (Direction::Forward, false) => (ConvPass::Forward, [&x, &weight]),
+                (Direction::Forward, true) => (ConvPass::InputGradient, [&x, &weight]),
+                (Direction::InputGradient, false) => (ConvPass::InputGradient, [&dy, &weight]),
+                (Direction::InputGradient, true) => (ConvPass::Forward, [&dy, &weight]),
+                (Direction::WeightGradient, false) => (ConvPass::WeightGradient, [&x, &dy]),
+                (Direction::WeightGradient, true) => (ConvPass::WeightGradient, [&dy, &x]),
             };
-            match (direction, self.is_transposed) {
-                (Direction::Forward, false) => x.conv(&weight, biased, window),
-                (Direction::Forward, true) => {
-                    x.conv_input_gradient(&weight, biased, out_size, window)
-                }
-                (Direction::InputGradient, false) => {
-                    dy.conv_input_gradient(&weight, plain, in_size, window)
-                }
-                (Direction::InputGradient, true) => dy.conv(&weight, plain, window),
-                (Direction::WeightGradient, false) => dy.conv_weight_gradient(&x, kernel, window),
-                (Direction::WeightGradient, true) => x.conv_weight_gradient(&dy, kernel, window),
-            }
-            .map(drop)
+            let bias = matches!(direction, Direction::Forward).then_some(&bias);
+            convolve(conv, pass, operands, Epilogue::of_bias(bias)).map(drop)
         }))
     }
 }

@@ -6,7 +6,7 @@
 use crate::{
     Cpu, Floats, FloatsMut, check,
     floats::SharedFloats,
-    math,
+    function::real,
     pool::Shared,
     reduce::{Matrices, Strip, Totals, WIDTH},
     simd::vectorised,
@@ -256,7 +256,7 @@ impl Spread {
     #[inline(always)]
     fn normalise(&self, x: &[f32], y: &mut [f32]) {
         for (y, element) in y.iter_mut().zip(self.elements(x)) {
-            *y = math::leaky_relu(element.result, self.slope);
+            *y = real::leaky_relu(element.result, self.slope);
         }
     }
 
@@ -265,7 +265,7 @@ impl Spread {
     fn terms(&self, [x, dy]: [&[f32]; 2]) -> impl Iterator<Item = (Element, f32)> {
         let slope = self.slope;
         (self.elements(x).zip(dy)).map(move |(element, &dy)| {
-            let gradient = math::leaky_relu_gradient(dy, element.result, slope);
+            let gradient = real::leaky_relu_gradient(dy, element.result, slope);
             (element, gradient)
         })
     }

@@ -12,13 +12,13 @@
 //! - A slice of the wrong length is a bug in the caller, and panics before anything is written.
 //!
 //! ```
-//! use plimsoll_cpu::{Binary, Cpu, Floats, FloatsMut, Strided};
+//! use plimsoll_cpu::{Cpu, Floats, FloatsMut, Function, Strided};
 //!
 //! let cpu = Cpu::new(2)?;
 //! let matrix = Strided { data: Floats::F32(&[1.0, 2.0, 3.0, 4.0]), strides: &[2, 1] };
 //! let row = Strided { data: Floats::F32(&[10.0, 20.0]), strides: &[0, 1] };
 //! let mut out = [0.0; 4];
-//! cpu.binary(Binary::Add, &[2, 2], matrix, row, FloatsMut::F32(&mut out));
+//! cpu.map(Function::add.into(), &[2, 2], &[matrix, row], FloatsMut::F32(&mut out));
 //! assert_eq!(out, [11.0, 22.0, 13.0, 24.0]);
 //! # Ok::<(), plimsoll_cpu::StartError>(())
 //! ```
@@ -32,17 +32,17 @@ mod centred;
 mod check;
 mod conv;
 mod cross_entropy;
-mod curves;
 mod elementwise;
 mod filter;
 mod floats;
-mod formula;
+mod function;
 mod isa;
 mod lanes;
 mod lookup;
 mod math;
 mod matmul;
 mod max_pool;
+mod mixed;
 mod moments;
 mod norm;
 mod pool;
@@ -63,11 +63,9 @@ pub use attention::{Attention, AttentionInputs};
 pub use batch_norm::{BatchNorm, BatchNormInputs, MomentBlend};
 pub use conv::{Conv, ConvPass, Epilogue, PaddingMode};
 pub use cross_entropy::CrossEntropy;
-pub use curves::Curve;
-pub use elementwise::{Binary, Unary};
 pub use filter::{Filter, Filtering};
 pub use floats::{Floats, FloatsMut};
-pub use formula::Formula;
+pub use function::{Cost, Definition, Expr, Formula, Function, Source, Yields};
 pub use isa::{Isa, IsaError};
 pub use lanes::Fold;
 pub use matmul::Matmul;

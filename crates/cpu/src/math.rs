@@ -79,9 +79,19 @@ pub fn tanh(x: f32) -> f32 {
     if size < 0.3 { near } else { far }.copysign(x)
 }
 
+/// Φ(x), given `exp(-x² / 2)`. The tail is formula 7.1.26 of Abramowitz and Stegun, good to 1e-7.
 #[inline(always)]
-pub fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + exp(-x))
+pub fn normal_cdf(x: f32, bell: f32) -> f32 {
+    const TAIL: [f32; 5] = [
+        0.254_829_6,
+        -0.284_496_72,
+        1.421_413_8,
+        -1.453_152_1,
+        1.061_405_4,
+    ];
+    let t = 1.0 / (1.0 + 0.327_591_1 * FRAC_1_SQRT_2 * x.abs());
+    let tail = 0.5 * t * polynomial(t, TAIL) * bell;
+    if x < 0.0 { tail } else { 1.0 - tail }
 }
 
 #[inline(always)]
@@ -94,17 +104,4 @@ pub fn softplus(x: f32) -> f32 {
 pub fn sin_near_zero(x: f32) -> f32 {
     const TAYLOR: [f32; 6] = reciprocals([1.0, -6.0, 120.0, -5040.0, 362_880.0, -39_916_800.0]);
     x * polynomial(x * x, TAYLOR)
-}
-
-/// NaN stays NaN, and a slope of zero turns even minus infinity into zero.
-#[inline(always)]
-pub fn leaky_relu(x: f32, slope: f32) -> f32 {
-    let negative = if slope == 0.0 { 0.0 } else { x * slope };
-    if x < 0.0 { negative } else { x }
-}
-
-/// The gradient through [`leaky_relu`], where `side` is its input or its output.
-#[inline(always)]
-pub fn leaky_relu_gradient(dy: f32, side: f32, slope: f32) -> f32 {
-    if side > 0.0 { dy } else { dy * slope }
 }

@@ -3,7 +3,7 @@
 use crate::{
     Cpu, Floats, FloatsMut, check,
     floats::SharedFloats,
-    math,
+    function::real,
     pool::{Shared, blocks},
     reduce::{Matrices, Strip, Totals, WIDTH},
     simd::vectorised,
@@ -173,7 +173,7 @@ impl Cpu {
 #[inline(always)]
 fn normalise(x: &[f32], [means, scales]: &[[f32; WIDTH]; 2], slope: f32, y: &mut [f32]) {
     for ((y, x), (mean, scale)) in y.iter_mut().zip(x).zip(means.iter().zip(scales)) {
-        *y = math::leaky_relu((x - mean) * scale, slope);
+        *y = real::leaky_relu((x - mean) * scale, slope);
     }
 }
 
@@ -193,7 +193,7 @@ impl Backward {
             .zip(means.iter().zip(scales))
             .map(move |((x, &dy), (mean, scale))| {
                 let normal = (x - mean) * scale;
-                (normal, math::leaky_relu_gradient(dy, normal, slope))
+                (normal, real::leaky_relu_gradient(dy, normal, slope))
             })
     }
 

@@ -13,7 +13,7 @@ const WEIGHT: usize = 8;
 
 /// Some of the numbers of a keyed stream. Element `i` has the counter `offset + i + i / run * skip`,
 /// so a part of a tensor can draw just what it would have drawn within the whole.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Draw {
     /// Names the stream.
     pub key: u64,

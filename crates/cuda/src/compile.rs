@@ -10,29 +10,7 @@ use crate::api::nvrtc::sys::nvrtcProgram;
 use crate::api::nvrtc::{self, Api};
 use crate::api::{Status, call};
 use crate::search::Target;
-use crate::{Error, Installed, Library, Result};
-
-/// All the kernels, as one program of CUDA C++.
-pub fn kernel_source() -> &'static str {
-    concat!(
-        include_str!("kernels/common.cu"),
-        include_str!("kernels/elementwise.cu"),
-        include_str!("kernels/formula.cu"),
-        include_str!("kernels/lanes.cu"),
-        include_str!("kernels/lookup.cu"),
-        include_str!("kernels/product.cu"),
-        include_str!("kernels/product_grouped.cu"),
-        include_str!("kernels/random.cu"),
-        include_str!("kernels/reduce.cu"),
-        include_str!("kernels/reduce_batch.cu"),
-        include_str!("kernels/resample.cu"),
-        include_str!("kernels/resample_filter.cu"),
-        include_str!("kernels/rows.cu"),
-        include_str!("kernels/scaled_attention.cu"),
-        include_str!("kernels/standardise.cu"),
-        include_str!("kernels/update.cu"),
-    )
-}
+use crate::{Error, Installed, Library, Result, kernel_source};
 
 /// NVRTC, set to compile the kernels for one kind of card.
 pub struct Compiler {

@@ -38,9 +38,10 @@ pub use plimsoll_nn::{
     Layer, LayerSummary, LoadReport, Misshapen, Module, Summary, Walk, WeightFile, loss,
 };
 pub use plimsoll_tensor::{
-    AttentionOptions, Axis, Buffer, ConvOptions, Gradients, Label, Operand, PadWith, PaddingMode,
-    Parameter, Position, Size2d, Stash, Tensor, couple_samples, eval_mode, frozen_statistics,
-    is_training, manual_seed, no_grad, shared_by_batch, train_mode,
+    AttentionOptions, Axis, Buffer, ConvOptions, GradOptions, Gradients, Label, Operand, PadWith,
+    PaddingMode, Parameter, Position, Size2d, Stash, Tensor, couple_samples, enable_grad,
+    eval_mode, frozen_statistics, grad, is_training, manual_seed, no_grad, shared_by_batch,
+    train_mode,
 };
 pub use plimsoll_tensor::{
     DType, Device, DeviceKind, DeviceOptions, Element, Error, Fault, MemoryLimit, Precision, Rank,

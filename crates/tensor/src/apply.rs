@@ -24,6 +24,8 @@ pub(crate) struct Job<'a> {
     /// Those of the operands, then those of the new outputs.
     pub(crate) layouts: Vec<Layout>,
     pub(crate) flops: u64,
+    /// Whether it updates a tensor only because nothing else holds that.
+    pub(crate) overwrites: bool,
 }
 
 impl Job<'_> {
@@ -122,6 +124,7 @@ impl Device {
             inputs: inputs.len(),
             layouts,
             flops: plan.flops,
+            overwrites: plan.overwrites,
         })
     }
 

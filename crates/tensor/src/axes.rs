@@ -13,24 +13,22 @@
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Axes {
-    #[doc(hidden)]
-    pub indices: Vec<Index>,
-    #[doc(hidden)]
-    pub linear: Linear,
+    pub(crate) indices: Vec<Index>,
+    pub(crate) linear: Linear,
 }
 
 /// One index of an op.
 #[derive(Clone, Debug)]
-pub struct Index {
+pub(crate) struct Index {
     /// Its axis in each input that has it. One of length 1 is broadcast.
-    pub inputs: Vec<Option<usize>>,
+    pub(crate) inputs: Vec<Option<usize>>,
     /// What becomes of it.
-    pub kind: IndexKind,
+    pub(crate) kind: IndexKind,
 }
 
 /// What an op does along an index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IndexKind {
+pub(crate) enum IndexKind {
     /// A range of this axis of the result needs only that range of the inputs.
     Independent(usize),
     /// It needs sums over the whole index too, as in batch norm.
@@ -41,7 +39,7 @@ pub enum IndexKind {
 
 /// The inputs in which an op is linear, apart from a constant term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Linear {
+pub(crate) enum Linear {
     /// In none.
     Never,
     /// In all together, as a sum is.
@@ -75,16 +73,14 @@ impl Axes {
         self.with(inputs, IndexKind::Independent(result))
     }
 
-    #[doc(hidden)]
-    pub fn with(mut self, inputs: &[Option<usize>], kind: IndexKind) -> Self {
+    pub(crate) fn with(mut self, inputs: &[Option<usize>], kind: IndexKind) -> Self {
         let inputs = inputs.into();
         self.indices.push(Index { inputs, kind });
         self
     }
 
     /// Gives the indices along these axes of the result another kind, or with `None` drops them.
-    #[doc(hidden)]
-    pub fn except(mut self, axes: &[usize], kind: fn(usize) -> Option<IndexKind>) -> Self {
+    pub(crate) fn except(mut self, axes: &[usize], kind: fn(usize) -> Option<IndexKind>) -> Self {
         self.indices.retain_mut(|index| match index.kind {
             IndexKind::Independent(axis) if axes.contains(&axis) => {
                 kind(axis).map(|kind| index.kind = kind).is_some()
@@ -95,13 +91,11 @@ impl Axes {
     }
 
     /// As [`elementwise`](Self::elementwise), but these axes are needed whole.
-    #[doc(hidden)]
-    pub fn along(shapes: &[&[usize]], axes: &[usize]) -> Self {
+    pub(crate) fn along(shapes: &[&[usize]], axes: &[usize]) -> Self {
         Self::elementwise(shapes).except(axes, |_| None)
     }
 
-    #[doc(hidden)]
-    pub fn linear(self, linear: Linear) -> Self {
+    pub(crate) fn linear(self, linear: Linear) -> Self {
         Self { linear, ..self }
     }
 }

@@ -91,17 +91,10 @@ fn copy(from: &Storage, stretch: Range<usize>, to: &mut Storage, at: usize) -> R
         _ if device.is_dry_run() => {}
         None => to.pin_on_host_mut().elements().of::<f32>()[window]
             .copy_from_slice(&from.pin_on_host().elements().of()[stretch]),
-        Some(gpu) => copy_on_gpu(
-            gpu,
+        Some(gpu) => gpu.convert(
             from.pin_on_gpu()?.span().slice(stretch),
             to.pin_on_gpu()?.span().slice(window),
         )?,
     }
     Ok(())
-}
-
-fn copy_on_gpu(gpu: &Gpu, from: Span, to: Span) -> Result<()> {
-    let strides = &[1];
-    let [source, target] = [from, to].map(|data| Strided { data, strides });
-    Ok(gpu.place(&[from.len()], source, target)?)
 }

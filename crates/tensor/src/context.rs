@@ -1,174 +1,174 @@
-//! What `forward(&self)` finds without being passed it: the mode and the random key.
+//! All that an op or a layer finds without being passed it. Each thread has one context, and a part
+//! of it changes for the length of a closure.
 
-use std::cell::Cell;
-use std::ops::Range;
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use crate::{Draw, random_bits, scoped};
+use crate::follow::Pass;
+use crate::label::Outputs;
+use crate::random_stream::Stream;
+use crate::rehearsal::Rehearsal;
+use crate::{Transaction, Usage};
+
+pub(crate) struct Context {
+    pub(crate) is_recording: Cell<bool>,
+    is_training: Cell<bool>,
+    moves_statistics: Cell<bool>,
+    pub(crate) stream: Cell<Stream>,
+    layer: Cell<Option<Arc<str>>>,
+    evictable: Cell<Evictable>,
+    pub(crate) transaction: Cell<Option<Transaction>>,
+    pub(crate) rehearsal: Cell<Option<Rc<Rehearsal>>>,
+    /// What a summary has seen of the layers.
+    pub(crate) watched: Cell<Option<Rc<RefCell<Outputs>>>>,
+    pub(crate) pass: Cell<Option<Rc<RefCell<Pass>>>>,
+    /// Whether ops report to the pass just now.
+    pub(crate) is_following: Cell<bool>,
+    pub(crate) is_taking_piece: Cell<bool>,
+    pub(crate) hides_panics: Cell<bool>,
+}
 
 thread_local! {
-    static RECORDING: Cell<bool> = const { Cell::new(true) };
-    static TRAINING: Cell<bool> = const { Cell::new(true) };
-    static MOVING_STATISTICS: Cell<bool> = const { Cell::new(true) };
-    static STREAM: Cell<Stream> = const { Cell::new(Stream::seeded(0)) };
+    // It owns nothing outside a scope, and every op reads it, which is faster without a destructor.
+    static CONTEXT: ManuallyDrop<Context> = const {
+        ManuallyDrop::new(Context {
+            is_recording: Cell::new(true),
+            is_training: Cell::new(true),
+            moves_statistics: Cell::new(true),
+            stream: Cell::new(Stream::seeded(0)),
+            layer: Cell::new(None),
+            evictable: Cell::new(Evictable::Anything),
+            transaction: Cell::new(None),
+            rehearsal: Cell::new(None),
+            watched: Cell::new(None),
+            pass: Cell::new(None),
+            is_following: Cell::new(false),
+            is_taking_piece: Cell::new(false),
+            hides_panics: Cell::new(false),
+        })
+    };
 }
 
-/// Each call for random numbers gets the next key of the stream.
-#[derive(Clone, Copy)]
-struct Stream {
-    key: u64,
-    calls: u64,
-    /// The micro-batch's place in the whole batch, and its size.
-    first_sample: usize,
-    samples: usize,
+type Part<V> = fn(&Context) -> &Cell<V>;
+
+#[inline]
+pub(crate) fn get<V: Copy>(part: Part<V>) -> V {
+    CONTEXT.with(|context| part(context).get())
 }
 
-impl Stream {
-    const fn seeded(key: u64) -> Self {
-        Self {
-            key,
-            calls: 0,
-            first_sample: 0,
-            samples: 1,
-        }
+/// Gives what was there.
+#[inline]
+pub(crate) fn set<V>(part: Part<V>, value: V) -> V {
+    CONTEXT.with(|context| part(context).replace(value))
+}
+
+#[inline]
+pub(crate) fn peek<V: Clone>(part: Part<Option<V>>) -> Option<V> {
+    let value = set(part, None);
+    set(part, value.clone());
+    value
+}
+
+/// Undoes a change to the context when it is dropped, as in a panic too.
+pub(crate) struct Scope<V>(Part<V>, Option<V>);
+
+impl<V> Scope<V> {
+    #[inline]
+    pub(crate) fn enter(part: Part<V>, value: V) -> Self {
+        Self(part, Some(set(part, value)))
     }
+}
 
-    fn next_call() -> (u64, Self) {
-        let stream = STREAM.get();
-        STREAM.set(Self {
-            calls: stream.calls + 1,
-            ..stream
-        });
-        (random_bits(stream.key, stream.calls), stream)
+impl<V> Drop for Scope<V> {
+    #[inline]
+    fn drop(&mut self) {
+        self.1.take().map(|outer| set(self.0, outer));
     }
 }
 
-/// Restarts this thread's random numbers, such as those of new layers. Every thread starts with
-/// seed 0. Inside a trainer's closure it lasts until the closure returns.
-pub fn manual_seed(seed: u64) {
-    STREAM.set(Stream {
-        key: seed,
-        calls: 0,
-        ..STREAM.get()
-    });
+#[inline]
+pub(crate) fn scoped<V, T>(part: Part<V>, value: V, body: impl FnOnce() -> T) -> T {
+    let _scope = Scope::enter(part, value);
+    body()
 }
 
 /// Runs `body` without recording anything for gradients.
 pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
-    scoped(&RECORDING, false, body)
+    scoped(|it| &it.is_recording, false, body)
+}
+
+/// Runs `body` recording for gradients, even inside [`no_grad`] or a trainer's evaluation.
+pub fn enable_grad<T>(body: impl FnOnce() -> T) -> T {
+    scoped(|it| &it.is_recording, true, body)
 }
 
 /// Runs `body` with layers in evaluation mode, in which dropout does nothing and batch norm goes
 /// by its running statistics.
 pub fn eval_mode<T>(body: impl FnOnce() -> T) -> T {
-    scoped(&TRAINING, false, body)
+    scoped(|it| &it.is_training, false, body)
 }
 
 /// Runs `body` with layers in training mode, which is the default.
 pub fn train_mode<T>(body: impl FnOnce() -> T) -> T {
-    scoped(&TRAINING, true, body)
+    scoped(|it| &it.is_training, true, body)
 }
 
 /// Runs `body` so that batch norm leaves its running statistics alone. In training mode it still
 /// normalises by the batch. Use it for a forward pass that repeats another.
 pub fn frozen_statistics<T>(body: impl FnOnce() -> T) -> T {
-    scoped(&MOVING_STATISTICS, false, body)
+    scoped(|it| &it.moves_statistics, false, body)
 }
 
 pub(crate) fn is_moving_statistics() -> bool {
-    MOVING_STATISTICS.get()
+    get(|it| &it.moves_statistics)
 }
 
 /// Whether layers are in training mode.
 pub fn is_training() -> bool {
-    TRAINING.get()
+    get(|it| &it.is_training)
 }
 
 pub(crate) fn is_recording() -> bool {
-    RECORDING.get()
+    get(|it| &it.is_recording)
 }
 
-/// The random context of one micro-batch: the same `key` draws the same numbers for a sample,
-/// however the batch is split and however often it is tried.
-#[derive(Debug)]
-pub struct MicroBatchScope {
-    /// Stands for the seed and the step.
-    pub key: u64,
-    /// The micro-batch's places in the whole batch.
-    pub samples: Range<usize>,
+/// Runs `body` as part of the layer with this path.
+pub(crate) fn in_layer<T>(path: Option<Arc<str>>, body: impl FnOnce() -> T) -> T {
+    scoped(|it| &it.layer, path, body)
 }
 
-impl MicroBatchScope {
-    /// Runs `body` in this context.
-    pub fn run<T>(&self, body: impl FnOnce() -> T) -> T {
-        let (first_sample, samples) = (self.samples.start, self.samples.len());
-        scoped(
-            &STREAM,
-            Stream {
-                first_sample,
-                samples,
-                ..Stream::seeded(self.key)
-            },
-            body,
-        )
+pub(crate) fn current_layer() -> Option<Arc<str>> {
+    peek(|it| &it.layer)
+}
+
+/// What may be evicted to meet a request. A caller with a cheaper remedy allows less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evictable {
+    /// A shortage is an error.
+    Nothing,
+    /// What a smaller micro-batch would not shrink.
+    AllButActivations,
+    /// The default.
+    Anything,
+}
+
+impl Evictable {
+    /// Runs `body` under this rule.
+    pub fn during<T>(self, body: impl FnOnce() -> T) -> T {
+        scoped(|it| &it.evictable, self, body)
+    }
+
+    pub(crate) fn now() -> Self {
+        get(|it| &it.evictable)
+    }
+
+    pub(crate) fn includes(self, usage: Usage) -> bool {
+        self == Self::Anything || (self == Self::AllButActivations && usage != Usage::Activations)
     }
 }
 
-/// Runs `body` so that its random tensors are the same in every micro-batch, as dropout on a weight
-/// should be. A trainer sees to that itself, unless it was told to split a step that it cannot follow.
-pub fn shared_by_batch<T>(body: impl FnOnce() -> T) -> T {
-    let outer = STREAM.get();
-    STREAM.set(Stream {
-        first_sample: 0,
-        ..outer
-    });
-    let result = body();
-    STREAM.set(Stream {
-        first_sample: outer.first_sample,
-        ..STREAM.get()
-    });
-    result
-}
-
-/// How often random numbers have been asked for in the current context.
-pub fn random_calls() -> u64 {
-    STREAM.get().calls
-}
-
-/// What decides the next random numbers.
-pub(crate) fn next_key() -> [u64; 2] {
-    [STREAM.get().key, STREAM.get().calls]
-}
-
-/// A fresh key for each sample of the current micro-batch.
-pub fn sample_keys() -> impl Iterator<Item = u64> {
-    let (
-        key,
-        Stream {
-            first_sample,
-            samples,
-            ..
-        },
-    ) = Stream::next_call();
-    (first_sample..first_sample + samples).map(move |place| random_bits(key, place as u64))
-}
-
-/// Fresh random numbers for a tensor. Until a follower [locates](crate::tensor::Call::locate) them,
-/// its first axis is taken to run over the micro-batch's samples.
-pub(crate) fn next_draw(shape: &[usize]) -> Draw {
-    let (
-        key,
-        Stream {
-            first_sample,
-            samples,
-            ..
-        },
-    ) = Stream::next_call();
-    let offset = match shape {
-        [rows, rest @ ..] if rows.is_multiple_of(samples) && samples > 0 => {
-            let factors = rest.iter().copied().chain([rows / samples, first_sample]);
-            factors.fold(1, |offset, factor| (factor as u64).wrapping_mul(offset))
-        }
-        _ => 0,
-    };
-    Draw::starting_at(key, offset)
+pub(crate) fn may_evict() -> bool {
+    Evictable::now() != Evictable::Nothing
 }

@@ -117,9 +117,9 @@ impl Device {
         self.0.layout_conversions.load(Ordering::Relaxed)
     }
 
-    /// Notes that an elementwise op goes through `inputs` in this order.
-    pub(crate) fn note_order(&self, order: &Order, inputs: &[&RawTensor]) {
-        for _ in inputs.iter().filter(|input| !input.layout().follows(order)) {
+    /// Notes that an elementwise op goes through `input` in this order.
+    pub(crate) fn note_order(&self, order: &Order, input: &RawTensor) {
+        if !input.layout().follows(order) {
             self.0.layout_conversions.fetch_add(1, Ordering::Relaxed);
         }
     }

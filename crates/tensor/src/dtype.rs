@@ -19,6 +19,15 @@ pub enum DType {
 }
 
 impl DType {
+    /// The type in which elements of this one are summed or multiplied.
+    pub(crate) fn of_totals(self) -> Self {
+        if self.is_float() {
+            Self::F32
+        } else {
+            Self::I64
+        }
+    }
+
     /// Bytes in one element.
     pub fn size(self) -> usize {
         match self {

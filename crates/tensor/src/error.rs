@@ -32,7 +32,7 @@ pub enum Error {
     Io(#[from] io::Error),
     /// Backward reached part of a graph that an earlier backward pass had freed.
     #[error(
-        "backward reached a graph that an earlier backward pass freed; detach() values that are used again, or minimize one loss for several optimizers at once"
+        "backward reached a graph that an earlier backward pass freed; detach() values that are used again, give grad retain_graph, or minimize one loss for several optimizers at once"
     )]
     GraphFreed,
     /// A loss or a weight is infinite or not a number.
@@ -163,4 +163,10 @@ fn chain<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     std::iter::successors(Some(error), |error| error.source())
+}
+
+impl From<plimsoll_autograd::GraphFreed> for Error {
+    fn from(_: plimsoll_autograd::GraphFreed) -> Self {
+        Self::GraphFreed
+    }
 }

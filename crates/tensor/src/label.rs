@@ -1,22 +1,18 @@
 use std::any::Any;
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use crate::{Result, Tensor, in_layer, lock, peek, scoped};
+use crate::context::{in_layer, peek, scoped};
+use crate::{Result, Tensor, lock};
 
 /// The shape of each layer's last output, by its path.
-type Outputs = HashMap<String, Vec<usize>>;
-
-thread_local! {
-    static WATCHED: Cell<Option<Rc<RefCell<Outputs>>>> = const { Cell::new(None) };
-}
+pub(crate) type Outputs = HashMap<String, Vec<usize>>;
 
 /// Runs `body`, and gives what its layers made.
 pub fn watch_layers(body: impl FnOnce() -> Result<()>) -> Result<Outputs> {
     let outputs = Rc::default();
-    scoped(&WATCHED, Some(Rc::clone(&outputs)), body)?;
+    scoped(|it| &it.watched, Some(Rc::clone(&outputs)), body)?;
     Ok(outputs.take())
 }
 
@@ -62,7 +58,7 @@ impl Label {
 }
 
 fn note_output(path: Option<&str>, output: &dyn Any) {
-    if let Some((outputs, output)) = peek(&WATCHED).zip(output.downcast_ref::<Tensor>()) {
+    if let Some((outputs, output)) = peek(|it| &it.watched).zip(output.downcast_ref::<Tensor>()) {
         outputs
             .borrow_mut()
             .insert(path.unwrap_or_default().into(), output.shape().into());

@@ -172,6 +172,18 @@ impl Layout {
             .ok_or_else(|| Error::Shape(format!("shape {:?} has no axis {axis}", self.shape)))
     }
 
+    /// The elements before `axis`, along it and after it, when the axes lie in this order.
+    pub(crate) fn extents(&self, axis: usize, order: &Order) -> [usize; 3] {
+        let lengths = order.arrange(self.shape());
+        let place = order.0.iter().take_while(|&&other| other != axis).count();
+        let count = |lengths: &[usize]| lengths.iter().product();
+        [
+            count(&lengths[..place]),
+            lengths[place],
+            count(&lengths[place + 1..]),
+        ]
+    }
+
     pub(crate) fn permute(&self, axes: &[usize]) -> Result<Self> {
         let rank = self.shape.len();
         if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {

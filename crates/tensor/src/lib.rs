@@ -1,23 +1,18 @@
-//! Plimsoll's raw tensors, ops and devices. Programs use the `plimsoll` crate instead.
+//! Plimsoll's tensor, its ops, and the devices that they run on. Programs use the `plimsoll` crate instead.
 //!
-//! A [`RawTensor`] is a [`Layout`] over shared storage and knows nothing of gradients. Every
-//! computation is an [`Op`], and every op runs through [`Device::apply`] or [`Device::update`].
+//! A [`Tensor`] is a [`RawTensor`] and its place in the graph. A raw tensor is a [`Layout`] over shared
+//! storage. Every computation is an [`Op`], and runs through [`Device::apply`] or [`Device::update`].
 
 mod apply;
 mod axes;
-mod axis;
-mod backward;
 mod bucket;
 mod context;
-mod create;
 mod device;
-mod display;
 mod dtype;
 mod elements;
 mod error;
 pub mod follow;
 mod free;
-mod graph;
 mod indices;
 mod label;
 mod launch;
@@ -26,71 +21,55 @@ mod ledger;
 mod notice;
 mod op;
 mod open;
-mod operand;
-mod operators;
-mod ops;
+pub mod ops;
 mod options;
 mod pieces;
 mod pin;
+mod random_stream;
 mod rank;
 mod raw;
 mod rehearsal;
 mod residency;
-mod rules;
-mod scope;
 mod shortage;
-mod size;
 mod state;
 mod storage;
 mod tensor;
 mod transfer;
 mod widening;
 
-pub use axes::{Axes, Index, IndexKind, Linear};
-pub use axis::{Axis, Position};
-pub use backward::Gradients;
+pub use axes::Axes;
+use axes::{IndexKind, Linear};
 pub use bucket::Bucket;
 pub use context::{
-    MicroBatchScope, eval_mode, frozen_statistics, is_training, manual_seed, no_grad, random_calls,
-    sample_keys, shared_by_batch, train_mode,
+    Evictable, enable_grad, eval_mode, frozen_statistics, is_training, no_grad, train_mode,
 };
 pub use device::Device;
 pub use dtype::{DType, Element};
 pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Result};
 pub use follow::couple_samples;
-pub use graph::graph_time;
 pub use label::{Label, watch_layers};
-pub use layout::{Layout, Order, broadcast_shapes};
+pub use layout::{Layout, Order};
+pub use notice::{from_this_rank, print_unless_subscribed};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
-pub use operand::Operand;
-pub use ops::{
-    Arrays, Attending, ConvWindow, Epilogue, GroupNormalisation, Kernel, Moments, Normalisation,
-    PoolWindow, Resizing, SavedLogits, curve_name, fold_name, unary_name,
-};
+pub use ops::{Arrays, AttentionOptions, ConvOptions, Kernel, PadWith};
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use pieces::Sink;
 pub use plimsoll_alloc::Usage;
-pub use plimsoll_cpu::{
-    AdamStep, Attention, Binary, Curve, Descent, Direction, Distribution, Draw, Fold, Formula,
-    PaddingMode, RowFunction, RowNorm, Unary, random_bits,
-};
+pub use plimsoll_autograd::next_id as graph_time;
+use plimsoll_cpu::Draw;
+pub use plimsoll_cpu::{AdamStep, Descent, Direction, PaddingMode, random_bits};
 pub use plimsoll_cuda::{CudaKernel, Fault, Nccl};
+pub use random_stream::{MicroBatchScope, manual_seed, random_calls, sample_keys, shared_by_batch};
 pub use rank::Rank;
 pub use raw::RawTensor;
-pub use rehearsal::{Demand, LargestOp, PausedRehearsal};
+pub use rehearsal::{Demand, LargestOp, is_rehearsing};
 pub use residency::{Evictions, Staging};
-pub use rules::{AttentionOptions, ConvEpilogue, ConvOptions, PadWith};
-pub use scope::{Evictable, current_layer, in_layer, is_rehearsing, peek, scoped};
-pub use size::Size2d;
 pub use state::{
     Buffer, Counter, Parameter, PreparedTransaction, RunningStatistics, Sighting, Stash,
     Transaction,
 };
-pub use tensor::Tensor;
-
-#[doc(hidden)]
-pub use notice::{from_this_rank, print_unless_subscribed};
+pub use tensor::{Axis, GradOptions, Gradients, Operand, Position, Size2d, Tensor, grad};
 
 /// Locks a cell whose value is whole at every moment, so a panic elsewhere cannot have spoilt it.
 pub fn lock<T>(cell: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -9,9 +9,6 @@ use crate::{DType, Elements, ElementsMut, Error, Layout, Result};
 ///
 /// Wherever layouts are passed, those of the inputs come first, then those of the tensors that the
 /// op [updates](crate::Device::update).
-///
-/// Kernels that know only `f32` work in every precision: they are lent `f32` copies of 16-bit
-/// tensors, with the same strides, and what they write is rounded to the planned type.
 pub trait Op: Debug + Send + Sync + 'static {
     /// The name that errors give.
     fn name(&self) -> &'static str;
@@ -30,9 +27,9 @@ pub trait Op: Debug + Send + Sync + 'static {
         0
     }
 
-    /// Whether [`launch_cpu`](Self::launch_cpu) takes the tensor at this place among the layouts
-    /// as it is, when it has a 16-bit type. That saves the copy's time and memory.
-    fn cpu_takes_half(&self, _place: usize) -> bool {
+    /// Whether the kernel knows only `f32` at this place among the layouts. It is then lent an `f32`
+    /// copy of a 16-bit tensor, with the same strides, and what it writes is rounded.
+    fn needs_f32(&self, _place: usize, _is_on_gpu: bool) -> bool {
         false
     }
 
@@ -43,11 +40,6 @@ pub trait Op: Debug + Send + Sync + 'static {
     /// algorithms asks for at most `most`, and if that is refused it is asked again with less.
     fn cuda_scratch(&self, _gpu: &Gpu, _layouts: &[Layout], _most: usize) -> Result<usize> {
         Ok(0)
-    }
-
-    /// As [`cpu_takes_half`](Self::cpu_takes_half), for [`launch_cuda`](Self::launch_cuda).
-    fn cuda_takes_half(&self, _place: usize) -> bool {
-        false
     }
 
     /// Queues the kernels. After an error the updated tensors must be as they were, unless the
@@ -62,6 +54,7 @@ pub trait Op: Debug + Send + Sync + 'static {
 pub struct Plan {
     pub(crate) outputs: Vec<Layout>,
     pub(crate) flops: u64,
+    pub(crate) overwrites: bool,
 }
 
 impl Plan {
@@ -69,7 +62,20 @@ impl Plan {
     pub fn new(outputs: impl Into<Vec<Layout>>) -> Self {
         let outputs = outputs.into();
         let flops = outputs.iter().map(|output| output.count() as u64).sum();
-        Self { outputs, flops }
+        Self {
+            outputs,
+            flops,
+            overwrites: false,
+        }
+    }
+
+    /// One output: new, or `in_place` of the last operand, which nothing else holds.
+    pub(crate) fn one(output: Layout, in_place: bool) -> Self {
+        Self {
+            flops: output.count() as u64,
+            outputs: Vec::from_iter((!in_place).then_some(output)),
+            overwrites: in_place,
+        }
     }
 
     /// Sets the cost to the product of these factors.

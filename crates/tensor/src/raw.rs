@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::residency::Value;
-use crate::{DType, Device, Layout, Order, Result, Unary, Usage, is_rehearsing};
+use crate::{DType, Device, Layout, Order, Result, Usage, is_rehearsing};
 
 /// An immutable array on a device, without a gradient. Clones and views share storage.
 #[derive(Clone)]
@@ -48,8 +48,9 @@ impl RawTensor {
         }
     }
 
-    pub(crate) fn unnamed(self) -> Self {
-        Self { name: None, ..self }
+    /// The same storage, as a new tensor.
+    pub(crate) fn with_layout(self, layout: Layout) -> Self {
+        Self::new(self.value, layout)
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -125,7 +126,7 @@ impl RawTensor {
         if self.layout.is_dense_in(order) {
             return Ok(self.clone());
         }
-        self.map_in(Unary::Identity, order.clone())
+        self.copy_in(order)
     }
 
     /// The same values in the [standard order](Order::standard).
@@ -141,7 +142,7 @@ impl RawTensor {
         let kept = if self.fills_storage() && is_free_to_book {
             self.dense_in(order)?
         } else {
-            self.map_in(Unary::Identity, order.clone())?
+            self.copy_in(order)?
         };
         kept.value.settle()?;
         kept.book_as(usage);
@@ -163,7 +164,7 @@ impl RawTensor {
             return Ok(());
         }
         while !(self.fills_storage() && self.value.claim()) {
-            let copy = self.map_in(Unary::Identity, self.layout.order())?;
+            let copy = self.copy_in(&self.layout.order())?;
             copy.book_as(self.value.usage());
             *self = copy;
         }

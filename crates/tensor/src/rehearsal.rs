@@ -1,7 +1,7 @@
 //! Running code only to count its memory. Ops are planned, and nothing is reserved or launched, so
 //! it works on a real device with a real model, and whatever the limit.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fmt;
@@ -9,13 +9,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::apply::Job;
+use crate::context::{Scope, current_layer, peek, scoped};
 use crate::ledger::{Ledger, booked_size};
 use crate::residency::Value;
-use crate::{DType, Device, Layout, Result, Usage, current_layer, peek, scoped};
-
-thread_local! {
-    static CURRENT: Cell<Option<Rc<Rehearsal>>> = const { Cell::new(None) };
-}
+use crate::{DType, Device, Layout, Result, Usage};
 
 /// The op that needs the most memory at once. No eviction can go below it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,23 +43,19 @@ pub(crate) struct Rehearsal {
 }
 
 pub(crate) fn current() -> Option<Rc<Rehearsal>> {
-    peek(&CURRENT)
+    peek(|it| &it.rehearsal)
+}
+
+/// Whether ops only count memory just now, and their results hold nothing.
+pub fn is_rehearsing() -> bool {
+    current().is_some()
 }
 
 /// While this lives, ops compute even inside a rehearsal.
-pub struct PausedRehearsal(Option<Rc<Rehearsal>>);
+pub(crate) type Paused = Scope<Option<Rc<Rehearsal>>>;
 
-impl PausedRehearsal {
-    /// Pauses this thread's rehearsal, if it has one.
-    pub fn begin() -> Self {
-        Self(CURRENT.take())
-    }
-}
-
-impl Drop for PausedRehearsal {
-    fn drop(&mut self) {
-        CURRENT.set(self.0.take());
-    }
+pub(crate) fn pause() -> Paused {
+    Scope::enter(|it| &it.rehearsal, None)
 }
 
 impl Device {
@@ -78,7 +71,7 @@ impl Device {
             ledger,
             largest_op: RefCell::default(),
         });
-        scoped(&CURRENT, Some(Rc::clone(&rehearsal)), work)?;
+        scoped(|it| &it.rehearsal, Some(Rc::clone(&rehearsal)), work)?;
         let peak = rehearsal.ledger.peak();
         let layers = peak.by_layer.iter().filter(|&(_, &bytes)| bytes > 0);
         let mut by_layer: Vec<_> = layers
@@ -116,7 +109,10 @@ impl Device {
 
 impl Rehearsal {
     pub(crate) fn apply(&self, device: &Device, job: &Job<'_>) -> Result<Vec<Arc<Value>>> {
-        self.note_op(job.op.name(), device.working_set(job)?);
+        // In a real run a dropped value may be holding what is overwritten, and the result then needs room.
+        let overwritten = job.operands.last().filter(|_| job.overwrites);
+        let room = overwritten.map_or(0, |value| value.bytes());
+        self.note_op(job.op.name(), device.working_set(job)?.saturating_add(room));
         let outputs = job
             .output_layouts()
             .iter()

@@ -1,17 +1,31 @@
+//! The one tensor that users hold.
+
+mod axis;
+mod backward;
 mod call;
+mod display;
+mod grad;
+mod graph;
+mod operand;
 mod origin;
+mod size;
 
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{DType, Device, Distribution, Element, Error, Order, RawTensor, Result};
-
-use crate::context::{is_recording, next_draw};
-use crate::follow::{self, Contents, Mark, Signature};
-use crate::graph::{Edge, Node, Rule};
-
+pub(crate) use axis::index_range;
+pub use axis::{Axis, Position};
+pub use backward::Gradients;
 pub(crate) use call::{Call, shapes_of};
-pub(crate) use origin::Origin;
+pub use grad::{GradOptions, grad};
+pub(crate) use graph::{Flow, Node, Note, is_composing, through_twin};
+pub use operand::Operand;
+pub(crate) use operand::Placed;
+use origin::Origin;
+pub use size::Size2d;
+
+use crate::follow::{self, Contents, Mark, Signature};
+use crate::{DType, Device, Element, Error, RawTensor, Result};
 
 /// An immutable array of numbers on a device. Cloning is cheap, and views share storage.
 ///
@@ -32,60 +46,7 @@ impl Tensor {
         let call = Call::of("from_slice", &[], &(), || {
             Signature::Upload(shape, contents)
         });
-        call.gives(RawTensor::from_slice(device, shape, values)?, [])
-    }
-
-    /// A tensor with one value everywhere.
-    pub fn full(value: f64, shape: &[usize], device: &Device) -> Result<Self> {
-        let call = Call::of("full", &[], &(), || Signature::Broadcast(shape)).literal();
-        let (order, value) = (Order::standard(shape.len()), call.number(value) as f32);
-        call.gives(RawTensor::full(device, shape, &order, value)?, [])
-    }
-
-    /// A tensor of zeros.
-    pub fn zeros(shape: &[usize], device: &Device) -> Result<Self> {
-        Self::full(0.0, shape, device)
-    }
-
-    /// A tensor of ones.
-    pub fn ones(shape: &[usize], device: &Device) -> Result<Self> {
-        Self::full(1.0, shape, device)
-    }
-
-    /// Normal random numbers.
-    ///
-    /// Inside a trainer's step they are the same however the batch is split, and however often it
-    /// is tried.
-    pub fn normal(mean: f64, std: f64, shape: &[usize], device: &Device) -> Result<Self> {
-        Self::random(
-            Distribution::Normal {
-                mean: mean as f32,
-                std: std as f32,
-            },
-            shape,
-            device,
-        )
-    }
-
-    /// Random numbers spread evenly from `low` up to `high`, keyed as for [`normal`](Self::normal).
-    pub fn uniform(low: f64, high: f64, shape: &[usize], device: &Device) -> Result<Self> {
-        Self::random(
-            Distribution::Uniform {
-                low: low as f32,
-                high: high as f32,
-            },
-            shape,
-            device,
-        )
-    }
-
-    fn random(distribution: Distribution, shape: &[usize], device: &Device) -> Result<Self> {
-        let draw = next_draw(shape);
-        let call = Call::of("random", &[], &(distribution, draw.key), || {
-            Signature::Random(shape)
-        });
-        let draw = call.locate(draw, shape);
-        call.gives(RawTensor::random(device, shape, distribution, draw)?, [])
+        call.gives_constant(RawTensor::from_slice(device, shape, values)?)
     }
 
     /// The length of each axis.
@@ -166,11 +127,24 @@ impl Tensor {
         self.node.as_ref()
     }
 
-    pub(crate) fn of_parameter(raw: RawTensor, node: &Arc<Node>) -> Self {
+    /// The value that a node stands for. A rule keeps its own result without the node, which would be a cycle.
+    pub(crate) fn at(node: &Arc<Node>, raw: RawTensor) -> Self {
         Self {
             node: Some(Arc::clone(node)),
+            mark: node.note.mark,
             ..Self::from_raw(raw)
         }
+    }
+
+    /// This tensor, with the same values in another layout.
+    pub(crate) fn lying_as(&self, raw: RawTensor) -> Self {
+        let node = self.node.clone();
+        Self { raw, node, ..*self }
+    }
+
+    /// The same tensor in the standard order, so that an op and its rule share one copy.
+    pub(crate) fn standard(&self) -> Result<Self> {
+        Ok(self.lying_as(self.raw.standard()?))
     }
 
     pub(crate) fn mark(&self) -> Mark {
@@ -179,47 +153,6 @@ impl Tensor {
 
     pub(crate) fn marked(self, mark: Mark) -> Self {
         Self { mark, ..self }
-    }
-
-    /// How a result's gradient becomes this input's. Where the input needs no gradient the rule is
-    /// dropped at once, and with it the values that it saved.
-    pub(crate) fn rule(
-        &self,
-        rule: impl FnOnce(&RawTensor) -> Result<RawTensor> + Send + 'static,
-    ) -> Option<Edge> {
-        self.spending_rule(move |g| rule(&g))
-    }
-
-    /// A rule that is given the gradient to keep. An op's last rule can take over its buffer.
-    pub(crate) fn spending_rule(
-        &self,
-        rule: impl FnOnce(RawTensor) -> Result<RawTensor> + Send + 'static,
-    ) -> Option<Edge> {
-        let input = self.node.as_ref().filter(|_| is_recording())?;
-        Some(Edge {
-            input: Arc::clone(input),
-            rule: Rule::Share(Box::new(rule)),
-        })
-    }
-
-    /// A [`Rule::Adding`].
-    pub(crate) fn adding_rule(
-        &self,
-        rule: impl FnOnce(RawTensor, Option<RawTensor>) -> Result<RawTensor> + Send + 'static,
-    ) -> Option<Edge> {
-        let input = self.node.as_ref().filter(|_| is_recording())?;
-        Some(Edge {
-            input: Arc::clone(input),
-            rule: Rule::Adding(Box::new(rule)),
-        })
-    }
-
-    /// A rule written with this type's own ops, on detached tensors. The op may have broadcast the input.
-    pub(crate) fn composed_rule(
-        &self,
-        rule: impl FnOnce(Self) -> Result<Self> + Send + 'static,
-    ) -> Option<Edge> {
-        self.broadcast_rule(move |g| rule(Self::from_raw(g)).map(Self::into_raw))
     }
 
     /// Names an op on this tensor in any error.

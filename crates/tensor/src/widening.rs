@@ -16,13 +16,10 @@ pub(crate) struct Widening(Vec<(usize, Range<usize>)>);
 
 impl Widening {
     pub(crate) fn new(backend: &Backend, op: &dyn Op, layouts: &[Layout]) -> Self {
-        let takes_half = |place| match backend {
-            Backend::Cpu(_) => op.cpu_takes_half(place),
-            Backend::Cuda(_) => op.cuda_takes_half(place),
-        };
+        let is_on_gpu = matches!(backend, Backend::Cuda(_));
         let mut copies = Self(Vec::new());
         for (place, layout) in layouts.iter().enumerate() {
-            if layout.dtype().is_half() && !takes_half(place) {
+            if layout.dtype().is_half() && op.needs_f32(place, is_on_gpu) {
                 // The whole stretch, so that the kernel can use the tensor's own strides.
                 let start = copies.scratch();
                 let end = start.saturating_add(layout.span().len());

@@ -16,6 +16,7 @@ use crate::{
 };
 use image::Image;
 pub use target::Epilogue;
+pub(crate) use target::OnSlices;
 use target::Target;
 
 /// A convolution of dense `[batch, height, width, channels]` images with dense
@@ -196,7 +197,7 @@ impl Cpu {
         conv: &Conv,
         x: Floats,
         weight: &[f32],
-        epilogue: Epilogue,
+        epilogue: OnSlices,
         y: FloatsMut,
         scratch: &mut [f32],
     ) {
@@ -219,7 +220,7 @@ impl Cpu {
         conv: &Conv,
         dy: Floats,
         weight: &[f32],
-        epilogue: Epilogue,
+        epilogue: OnSlices,
         dx: FloatsMut,
         scratch: &mut [f32],
     ) {

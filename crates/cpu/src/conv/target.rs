@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::{
     Floats, FloatsMut, check,
     floats::{SharedFloats, Start, each},
-    math::leaky_relu,
+    function::real::leaky_relu,
     pool::{LINE, blocks},
     product::{Base, ZEROS, copy},
     simd::Vector,
@@ -13,15 +13,30 @@ use crate::{
 
 /// What follows a convolution's sums before they are stored, in the order of the fields. It saves
 /// passes over the output, and a 16-bit output is rounded only once.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Epilogue<'a> {
+#[derive(Clone, Copy, Debug)]
+pub struct Epilogue<Bias, Addend = Bias> {
     /// A value to add for each channel of the output.
-    pub bias: Option<&'a [f32]>,
+    pub bias: Option<Bias>,
     /// A value to add for each element of the output: a residual, or a gradient so far.
-    pub addend: Option<Floats<'a>>,
+    pub addend: Option<Addend>,
     /// The slope of a leaky ReLU. Zero gives a plain ReLU.
     pub slope: Option<f32>,
 }
+
+impl<Bias, Addend> Epilogue<Bias, Addend> {
+    /// Nothing but perhaps a bias.
+    pub fn of_bias(bias: Option<Bias>) -> Self {
+        let (addend, slope) = (None, None);
+        Self {
+            bias,
+            addend,
+            slope,
+        }
+    }
+}
+
+/// An epilogue as the kernels take it.
+pub type OnSlices<'a> = Epilogue<&'a [f32], Floats<'a>>;
 
 /// An output of which each task writes its own elements, and its epilogue.
 #[derive(Clone, Copy)]
@@ -30,13 +45,13 @@ pub struct Target<'a> {
     /// The first of the channels to write, and the distance between pixels.
     first: usize,
     pub pitch: usize,
-    epilogue: Epilogue<'a>,
+    epilogue: OnSlices<'a>,
 }
 
 impl<'a> Target<'a> {
     /// Panics if the epilogue does not suit the output.
     #[track_caller]
-    pub fn new(data: FloatsMut<'a>, channels: usize, epilogue: Epilogue<'a>) -> Self {
+    pub fn new(data: FloatsMut<'a>, channels: usize, epilogue: OnSlices<'a>) -> Self {
         if let Some(bias) = epilogue.bias {
             check::length("the bias", bias.len(), &[channels]);
         }

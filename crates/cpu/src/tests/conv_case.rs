@@ -59,7 +59,7 @@ pub struct Ending {
 }
 
 impl Ending {
-    fn get(&self) -> Epilogue<'_> {
+    fn get(&self) -> crate::conv::OnSlices<'_> {
         Epilogue {
             bias: self.bias.as_deref(),
             addend: self.addend.as_ref().map(Pixels::get),

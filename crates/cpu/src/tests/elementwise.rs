@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Binary, Floats, FloatsMut, Strided, Unary};
+use crate::{Expr, Floats, FloatsMut, Formula, Function, Strided};
 
 /// The offset of each element, in row-major order.
 fn offsets(shape: &[usize], strides: &[usize]) -> Vec<usize> {
@@ -79,15 +79,15 @@ fn any_layout_is_read_and_placed_in_row_major_order() {
             case,
             &sums,
             |_| 0,
-            |cpu, out, _| cpu.binary(Binary::Add, shape, a, b, out.into()),
+            |cpu, out, _| cpu.map(Function::add.into(), shape, &[a, b], out.into()),
         );
         verify(
             case,
             &sums,
             |_| 0,
             |cpu, out, _| {
-                cpu.unary(Unary::Identity, shape, a, FloatsMut::F32(out));
-                cpu.binary_in_place(Binary::Add, shape, out.into(), b);
+                cpu.map(Function::copy.into(), shape, &[a], out.into());
+                cpu.map_in_place(Function::add.into(), shape, &[b], 0, out.into());
             },
         );
         verify(
@@ -95,13 +95,12 @@ fn any_layout_is_read_and_placed_in_row_major_order() {
             &sums,
             |_| 0,
             |cpu, out, _| {
-                let negate = Unary::Affine {
-                    scale: -1.0,
-                    shift: 0.0,
-                };
-                cpu.unary(negate, shape, a, FloatsMut::F32(out));
-                cpu.binary_in_place(Binary::Sub, shape, FloatsMut::F32(out), b);
-                cpu.unary_in_place(negate, out.into());
+                let negate = Function::affine.with([-1.0, 0.0]);
+                cpu.map(negate, shape, &[a], out.into());
+                cpu.map_in_place(Function::sub.into(), shape, &[b], 0, out.into());
+                cpu.map_in_place(negate, shape, &[], 0, out.into());
+                cpu.map_in_place(Function::sub.into(), shape, &[b], 1, out.into());
+                cpu.map_in_place(Function::sub.into(), shape, &[b], 1, out.into());
             },
         );
 
@@ -126,29 +125,23 @@ fn any_layout_is_read_and_placed_in_row_major_order() {
 #[test]
 fn unary_functions_are_accurate_over_the_whole_range() {
     let leaky = |x: f64| if x < 0.0 { x * 0.25 } else { x };
-    let references: [(Unary, &dyn Fn(f64) -> f64); 12] = [
-        (
-            Unary::Affine {
-                scale: 2.0,
-                shift: -0.5,
-            },
-            &|x| 2.0 * x - 0.5,
-        ),
-        (Unary::Abs, &f64::abs),
-        (Unary::Sign, &|x| {
+    let references: [(Formula, &dyn Fn(f64) -> f64); 12] = [
+        (Function::affine.with([2.0, -0.5]), &|x| 2.0 * x - 0.5),
+        (Function::abs.into(), &f64::abs),
+        (Function::sign.into(), &|x| {
             if x.abs() > 0.0 { x.signum() } else { 0.0 }
         }),
-        (Unary::Square, &|x| x * x),
-        (Unary::Sqrt, &f64::sqrt),
-        (Unary::Exp, &f64::exp),
-        (Unary::Log, &f64::ln),
-        (Unary::Tanh, &f64::tanh),
-        (Unary::Sigmoid, &|x| 1.0 / (1.0 + (-x).exp())),
-        (Unary::Softplus, &|x| {
+        (Function::square.into(), &|x| x * x),
+        (Function::sqrt.into(), &f64::sqrt),
+        (Function::exp.into(), &f64::exp),
+        (Function::log.into(), &f64::ln),
+        (Function::tanh.into(), &f64::tanh),
+        (Function::sigmoid.into(), &|x| 1.0 / (1.0 + (-x).exp())),
+        (Function::softplus.into(), &|x| {
             if x > 40.0 { x } else { x.exp().ln_1p() }
         }),
-        (Unary::LeakyRelu { slope: 0.25 }, &leaky),
-        (Unary::LeakyRelu { slope: 0.0 }, &|x| {
+        (Function::leaky_relu.with([0.25, 0.0]), &leaky),
+        (Function::leaky_relu.into(), &|x| {
             if x < 0.0 { 0.0 } else { x }
         }),
     ];
@@ -170,7 +163,7 @@ fn unary_functions_are_accurate_over_the_whole_range() {
     };
     for (f, reference) in references {
         for [_, cpu, _] in CPUS.iter() {
-            let out = with_garbage(xs.len(), |out| cpu.unary(f, &[xs.len()], x, out.into()));
+            let out = with_garbage(xs.len(), |out| cpu.map(f, &[xs.len()], &[x], out.into()));
             for (&x, found) in xs.iter().zip(out) {
                 let expected = reference(x.into()) as f32;
                 let close = match expected {
@@ -191,15 +184,19 @@ fn unary_functions_are_accurate_over_the_whole_range() {
 #[test]
 fn binary_functions_match_the_reference() {
     type Reference = fn(f64, f64) -> f64;
-    let references: [(Binary, Reference); 6] = [
-        (Binary::Sub, |a, b| a - b),
-        (Binary::Mul, |a, b| a * b),
-        (Binary::Div, |a, b| a / b),
-        (Binary::LeakyReluGradient { slope: 0.25 }, |a, b| {
+    let gradient = |of: Formula| Formula {
+        is_gradient: true,
+        ..of
+    };
+    let references: [(Formula, Reference); 6] = [
+        (Function::sub.into(), |a, b| a - b),
+        (Function::mul.into(), |a, b| a * b),
+        (Function::div.into(), |a, b| a / b),
+        (gradient(Function::leaky_relu.with([0.25, 0.0])), |a, b| {
             if b > 0.0 { a } else { a / 4.0 }
         }),
-        (Binary::TanhGradient, |a, b| a * (1.0 - b * b)),
-        (Binary::SigmoidGradient, |a, b| a * b * (1.0 - b)),
+        (gradient(Function::tanh.into()), |a, b| a * (1.0 - b * b)),
+        (gradient(Function::sigmoid.into()), |a, b| a * b * (1.0 - b)),
     ];
     let (a, b) = (Dice(7).values(1031), Dice(8).values(1031));
     for (f, reference) in references {
@@ -216,7 +213,21 @@ fn binary_functions_match_the_reference() {
             f,
             &expected,
             |_| 0,
-            |cpu, out, _| cpu.binary(f, &[1031], a, b, out.into()),
+            |cpu, out, _| cpu.map(f, &[1031], &[a, b], out.into()),
+        );
+    }
+}
+
+#[test]
+fn the_gradient_of_a_function_of_one_tensor_reads_its_input_or_its_result_but_not_both() {
+    for function in Function::ALL {
+        let mut leaves = Vec::new();
+        if let [gradient] = function.definition().gradients[..] {
+            gradient.for_each_leaf(&mut |leaf| leaves.push(leaf));
+        }
+        assert!(
+            !(leaves.contains(&Expr::Input(0)) && leaves.contains(&Expr::Output)),
+            "{function:?}"
         );
     }
 }

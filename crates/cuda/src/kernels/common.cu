@@ -131,11 +131,4 @@ struct Divisor {
 
 DEVICE u64 thread_number() { return (u64)blockIdx.x * THREADS + threadIdx.x; }
 
-// NaN stays NaN, and a slope of zero turns even minus infinity into zero.
-DEVICE float leaky_relu(float x, float slope) {
-    return x < 0.0f ? (slope == 0.0f ? 0.0f : x * slope) : x;
-}
 
-DEVICE float leaky_relu_gradient(float dy, float side, float slope) {
-    return side > 0.0f ? dy : dy * slope;
-}

@@ -1,17 +1,14 @@
-// Every function of one or two strided inputs. The choice of function is the same in all threads
-// and the kernel waits on memory, so one kernel serves them all.
+// Elementwise functions of up to two strided inputs, all floating-point. The choice of function is
+// the same in all threads and the kernel waits on memory, so one kernel serves them all.
+
+using function::leaky_relu;
+using function::leaky_relu_gradient;
 
 constexpr int MAX_RANK = 8;
 
-// Keep in step with `Kind` in elementwise.rs.
-enum Kind : unsigned {
-    FILL, IDENTITY, AFFINE, QUOTIENT, ABS, SIGN, SQUARE, SQRT, EXP, LOG, TANH, SIGMOID, SOFTPLUS,
-    LEAKY_RELU, ADD, SUB, MUL, DIV, LEAKY_RELU_GRADIENT, TANH_GRADIENT, SIGMOID_GRADIENT,
-};
-
-struct Function {
-    Kind kind;
-    float factor, term;
+struct Formula {
+    unsigned code;
+    float settings[2];
 };
 
 // Innermost first. Strides are those of the inputs, then the output.
@@ -21,33 +18,11 @@ template <int OPERANDS> struct Axes {
     unsigned rank, count;
 };
 
-template <int N> DEVICE Pack<N> evaluate(Function f, Pack<N> as, Pack<N> bs) {
-#define EACH(value) \
-    pack_of<N>([&](int i) { [[maybe_unused]] float a = as.at[i], b = bs.at[i]; return (value); })
-    switch (f.kind) {
-        case FILL: return EACH(f.term);
-        case IDENTITY: break;
-        case AFFINE: return EACH(a * f.factor + f.term);
-        case QUOTIENT: return EACH(a / f.factor);
-        case ABS: return EACH(fabsf(a));
-        case SIGN: return EACH((float)(a > 0.0f) - (float)(a < 0.0f));
-        case SQUARE: return EACH(a * a);
-        case SQRT: return EACH(sqrtf(a));
-        case EXP: return EACH(expf(a));
-        case LOG: return EACH(logf(a));
-        case TANH: return EACH(tanhf(a));
-        case SIGMOID: return EACH(1.0f / (1.0f + expf(-a)));
-        case SOFTPLUS: return EACH(fmaxf(a, 0.0f) + log1pf(expf(-fabsf(a))));
-        case LEAKY_RELU: return EACH(leaky_relu(a, f.factor));
-        case ADD: return EACH(a + b);
-        case SUB: return EACH(a - b);
-        case MUL: return EACH(a * b);
-        case DIV: return EACH(a / b);
-        case LEAKY_RELU_GRADIENT: return EACH(leaky_relu_gradient(a, b, f.factor));
-        case TANH_GRADIENT: return EACH(a * (1.0f - b * b));
-        case SIGMOID_GRADIENT: return EACH(a * (1.0f - b) * b);
-    }
-#undef EACH
+template <int N> DEVICE Pack<N> evaluate(Formula f, Pack<N> as, Pack<N> bs) {
+#define CASE(code, value) \
+    case code: return pack_of<N>([&](int i) { [[maybe_unused]] float a = as.at[i], b = bs.at[i]; return value; });
+    switch (f.code) { VECTORISED_FORMULAS(CASE) }
+#undef CASE
     return as;
 }
 
@@ -60,7 +35,7 @@ template <int N> DEVICE Pack<N> fetch_operand(Floats input, u64 offset, u64 stri
     return pack_of<N>([&](int) { return word; });
 }
 
-template <int N> DEVICE void combine(Function f, const Axes<3>& axes, Floats a, Floats b, Floats out) {
+template <int N> DEVICE void combine(Formula f, const Axes<3>& axes, Floats a, Floats b, Floats out) {
     unsigned rest = (unsigned)thread_number() * N;
     if (rest >= axes.count) return;
     u64 offsets[3] = {};
@@ -78,7 +53,7 @@ template <int N> DEVICE void combine(Function f, const Axes<3>& axes, Floats a, 
 
 // The output may be one of the inputs.
 extern "C" __global__ void __launch_bounds__(THREADS)
-elementwise(Function f, Axes<3> axes, unsigned wide, Floats a, Floats b, Floats out) {
+elementwise(Formula f, Axes<3> axes, unsigned wide, Floats a, Floats b, Floats out) {
     if (wide) combine<4>(f, axes, a, b, out);
     else combine<1>(f, axes, a, b, out);
 }

@@ -119,30 +119,3 @@ extern "C" __global__ void __launch_bounds__(THREADS) cross_entropy(
     float loss = counts ? gap(own) * (1.0f - smoothing) + mean_gap * smoothing + log_sum : 0.0f;
     out.write(row, Pack<1>{loss});
 }
-
-// Keep in step with ops/rows.rs.
-enum Curve : unsigned { GELU, GELU_TANH, SILU, HUBER };
-
-// The curve at each x, or if there is a `dy`, that times its slope.
-extern "C" __global__ void __launch_bounds__(THREADS)
-follow_curve(Curve curve, float delta, u64 count, Floats input, Floats dy, Floats out) {
-    constexpr float DENSITY_AT_ZERO = 0.3989422804f, SCALE = 4.0f * DENSITY_AT_ZERO;
-    u64 at = thread_number();
-    if (at >= count) return;
-    float x = input[at], value, slope;
-    if (curve == HUBER) {
-        slope = fabsf(x) > delta ? copysignf(delta, x) : x;
-        value = slope * (x - 0.5f * slope);
-    } else if (curve == GELU) {
-        float below = 0.5f * erfcf(-0.7071067812f * x);
-        value = x * below;
-        slope = below + x * expf(-0.5f * x * x) * DENSITY_AT_ZERO;
-    } else {
-        float bend = SCALE * 0.044715f * x * x;
-        float u = curve == SILU ? x : x * (SCALE + bend), du = curve == SILU ? 1.0f : SCALE + 3.0f * bend;
-        float small = expf(-fabsf(u)), high = 1.0f / (1.0f + small), gate = u < 0.0f ? small * high : high;
-        value = x * gate;
-        slope = gate + x * (small * high * high) * du;
-    }
-    out.write(at, Pack<1>{dy.data ? slope * dy[at] : value});
-}

@@ -1,6 +1,6 @@
 //! The matrix product, and the tiling that our convolutions share with it.
 
-use plimsoll_cpu::{Binary, Matmul};
+use plimsoll_cpu::Matmul;
 
 use super::copies::Copies;
 use super::cublas::{Cublas, LEAST_WORKSPACE, Operand, WORKSPACE};
@@ -153,10 +153,8 @@ impl Gpu {
             }
         }
         bias.map_or(Ok(()), |bias| {
-            let strides = [[n, 1], [0, 1]];
-            let [rows, bias] = [(out, &strides[0]), (bias, &strides[1])]
-                .map(|(data, strides)| Strided { data, strides });
-            self.binary(Binary::Add, &[out.len() / n, n], rows, bias, out)
+            let (data, strides) = (bias, &[0, 1]);
+            self.accumulate(&[out.len() / n, n], Strided { data, strides }, out)
         })
     }
 

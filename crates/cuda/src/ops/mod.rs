@@ -8,7 +8,6 @@ mod copies;
 mod cublas;
 mod elementwise;
 mod filter;
-mod formula;
 mod lanes;
 mod lookup;
 mod matmul;

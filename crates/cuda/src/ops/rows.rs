@@ -1,8 +1,8 @@
-//! Softmax, layer and RMS norm, cross-entropy, and the curves that go between them.
+//! Softmax, layer and RMS norm, and cross-entropy.
 
-use plimsoll_cpu::{CrossEntropy, Curve, RowFunction};
+use plimsoll_cpu::{CrossEntropy, RowFunction};
 
-use crate::module::{THREADS, launch, threads_for};
+use crate::module::{THREADS, launch};
 use crate::span::Floats;
 use crate::{Gpu, Result, Span};
 
@@ -110,28 +110,6 @@ impl Gpu {
                 cross_entropy(
                     teams, smoothing, ignored, logits, classes, log_sums, dy, out
                 )
-            )
-        }
-    }
-
-    /// The curve at each `x`, or given `dy`, that times its slope.
-    pub fn curve(&self, curve: Curve, x: Span, dy: Option<Span>, out: Span) -> Result<()> {
-        out.expect_floats(&[x.len()]);
-        dy.inspect(|dy| dy.expect_floats(&[x.len()]));
-        let (code, delta) = match curve {
-            Curve::Gelu => (0_u32, 0.0),
-            Curve::GeluTanh => (1, 0.0),
-            Curve::Silu => (2, 0.0),
-            Curve::Huber { delta } => (3, delta),
-        };
-        let (grid, count) = (threads_for(x.len()), x.len() as u64);
-        let [x, dy, out] = [x, dy.unwrap_or_default(), out].map(Span::floats);
-        // SAFETY: each array that is not null holds `count` elements.
-        unsafe {
-            launch!(
-                self.module,
-                grid,
-                follow_curve(code, delta, count, x, dy, out)
             )
         }
     }

@@ -1,4 +1,4 @@
-use plimsoll_tensor::{AttentionOptions, Device, Error, Label, Parameter, Result, Tensor};
+use plimsoll_tensor::{AttentionOptions, Device, Error, Label, Parameter, Result, Tensor, ops};
 
 use super::Linear;
 use crate::{Layer, Module};
@@ -75,7 +75,7 @@ impl MultiheadAttention {
         options: &AttentionOptions,
     ) -> Result<Tensor> {
         self.label.run("MultiheadAttention", || {
-            if options.is_ambiguous() {
+            if ops::has_ambiguous_mask(options) {
                 return Err(Error::Input(
                     "say what true means in the mask: block(&mask) hides those keys, as PyTorch's layer does, and \
                      allow(&mask) shows only those".into(),

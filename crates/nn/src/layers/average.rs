@@ -1,6 +1,9 @@
 //! Layers that shrink images by averaging.
 
-use plimsoll_tensor::{Label, Resizing, Result, Size2d, Tensor};
+use plimsoll_tensor::{
+    Label, Result, Size2d, Tensor,
+    ops::{Resizing, resize},
+};
 
 use crate::{Layer, Module};
 
@@ -56,7 +59,7 @@ impl Layer for AvgPool2d {
             padding: self.padding,
             counts_padding: self.counts_padding,
         };
-        self.label.run("AvgPool2d", || input.resize_by(average))
+        self.label.run("AvgPool2d", || resize(input, average))
     }
 }
 

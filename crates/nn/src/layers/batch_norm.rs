@@ -1,5 +1,5 @@
 use plimsoll_tensor::{
-    Buffer, Counter, Device, Error, Label, Parameter, Result, RunningStatistics, Tensor,
+    Buffer, Counter, Device, Error, Label, Parameter, Result, RunningStatistics, Tensor, ops,
 };
 
 use crate::{Layer, Module};
@@ -90,7 +90,7 @@ macro_rules! batch_norm {
                     }
                     let parameters = [&self.weight.tensor(), &self.bias.tensor()];
                     $as_images(input, &|images| {
-                        images.batch_norm(parameters, &running, epsilon, self.slope)
+                        ops::batch_norm(images, parameters, &running, epsilon, self.slope)
                     })
                 })
             }

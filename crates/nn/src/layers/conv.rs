@@ -1,5 +1,5 @@
 use plimsoll_tensor::{
-    ConvEpilogue, ConvOptions, Device, Error, Label, PaddingMode, Parameter, Result, Size2d, Tensor,
+    ConvOptions, Device, Error, Label, PaddingMode, Parameter, Result, Size2d, Tensor, ops,
 };
 
 use super::weight_and_bias;
@@ -112,13 +112,13 @@ macro_rules! convolution {
 
             fn run(&self, input: &Tensor, addend: Option<&Tensor>) -> Result<Tensor> {
                 let bias = self.bias.as_ref().map(Parameter::tensor);
-                let epilogue = ConvEpilogue {
+                let epilogue = ops::Epilogue {
                     bias: bias.as_ref(),
                     addend,
-                    slope: self.slope,
+                    slope: self.slope.map(|slope| slope as f32),
                 };
                 self.label.run(stringify!($layer), || {
-                    input.$op(&self.weight.tensor(), epilogue, &self.options)
+                    ops::$op(input, &self.weight.tensor(), epilogue, &self.options)
                 })
             }
         }
@@ -168,22 +168,22 @@ convolution! {
     /// assert_eq!(across.forward(&depthwise.forward(&images)?)?.shape(), [1, 4, 9, 3]);
     /// # Ok::<(), plimsoll::Error>(())
     /// ```
-    Conv2d { op: conv2d_then, axes: 2, size: impl Size2d, transposed: false, weight: "[out_channels, in_channels / groups, height, width]" }
+    Conv2d { op: conv2d, axes: 2, size: impl Size2d, transposed: false, weight: "[out_channels, in_channels / groups, height, width]" }
 }
 
 convolution! {
     /// The transpose of a [`Conv2d`], which enlarges images by its stride.
-    ConvTranspose2d { op: conv_transpose2d_then, axes: 2, size: impl Size2d, transposed: true, weight: "[in_channels, out_channels / groups, height, width]" }
+    ConvTranspose2d { op: conv_transpose2d, axes: 2, size: impl Size2d, transposed: true, weight: "[in_channels, out_channels / groups, height, width]" }
 }
 
 convolution! {
     /// A convolution over sequences `[samples, channels, length]`, otherwise like [`Conv2d`].
-    Conv1d { op: conv1d_then, axes: 1, size: usize, transposed: false, weight: "[out_channels, in_channels / groups, kernel]" }
+    Conv1d { op: conv1d, axes: 1, size: usize, transposed: false, weight: "[out_channels, in_channels / groups, kernel]" }
 }
 
 convolution! {
     /// The transpose of a [`Conv1d`], which lengthens sequences by its stride.
-    ConvTranspose1d { op: conv_transpose1d_then, axes: 1, size: usize, transposed: true, weight: "[in_channels, out_channels / groups, kernel]" }
+    ConvTranspose1d { op: conv_transpose1d, axes: 1, size: usize, transposed: true, weight: "[in_channels, out_channels / groups, kernel]" }
 }
 
 /// The first two axes of the weight.

@@ -1,4 +1,4 @@
-use plimsoll_tensor::{Label, Result, Tensor};
+use plimsoll_tensor::{Label, Result, Tensor, ops};
 
 use crate::{Layer, Module};
 
@@ -52,7 +52,7 @@ impl Default for InstanceNorm2d {
 impl Layer for InstanceNorm2d {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         self.label.run("InstanceNorm2d", || {
-            input.instance_norm_then_leaky_relu(self.epsilon, self.slope)
+            ops::instance_norm(input, self.epsilon, self.slope)
         })
     }
 }

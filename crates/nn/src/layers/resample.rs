@@ -1,6 +1,9 @@
 //! Layers that shrink and enlarge images.
 
-use plimsoll_tensor::{Error, Label, PoolWindow, Result, Size2d, Tensor};
+use plimsoll_tensor::{
+    Error, Label, Result, Size2d, Tensor,
+    ops::{PoolWindow, max_pool},
+};
 
 use crate::{Layer, Module};
 
@@ -42,8 +45,7 @@ impl MaxPool2d {
 
 impl Layer for MaxPool2d {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.label
-            .run("MaxPool2d", || input.max_pool_over(self.window))
+        self.label.run("MaxPool2d", || max_pool(input, self.window))
     }
 }
 

@@ -1,4 +1,4 @@
-use plimsoll_tensor::{Axis, DType, Error, Result, Tensor, follow};
+use plimsoll_tensor::{Axis, DType, Error, Result, Tensor, follow, ops};
 
 /// The mean cross-entropy between `logits`, `[.., classes]`, and `I64` `classes`, `[..]`.
 ///
@@ -101,7 +101,12 @@ impl CrossEntropy {
             .map_err(|error| error.context(format_args!("cross-entropy of logits {shape:?}")))?;
         let mut axes = Vec::from_iter(0..shape.len());
         axes[axis..].rotate_left(1);
-        (logits.permute(&axes)?).cross_entropy_of_rows(classes, self.smoothing, self.ignored)
+        ops::cross_entropy(
+            &logits.permute(&axes)?,
+            classes,
+            self.smoothing,
+            self.ignored,
+        )
     }
 
     /// 1 for each item that counts, and 0 for each that is ignored.

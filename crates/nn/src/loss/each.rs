@@ -1,6 +1,6 @@
 //! A loss for each element, to multiply by weights or a mask. PyTorch calls this `reduction="none"`.
 
-use plimsoll_tensor::{Curve, DType, Error, Result, Tensor};
+use plimsoll_tensor::{DType, Error, Result, Tensor, ops};
 
 /// The absolute differences.
 pub fn l1(prediction: &Tensor, target: &Tensor) -> Result<Tensor> {
@@ -19,8 +19,7 @@ pub fn huber(prediction: &Tensor, target: &Tensor, delta: f64) -> Result<Tensor>
             "huber: delta must be positive, not {delta}"
         )));
     }
-    let delta = delta as f32;
-    difference("huber", prediction, target)?.follow(Curve::Huber { delta })
+    ops::huber(difference("huber", prediction, target)?, delta)
 }
 
 /// Binary cross-entropy between logits and probabilities.

@@ -241,6 +241,10 @@ impl Op for AddTransposed {
         Ok(Plan::new([]))
     }
 
+    fn needs_f32(&self, _: usize, _: bool) -> bool {
+        true
+    }
+
     fn cpu_scratch(&self, _: &plimsoll_cpu::Cpu, _: &[Layout]) -> usize {
         3
     }

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, current_layer};
+use crate::Error;
+use crate::context::current_layer;
 
 /// The first op that was not shown to give the whole batch's result.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,8 @@
 //! declared axes how its result relates to the whole batch's. The first op that has no such
 //! relation is a [`Coupling`].
 //!
-//! Gradients need no following: a sample's are the whole batch's own, and all others add up to it.
+//! A step's own backward pass needs no following: a sample's gradients are the whole batch's own, and
+//! all others add up to it. That of [`grad`](crate::grad) gives the closure values, and is followed op by op.
 
 mod contents;
 mod coupling;
@@ -25,7 +26,7 @@ pub(crate) use coupling::Reason;
 pub use follower::{AllReduce, Follower, Sums};
 pub(crate) use open::Open;
 pub use parts::{in_order, read, scaled, stacked, term};
-pub(crate) use pass::{Mark, note_read};
+pub(crate) use pass::{Mark, Pass, note_read};
 pub use pass::{is_following, named, taking_piece, unfollowed};
 pub use rehearsal::warm_up;
 pub(crate) use signature::Signature;

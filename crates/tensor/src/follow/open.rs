@@ -4,12 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Debug;
 use std::rc::Rc;
 
-use super::pass::{Pass, Side, current};
+use super::pass::{Mark, Pass, Side, current};
 use super::rehearsal::Computes;
 use super::role::{Role, SampleAxis};
 use super::sums::complete;
 use super::{AllReduce, Reason, Signature, Sums, unfollowed};
-use crate::{Draw, Order, PausedRehearsal, Result, Tensor};
+use crate::rehearsal::{Paused, pause};
+use crate::{Draw, Order, Result, Tensor};
 
 /// A call that a pass has been told of, and whose result is still to come.
 pub(crate) struct Open {
@@ -19,7 +20,7 @@ pub(crate) struct Open {
     event: Option<usize>,
     numbers: Cell<usize>,
     is_branch: bool,
-    paused: Option<PausedRehearsal>,
+    paused: Option<Paused>,
 }
 
 impl Open {
@@ -45,8 +46,13 @@ impl Open {
             event,
             numbers: Cell::new(0),
             is_branch: matches!(signature, Signature::Branch),
-            paused: (computes && are_real).then(PausedRehearsal::begin),
+            paused: (computes && are_real).then(pause),
         }))
+    }
+
+    /// What the result will be marked with.
+    pub(crate) fn mark(&self) -> Mark {
+        self.pass.borrow().mark(self.event.unwrap_or_default())
     }
 
     pub(crate) fn check(&self) -> Result<()> {

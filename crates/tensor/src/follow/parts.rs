@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use super::{Contents, Signature, note_read, unfollowed};
-use crate::context::next_key;
+use crate::random_stream::next_key;
 use crate::tensor::Call;
 use crate::{DType, Linear, RawTensor, Result, Stash, Tensor};
 
@@ -37,7 +37,9 @@ pub fn term(op: &'static str, purpose: &dyn Debug, term: &Tensor) -> Result<Tens
 /// `sum` times a factor that the caller has found for the whole batch, and a rehearsal cannot.
 pub fn scaled(op: &'static str, sum: Tensor, factor: f64) -> Result<Tensor> {
     let call = Call::linear(op, &[&sum], Linear::Jointly);
-    call.stands_for(unfollowed(|| sum * factor)?)
+    call.gives_one(sum.raw().affine(factor as f32, 0.0)?, move |g, _| {
+        scaled(op, g, factor)
+    })
 }
 
 /// What `work` makes of `rows`, one for each sample. It must go through them in order, and let

@@ -1,6 +1,6 @@
 //! One run of a closure while it is followed, which every op on the thread reports to.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::fmt::{self, Debug, Write};
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
@@ -12,15 +12,8 @@ use super::rehearsal::Computes;
 use super::role::{Operand, Role, SampleAxis};
 use super::trace::{Event, Fingerprint};
 use super::{Coupling, Reason, Signature};
-use crate::context::is_recording;
-use crate::{Result, Tensor, is_rehearsing, peek, scoped};
-
-thread_local! {
-    static PASS: Cell<Option<Rc<RefCell<Pass>>>> = const { Cell::new(None) };
-    /// Every op asks, so the answer needs no destructor and no count of references.
-    static IS_FOLLOWING: Cell<bool> = const { Cell::new(false) };
-    static IS_TAKING_PIECE: Cell<bool> = const { Cell::new(false) };
-}
+use crate::context::{get, is_recording, peek, scoped};
+use crate::{Result, Tensor, is_rehearsing};
 
 /// The call that made a tensor, in the pass that saw it. No pass has the default.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -34,7 +27,7 @@ impl Mark {
     pub(crate) const WEIGHT: Self = Self { pass: 0, event: 1 };
 }
 
-pub(super) struct Pass {
+pub(crate) struct Pass {
     id: u32,
     pub(super) computes: Computes,
     pub(super) side: Side,
@@ -52,21 +45,21 @@ pub(super) enum Side {
 /// Whether this thread's ops are being recorded or checked.
 #[inline]
 pub fn is_following() -> bool {
-    IS_FOLLOWING.get()
+    get(|it| &it.is_following)
 }
 
 pub(super) fn current() -> Option<Rc<RefCell<Pass>>> {
-    is_following().then(|| peek(&PASS)).flatten()
+    is_following().then(|| peek(|it| &it.pass)).flatten()
 }
 
 /// Runs `body` unseen. Its results count as made outside the closure.
 pub fn unfollowed<T>(body: impl FnOnce() -> T) -> T {
-    scoped(&IS_FOLLOWING, false, body)
+    scoped(|it| &it.is_following, false, body)
 }
 
 /// Runs `body`, which takes a micro-batch's samples from their batch.
 pub fn taking_piece<T>(body: impl FnOnce() -> T) -> T {
-    scoped(&IS_TAKING_PIECE, true, body)
+    scoped(|it| &it.is_taking_piece, true, body)
 }
 
 /// Runs an op that is composed of others, so that a coupling in it has the name that the user called.
@@ -116,9 +109,11 @@ impl Pass {
             coupling: None,
             has_reached_results: false,
         }));
-        let outcome = scoped(&PASS, Some(Rc::clone(&pass)), || {
-            scoped(&IS_FOLLOWING, true, body)
-        });
+        let outcome = scoped(
+            |it| &it.pass,
+            Some(Rc::clone(&pass)),
+            || scoped(|it| &it.is_following, true, body),
+        );
         let pass = Rc::into_inner(pass).expect("no call outlasts its pass");
         (pass.into_inner(), outcome)
     }
@@ -231,7 +226,7 @@ impl Pass {
             _ => true,
         };
         let is_constant =
-            may_be_constant && !IS_TAKING_PIECE.get() && inputs.iter().all(is_constant);
+            may_be_constant && !get(|it| &it.is_taking_piece) && inputs.iter().all(is_constant);
         let operands = Vec::from_iter(inputs.iter().map(|input| Operand {
             role: self.role_of(input),
             shape: input.shape(),

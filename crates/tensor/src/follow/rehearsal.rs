@@ -1,16 +1,12 @@
 //! Running a closure only to see its calls.
 
-use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use crate::{Device, Error, Evictable, Result, is_rehearsing, scoped};
+use crate::context::{get, scoped};
+use crate::{Device, Error, Evictable, Result, is_rehearsing};
 
 use super::pass::{Pass, Side};
-
-thread_local! {
-    static IS_QUIET: Cell<bool> = const { Cell::new(false) };
-}
 
 /// What a rehearsal really computes. A closure may cache a mask or an encoded prompt on its first
 /// run, and must then not be left holding a tensor that has no values.
@@ -61,14 +57,16 @@ fn without_panic(body: &dyn Fn() -> Result<()>) -> Result<()> {
     HOOK.call_once(|| {
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            if cfg!(panic = "abort") || !IS_QUIET.get() {
+            if cfg!(panic = "abort") || !get(|it| &it.hides_panics) {
                 usual(info);
             }
         }));
     });
-    let outcome = scoped(&IS_QUIET, true, || {
-        panic::catch_unwind(AssertUnwindSafe(body))
-    });
+    let outcome = scoped(
+        |it| &it.hides_panics,
+        true,
+        || panic::catch_unwind(AssertUnwindSafe(body)),
+    );
     outcome.unwrap_or_else(|payload| {
         let text = (payload.downcast_ref::<String>().map(String::as_str))
             .or(payload.downcast_ref().copied());

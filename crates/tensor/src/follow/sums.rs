@@ -1,7 +1,7 @@
 //! Turning a micro-batch's sum over its samples into the whole batch's, or an estimate of that.
 
 use super::role::Role;
-use super::{AllReduce, Sums};
+use super::{AllReduce, Sums, is_following};
 use crate::tensor::Call;
 use crate::{DType, RawTensor, Result, Tensor};
 
@@ -12,19 +12,21 @@ pub(super) fn complete(
     sums: &Sums,
     ratio: f64,
 ) -> Result<(Tensor, Role)> {
-    Ok(match sums {
-        Sums::OverRanks(all_reduce) => (over_ranks(op, &sum, all_reduce)?, Role::Shared),
-        _ if !sum.dtype().is_float() => (sum, Role::Sum),
-        Sums::Linear => ((sum * ratio)?, Role::Mean),
-        Sums::Estimated => ((sum * ratio)?, Role::Shared),
-    })
-}
-
-/// Each rank has only its part of a shared tensor's gradient, so the rule sums over the ranks too.
-fn over_ranks(op: &'static str, sum: &Tensor, all_reduce: &AllReduce) -> Result<Tensor> {
-    let (total, all_reduce) = (summed(op, sum.raw(), all_reduce, 1.0)?, all_reduce.clone());
-    let rule = sum.rule(move |g| summed(op, g, &all_reduce, 1.0));
-    Call::elementwise(op, &[sum], &()).gives(total, [rule])
+    let (total, role) = match sums {
+        Sums::OverRanks(all_reduce) => (summed(op, sum.raw(), all_reduce, 1.0)?, Role::Shared),
+        _ if !sum.dtype().is_float() => return Ok((sum, Role::Sum)),
+        Sums::Linear => (sum.raw().affine(ratio as f32, 0.0)?, Role::Mean),
+        Sums::Estimated => (sum.raw().affine(ratio as f32, 0.0)?, Role::Shared),
+    };
+    let sums = sums.clone();
+    let total = Call::elementwise(op, &[&sum], &()).gives_one(total, move |g, _| match sums {
+        // This is the whole batch's backward pass, in which the step from part to total is none.
+        _ if is_following() => Ok(g),
+        // Each rank has only its part of a shared tensor's gradient.
+        Sums::OverRanks(all_reduce) => summed(op, g.raw(), &all_reduce, 1.0).map(Tensor::from_raw),
+        _ => g * ratio,
+    });
+    Ok((total?, role))
 }
 
 /// `scale` times the sum over the ranks. It comes from the host, so eviction never computes it again.

@@ -1,56 +1,231 @@
+//! Attention, whose three gradients share one pass.
+
 use plimsoll_cpu::{Attention, AttentionInputs, Cpu, Strided};
 use plimsoll_cuda::Gpu;
 use smallvec::smallvec;
 
-use crate::device::Backend;
-use crate::{CpuLaunch, CudaLaunch, DType, Layout, Op, Order, Plan, RawTensor, Result};
+use crate::context::is_recording;
+use crate::random_stream::next_draw;
+use crate::tensor::{Call, Flow, is_composing, through_twin};
+use crate::{
+    AttentionOptions, Axes, CpuLaunch, CudaLaunch, DType, Draw, Error, Layout, Op, Order, Plan,
+    RawTensor, Result, Tensor,
+};
 
-/// One use of attention, with tensors of the shapes that `geometry` gives.
-#[derive(Debug)]
-pub struct Attending {
-    /// The sizes and settings.
-    pub geometry: Attention,
+impl Tensor {
+    /// `softmax(q kᵀ / √width) v` for each head, in memory that is linear in the length: the scores
+    /// are made a tile at a time, and made again for the gradients.
+    ///
+    /// Each input is `[batch, heads, length, width]`, with any strides. The queries may have a length
+    /// of their own, and the values a width of their own. A query that may see no key gives zeros.
+    /// Joining the heads of the result again, as below, takes no copy.
+    ///
+    /// ```
+    /// use plimsoll::{AttentionOptions, Device, DeviceKind, DeviceOptions, Tensor};
+    ///
+    /// # fn main() -> plimsoll::Result<()> {
+    /// # let device = Device::open(&DeviceOptions::new(DeviceKind::Cpu))?;
+    /// let tokens = Tensor::normal(0.0, 1.0, &[2, 10, 64], &device)?;
+    /// let heads = tokens.reshape(&[2, 10, 4, 16])?.permute(&[0, 2, 1, 3])?;
+    /// let mixed = Tensor::attention(&heads, &heads, &heads, &AttentionOptions::new().causal())?;
+    /// let tokens = mixed.permute(&[0, 2, 1, 3])?.reshape(&[2, 10, 64])?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn attention(
+        queries: &Self,
+        keys: &Self,
+        values: &Self,
+        options: &AttentionOptions,
+    ) -> Result<Self> {
+        let inputs = [queries, keys, values];
+        let (call, attending) = Attending::new(inputs, options).map_err(|error| {
+            let [q, k, v] = inputs.map(Self::shape);
+            error.context(format_args!(
+                "attention of queries {q:?}, keys {k:?} and values {v:?}"
+            ))
+        })?;
+        let op = attending.op(Some(
+            queries
+                .device()
+                .product_dtype([queries.raw(), values.raw()]),
+        ));
+        let made: [_; 2] = queries
+            .device()
+            .apply(op, &Vec::from_iter(attending.inputs()))?;
+        call.gives(made[0].clone(), move |g, to| {
+            attending.backward(made, g, to)
+        })
+    }
+}
+
+/// One use of attention.
+#[derive(Clone)]
+struct Attending {
+    geometry: Attention,
     /// The queries, keys and values.
-    pub sequences: [RawTensor; 3],
-    /// Booleans that allow a score, or numbers to add to it.
-    pub mask: Option<RawTensor>,
+    sequences: [Tensor; 3],
+    /// Booleans that allow a score, or numbers to add to it; and the same with the scores' shape.
+    mask: Option<(Tensor, RawTensor)>,
+    draw: Option<Draw>,
 }
 
 impl Attending {
-    /// The result, and the statistics that the gradients need.
-    pub fn forward(&mut self) -> Result<[RawTensor; 2]> {
-        for sequence in &mut self.sequences {
-            // The CPU widens all that a 16-bit input spans, which for a slice is its neighbours too.
-            let (layout, backend) = (sequence.layout(), sequence.device().backend());
-            let has_gaps = layout.span().len() > layout.count();
-            if has_gaps && layout.dtype().is_half() && matches!(backend, Backend::Cpu(_)) {
-                *sequence = sequence.dense_in(&layout.order())?;
-            }
-        }
-        let ([q, _, v], geometry) = (&self.sequences, self.geometry);
-        let op = Attend {
-            geometry,
-            is_masked: self.mask.is_some(),
-            result: Some(q.device().product_dtype([q, v])),
+    fn new([q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Result<(Call, Self)> {
+        let (&[batch, heads, queries, width], &[.., keys, value_width]) = (q.shape(), v.shape())
+        else {
+            return Err(Error::Shape(
+                "expected [batch, heads, length, width]".into(),
+            ));
         };
-        q.device().apply(op, &Vec::from_iter(self.inputs()))
+        if k.shape() != [batch, heads, keys, width]
+            || v.shape() != [batch, heads, keys, value_width]
+        {
+            return Err(Error::Shape(
+                "keys must have the queries' width and the values' length, and all the same batch and heads".into(),
+            ));
+        }
+        if width == 0 || value_width == 0 {
+            return Err(Error::Shape("a width is 0".into()));
+        }
+        if !(0.0..=1.0).contains(&options.dropout) {
+            return Err(Error::Input(format!(
+                "the probability of dropout must be from 0 to 1, not {}",
+                options.dropout
+            )));
+        }
+        if is_recording() && options.mask.iter().any(|mask| mask.node().is_some()) {
+            return Err(Error::Input(
+                "the mask depends on a parameter, but would get no gradient; detach() it, or use matmul and softmax".into(),
+            ));
+        }
+        let mask = options.allowing()?;
+        let scores = [batch, heads, queries, keys];
+        let draw = (options.dropout > 0.0 && crate::is_training()).then(|| next_draw(&scores));
+        let inputs = Vec::from_iter([q, k, v].into_iter().chain(&mask));
+        let settings = (
+            options.causal,
+            options.scale,
+            draw.map(|draw| (options.dropout, draw.key)),
+        );
+        // The kernels draw one run of numbers, in the order of the batch and then the heads.
+        let whole: &[usize] = if draw.is_some() { &[1, 2, 3] } else { &[2, 3] };
+        let call = Call::new("attention", &inputs, &settings, |shapes| {
+            Axes::along(shapes, whole)
+        });
+        let draw = draw.map(|draw| call.locate(draw, &scores));
+        if draw.is_some_and(|draw| draw.skip > 0) {
+            call.couple();
+        }
+        let geometry = Attention {
+            batch,
+            heads,
+            queries,
+            keys,
+            width,
+            value_width,
+            causal: options.causal,
+            scale: options.scale.unwrap_or((width as f64).sqrt().recip()) as f32,
+            dropout: draw.map_or(0.0, |_| options.dropout as f32),
+            draw: draw.map_or([0; 2], |draw| [draw.key, draw.offset]),
+        };
+        let mask = mask.map(|mask| mask.raw().broadcast_to(&scores).map(|full| (mask, full)));
+        let mask = mask
+            .transpose()
+            .map_err(|error| error.context("the mask"))?;
+        let sequences = [without_gaps(q)?, without_gaps(k)?, without_gaps(v)?];
+        Ok((
+            call,
+            Self {
+                geometry,
+                sequences,
+                mask,
+                draw,
+            },
+        ))
     }
 
-    /// The gradients of the queries, keys and values, from what [`forward`](Self::forward) made and
-    /// the result's gradient.
-    pub fn gradients(&self, made: &[RawTensor; 2], gradient: &RawTensor) -> Result<[RawTensor; 3]> {
-        let op = Attend {
-            geometry: self.geometry,
-            is_masked: self.mask.is_some(),
-            result: None,
+    /// `made` is the result and its statistics.
+    fn backward(self, made: [RawTensor; 2], g: Tensor, to: &mut Flow<'_>) -> Result<()> {
+        if is_composing() {
+            return through_twin(g, to, &self.sequences.each_ref(), &|inputs| {
+                self.twin(inputs)
+            });
+        }
+        let inputs = Vec::from_iter(self.inputs().chain([&made[0], g.raw(), &made[1]]));
+        let gradients: [_; 3] = g.device().apply(self.op(None), &inputs)?;
+        drop((self, made, g));
+        (0..)
+            .zip(gradients)
+            .try_for_each(|(place, gradient)| to.give(place, |_| Ok(Tensor::from_raw(gradient))))
+    }
+
+    /// It holds all the scores.
+    fn twin(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let Attention {
+            batch,
+            heads,
+            queries,
+            keys,
+            causal,
+            scale,
+            dropout,
+            ..
+        } = self.geometry;
+        let mut scores = (inputs[0]
+            .matmul(&inputs[1].transposed()?)?
+            .into_dtype(DType::F32)?
+            * f64::from(scale))?;
+        scores = match &self.mask {
+            Some((mask, _)) if mask.dtype() == DType::Bool => {
+                mask.if_else(scores, f64::NEG_INFINITY)?
+            }
+            Some((mask, _)) => (scores + mask.detach())?,
+            None => scores,
         };
-        let inputs = Vec::from_iter(self.inputs().chain([&made[0], gradient, &made[1]]));
-        gradient.device().apply(op, &inputs)
+        if causal {
+            let [keys, queries] = [keys, queries].map(|len| Tensor::arange(len, scores.device()));
+            scores = scores.masked_fill(&keys?.gt(queries?.unsqueeze(1)?)?, f64::NEG_INFINITY)?;
+        }
+        let sees_nothing = scores.eq(f64::NEG_INFINITY)?.all_over(&[3])?;
+        let mut weights = scores
+            .masked_fill(&sees_nothing, 0)?
+            .softmax(3)?
+            .masked_fill(&sees_nothing, 0)?;
+        if let Some(draw) = self.draw {
+            let as_drawn = weights
+                .transposed()?
+                .reshape(&[batch, heads * keys, queries])?;
+            let kept = as_drawn.dropped(dropout.into(), draw, true)?;
+            weights = kept.reshape(&[batch, heads, keys, queries])?.transposed()?;
+        }
+        weights.matmul(&inputs[2])
+    }
+
+    fn op(&self, result: Option<DType>) -> Attend {
+        let (geometry, is_masked) = (self.geometry, self.mask.is_some());
+        Attend {
+            geometry,
+            is_masked,
+            result,
+        }
     }
 
     fn inputs(&self) -> impl Iterator<Item = &RawTensor> {
-        self.sequences.iter().chain(&self.mask)
+        (self.sequences.iter().map(Tensor::raw)).chain(self.mask.iter().map(|(_, full)| full))
     }
+}
+
+/// The CPU widens all that a 16-bit input spans, which for a slice is its neighbours too.
+fn without_gaps(sequence: &Tensor) -> Result<Tensor> {
+    let (raw, layout) = (sequence.raw(), sequence.raw().layout());
+    let has_gaps = layout.span().len() > layout.count();
+    Ok(
+        match has_gaps && layout.dtype().is_half() && raw.device().gpu().is_none() {
+            true => sequence.lying_as(raw.dense_in(&layout.order())?),
+            false => sequence.clone(),
+        },
+    )
 }
 
 /// The inputs are the queries, keys, values and any mask. For the gradients the result, its gradient
@@ -100,8 +275,8 @@ impl Op for Attend {
         cpu.attention_scratch(&self.geometry)
     }
 
-    fn cpu_takes_half(&self, place: usize) -> bool {
-        self.is_masked && place == MASK
+    fn needs_f32(&self, place: usize, is_on_gpu: bool) -> bool {
+        !(is_on_gpu || self.is_masked && place == MASK)
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
@@ -130,10 +305,6 @@ impl Op for Attend {
             Some(_) => 0,
             None => gpu.attention_gradients_scratch(&self.geometry),
         })
-    }
-
-    fn cuda_takes_half(&self, _: usize) -> bool {
-        true
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {

@@ -1,102 +1,166 @@
 //! Batch norm in four ops: the moments, their use, and the two stages of the gradient.
 
-use plimsoll_cpu::{BatchNorm, BatchNormInputs, Cpu, MomentBlend};
+use plimsoll_cpu::{BatchNorm, BatchNormInputs, Cpu};
 use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, RawTensor, Result};
+use super::moments::Moments;
+use crate::context::is_moving_statistics;
+use crate::follow::{AllReduce, summed};
+use crate::tensor::{Call, Flow, is_composing, through_twin};
+use crate::{
+    Axes, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Layout, Op, Plan, RawTensor, Result,
+    RunningStatistics, Tensor, is_training,
+};
 
-/// The mean and the variance of each channel.
-#[derive(Clone, Debug)]
-pub struct Moments {
-    /// `[channels]`.
-    pub mean: RawTensor,
-    /// `[channels]`.
-    pub variance: RawTensor,
+const NAME: &str = "batch norm";
+
+/// Batch norm and, given a slope, a leaky ReLU. In training mode it goes by the images' own moments
+/// and shows those to `running`; otherwise it goes by `running`.
+pub fn batch_norm(
+    images: &Tensor,
+    [weight, bias]: [&Tensor; 2],
+    running: &RunningStatistics,
+    epsilon: f64,
+    slope: Option<f64>,
+) -> Result<Tensor> {
+    let ([batch, channels, height, width], is_training) = (images.dims()?, is_training());
+    let kept = [running.mean.tensor(), running.variance.tensor()];
+    let settings = (epsilon, slope, is_training, is_moving_statistics());
+    let call = Call::new(
+        NAME,
+        &[images, weight, bias, &kept[0], &kept[1]],
+        &settings,
+        |shapes| {
+            let over: &[usize] = if is_training { &[0, 2, 3] } else { &[] };
+            Axes::along(&shapes[..1], &[1]).except(over, |axis| Some(IndexKind::Normalised(axis)))
+        },
+    );
+    let (ranks, count) = (
+        call.over_ranks().filter(|_| is_training),
+        batch * height * width,
+    );
+    if channels == 0 {
+        return Err(Error::Shape("batch norm needs at least one channel".into()));
+    }
+    if is_training && count as f64 * ranks.as_ref().map_or(1.0, |(_, ratio)| *ratio) < 2.0 {
+        return Err(Error::Shape(format!(
+            "training needs more than one value in each channel, but the input is {:?}",
+            images.shape()
+        )));
+    }
+    let inputs = [images.standard()?, weight.standard()?, bias.standard()?];
+    let norm = BatchNorm {
+        rows: count,
+        channels,
+        epsilon: epsilon as f32,
+        slope: slope.map(|slope| slope as f32),
+    };
+    let moments_op = Normalise {
+        norm,
+        stage: Stage::Moments,
+    };
+    let own = is_training
+        .then(|| images.device().apply(moments_op, &[inputs[0].raw()]))
+        .transpose()?;
+    let own = own.map(|[mean, variance]| Moments { mean, variance });
+    let moments = match (&own, &ranks) {
+        (Some(own), Some((all_reduce, _))) => {
+            own.over_ranks(NAME, count, all_reduce)?.into_tensors()
+        }
+        (Some(own), None) => own.clone().into_tensors(),
+        (None, _) => kept,
+    };
+    let saved = Saved {
+        norm,
+        inputs,
+        moments,
+        is_training,
+        ranks,
+    };
+    let [output] = saved.apply(Stage::Output, &[])?;
+    // The step pools what the ranks have seen, for one that has no samples too.
+    if let Some(own) = own {
+        running.observe(own, if call.is_repeat() { 0 } else { count })?;
+    }
+    call.gives(output, move |g, to| match is_composing() {
+        true => through_twin(g, to, &saved.inputs.each_ref(), &|inputs| {
+            saved.twin(inputs, epsilon)?.then_leaky_relu(slope)
+        }),
+        false => saved.backward(g.into_raw(), to),
+    })
 }
 
-/// One use of batch norm: all that its result and its gradients are computed from.
-#[derive(Clone, Debug)]
-pub struct Normalisation {
-    /// Images, in the standard order.
-    pub input: RawTensor,
-    /// What they are normalised by.
-    pub moments: Moments,
-    /// `[channels]`.
-    pub weight: RawTensor,
-    /// `[channels]`.
-    pub bias: RawTensor,
-    /// Added to the variance.
-    pub epsilon: f32,
-    /// The slope of a leaky ReLU that follows, if one does.
-    pub slope: Option<f32>,
+#[derive(Clone)]
+struct Saved {
+    norm: BatchNorm,
+    /// The images, the weight and the bias.
+    inputs: [Tensor; 3],
+    moments: [Tensor; 2],
+    is_training: bool,
+    /// Where other ranks hold the rest of the batch: the way to sum over them, and the whole over this part.
+    ranks: Option<(AllReduce, f64)>,
 }
 
-impl Moments {
-    /// Over the samples and pixels of images. The variance is the biased one.
-    pub fn of(images: &RawTensor) -> Result<Self> {
-        let op = Stage::Moments.of(images, 0.0, None)?;
-        let [mean, variance] = images.device().apply(op, &[&images.standard()?])?;
-        Ok(Self { mean, variance })
+impl Saved {
+    fn backward(self, g: RawTensor, to: &mut Flow<'_>) -> Result<()> {
+        let mut extra = vec![g];
+        if self.is_training || to.wants(1) || to.wants(2) {
+            let sums: [_; 2] = self.apply(Stage::ParameterGradients, &extra)?;
+            for (place, sums) in (1..).zip(&sums) {
+                to.give(place, |_| Ok(Tensor::from_raw(sums.clone())))?;
+            }
+            // They are also what flows back through the images' own moments.
+            extra.extend(sums.into_iter().filter(|_| self.is_training));
+        }
+        to.give(0, move |_| {
+            if let Some((all_reduce, ratio)) = &self.ranks {
+                // The kernel divides the sums by this rank's count.
+                let (both, len) = (
+                    RawTensor::concat(&[&extra[1], &extra[2]], 0)?,
+                    self.norm.channels,
+                );
+                let both = summed(NAME, &both, all_reduce, ratio.recip())?;
+                extra.splice(1.., [both.narrow(0, 0, len)?, both.narrow(0, len, len)?]);
+            }
+            self.apply(Stage::InputGradient, &extra)
+                .map(|[gradient]| Tensor::from_raw(gradient))
+        })
     }
 
-    /// The moments of two sets together, of which `other` makes up this `share`.
-    pub fn pooled(&self, other: &Self, share: f64) -> Result<Self> {
-        self.blend(other, [share, share, share * (1.0 - share)])
+    fn twin(&self, inputs: &[Tensor], epsilon: f64) -> Result<Tensor> {
+        let (upright, [mean, variance]) = (
+            |vector: &Tensor| vector.reshape(&[self.norm.channels, 1, 1]),
+            &self.moments,
+        );
+        let (normal, gain) = match self.is_training {
+            true => (
+                inputs[0].standardised(&[0, 2, 3], epsilon),
+                inputs[1].clone(),
+            ),
+            false => (
+                &inputs[0] - upright(mean)?,
+                (&inputs[1] * (variance + epsilon)?.rsqrt())?,
+            ),
+        };
+        normal * upright(&gain)? + upright(&inputs[2])?
     }
 
-    /// Moves by `momentum` toward `other`, whose variance is first multiplied by `correction`.
-    pub fn moved_toward(&self, other: &Self, momentum: f64, correction: f64) -> Result<Self> {
-        self.blend(other, [momentum, momentum * correction, 0.0])
-    }
-
-    fn blend(&self, other: &Self, factors: [f64; 3]) -> Result<Self> {
-        let [share, variance, distance] = factors.map(|factor| factor as f32);
-        let op = Blend(MomentBlend {
-            share,
-            variance,
-            distance,
-        });
-        let inputs = [&self.mean, &self.variance, &other.mean, &other.variance];
-        let [mean, variance] = self.mean.device().apply(op, &inputs)?;
-        Ok(Self { mean, variance })
-    }
-}
-
-impl Normalisation {
-    /// The result.
-    pub fn output(&self) -> Result<RawTensor> {
-        self.apply(Stage::Output, &[]).map(|[output]| output)
-    }
-
-    /// From the result's gradient, those of the weight and of the bias.
-    pub fn parameter_gradients(&self, gradient: &RawTensor) -> Result<[RawTensor; 2]> {
-        self.apply(Stage::ParameterGradients, &[gradient])
-    }
-
-    /// From the result's gradient, that of the input. Where the moments are the input's own, pass
-    /// the [`parameter_gradients`](Self::parameter_gradients) too.
-    pub fn input_gradient(
-        &self,
-        gradient: &RawTensor,
-        through_moments: Option<&[RawTensor; 2]>,
-    ) -> Result<RawTensor> {
-        let extra: Vec<_> = [gradient]
+    fn apply<const N: usize>(&self, stage: Stage, extra: &[RawTensor]) -> Result<[RawTensor; N]> {
+        let ([x, weight, bias], [mean, variance]) = (&self.inputs, &self.moments);
+        let inputs = [x, mean, variance, weight, bias]
+            .map(Tensor::raw)
             .into_iter()
-            .chain(through_moments.into_iter().flatten())
-            .collect();
-        self.apply(Stage::InputGradient, &extra)
-            .map(|[gradient]| gradient)
-    }
-
-    fn apply<const N: usize>(&self, stage: Stage, extra: &[&RawTensor]) -> Result<[RawTensor; N]> {
-        let op = stage.of(&self.input, self.epsilon, self.slope)?;
-        let Moments { mean, variance } = &self.moments;
-        let own = [&self.input, mean, variance, &self.weight, &self.bias];
-        let inputs = own.iter().chain(extra).map(|input| input.standard());
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        self.input
-            .device()
-            .apply(op, &inputs.iter().collect::<Vec<_>>())
+            .chain(extra);
+        let inputs = inputs
+            .map(RawTensor::standard)
+            .collect::<Result<Vec<_>>>()?;
+        x.device().apply(
+            Normalise {
+                norm: self.norm,
+                stage,
+            },
+            &Vec::from_iter(&inputs),
+        )
     }
 }
 
@@ -106,23 +170,6 @@ enum Stage {
     Output,
     ParameterGradients,
     InputGradient,
-}
-
-impl Stage {
-    fn of(self, input: &RawTensor, epsilon: f32, slope: Option<f32>) -> Result<Normalise> {
-        let [batch, channels, height, width] = input.layout().dims()?;
-        if channels == 0 {
-            return Err(Error::Shape("batch norm needs at least one channel".into()));
-        }
-        let rows = batch * height * width;
-        let norm = BatchNorm {
-            rows,
-            channels,
-            epsilon,
-            slope,
-        };
-        Ok(Normalise { norm, stage: self })
-    }
 }
 
 /// Its inputs are the images, then the four vectors, the result's gradient and the parameters'
@@ -180,8 +227,8 @@ impl Op for Normalise {
     }
 
     /// A weight or bias that is not a parameter may have 16 bits, and is lent as `f32`.
-    fn cpu_takes_half(&self, place: usize) -> bool {
-        !(1..5).contains(&place)
+    fn needs_f32(&self, place: usize, _: bool) -> bool {
+        (1..5).contains(&place)
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
@@ -204,10 +251,6 @@ impl Op for Normalise {
                 cpu.batch_norm_input_gradient(norm, inputs(), dy, sums, dx.floats(), scratch);
             }
         }
-    }
-
-    fn cuda_takes_half(&self, place: usize) -> bool {
-        self.cpu_takes_half(place)
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
@@ -235,47 +278,5 @@ impl Op for Normalise {
                 gpu.batch_norm_input_gradient(norm, named(inputs[0], inputs), inputs[5], sums, dx)
             }
         }?)
-    }
-}
-
-#[derive(Debug)]
-struct Blend(MomentBlend);
-
-fn pairs<T: Copy>(inputs: &[T]) -> [[T; 2]; 2] {
-    [[inputs[0], inputs[1]], [inputs[2], inputs[3]]]
-}
-
-impl Op for Blend {
-    fn name(&self) -> &'static str {
-        "running statistics"
-    }
-
-    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
-        let vector = Layout::row_major(DType::F32, &layouts[0].dims::<1>()?)?;
-        match layouts
-            .iter()
-            .find(|layout| layout.shape() != vector.shape())
-        {
-            Some(stray) => Err(Error::Shape(format!(
-                "cannot blend {:?} with {:?}",
-                vector.shape(),
-                stray.shape()
-            ))),
-            None => Ok(Plan::new(vec![vector; 2])),
-        }
-    }
-
-    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let outputs = launch.outputs();
-        launch
-            .cpu
-            .blend_moments(self.0, pairs(&launch.inputs), outputs);
-    }
-
-    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let outputs = [launch.outputs[0], launch.outputs[1]];
-        Ok(launch
-            .gpu
-            .blend_moments(self.0, pairs(launch.inputs), outputs)?)
     }
 }

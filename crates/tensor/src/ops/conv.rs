@@ -1,122 +1,227 @@
-//! Convolution and its two gradients. Transposed convolution is the same three with roles swapped.
+//! Convolution, its transpose and its weight's gradient. The gradients of each are the other two.
 
-use plimsoll_cpu::{Conv, ConvPass, Cpu};
+use plimsoll_cpu::{Conv, ConvPass, Cpu, Function};
 use plimsoll_cuda::Gpu;
+use smallvec::{SmallVec, smallvec};
 
+use crate::tensor::{Call, Flow, is_composing};
 use crate::{
-    Binary, ConvWindow, CpuLaunch, CudaLaunch, DType, Device, Error, Layout, Op, Plan, RawTensor,
-    Result, Unary,
+    Axes, ConvOptions, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Layout, Op, PaddingMode,
+    Plan, RawTensor, Result, Tensor,
 };
 
-/// What follows a convolution, in this order. The CPU does it while the sums are in registers.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Epilogue<'a> {
-    /// A term for each channel.
-    pub bias: Option<&'a RawTensor>,
-    /// A term for each element.
-    pub addend: Option<&'a RawTensor>,
-    /// The slope of a leaky ReLU.
-    pub slope: Option<f32>,
-}
+/// What follows a convolution in the same op. The CPU does it while the sums are in registers.
+pub type Epilogue<'a> = plimsoll_cpu::Epilogue<&'a Tensor>;
 
-impl RawTensor {
-    /// Convolves `[n, in, h, w]` with a weight `[out, in / groups, kh, kw]`.
-    pub fn conv(&self, weight: &Self, epilogue: Epilogue<'_>, window: ConvWindow) -> Result<Self> {
-        let conv = window.geometry(self.layout().dims()?, weight.layout().dims()?)?;
-        convolve(conv, ConvPass::Forward, [self, weight], epilogue)
-    }
-
-    /// From the gradient of a convolution's output, that of its input of height and width `size`.
-    pub fn conv_input_gradient(
+impl Tensor {
+    /// Convolves images `[n, in, h, w]` with a weight `[out, in / groups, kh, kw]` and adds a bias
+    /// `[out]`.
+    pub fn conv2d(
         &self,
         weight: &Self,
-        epilogue: Epilogue<'_>,
-        size: [usize; 2],
-        window: ConvWindow,
+        bias: Option<&Self>,
+        options: &ConvOptions,
     ) -> Result<Self> {
-        let ([batch, ..], weight_dims) = (self.layout().dims::<4>()?, weight.layout().dims()?);
-        let channels = weight_dims[1].saturating_mul(window.groups);
-        let conv = window.geometry([batch, channels, size[0], size[1]], weight_dims)?;
-        convolve(conv, ConvPass::InputGradient, [self, weight], epilogue)
+        conv2d(self, weight, Epilogue::of_bias(bias), options)
     }
 
-    /// From the gradient of a convolution's output, that of its weight.
-    pub fn conv_weight_gradient(
+    /// The transpose of [`conv2d`](Self::conv2d), with a weight `[in, out / groups, kh, kw]`.
+    pub fn conv_transpose2d(
         &self,
-        input: &Self,
-        kernel: [usize; 2],
-        window: ConvWindow,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: &ConvOptions,
     ) -> Result<Self> {
-        let [by_weight] = self.parameter_gradients(input, kernel, window)?;
-        Ok(by_weight)
-    }
-
-    /// As [`conv_weight_gradient`](Self::conv_weight_gradient), and then the bias's gradient on a
-    /// device that finds it in the same pass.
-    pub fn conv_weight_and_bias_gradients(
-        &self,
-        input: &Self,
-        kernel: [usize; 2],
-        window: ConvWindow,
-    ) -> Result<(Self, Option<Self>)> {
-        if !fuses(self.device()) {
-            return Ok((self.conv_weight_gradient(input, kernel, window)?, None));
-        }
-        let [by_weight, by_bias] = self.parameter_gradients(input, kernel, window)?;
-        Ok((by_weight, Some(by_bias)))
-    }
-
-    fn parameter_gradients<const N: usize>(
-        &self,
-        input: &Self,
-        kernel: [usize; 2],
-        window: ConvWindow,
-    ) -> Result<[Self; N]> {
-        let ([_, out_channels, ..], input_dims) =
-            (self.layout().dims::<4>()?, input.layout().dims()?);
-        let op = Convolve {
-            conv: window.geometry(
-                input_dims,
-                [
-                    out_channels,
-                    input_dims[1] / window.groups.max(1),
-                    kernel[0],
-                    kernel[1],
-                ],
-            )?,
-            pass: ConvPass::WeightGradient,
-            dtype: DType::F32,
-            has_bias: N == 2,
-            has_addend: false,
-            slope: None,
-        };
-        op.apply([input, self].into_iter())
+        conv_transpose2d(self, weight, Epilogue::of_bias(bias), options)
     }
 }
 
-/// A GPU's libraries take only a bias, so there the rest follows in place.
-fn fuses(device: &Device) -> bool {
-    device.gpu().is_none()
+/// [`Tensor::conv2d`] with any epilogue.
+pub fn conv2d(
+    images: &Tensor,
+    weight: &Tensor,
+    epilogue: Epilogue<'_>,
+    options: &ConvOptions,
+) -> Result<Tensor> {
+    if options.output_padding != [0; 2] {
+        return Err(Error::Input(
+            "only a transposed convolution takes output padding".into(),
+        ));
+    }
+    let conv = options.geometry(images.dims()?, weight.dims()?)?;
+    convolve(conv, ConvPass::Forward, [images, weight], epilogue)
 }
 
-fn convolve(
+/// [`Tensor::conv_transpose2d`] with any epilogue.
+pub fn conv_transpose2d(
+    images: &Tensor,
+    weight: &Tensor,
+    epilogue: Epilogue<'_>,
+    options: &ConvOptions,
+) -> Result<Tensor> {
+    if options.padding_mode != PaddingMode::Zeros {
+        return Err(Error::Input(
+            "a transposed convolution pads only with zeros".into(),
+        ));
+    }
+    let ([batch, _, size @ ..], weight_dims @ [_, channels, kernel @ ..]) =
+        (images.dims::<4>()?, weight.dims::<4>()?);
+    let [height, width] = options.transposed_size(size, kernel)?;
+    // With dilation, output padding can span whole strides. They are those of more input, of zeros.
+    let (extra, stride) = (options.output_padding, options.stride);
+    if let Some(axis) = (0..2).find(|&axis| (1..=extra[axis]).contains(&stride[axis])) {
+        let (longer, mut options) = (
+            images.padded_with(2 + axis, [0, extra[axis] / stride[axis]], 0.0)?,
+            *options,
+        );
+        options.output_padding[axis] %= stride[axis];
+        return conv_transpose2d(&longer, weight, epilogue, &options);
+    }
+    let conv = options.geometry(
+        [
+            batch,
+            channels.saturating_mul(options.groups),
+            height,
+            width,
+        ],
+        weight_dims,
+    )?;
+    convolve(conv, ConvPass::InputGradient, [images, weight], epilogue)
+}
+
+/// One pass of a convolution. Its operands are the images and the weight, the result's gradient and
+/// the weight, or the images and the result's gradient.
+pub fn convolve(
     conv: Conv,
     pass: ConvPass,
-    operands: [&RawTensor; 2],
-    Epilogue {
+    operands: [&Tensor; 2],
+    epilogue: Epilogue<'_>,
+) -> Result<Tensor> {
+    let Epilogue {
         bias,
         addend,
         slope,
-    }: Epilogue<'_>,
-) -> Result<RawTensor> {
-    let device = operands[0].device();
-    let plain = Convolve {
+    } = epilogue;
+    // The gradient goes by the sign of the result, which a negative slope hides.
+    if let Some(slope) = slope.filter(|&slope| slope < 0.0) {
+        let epilogue = Epilogue {
+            slope: None,
+            ..epilogue
+        };
+        return convolve(conv, pass, operands, epilogue)?.leaky_relu(slope.into());
+    }
+    let [a, b] = [operands[0].standard()?, operands[1].standard()?];
+    let inputs = SmallVec::<[_; 4]>::from_iter([&a, &b].into_iter().chain(addend).chain(bias));
+    let settings = (Conv { batch: 0, ..conv }, slope, addend.is_some());
+    let call = Call::new(name(pass), &inputs, &settings, |_| match pass {
+        ConvPass::WeightGradient => Axes::whole().with(&[Some(0); 2], IndexKind::Summed),
+        _ => Axes::whole().independent(&[Some(0), None, addend.map(|_| 0)], 0),
+    });
+    let result = launch(conv, pass, [a.raw(), b.raw()], epilogue)?;
+    let saved = Saved {
         conv,
         pass,
-        dtype: device.product_dtype(operands),
+        first: call.needs(1).then(|| a.clone()),
+        second: call.needs(0).then(|| b.clone()),
+        activation: slope.map(|slope| (slope, result.clone())),
+        has_addend: addend.is_some(),
+    };
+    call.gives(result, move |g, to| saved.backward(g, to))
+}
+
+#[derive(Clone)]
+struct Saved {
+    conv: Conv,
+    pass: ConvPass,
+    /// Each operand, if the other needs a gradient.
+    first: Option<Tensor>,
+    second: Option<Tensor>,
+    /// The slope and the result.
+    activation: Option<(f32, RawTensor)>,
+    has_addend: bool,
+}
+
+impl Saved {
+    fn backward(self, mut g: Tensor, to: &mut Flow<'_>) -> Result<()> {
+        use ConvPass::{Forward, InputGradient, WeightGradient};
+        let Self {
+            conv,
+            pass,
+            first,
+            second,
+            activation,
+            has_addend,
+        } = self;
+        if let Some((slope, result)) = activation {
+            let (dtype, inputs) = (
+                g.dtype(),
+                smallvec![g, Tensor::at(to.node(), result).detach()],
+            );
+            g = Tensor::evaluate(
+                "relu gradient",
+                Function::leaky_relu_gradient,
+                inputs,
+                [slope.into(), 0.0],
+                dtype,
+            )?;
+        }
+        let run =
+            |pass, operands: [&Tensor; 2]| convolve(conv, pass, operands, Epilogue::of_bias(None));
+        let (bias, mut by_bias) = (2 + usize::from(has_addend), None);
+        // The weight goes first, so that the images are freed before their own gradient is made.
+        if let Some(first) = first {
+            let finds_bias =
+                pass == Forward && to.wants(bias) && g.device().gpu().is_none() && !is_composing();
+            to.give(1, |_| match pass {
+                Forward if finds_bias => {
+                    let op = Convolve {
+                        has_bias: true,
+                        ..Convolve::new(conv, WeightGradient, DType::F32)
+                    };
+                    let [by_weight, sums] = op
+                        .apply([first.raw(), g.raw()].into_iter())?
+                        .map(Tensor::from_raw);
+                    by_bias = Some(sums);
+                    Ok(by_weight)
+                }
+                Forward => run(WeightGradient, [&first, &g]),
+                InputGradient => run(WeightGradient, [&g, &first]),
+                WeightGradient => run(Forward, [&first, &g]),
+            })?;
+        }
+        to.give(bias, |bias| {
+            by_bias.map_or_else(|| g.sum_of(&[0, 2, 3])?.reshape(&bias.shape), Ok)
+        })?;
+        if let Some(second) = second {
+            to.give(0, |_| match pass {
+                Forward => run(InputGradient, [&g, &second]),
+                InputGradient => run(Forward, [&g, &second]),
+                WeightGradient => run(InputGradient, [&second, &g]),
+            })?;
+        }
+        if has_addend {
+            to.give(2, |_| Ok(g))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn launch(
+    conv: Conv,
+    pass: ConvPass,
+    operands: [&RawTensor; 2],
+    epilogue: Epilogue<'_>,
+) -> Result<RawTensor> {
+    let (device, slope) = (operands[0].device(), epilogue.slope);
+    let [bias, addend] = [epilogue.bias, epilogue.addend].map(|term| term.map(Tensor::raw));
+    let dtype = match pass {
+        ConvPass::WeightGradient => DType::F32,
+        _ => device.product_dtype(operands),
+    };
+    let plain = Convolve {
         has_bias: bias.is_some(),
-        has_addend: false,
-        slope: None,
+        ..Convolve::new(conv, pass, dtype)
     };
     let [.., shape] = plain.shapes();
     if let Some(stray) = addend
@@ -127,23 +232,45 @@ fn convolve(
             "the addend is {stray:?}, but the result is {shape:?}"
         )));
     }
-    let inputs = operands.into_iter().chain(bias);
-    if fuses(device) {
+    let (inputs, dtype) = (
+        operands.into_iter().chain(bias),
+        addend.map_or(dtype, |addend| dtype.promoted(addend.dtype())),
+    );
+    if device.gpu().is_none() {
         let fused = Convolve {
-            dtype: addend.map_or(plain.dtype, |addend| plain.dtype.promoted(addend.dtype())),
+            dtype,
             has_addend: addend.is_some(),
             slope,
             ..plain
         };
         return fused.apply(inputs.chain(addend)).map(|[result]| result);
     }
+    // A GPU's libraries take only a bias, so there the rest follows in place.
     let [mut result] = plain.apply(inputs)?;
     if let Some(addend) = addend {
-        result = result.into_zip(Binary::Add, addend)?;
+        result = RawTensor::evaluate(
+            "add",
+            Function::add.into(),
+            smallvec![result, addend.clone()],
+            dtype,
+        )?;
     }
     match slope {
-        Some(slope) => result.into_map(Unary::LeakyRelu { slope }),
+        Some(slope) => RawTensor::evaluate(
+            "relu",
+            Function::leaky_relu.with([slope, 0.0]),
+            smallvec![result],
+            dtype,
+        ),
         None => Ok(result),
+    }
+}
+
+fn name(pass: ConvPass) -> &'static str {
+    match pass {
+        ConvPass::Forward => "convolution",
+        ConvPass::InputGradient => "transposed convolution",
+        ConvPass::WeightGradient => "convolution's weight gradient",
     }
 }
 
@@ -160,6 +287,18 @@ struct Convolve {
 }
 
 impl Convolve {
+    fn new(conv: Conv, pass: ConvPass, dtype: DType) -> Self {
+        let (has_bias, has_addend, slope) = (false, false, None);
+        Self {
+            conv,
+            pass,
+            dtype,
+            has_bias,
+            has_addend,
+            slope,
+        }
+    }
+
     fn apply<'a, const N: usize>(
         self,
         inputs: impl Iterator<Item = &'a RawTensor>,
@@ -195,11 +334,7 @@ impl Convolve {
 
 impl Op for Convolve {
     fn name(&self) -> &'static str {
-        match self.pass {
-            ConvPass::Forward => "convolution",
-            ConvPass::InputGradient => "transposed convolution",
-            ConvPass::WeightGradient => "convolution's weight gradient",
-        }
+        name(self.pass)
     }
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
@@ -240,10 +375,9 @@ impl Op for Convolve {
         cpu.conv_scratch(&self.conv, self.pass)
     }
 
-    fn cpu_takes_half(&self, place: usize) -> bool {
+    fn needs_f32(&self, place: usize, is_on_gpu: bool) -> bool {
         let is_weight = place == 1 && self.pass != ConvPass::WeightGradient;
-        let is_bias = place == 2 && self.has_bias;
-        !is_weight && !is_bias
+        (place == 2 && self.has_bias) || (is_weight && !is_on_gpu)
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
@@ -291,10 +425,6 @@ impl Op for Convolve {
             out.floats(),
             launch.scratch,
         );
-    }
-
-    fn cuda_takes_half(&self, place: usize) -> bool {
-        !(place == 2 && self.has_bias)
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, layouts: &[Layout], most: usize) -> Result<usize> {

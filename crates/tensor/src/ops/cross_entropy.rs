@@ -1,93 +1,106 @@
+//! Cross-entropy of logits and classes.
+
 use plimsoll_cpu::{Cpu, CrossEntropy};
 
+use crate::tensor::{Call, is_composing, through_twin};
 use crate::{
-    CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result, rehearsal,
+    Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result, Tensor,
 };
-
-/// All that the gradient of a cross-entropy needs.
-#[derive(Debug)]
-pub struct SavedLogits {
-    loss: CrossEntropy,
-    logits: RawTensor,
-    classes: RawTensor,
-    log_sums: RawTensor,
-}
-
-impl RawTensor {
-    /// The loss of each row of these logits, `[.., classes]`, given its class.
-    pub fn cross_entropy(
-        &self,
-        classes: &Self,
-        smoothing: f32,
-        ignored: Option<i64>,
-    ) -> Result<(Self, SavedLogits)> {
-        let len = match self.shape().split_last() {
-            Some((&len, items)) if items == classes.shape() && len > 0 => len,
-            _ => {
-                return Err(Error::Shape(format!(
-                    "{NAME}: expected logits [.., classes] and a class for each of their rows, but got {:?} and {:?}",
-                    self.shape(),
-                    classes.shape()
-                )));
-            }
-        };
-        let logits = in_rows(self)?;
-        classes.check_indices(len, ignored).map_err(|error| {
-            // PyTorch ignores -100 unasked, so its users meet this first.
-            match matches!(error, Error::Input(_))
-                && classes.dtype() == DType::I64
-                && ignored.is_none()
-            {
-                true => error.context(NAME).advise(
-                    "fix",
-                    "to leave out padding, use CrossEntropy::new().ignore(class)",
-                ),
-                false => error.context(NAME),
-            }
-        })?;
-        let classes = in_rows(classes)?;
-        let loss = CrossEntropy {
-            shape: [classes.layout().count(), len],
-            smoothing,
-            ignored,
-        };
-        let [losses, log_sums] = self.device().apply(Losses(loss), &[&classes, &logits])?;
-        let saved = SavedLogits {
-            loss,
-            logits,
-            classes,
-            log_sums,
-        };
-        Ok((losses, saved))
-    }
-}
 
 const NAME: &str = "cross-entropy";
 
-fn in_rows(tensor: &RawTensor) -> Result<RawTensor> {
-    tensor.dense_in(&Order::row_major(tensor.shape().len()))
+/// The loss of each row of logits, `[.., classes]`, given its class.
+pub fn cross_entropy(
+    logits: &Tensor,
+    classes: &Tensor,
+    smoothing: f64,
+    ignored: Option<i64>,
+) -> Result<Tensor> {
+    let call = Call::new(NAME, &[logits, classes], &(smoothing, ignored), |shapes| {
+        (0..shapes[1].len()).fold(Axes::whole(), |axes, axis| {
+            axes.independent(&[Some(axis); 2], axis)
+        })
+    });
+    let len = match logits.shape().split_last() {
+        Some((&len, items)) if items == classes.shape() && len > 0 => len,
+        _ => {
+            return Err(Error::Shape(format!(
+                "{NAME}: expected logits [.., classes] and a class for each of their rows, but got {:?} and {:?}",
+                logits.shape(),
+                classes.shape()
+            )));
+        }
+    };
+    let logits = in_rows(logits)?;
+    classes.raw().check_indices(len, ignored).map_err(|error| {
+        // PyTorch ignores -100 unasked, so its users meet this first.
+        match matches!(error, Error::Input(_)) && classes.dtype() == DType::I64 && ignored.is_none()
+        {
+            true => error.context(NAME).advise(
+                "fix",
+                "to leave out padding, use CrossEntropy::new().ignore(class)",
+            ),
+            false => error.context(NAME),
+        }
+    })?;
+    let (classes, shape) = (in_rows(classes)?, [classes.numel(), len]);
+    let loss = CrossEntropy {
+        shape,
+        smoothing: smoothing as f32,
+        ignored,
+    };
+    let [losses, log_sums] = logits
+        .device()
+        .apply(Losses(loss), &[classes.raw(), logits.raw()])?;
+    call.gives(losses, move |g, to| {
+        if is_composing() {
+            return through_twin(g, to, &[&logits], &|logits| {
+                twin(&logits[0], &classes, smoothing, ignored)
+            });
+        }
+        let found = gradient(
+            loss,
+            logits.into_raw(),
+            [classes.raw(), &log_sums, in_rows(&g)?.raw()],
+        );
+        to.give(0, |_| found.map(Tensor::from_raw))
+    })
 }
 
-impl SavedLogits {
-    /// From the gradient of the losses, that of the logits: in their place, if nothing else holds them.
-    pub fn into_gradient(mut self, gradient: &RawTensor) -> Result<RawTensor> {
-        let (device, in_place) = (gradient.device(), self.logits.is_exclusive());
-        let op = Gradient {
-            loss: self.loss,
-            in_place,
-        };
-        let [classes, log_sums, dy] = [&self.classes, &self.log_sums, &in_rows(gradient)?];
-        if !in_place {
-            let [result] = device.apply(op, &[classes, log_sums, dy, &self.logits])?;
-            return Ok(result);
-        }
-        // In a real run a dropped value may be holding the logits, and the result then needs room.
-        if let Some(rehearsal) = rehearsal::current() {
-            rehearsal.note_op(op.name(), 2 * self.logits.value().bytes());
-        }
-        device.update(op, &[classes, log_sums, dy], &mut [&mut self.logits])?;
-        Ok(self.logits.unnamed())
+fn in_rows(tensor: &Tensor) -> Result<Tensor> {
+    Ok(tensor.lying_as(
+        tensor
+            .raw()
+            .dense_in(&Order::row_major(tensor.shape().len()))?,
+    ))
+}
+
+fn twin(logits: &Tensor, classes: &Tensor, smoothing: f64, ignored: Option<i64>) -> Result<Tensor> {
+    let (axis, is_ignored) = (classes.shape().len(), classes.eq(ignored.unwrap_or(-1))?);
+    let logs = logits.log_softmax(axis)?;
+    let mut likelihood =
+        logs.picked(axis, &classes.masked_fill(&is_ignored, 0)?.unsqueeze(axis)?)?;
+    if smoothing > 0.0 {
+        likelihood = ((likelihood * (1.0 - smoothing))? + logs.mean_of(&[axis])? * smoothing)?;
     }
+    (-likelihood.reshape(classes.shape())?)?.masked_fill(&is_ignored, 0)
+}
+
+/// In the logits' place, if nothing else holds them.
+fn gradient(
+    loss: CrossEntropy,
+    mut logits: RawTensor,
+    [classes, log_sums, dy]: [&RawTensor; 3],
+) -> Result<RawTensor> {
+    let (device, in_place, layout) = (dy.device(), logits.is_exclusive(), logits.layout().clone());
+    let op = Gradient { loss, in_place };
+    if !in_place {
+        return device
+            .apply(op, &[classes, log_sums, dy, &logits])
+            .map(|[result]| result);
+    }
+    device.update(op, &[classes, log_sums, dy], &mut [&mut logits])?;
+    Ok(logits.with_layout(layout))
 }
 
 #[derive(Debug)]
@@ -115,14 +128,6 @@ impl Op for Losses {
 
     fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {
         cpu.rows_scratch(self.0.shape, layouts[1].dtype().is_half())
-    }
-
-    fn cpu_takes_half(&self, _: usize) -> bool {
-        true
-    }
-
-    fn cuda_takes_half(&self, _: usize) -> bool {
-        true
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
@@ -156,20 +161,11 @@ impl Op for Gradient {
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         let output = Layout::row_major(layouts[3].dtype(), layouts[3].shape())?;
-        let outputs = Vec::from_iter((!self.in_place).then_some(output));
-        Ok(Plan::new(outputs).flops([12, layouts[3].count()]))
+        Ok(Plan::one(output, self.in_place).flops([12, layouts[3].count()]))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {
         cpu.rows_scratch(self.loss.shape, layouts[3].dtype().is_half())
-    }
-
-    fn cpu_takes_half(&self, _: usize) -> bool {
-        true
-    }
-
-    fn cuda_takes_half(&self, _: usize) -> bool {
-        true
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

@@ -1,15 +1,122 @@
 //! Group norm. Two ops pass over the images, and ordinary ones work on small tables between them.
 
 use plimsoll_cpu::Cpu;
+use plimsoll_cpu::Function::{self, div, mul};
 use plimsoll_cuda::Gpu;
+use smallvec::smallvec;
 
-use crate::Binary::{Div, Mul};
-use crate::{CpuLaunch, CudaLaunch, DType, Layout, Op, Order, Plan, RawTensor, Result, Unary};
+use crate::tensor::{Call, is_composing, through_twin};
+use crate::{
+    Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result, Tensor,
+};
+
+impl Tensor {
+    /// Cuts the channels of `[samples, channels, ..]` into `groups`, and gives each group of each
+    /// sample mean 0 and variance 1. Then it multiplies by a weight and adds a bias, of `[channels]`.
+    pub fn group_norm(
+        &self,
+        groups: usize,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
+        epsilon: f64,
+    ) -> Result<Self> {
+        let shape = self.shape();
+        let refuse = |problem: String| Err(Error::Shape(problem).context("group norm"));
+        let &[samples, channels, ref pixels @ ..] = shape else {
+            return refuse(format!(
+                "expected at least 2 axes, but the shape is {shape:?}"
+            ));
+        };
+        if groups == 0 || !channels.is_multiple_of(groups) {
+            return refuse(format!(
+                "{groups} groups do not divide the channels of {shape:?}"
+            ));
+        }
+        let mut vectors = weight.into_iter().chain(bias).map(Self::shape);
+        if let Some(stray) = vectors.find(|&vector| vector != [channels]) {
+            return refuse(format!(
+                "the input {shape:?} has {channels} channels, but a parameter is {stray:?}"
+            ));
+        }
+        if !(0.0..).contains(&epsilon) {
+            return Err(Error::Input(format!(
+                "epsilon {epsilon} must be at least 0"
+            )));
+        }
+        if shape.contains(&0) {
+            return Ok(self.clone());
+        }
+        if pixels.len() != 2 {
+            let images = self.reshape(&[samples, channels, 1, pixels.iter().product()])?;
+            return images
+                .group_norm(groups, weight, bias, epsilon)?
+                .reshape(shape);
+        }
+
+        let inputs = Vec::from_iter([self].into_iter().chain(weight).chain(bias));
+        let call = Call::new(
+            "group norm",
+            &inputs,
+            &(groups, epsilon, weight.is_some()),
+            |_| Axes::whole().independent(&[Some(0)], 0),
+        );
+        let (inputs, has_weight) = (
+            inputs
+                .into_iter()
+                .map(Self::standard)
+                .collect::<Result<Vec<_>>>()?,
+            weight.is_some(),
+        );
+        let norm = GroupNormalisation::of(
+            inputs[0].raw(),
+            groups,
+            weight.map(Self::raw),
+            epsilon as f32,
+        )?;
+        call.gives(norm.output(bias.map(Self::raw))?, move |g, to| {
+            if is_composing() {
+                return through_twin(g, to, &Vec::from_iter(&inputs), &|inputs| {
+                    twin(inputs, groups, has_weight, epsilon)
+                });
+            }
+            drop(inputs);
+            let terms = norm.terms(g.raw())?;
+            for (place, terms) in (1..).zip(&terms[usize::from(!has_weight)..]) {
+                to.give(place, |_| {
+                    terms
+                        .sum_over(&[0], 1.0)?
+                        .reshape(&[channels])
+                        .map(Self::from_raw)
+                })?;
+            }
+            to.give(0, move |_| {
+                norm.input_gradient(g.raw(), &terms).map(Self::from_raw)
+            })
+        })
+    }
+}
+
+fn twin(inputs: &[Tensor], groups: usize, has_weight: bool, epsilon: f64) -> Result<Tensor> {
+    let [samples, channels, height, width] = inputs[0].dims()?;
+    let grouped = inputs[0].reshape(&[samples, groups, channels / groups, height, width])?;
+    let mut y = grouped
+        .standardised(&[2, 3, 4], epsilon)?
+        .reshape(inputs[0].shape())?;
+    for (place, vector) in inputs.iter().enumerate().skip(1) {
+        let vector = vector.reshape(&[channels, 1, 1])?;
+        y = if has_weight && place == 1 {
+            y * vector
+        } else {
+            y + vector
+        }?;
+    }
+    Ok(y)
+}
 
 /// One use of group norm: all that its result and its gradients are computed from. Its tables are
 /// `[samples, groups, channels of a group]`, or can be broadcast to that.
 #[derive(Clone, Debug)]
-pub struct GroupNormalisation {
+struct GroupNormalisation {
     /// Images, in the standard order.
     input: RawTensor,
     table: [usize; 3],
@@ -21,7 +128,7 @@ pub struct GroupNormalisation {
 
 impl GroupNormalisation {
     /// Takes the moments of images that are not empty, and whose channels `groups` divides.
-    pub fn of(
+    fn of(
         images: &RawTensor,
         groups: usize,
         weight: Option<&RawTensor>,
@@ -34,8 +141,13 @@ impl GroupNormalisation {
         let mean = totals.reshape(&table)?.sum_over(&[2], share)?;
         let [_, squares] = sums(&input, None, &mean, table)?;
         let variance = squares.sum_over(&[2], share)?;
-        let deviation = variance.affine(1.0, epsilon)?.into_map(Unary::Sqrt)?;
-        let gain = per_channel(&input, weight, 1.0, table)?.zip(Div, &deviation)?;
+        let deviation = RawTensor::evaluate(
+            "sqrt",
+            Function::sqrt.into(),
+            smallvec![variance.affine(1.0, epsilon)?],
+            DType::F32,
+        )?;
+        let gain = per_channel(&input, weight, 1.0, table)?.zip(div, &deviation)?;
         Ok(Self {
             input,
             table,
@@ -46,7 +158,7 @@ impl GroupNormalisation {
     }
 
     /// The result.
-    pub fn output(&self, bias: Option<&RawTensor>) -> Result<RawTensor> {
+    fn output(&self, bias: Option<&RawTensor>) -> Result<RawTensor> {
         let bias = per_channel(&self.input, bias, 0.0, self.table)?;
         let [output] =
             Pass::Line.apply(&[&self.input], &[&self.mean, &self.gain, &bias], self.table)?;
@@ -54,22 +166,18 @@ impl GroupNormalisation {
     }
 
     /// From the result's gradient, what each sample adds to those of the weight and of the bias.
-    pub fn terms(&self, gradient: &RawTensor) -> Result<[RawTensor; 2]> {
+    fn terms(&self, gradient: &RawTensor) -> Result<[RawTensor; 2]> {
         let [totals, products] = sums(&self.input, Some(gradient), &self.mean, self.table)?;
-        Ok([products.zip(Div, &self.deviation)?, totals])
+        Ok([products.zip(div, &self.deviation)?, totals])
     }
 
     /// From the result's gradient and its [`terms`](Self::terms), the gradient of the input.
-    pub fn input_gradient(
-        &self,
-        gradient: &RawTensor,
-        terms: &[RawTensor; 2],
-    ) -> Result<RawTensor> {
+    fn input_gradient(&self, gradient: &RawTensor, terms: &[RawTensor; 2]) -> Result<RawTensor> {
         // The gradient loses its mean and its component along the normalised value.
         let share = share(&self.input, self.table[1]);
-        let loss = |terms: &RawTensor| terms.zip(Mul, &self.gain)?.sum_over(&[2], -share);
+        let loss = |terms: &RawTensor| terms.zip(mul, &self.gain)?.sum_over(&[2], -share);
         let (slope, offset) = (
-            loss(&terms[0])?.zip(Div, &self.deviation)?,
+            loss(&terms[0])?.zip(div, &self.deviation)?,
             loss(&terms[1])?,
         );
         let tables = [&self.mean, &slope, &offset, &self.gain];
@@ -172,8 +280,8 @@ impl Op for Centred {
     }
 
     /// A bias that is not a parameter may have 16 bits, and is lent as `f32`.
-    fn cpu_takes_half(&self, place: usize) -> bool {
-        place != self.images + 2
+    fn needs_f32(&self, place: usize, _: bool) -> bool {
+        place == self.images + 2
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
@@ -195,10 +303,6 @@ impl Op for Centred {
             Pass::Sums => gpu.centred_sums_scratch(self.shape),
             Pass::Line => 0,
         })
-    }
-
-    fn cuda_takes_half(&self, place: usize) -> bool {
-        self.cpu_takes_half(place)
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {

@@ -1,39 +1,149 @@
+//! Matrix products. Vectors and batches are brought to what the op takes by views.
+
 use plimsoll_cpu::{Cpu, Matmul, Strided};
 use plimsoll_cuda::Gpu;
+use smallvec::SmallVec;
 
-use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result};
+use crate::follow::as_for_whole_batch;
+use crate::layout::broadcast_shapes;
+use crate::tensor::Call;
+use crate::{
+    Axes, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Layout, Linear, Op, Plan, Result, Tensor,
+};
 
-impl RawTensor {
-    /// The products of matrices with any strides, over up to two axes of batch that both tensors
-    /// have, and with `bias` added to each row.
-    pub fn matmul(&self, other: &Self, bias: Option<&Self>) -> Result<Self> {
-        let op = Multiply(self.device().product_dtype([self, other]));
+impl Tensor {
+    /// The matrix product, by PyTorch's rules: `[.., m, k]` times `[.., k, n]` is `[.., m, n]`, and
+    /// the leading axes broadcast. A vector is a row on the left and a column on the right, and
+    /// leaves no axis in the result.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        let (a, b) = (self.shape(), other.shape());
+        let mismatch = || {
+            Error::Shape(format!(
+                "matmul: expected [m, k] and [k, n], but got {a:?} and {b:?}"
+            ))
+        };
+        match (a, b) {
+            ([leading @ .., k], [same]) if k == same => {
+                (self.rows_times(&other.reshape(&[*k, 1])?, None)?).reshape(leading)
+            }
+            ([.., k], [same, _]) if k == same => self.rows_times(other, None),
+            ([k], [batch @ .., same, n]) if k == same => {
+                (self.reshape(&[1, *k])?.matmul(other)?).reshape(&[batch, &[*n]].concat())
+            }
+            ([ours @ .., m, k], [theirs @ .., same, n]) if k == same => {
+                let batch = broadcast_shapes(ours, theirs)
+                    .map_err(|error| error.context(format_args!("matmul of {a:?} and {b:?}")))?;
+                let shape = [&batch, &[*m, *n][..]].concat();
+                if as_for_whole_batch(theirs.iter().all(|&len| len == 1)) {
+                    return (self.rows_times(&other.reshape(&[*k, *n])?, None)?).reshape(&shape);
+                }
+                (self
+                    .stacked(&batch)?
+                    .product(&other.stacked(&batch)?, None)?)
+                .reshape(&shape)
+            }
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// `self weightᵀ + bias` over the last axis, in one op. The weight is `[outputs, inputs]`, with
+    /// any strides, and the bias is `[outputs]`.
+    pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
+        let [_, inputs] = (weight.dims()).map_err(|error| error.context("the weight of linear"))?;
+        if self.shape().last() != Some(&inputs) {
+            return Err(Error::Shape(format!(
+                "linear: expected a last axis of {inputs}, but the input is {:?}",
+                self.shape()
+            )));
+        }
+        self.rows_times(&weight.transposed()?, bias)
+    }
+
+    /// All the rows as one product, so that the matrix's gradient is one product too.
+    fn rows_times(&self, matrix: &Self, bias: Option<&Self>) -> Result<Self> {
+        let (leading, [k, n]) = (&self.shape()[..self.shape().len() - 1], matrix.dims()?);
+        if leading.len() == 1 {
+            return self.product(matrix, bias);
+        }
+        let rows = self.reshape(&[leading.iter().product(), k])?;
+        (rows.product(matrix, bias)?).reshape(&[leading, &[n]].concat())
+    }
+
+    /// The matrices repeated to fill `batch`, with no more than the op's two axes for it.
+    fn stacked(&self, batch: &[usize]) -> Result<Self> {
+        let matrix = &self.shape()[self.shape().len() - 2..];
+        let all = self.broadcast_to(&[batch, matrix].concat())?;
+        match batch.len() {
+            ..=2 => Ok(all),
+            _ => all.reshape(&[&[batch.iter().product()], matrix].concat()),
+        }
+    }
+
+    fn product(&self, other: &Self, bias: Option<&Self>) -> Result<Self> {
+        self.product_as(
+            self.device().product_dtype([self.raw(), other.raw()]),
+            other,
+            bias,
+        )
+    }
+
+    /// Over up to two axes of batch that both factors have, and with `bias` added to each row.
+    fn product_as(&self, dtype: DType, other: &Self, bias: Option<&Self>) -> Result<Self> {
         let bias = bias.map(Self::standard).transpose()?;
-        let inputs = Vec::from_iter([self, other].into_iter().chain(&bias));
-        let [product] = self.device().apply(op, &inputs)?;
-        Ok(product)
+        let inputs = SmallVec::<[_; 3]>::from_iter([self, other].into_iter().chain(&bias));
+        let call = Call::new("matmul", &inputs, &dtype, product_axes);
+        let inputs = SmallVec::<[_; 3]>::from_iter(inputs.into_iter().map(Self::raw));
+        let [product] = self.device().apply(Multiply(dtype), &inputs)?;
+        let (a, b) = (
+            call.needs(1).then(|| self.clone()),
+            call.needs(0).then(|| other.clone()),
+        );
+        let lie_transposed = [self, other].map(
+            |factor| matches!(factor.raw().layout().strides(), [.., down, across] if down < across),
+        );
+        call.gives(product, move |g, to| {
+            to.give(2, |_| Ok(g.clone()))?;
+            if let Some(b) = b {
+                to.give(0, |a| {
+                    gradient([(&g, false), (&b, true)], a.dtype, lie_transposed[0])
+                })?;
+            }
+            a.map_or(Ok(()), |a| {
+                to.give(1, |b| {
+                    gradient([(&a, true), (&g, false)], b.dtype, lie_transposed[1])
+                })
+            })
+        })
     }
+}
 
-    /// The product as the gradient of a factor with this layout: in its type, and transposed in
-    /// memory if it is. A weight's gradient then needs no copy.
-    pub fn matmul_like(&self, other: &Self, factor: &Layout) -> Result<Self> {
-        let op = Multiply(factor.dtype());
-        if matches!(factor.strides(), [.., down, across] if down < across) {
-            let (a, b) = (other.transposed()?, self.transposed()?);
-            let [product] = self.device().apply(op, &[&a, &b])?;
-            return product.transposed();
+/// The product of two factors, each perhaps transposed first. It lies as the factor whose gradient
+/// it is, so that a weight's gradient needs no copy.
+fn gradient(factors: [(&Tensor, bool); 2], dtype: DType, lies_transposed: bool) -> Result<Tensor> {
+    let flips = as_for_whole_batch(lies_transposed);
+    let [a, b] = factors.map(|(factor, transposes)| {
+        if transposes == flips {
+            Ok(factor.clone())
+        } else {
+            factor.transposed()
         }
-        let [product] = self.device().apply(op, &[self, other])?;
-        Ok(product)
+    });
+    match flips {
+        true => b?.product_as(dtype, &a?, None)?.transposed(),
+        false => a?.product_as(dtype, &b?, None),
     }
+}
 
-    /// A view with the last two axes swapped.
-    pub fn transposed(&self) -> Result<Self> {
-        let mut axes = Order::row_major(self.shape().len()).0;
-        if let [.., down, across] = &mut axes[..] {
-            std::mem::swap(down, across);
-        }
-        self.permute(&axes)
+fn product_axes(shapes: &[&[usize]]) -> Axes {
+    let (down, across) = (shapes[0].len() - 2, shapes[0].len() - 1);
+    let axes = Axes::along(&shapes[..2], &[down, across])
+        .independent(&[Some(down)], down)
+        .independent(&[None, Some(across), Some(0)], across)
+        .linear(Linear::InOneOf(2));
+    match shapes.len() {
+        2 => axes.with(&[Some(across), Some(down)], IndexKind::Summed),
+        // Each part of the sum would add the bias again.
+        _ => axes,
     }
 }
 
@@ -85,6 +195,10 @@ impl Op for Multiply {
         cpu.matmul_scratch(&geometry(layouts))
     }
 
+    fn needs_f32(&self, _: usize, is_on_gpu: bool) -> bool {
+        !is_on_gpu
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
         let ([out], matmul) = (launch.outputs(), geometry(launch.layouts));
         let strides = [0, 1].map(|at| four_of(launch.layouts[at].strides(), 0));
@@ -94,10 +208,6 @@ impl Op for Multiply {
         });
         let (cpu, bias) = (launch.cpu, launch.inputs.get(2).copied());
         cpu.matmul(&matmul, factors, bias, out, launch.scratch);
-    }
-
-    fn cuda_takes_half(&self, _: usize) -> bool {
-        true
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, layouts: &[Layout], most: usize) -> Result<usize> {

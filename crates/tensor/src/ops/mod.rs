@@ -1,55 +1,50 @@
-//! The built-in ops. Each file holds ops and the [`RawTensor`](crate::RawTensor) methods that put
-//! the inputs in the layout that the kernel wants and apply them.
+//! The ops. Each file has all that is true of its own: the [`Tensor`](crate::Tensor) method, the axes,
+//! the gradient rule, the plan and the launches. In a rule, `g` is the gradient of the result.
+//!
+//! What this module exports is for layers and losses: the fused forms that `Tensor` has no method for.
 
-/// The methods of an op whose kernels take tensors of every type as they are.
-macro_rules! takes_every_type {
-    () => {
-        fn takes(&self, _: usize, _: crate::DType) -> bool {
-            true
-        }
-
-        fn cpu_takes_half(&self, _: usize) -> bool {
-            true
-        }
-
-        fn cuda_takes_half(&self, _: usize) -> bool {
-            true
-        }
-    };
-}
-
-mod assemble;
+mod arrange;
 mod attention;
+mod attention_options;
 mod batch_norm;
+mod concat;
 mod conv;
-mod conv_window;
+mod conv1d;
+mod conv_options;
+mod convert;
+mod create;
 mod cross_entropy;
-mod curves;
 mod elementwise;
-mod filter;
-mod formula;
+mod fold;
+mod functions;
 mod group_norm;
-mod lanes;
+mod instance_norm;
 mod lookup;
 mod matmul;
-mod norm;
-mod overwrite;
+mod max_pool;
+pub(crate) mod moments;
+mod operators;
 mod own;
 mod random;
-mod resample;
+mod resize;
 mod rows;
+mod scan;
+mod sort;
+mod statistics;
 mod sum;
 mod update;
+mod upsample;
+mod view;
 
-pub use attention::Attending;
-pub use batch_norm::{Moments, Normalisation};
-pub use conv::Epilogue;
-pub use conv_window::ConvWindow;
-pub use cross_entropy::SavedLogits;
-pub use curves::curve_name;
-pub use elementwise::unary_name;
-pub use filter::Resizing;
-pub use group_norm::GroupNormalisation;
-pub use lanes::fold_name;
+pub use arrange::PadWith;
+pub use attention_options::{AttentionOptions, has_ambiguous_mask};
+pub use batch_norm::batch_norm;
+pub use conv::{Epilogue, conv_transpose2d, conv2d, convolve};
+pub use conv_options::ConvOptions;
+pub use conv1d::{conv_transpose1d, conv1d};
+pub use cross_entropy::cross_entropy;
+pub use functions::huber;
+pub use instance_norm::instance_norm;
+pub use max_pool::{PoolWindow, max_pool};
 pub use own::{Arrays, Kernel};
-pub use resample::PoolWindow;
+pub use resize::{Resizing, resize};

@@ -1,12 +1,17 @@
-//! Ops that users write in their own crates.
+//! Ops and gradient rules that users write in their own crates.
 
 use std::fmt::Debug;
+use std::sync::{Arc, Mutex};
 
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::{CudaKernel, Gpu};
 
+use crate::context::is_recording;
+use crate::follow::Signature;
+use crate::tensor::{Call, shapes_of};
 use crate::{
-    Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result,
+    Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result, Tensor,
+    lock,
 };
 
 /// A computation of your own on arrays of `f32`, for `Tensor::from_kernel`.
@@ -57,9 +62,153 @@ pub struct Arrays<'a> {
     pub scratch: &'a mut [f32],
 }
 
+impl Tensor {
+    /// Runs a [`Kernel`] of your own. The result is `f32` and has no gradient until you give it one
+    /// with [`with_gradient`](Self::with_gradient). So that none is forgotten, an input that needs a
+    /// gradient is refused: pass it [detached](Self::detach).
+    ///
+    /// ```
+    /// use plimsoll::ops::{Arrays, Axes, Kernel};
+    /// use plimsoll::{Device, Parameter, Result, Tensor};
+    ///
+    /// #[derive(Debug)]
+    /// struct Cube;
+    ///
+    /// impl Kernel for Cube {
+    ///     fn name(&self) -> &'static str {
+    ///         "cube"
+    ///     }
+    ///
+    ///     fn output_shape(&self, shapes: &[&[usize]]) -> Result<Vec<usize>> {
+    ///         Ok(shapes[0].to_vec())
+    ///     }
+    ///
+    ///     fn axes(&self, shapes: &[&[usize]]) -> Axes {
+    ///         Axes::elementwise(shapes)
+    ///     }
+    ///
+    ///     fn run(&self, arrays: Arrays<'_>) {
+    ///         for (y, x) in arrays.output.iter_mut().zip(arrays.inputs[0]) {
+    ///             *y = x * x * x;
+    ///         }
+    ///     }
+    /// }
+    ///
+    /// fn cube(input: &Tensor) -> Result<Tensor> {
+    ///     let x = input.detach();
+    ///     let y = Tensor::from_kernel(Cube, &[&x])?;
+    ///     Ok(y.with_gradient_along(input, Axes::elementwise, move |g| (g * x.square())? * 3.0))
+    /// }
+    ///
+    /// # fn main() -> Result<()> {
+    /// let x = Parameter::new(&Tensor::full(2.0, &[], &Device::cpu()?)?)?;
+    /// let gradients = cube(&x.tensor())?.backward()?;
+    /// assert_eq!(gradients.get(&x).unwrap().item()?, 12.0);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn from_kernel(kernel: impl Kernel, inputs: &[&Self]) -> Result<Self> {
+        let tracked = inputs.iter().position(|input| input.node().is_some());
+        if let Some(place) = tracked.filter(|_| is_recording()) {
+            return Err(Error::Input(format!(
+                "{}: input {place} needs a gradient; pass it detached, and give the result its rule with with_gradient",
+                kernel.name()
+            )));
+        }
+        let call = Call::of(kernel.name(), inputs, &kernel, || {
+            // Its axes are asked for only shapes that it takes.
+            let shapes = shapes_of(inputs);
+            let is_taken = !shapes.is_empty() && kernel.output_shape(&shapes).is_ok();
+            Signature::Declared(if is_taken {
+                kernel.axes(&shapes)
+            } else {
+                Axes::whole()
+            })
+        });
+        let inputs: Vec<_> = inputs.iter().map(|input| input.raw()).collect();
+        call.gives_constant(RawTensor::from_kernel(Box::new(kernel), &inputs)?)
+    }
+
+    /// The same values, from which a gradient also reaches `input`. `rule` turns this tensor's
+    /// gradient into one of `input`'s shape. Call it once for each input of an op of your own.
+    ///
+    /// What `rule` captures is what the op saves. It can be evicted meanwhile, and is freed when the
+    /// rule has run, or at once if `input` needs no gradient. So it runs once, and has no second derivative:
+    /// a second pass through it, or one with `create_graph`, is an error.
+    ///
+    /// A trainer cannot know what the rule does, so it keeps the batch whole. To let it split the
+    /// batch, use [`with_gradient_along`](Self::with_gradient_along).
+    #[must_use]
+    pub fn with_gradient(
+        &self,
+        input: &Self,
+        rule: impl FnOnce(&Self) -> Result<Self> + Send + 'static,
+    ) -> Self {
+        self.with_rule(input, || None, rule)
+    }
+
+    /// As [`with_gradient`](Self::with_gradient), for a rule that is linear in the gradient, as any
+    /// true derivative is, and that can be cut along some axes.
+    ///
+    /// `axes` takes the shapes of `input` and of this tensor, and declares an op that has those two
+    /// as its inputs and this tensor as its result. Often it is [`Axes::elementwise`].
+    #[must_use]
+    pub fn with_gradient_along(
+        &self,
+        input: &Self,
+        axes: impl FnOnce(&[&[usize]]) -> Axes,
+        rule: impl FnOnce(&Self) -> Result<Self> + Send + 'static,
+    ) -> Self {
+        self.with_rule(input, || Some(axes(&[input.shape(), self.shape()])), rule)
+    }
+
+    fn with_rule(
+        &self,
+        input: &Self,
+        axes: impl FnOnce() -> Option<Axes>,
+        rule: impl FnOnce(&Self) -> Result<Self> + Send + 'static,
+    ) -> Self {
+        if input.node().is_none() || !is_recording() {
+            return if is_recording() {
+                self.clone()
+            } else {
+                self.detach()
+            };
+        }
+        let call = Call::of("with_gradient", &[input, self], &(), || {
+            Signature::Gradient(axes())
+        });
+        let (rule, device) = (Arc::new(Mutex::new(Some(rule))), input.device().clone());
+        let result = call.gives(self.raw().clone(), move |g, to| {
+            to.give_each(g, |place, g, input| {
+                if place == 1 {
+                    return Ok(g);
+                }
+                let Some(rule) = lock(&rule).take().filter(|_| !is_recording()) else {
+                    return Err(Error::Input(
+                        "with_gradient: a rule of your own runs once and has no second derivative; \
+                         for create_graph or retain_graph, write the op in Tensor's own".into(),
+                    ));
+                };
+                match rule(&g)? {
+                    gradient if gradient.shape() == &input.shape[..] => {
+                        gradient.detach().to_device(&device)
+                    }
+                    other => Err(Error::Shape(format!(
+                        "with_gradient: the rule gave {:?} for an input {:?}",
+                        other.shape(),
+                        input.shape
+                    ))),
+                }
+            })
+        });
+        // An error here is a coupling, which the next op reports.
+        result.unwrap_or_else(|_| self.clone())
+    }
+}
+
 impl RawTensor {
-    /// Runs a user's kernel.
-    pub fn from_kernel(kernel: Box<dyn Kernel>, inputs: &[&Self]) -> Result<Self> {
+    fn from_kernel(kernel: Box<dyn Kernel>, inputs: &[&Self]) -> Result<Self> {
         let Some(first) = inputs.first() else {
             return Err(Error::Input(format!(
                 "{}: a kernel needs at least one input",
@@ -102,6 +251,10 @@ impl Op for Own {
 
     fn cpu_scratch(&self, _: &Cpu, layouts: &[Layout]) -> usize {
         self.0.scratch(&shapes(layouts))
+    }
+
+    fn needs_f32(&self, _: usize, _: bool) -> bool {
+        true
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

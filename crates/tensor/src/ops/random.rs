@@ -1,19 +1,51 @@
+//! Random tensors, and dropout. The numbers are drawn in the [standard order](crate::Order::standard).
+
 use std::ops::Range;
 
-use crate::{
-    CpuLaunch, CudaLaunch, DType, Device, Distribution, Draw, Error, Layout, Op, Plan, RawTensor,
-    Result,
-};
+use plimsoll_cpu::Distribution;
 
-impl RawTensor {
-    /// A tensor of random numbers, which are drawn in the [standard order](crate::Order::standard).
-    pub fn random(
-        device: &Device,
-        shape: &[usize],
-        distribution: Distribution,
-        draw: Draw,
-    ) -> Result<Self> {
-        let layout = Layout::standard(DType::F32, shape)?;
+use crate::follow::Signature;
+use crate::random_stream::next_draw;
+use crate::tensor::Call;
+use crate::{CpuLaunch, CudaLaunch, DType, Device, Draw, Error, Layout, Op, Plan, Result, Tensor};
+
+impl Tensor {
+    /// Normal random numbers.
+    ///
+    /// Inside a trainer's step they are the same however the batch is split, and however often it
+    /// is tried.
+    pub fn normal(mean: f64, std: f64, shape: &[usize], device: &Device) -> Result<Self> {
+        Self::random(
+            Distribution::Normal {
+                mean: mean as f32,
+                std: std as f32,
+            },
+            shape,
+            device,
+        )
+    }
+
+    /// Random numbers spread evenly from `low` up to `high`, keyed as for [`normal`](Self::normal).
+    pub fn uniform(low: f64, high: f64, shape: &[usize], device: &Device) -> Result<Self> {
+        Self::random(
+            Distribution::Uniform {
+                low: low as f32,
+                high: high as f32,
+            },
+            shape,
+            device,
+        )
+    }
+
+    fn random(distribution: Distribution, shape: &[usize], device: &Device) -> Result<Self> {
+        let draw = next_draw(shape);
+        let call = Call::of("random", &[], &(distribution, draw.key), || {
+            Signature::Random(shape)
+        });
+        let (layout, draw) = (
+            Layout::standard(DType::F32, shape)?,
+            call.locate(draw, shape),
+        );
         let [numbers] = device.apply(
             Random {
                 layout,
@@ -22,17 +54,20 @@ impl RawTensor {
             },
             &[],
         )?;
-        Ok(numbers)
+        call.gives_constant(numbers)
     }
 
-    /// A tensor of whole numbers spread evenly over a range.
-    pub fn random_whole(
-        device: &Device,
-        shape: &[usize],
-        range: Range<i64>,
-        draw: Draw,
-    ) -> Result<Self> {
-        let (layout, low, high) = (Layout::standard(DType::I64, shape)?, range.start, range.end);
+    /// Random whole numbers spread evenly over a range, keyed as for [`normal`](Self::normal).
+    pub fn randint(range: Range<i64>, shape: &[usize], device: &Device) -> Result<Self> {
+        let draw = next_draw(shape);
+        let call = Call::of("randint", &[], &(&range, draw.key), || {
+            Signature::Random(shape)
+        });
+        let (layout, draw) = (
+            Layout::standard(DType::I64, shape)?,
+            call.locate(draw, shape),
+        );
+        let Range { start, end } = range;
         let [numbers] = device.apply(
             RandomWhole {
                 layout,
@@ -41,15 +76,28 @@ impl RawTensor {
             },
             &[],
         )?;
-        Ok(numbers.known_within(low, high - 1))
+        call.gives_constant(numbers.known_within(start, end - 1))
     }
 
-    /// Zeroes each element with this probability, and scales the others to keep the mean.
-    pub fn dropout(&self, probability: f32, draw: Draw) -> Result<Self> {
-        let [kept] = self
-            .device()
-            .apply(Dropout { probability, draw }, &[&self.standard()?])?;
-        Ok(kept)
+    /// Zeroes each element with this probability and scales the rest to keep the mean, in any mode.
+    /// The numbers are keyed as for [`normal`](Self::normal), so no mask is stored.
+    pub fn dropout(&self, probability: f64) -> Result<Self> {
+        self.dropped(probability, next_draw(self.shape()), false)
+    }
+
+    /// With `is_repeat`, the numbers are those of an earlier call, as in a rule.
+    pub(super) fn dropped(&self, probability: f64, earlier: Draw, is_repeat: bool) -> Result<Self> {
+        let call = Call::elementwise("dropout", &[self], &(probability, earlier.key));
+        let draw = call.locate(earlier, self.shape());
+        if is_repeat && draw != earlier {
+            call.couple();
+        }
+        let op = Dropout {
+            probability: probability as f32,
+            draw,
+        };
+        let [kept] = self.device().apply(op, &[&self.raw().standard()?])?;
+        call.gives_one(kept, move |g, _| g.dropped(probability, draw, true))
     }
 }
 
@@ -133,18 +181,10 @@ impl Op for Dropout {
         )?]))
     }
 
-    fn cpu_takes_half(&self, _: usize) -> bool {
-        true
-    }
-
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
         let [out] = launch.typed_outputs();
         let (x, out) = (launch.input(0).floats(), out.floats());
         launch.cpu.dropout(self.probability, self.draw, x, out);
-    }
-
-    fn cuda_takes_half(&self, _: usize) -> bool {
-        true
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {

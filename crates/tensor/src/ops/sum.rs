@@ -1,11 +1,94 @@
-use plimsoll_cpu::Cpu;
+//! Sums and means. A reduction whose name ends in `_over` keeps its axes, with length 1.
+
+use plimsoll_cpu::{Cpu, Fold};
 use plimsoll_cuda::Gpu;
 
-use crate::{CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result};
+use crate::follow::{as_for_whole_batch, is_following};
+use crate::tensor::{Call, Placed};
+use crate::{
+    Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Layout, Linear, Op, Order, Plan,
+    RawTensor, Result, Tensor,
+};
+
+impl Tensor {
+    /// The sum of all elements. That of whole numbers or booleans is exact, and `I64`.
+    pub fn sum(&self) -> Result<Self> {
+        self.over_all(Self::sum_of)
+    }
+
+    /// The sum over `axes`, which stay with length 1.
+    pub fn sum_over(&self, axes: &[impl Axis]) -> Result<Self> {
+        self.sum_of(&self.axes("sum", axes)?)
+    }
+
+    /// The mean of all elements, as `F32`. That of booleans is the share that are true.
+    pub fn mean(&self) -> Result<Self> {
+        self.over_all(Self::mean_of)
+    }
+
+    /// The mean over `axes`, which stay with length 1.
+    pub fn mean_over(&self, axes: &[impl Axis]) -> Result<Self> {
+        self.mean_of(&self.axes("mean", axes)?)
+    }
+
+    pub(super) fn over_all(&self, reduce: fn(&Self, &[usize]) -> Result<Self>) -> Result<Self> {
+        reduce(self, &Vec::from_iter(0..self.shape().len()))?.reshape(&[])
+    }
+
+    pub(super) fn count_of(&self, axes: &[usize]) -> f64 {
+        axes.iter().map(|&axis| self.shape()[axis] as f64).product()
+    }
+
+    pub(super) fn sum_of(&self, axes: &[usize]) -> Result<Self> {
+        if !self.dtype().is_float() {
+            return self
+                .summing(axes)
+                .gives_constant(self.raw().fold_over(Fold::Sum, axes)?);
+        }
+        self.scaled_sum(axes, 1.0)
+    }
+
+    pub(super) fn mean_of(&self, axes: &[usize]) -> Result<Self> {
+        if !self.dtype().is_float() {
+            // Multiplying by the reciprocal could leave a perfect accuracy short of 1.
+            return self.sum_of(axes)? / self.count_of(axes).placed(self.device());
+        }
+        self.scaled_sum(axes, self.count_of(axes).recip())
+    }
+
+    fn summing(&self, axes: &[usize]) -> Call {
+        Call::new("sum", &[self], &axes, |shapes| {
+            Axes::elementwise(shapes)
+                .except(axes, |_| Some(IndexKind::Summed))
+                .linear(Linear::Jointly)
+        })
+    }
+
+    pub(super) fn scaled_sum(&self, axes: &[usize], scale: f64) -> Result<Self> {
+        let call = self.summing(axes);
+        let scale = call.number(scale);
+        let y = self.raw().sum_over(axes, scale)?;
+        call.gives_one(y, move |g, before| (g * scale)?.broadcast_to(before))
+    }
+
+    /// Undoes [`broadcast_to`](Self::broadcast_to) by summing over the repeated axes.
+    pub(crate) fn sum_to(self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape && !is_following() {
+            return Ok(self);
+        }
+        let added = self.shape().len() - shape.len();
+        let wanted = |axis: usize| axis.checked_sub(added).map_or(1, |axis| shape[axis]);
+        let is_repeated = |&axis: &usize| as_for_whole_batch(self.shape()[axis] != wanted(axis));
+        match &Vec::from_iter((0..self.shape().len()).filter(is_repeated))[..] {
+            [] => self.reshape(shape),
+            axes => self.sum_of(axes)?.reshape(shape),
+        }
+    }
+}
 
 impl RawTensor {
     /// `scale` times the sum over `axes`, which stay with length 1, in `f32`.
-    pub fn sum_over(&self, axes: &[usize], scale: f64) -> Result<Self> {
+    pub(super) fn sum_over(&self, axes: &[usize], scale: f64) -> Result<Self> {
         let (shape, order, extents) = self.reduction(axes)?;
         let op = Sum {
             extents,
@@ -40,22 +123,6 @@ impl RawTensor {
         let order = Order([outer, &summed, &inner].concat().into());
         Ok((shape, order, [count(outer), count(&summed), count(&inner)]))
     }
-
-    /// Undoes [`broadcast_to`](Self::broadcast_to) by summing over the repeated axes.
-    pub fn sum_to(&self, shape: &[usize]) -> Result<Self> {
-        if self.shape() == shape {
-            return Ok(self.clone());
-        }
-        let added = self.shape().len().saturating_sub(shape.len());
-        let wanted = |axis: usize| axis.checked_sub(added).map_or(1, |axis| shape[axis]);
-        let axes: Vec<_> = (0..self.shape().len())
-            .filter(|&axis| self.shape()[axis] != wanted(axis))
-            .collect();
-        if axes.is_empty() {
-            return self.reshape(shape);
-        }
-        self.sum_over(&axes, 1.0)?.reshape(shape)
-    }
 }
 
 /// Sums the middle one of three dense axes.
@@ -80,10 +147,6 @@ impl Op for Sum {
         cpu.sum_scratch(outer, len, inner)
     }
 
-    fn cpu_takes_half(&self, _: usize) -> bool {
-        true
-    }
-
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
         let ([out], [outer, len, inner]) = (launch.outputs(), self.extents);
         launch.cpu.sum(
@@ -99,10 +162,6 @@ impl Op for Sum {
 
     fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
         Ok(gpu.sum_scratch(self.extents))
-    }
-
-    fn cuda_takes_half(&self, _: usize) -> bool {
-        true
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {

@@ -8,8 +8,8 @@ use plimsoll_alloc::{Cause, OutOfMemory};
 
 use super::value::Place;
 use super::{Residents, Value};
+use crate::context::may_evict;
 use crate::ledger::booked_size;
-use crate::scope::may_evict;
 use crate::storage::Storage;
 use crate::{DType, Device, Error, Evictable, Result, Usage, lock, notice, size};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::value::{Place, never_computed};
 use super::{Residents, Value};
-use crate::scope::may_evict;
+use crate::context::may_evict;
 use crate::storage::Storage;
 use crate::{Device, Result, lock};
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::census::Census;
 use crate::follow::Mark;
-use crate::graph::Node;
+use crate::tensor::{Node, Note};
 use crate::{DType, Error, Label, Order, RawTensor, Result, Tensor, Transaction, Usage, lock};
 
 /// A shared cell that holds a trainable tensor. Clones are the same parameter, which ties weights.
@@ -26,8 +26,8 @@ impl Parameter {
     pub fn new(value: &Tensor) -> Result<Self> {
         let value = kept(value.raw())?;
         Ok(Self(CELLS.add(Cell {
+            node: Node::leaf(Note::of_parameter(&value)),
             value: Mutex::new(value),
-            node: Node::new(DType::F32, Vec::new()),
             label: Label::default(),
             uses: AtomicU64::new(0),
             is_frozen: AtomicBool::new(false),
@@ -42,7 +42,7 @@ impl Parameter {
         let value = self.value().named(name.trim_end());
         let tensor = match self.is_frozen() {
             true => Tensor::from_raw(value),
-            false => Tensor::of_parameter(value, &self.0.node),
+            false => Tensor::at(&self.0.node, value),
         };
         tensor.marked(Mark::WEIGHT)
     }

@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 
 use crate::context::is_moving_statistics;
-use crate::{
-    Buffer, Counter, Device, Moments, Order, RawTensor, Result, Transaction, Usage, is_rehearsing,
-};
+use crate::ops::moments::Moments;
+use crate::{Buffer, Counter, Order, Result, Transaction, Usage, is_rehearsing};
 
 /// The moving averages that a normalisation evaluates with. Clones share them.
 #[derive(Clone, Debug)]
@@ -22,7 +21,7 @@ pub struct RunningStatistics {
 }
 
 impl RunningStatistics {
-    pub(crate) fn moments(&self) -> Moments {
+    fn moments(&self) -> Moments {
         Moments {
             mean: self.mean.tensor().raw().clone(),
             variance: self.variance.tensor().raw().clone(),
@@ -60,35 +59,6 @@ impl RunningStatistics {
             batches: calls.len() as u64,
         })
     }
-}
-
-/// Moments in a form that ranks can add up: the count, each channel's sum, and each one's sum of squares.
-pub(crate) fn sums_of_moments(
-    count: usize,
-    means: &[f32],
-    variances: &[f32],
-) -> impl Iterator<Item = f64> {
-    let means = means.iter().map(|&mean| f64::from(mean));
-    let squares =
-        (means.clone().zip(variances)).map(|(mean, &variance)| mean * mean + f64::from(variance));
-    [1.0]
-        .into_iter()
-        .chain(means)
-        .chain(squares)
-        .map(move |x| x * count as f64)
-}
-
-/// Undoes [`sums_of_moments`].
-pub(crate) fn moments_of_sums(device: &Device, sums: &[f64]) -> Result<Moments> {
-    let (count, (totals, squares)) = (sums[0], sums[1..].split_at(sums.len() / 2));
-    let upload = |values: Vec<f32>| RawTensor::from_slice(device, &[values.len()], &values);
-    let means = totals.iter().map(|total| total / count);
-    let variances = (means.clone().zip(squares))
-        .map(|(mean, squares)| (squares / count - mean * mean).abs() as f32);
-    Ok(Moments {
-        mean: upload(means.map(|mean| mean as f32).collect())?,
-        variance: upload(variances.collect())?,
-    })
 }
 
 /// The moments of so many values.

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::running::{Call, Observed, moments_of_sums, sums_of_moments};
+use super::running::{Call, Observed};
+use crate::ops::moments::{moments_of_sums, sums_of_moments};
 use crate::{Buffer, Counter, Error, Parameter, RawTensor, Result, RunningStatistics, Transaction};
 
 /// The calls of one normalisation in one step.

@@ -3,14 +3,13 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
-use crate::{Error, Result, peek, scoped};
+use plimsoll_autograd::{NodeId, next_id};
+
+use crate::context::{peek, scoped};
+use crate::{Error, Result};
 
 use super::running::{Movement, Observations};
 use super::stash::Change;
-
-thread_local! {
-    static OPEN: Cell<Option<Transaction>> = const { Cell::new(None) };
-}
 
 /// The staged changes of one attempt at a step. Dropping it discards them.
 #[derive(Clone, Default)]
@@ -18,6 +17,8 @@ pub struct Transaction(Rc<Staged>);
 
 #[derive(Default)]
 struct Staged {
+    /// The first node of the running micro-batch.
+    start: Cell<NodeId>,
     stashes: RefCell<Vec<Change>>,
     observations: RefCell<Observations>,
 }
@@ -32,7 +33,8 @@ impl Transaction {
     /// Runs one micro-batch, staging here what it does to stashes and running statistics.
     pub fn run<T>(&self, body: impl FnOnce() -> T) -> T {
         self.observations().start_micro_batch();
-        scoped(&OPEN, Some(self.clone()), body)
+        self.0.start.set(next_id());
+        scoped(|it| &it.transaction, Some(self.clone()), body)
     }
 
     /// An error inside a step, for a change that could not be undone and would repeat with every
@@ -55,7 +57,12 @@ impl Transaction {
     }
 
     pub(crate) fn current() -> Option<Self> {
-        peek(&OPEN)
+        peek(|it| &it.transaction)
+    }
+
+    /// The first node that the running closure has made. Earlier ones must outlast it.
+    pub(crate) fn first_node() -> NodeId {
+        Self::current().map_or(0, |transaction| transaction.0.start.get())
     }
 
     pub(crate) fn stashes(&self) -> RefMut<'_, Vec<Change>> {

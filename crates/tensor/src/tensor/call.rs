@@ -1,13 +1,13 @@
-//! The one way to give a result its gradient rules, which takes a declaration of the op's axes.
+//! The one way to give a result its gradient rule, which takes a declaration of the op's axes.
 
 use std::fmt::Debug;
 
-use crate::{Axes, Draw, Linear, RawTensor, Result};
+use plimsoll_autograd::{Inputs, Rule};
 
-use super::{Origin, Tensor};
+use super::{Flow, Node, Note, Origin, Tensor};
 use crate::context::is_recording;
 use crate::follow::{AllReduce, Mark, Open, Signature, is_following};
-use crate::graph::{Edge, Node};
+use crate::{Axes, Draw, Linear, RawTensor, Result};
 
 /// One use of an op, from before it runs until it [gives](Self::gives) its result. It costs
 /// nothing unless a batch is being split, and then lets the trainer [follow](crate::follow) the samples.
@@ -17,6 +17,8 @@ use crate::graph::{Edge, Node};
 pub(crate) struct Call {
     open: Option<Box<Open>>,
     origin: Origin,
+    /// Empty unless some input needs a gradient.
+    nodes: Inputs<Tensor>,
 }
 
 impl Call {
@@ -36,6 +38,10 @@ impl Call {
                 .map(|input| input.origin)
                 .max()
                 .unwrap_or(Origin::Data),
+            nodes: match inputs.iter().any(|input| input.node.is_some()) && is_recording() {
+                true => inputs.iter().map(|input| input.node.clone()).collect(),
+                false => Inputs::new(),
+            },
         }
     }
 
@@ -109,24 +115,59 @@ impl Call {
         self.open.map_or(Ok(()), |open| open.check())
     }
 
-    /// The result, with one [`rule`](Tensor::rule) for each input.
+    /// Whether the input at this place needs a gradient.
+    pub(crate) fn needs(&self, place: usize) -> bool {
+        self.nodes.get(place).is_some_and(Option::is_some)
+    }
+
+    /// The result, and the rule that gives each input its gradient, by its place in this call. What
+    /// the rule captures is what the op saves. It is dropped at once if no input needs a gradient.
+    ///
+    /// A gradient may have any floating-point type, and the shape that its input was broadcast to.
     #[inline]
     pub(crate) fn gives(
         self,
         raw: RawTensor,
-        edges: impl IntoIterator<Item = Option<Edge>>,
+        rule: impl FnOnce(Tensor, &mut Flow<'_>) -> Result<()> + Clone + Send + 'static,
     ) -> Result<Tensor> {
-        let edges: Vec<_> = edges.into_iter().flatten().collect();
+        let is_recorded = !self.nodes.is_empty() && raw.dtype().is_float();
+        self.close(raw, is_recorded.then(|| Box::new(rule) as _))
+    }
+
+    /// As [`gives`](Self::gives), where only the first input has a gradient. The rule gets that input's shape too.
+    #[inline]
+    pub(crate) fn gives_one(
+        self,
+        raw: RawTensor,
+        rule: impl FnOnce(Tensor, &[usize]) -> Result<Tensor> + Clone + Send + 'static,
+    ) -> Result<Tensor> {
+        self.gives(raw, |g, to| to.give(0, |input| rule(g, &input.shape)))
+    }
+
+    /// A result that has no gradient.
+    pub(crate) fn gives_constant(self, raw: RawTensor) -> Result<Tensor> {
+        self.close(raw, None)
+    }
+
+    fn close(mut self, raw: RawTensor, rule: Option<Box<dyn Rule<Tensor>>>) -> Result<Tensor> {
         let origin = match self.origin {
             Origin::Gradient if !(raw.dtype().is_float() && is_recording()) => Origin::Data,
             origin => origin,
         };
+        let node = rule.map(|rule| {
+            let mark = self
+                .open
+                .as_ref()
+                .map_or_else(Mark::default, |open| open.mark());
+            let inputs = std::mem::take(&mut self.nodes);
+            Node::result(Note::of_result(&raw, mark, &inputs), inputs, rule)
+        });
+        let mark = Mark::default();
         self.stands_for(Tensor {
-            origin,
-            node: (!edges.is_empty() && raw.dtype().is_float())
-                .then(|| Node::new(raw.dtype(), edges)),
             raw,
-            mark: Mark::default(),
+            node,
+            mark,
+            origin,
         })
     }
 

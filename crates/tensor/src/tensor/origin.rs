@@ -19,7 +19,9 @@ impl Tensor {
     #[doc(hidden)]
     pub fn check_teaches(&self, name: &str) -> Result<()> {
         self.check_needs_no_second_derivative()?;
-        if self.node.is_some() || self.origin == Origin::Literal {
+        if self.node().is_some_and(|node| node.note.reaches_parameter)
+            || self.origin == Origin::Literal
+        {
             return Ok(());
         }
         Err(Error::Input(format!(
@@ -33,8 +35,8 @@ impl Tensor {
             return Ok(());
         }
         Err(Error::Input(
-            "the loss is computed from a gradient, as a gradient penalty is, but there are no second derivatives; \
-             to treat the gradient as a constant, detach() it".into(),
+            "the loss is computed from a gradient that has no graph; for a gradient penalty, take it with grad and \
+             create_graph, and to treat it as a constant, detach() it".into(),
         ))
     }
 

@@ -129,10 +129,12 @@ fn outputs_that_cannot_be_written_or_would_replace_something_are_refused_before_
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn a_hangup_saves_and_stops_unless_it_is_ignored() {
     let place = Workplace::with_pictures(1);
-    let running = once_training(place.command(&training(ENDLESS)));
+    // The tests themselves may be running under nohup.
+    let setup = r#"exec env --default-signal=HUP "$0" "$@""#;
+    let running = once_training(place.command_after(setup, &training(ENDLESS)));
     running.signal("HUP");
     running.finish().fails(1, "interrupted");
     assert!(steps_saved(&place) > 0);
@@ -149,7 +151,7 @@ fn a_hangup_saves_and_stops_unless_it_is_ignored() {
 fn a_run_whose_terminal_closes_under_its_progress_bar_saves() {
     let place = Workplace::with_pictures(1);
     // Killing `script` closes the terminal that it gave the run.
-    let setup = r#"exec script -qfc "exec '$0' $*" /dev/null >&2"#;
+    let setup = r#"exec env --default-signal=HUP script -qfc "exec '$0' $*" /dev/null >&2"#;
     let mut command = place.command_after(setup, &training(ENDLESS));
     command
         .env("TERM", "xterm")

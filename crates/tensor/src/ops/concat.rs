@@ -1,0 +1,168 @@
+//! Joining tensors, by copying each into a window of the whole.
+
+use plimsoll_cpu::Function;
+use smallvec::smallvec;
+
+use super::elementwise::{evaluate_on_cpu, evaluate_on_gpu};
+use crate::follow::Signature;
+use crate::tensor::Call;
+use crate::{
+    Axis, CpuLaunch, CudaLaunch, DType, Error, Evictable, Layout, Op, Plan, RawTensor, Result,
+    Tensor,
+};
+
+impl Tensor {
+    /// Joins tensors that differ only in the length of `axis`.
+    #[doc(alias = "cat")]
+    pub fn concat(parts: &[Self], axis: impl Axis) -> Result<Self> {
+        Self::joined(
+            parts,
+            parts
+                .first()
+                .map_or(Ok(0), |first| first.axis("concat", axis))?,
+        )
+    }
+
+    fn joined(parts: &[Self], axis: usize) -> Result<Self> {
+        let call = Call::of("concat", &Vec::from_iter(parts), &axis, || {
+            Signature::Concat(axis)
+        });
+        let y = RawTensor::concat(&parts.iter().map(Self::raw).collect::<Vec<_>>(), axis)?;
+        let starts = parts.iter().scan(0, |end, part| {
+            Some(std::mem::replace(end, *end + part.shape()[axis]))
+        });
+        let starts = Vec::from_iter(starts);
+        call.gives(y, move |g, to| {
+            to.give_each(g, |place, g, part| {
+                g.narrow(axis, starts[place], part.shape[axis])
+            })
+        })
+    }
+
+    /// Joins tensors of one shape along a new axis, which has this number in the result.
+    pub fn stack(parts: &[Self], axis: impl Axis) -> Result<Self> {
+        let slices: Result<Vec<_>> = parts.iter().map(|part| part.unsqueeze(axis)).collect();
+        (slices.and_then(|slices| Self::concat(&slices, axis)))
+            .map_err(|error| error.context("stack"))
+    }
+}
+
+impl RawTensor {
+    /// Joins tensors that differ only in the length of `axis`. Parts of several types are promoted.
+    pub(crate) fn concat(parts: &[&Self], axis: usize) -> Result<Self> {
+        let first = parts
+            .first()
+            .ok_or_else(|| Error::Shape("concat: no tensors".into()))?;
+        let (mut len, mut dtype) = (0_usize, first.dtype());
+        for part in parts {
+            len = len.saturating_add(part.layout().len_of(axis)?);
+            dtype = dtype.promoted(part.dtype());
+        }
+        let mut whole = first.zeros_with_len(axis, len, dtype)?;
+        let mut start = 0;
+        for part in parts {
+            part.device()
+                .update(Place::at(axis, start), &[part], &mut [&mut whole])?;
+            start += part.shape()[axis];
+        }
+        let bounds = parts.iter().map(|part| part.bounds());
+        Ok(whole.bounded_by(bounds.reduce(|a, b| a?.join(b?)).flatten()))
+    }
+
+    /// This tensor at every `step`th place from `start`, on an axis of `len` zeros.
+    pub(super) fn among_zeros(&self, axis: usize, [start, step, len]: [usize; 3]) -> Result<Self> {
+        let mut whole = self.zeros_with_len(axis, len, self.dtype())?;
+        self.device()
+            .update(Place { axis, start, step }, &[self], &mut [&mut whole])?;
+        Ok(whole)
+    }
+
+    /// Adds `part` to the stretch of `axis` from `start`, in place where nothing else holds this tensor.
+    pub(super) fn add_at(mut self, axis: usize, start: usize, part: &Self) -> Result<Self> {
+        let terms = smallvec![
+            self.narrow(axis, start, part.layout().len_of(axis)?)?,
+            part.clone()
+        ];
+        let sum = Self::evaluate("add", Function::add.into(), terms, self.dtype())?;
+        (sum.device()).update(Place::at(axis, start), &[&sum], &mut [&mut self])?;
+        Ok(self)
+    }
+
+    /// Becomes `new`, which has this tensor's shape and type. It keeps its buffer if that takes no
+    /// memory, since a kept tensor that moved with every step would keep the heap from settling.
+    pub(crate) fn assign(&mut self, new: Self) {
+        let copy = |target| new.device().update(Place::at(0, 0), &[&new], &mut [target]);
+        if !self.is_exclusive() || Evictable::Nothing.during(|| copy(self)).is_err() {
+            *self = new;
+        }
+    }
+
+    fn zeros_with_len(&self, axis: usize, len: usize, dtype: DType) -> Result<Self> {
+        self.layout().len_of(axis)?;
+        let mut shape = self.shape().to_vec();
+        shape[axis] = len;
+        Self::filled(self.device(), Layout::standard(dtype, &shape)?, 0.0)
+    }
+}
+
+/// Copies a part into a window of the whole.
+#[derive(Debug)]
+struct Place {
+    axis: usize,
+    start: usize,
+    step: usize,
+}
+
+impl Place {
+    fn at(axis: usize, start: usize) -> Self {
+        Self {
+            axis,
+            start,
+            step: 1,
+        }
+    }
+
+    fn window(&self, layouts: &[Layout]) -> Result<Layout> {
+        let stepped = layouts[1].step_by(self.axis, self.step)?;
+        stepped.narrow(self.axis, self.start, layouts[0].len_of(self.axis)?)
+    }
+}
+
+impl Op for Place {
+    fn name(&self) -> &'static str {
+        "concat"
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let (part, window) = (&layouts[0], self.window(layouts)?);
+        if part.shape() != window.shape() {
+            return Err(Error::Shape(format!(
+                "to join along axis {}, {:?} would have to be {:?}",
+                self.axis,
+                part.shape(),
+                window.shape()
+            )));
+        }
+        Ok(Plan::new([]).flops([part.count()]))
+    }
+
+    fn takes(&self, _: usize, _: DType) -> bool {
+        true
+    }
+
+    fn launch_cpu(&self, launch: CpuLaunch<'_>) {
+        let window = self
+            .window(launch.layouts)
+            .expect("the plan checked the window");
+        evaluate_on_cpu(Function::copy.into(), &window, launch);
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        evaluate_on_gpu(
+            Function::copy.into(),
+            &self.window(launch.layouts)?,
+            None,
+            launch,
+        )
+    }
+}

@@ -1,0 +1,134 @@
+//! Instance norm.
+
+use plimsoll_cpu::{Cpu, InstanceNorm};
+use plimsoll_cuda::Gpu;
+
+use crate::tensor::{Call, is_composing, through_twin};
+use crate::{Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, Result, Tensor};
+
+impl Tensor {
+    /// Gives each channel of each image mean 0 and variance 1.
+    pub fn instance_norm(&self, epsilon: f64) -> Result<Self> {
+        instance_norm(self, epsilon, None)
+    }
+
+    pub(super) fn then_leaky_relu(self, slope: Option<f64>) -> Result<Self> {
+        slope.map_or(Ok(self.clone()), |slope| self.leaky_relu(slope))
+    }
+}
+
+/// Instance norm and, given a slope, a leaky ReLU, in one op that saves one tensor less.
+pub fn instance_norm(images: &Tensor, epsilon: f64, slope: Option<f64>) -> Result<Tensor> {
+    let call = Call::new("instance norm", &[images], &(epsilon, slope), |shapes| {
+        Axes::along(shapes, &[2, 3])
+    });
+    let norm = geometry(images, epsilon as f32, slope.map(|slope| slope as f32))?;
+    let x = images.standard()?;
+    let [y, stats] = x.device().apply(Normalise(norm), &[x.raw()])?;
+    call.gives(y, move |g, to| {
+        if is_composing() {
+            return through_twin(g, to, &[&x], &|x| {
+                x[0].standardised(&[2, 3], epsilon)?.then_leaky_relu(slope)
+            });
+        }
+        let [gradient] = x
+            .device()
+            .apply(NormGradient(norm), &[x.raw(), &stats, &g.raw().standard()?])?;
+        drop((x, g));
+        to.give(0, |_| Ok(Tensor::from_raw(gradient)))
+    })
+}
+
+fn geometry(input: &Tensor, epsilon: f32, slope: Option<f32>) -> Result<InstanceNorm> {
+    let [batch, channels, height, width] = input.dims()?;
+    if height * width < 2 {
+        return Err(Error::Shape(format!(
+            "an input of {height}×{width} is too small for instance norm, which needs 2 pixels"
+        )));
+    }
+    Ok(InstanceNorm {
+        batch,
+        pixels: height * width,
+        channels,
+        epsilon,
+        slope,
+    })
+}
+
+#[derive(Debug)]
+struct Normalise(InstanceNorm);
+
+impl Op for Normalise {
+    fn name(&self) -> &'static str {
+        "instance norm"
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let output = Layout::standard(layouts[0].dtype(), layouts[0].shape())?;
+        let stats = Layout::row_major(DType::F32, &[self.0.batch, 2, self.0.channels])?;
+        Ok(Plan::new([output, stats]).flops([6, layouts[0].count()]))
+    }
+
+    fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
+        cpu.norm_scratch(&self.0)
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let [y, stats] = launch.typed_outputs();
+        let (x, y) = (launch.input(0).floats(), y.floats());
+        launch
+            .cpu
+            .norm_forward(&self.0, x, y, stats.of(), launch.scratch);
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
+        Ok(gpu.norm_scratch(&self.0))
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (x, y, stats) = (launch.inputs[0], launch.outputs[0], launch.outputs[1]);
+        Ok(launch
+            .gpu
+            .norm_forward(&self.0, x, y, stats, launch.scratch)?)
+    }
+}
+
+#[derive(Debug)]
+struct NormGradient(InstanceNorm);
+
+impl Op for NormGradient {
+    fn name(&self) -> &'static str {
+        "instance norm gradient"
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let output = Layout::standard(layouts[0].dtype(), layouts[0].shape())?;
+        Ok(Plan::new([output]).flops([12, layouts[0].count()]))
+    }
+
+    fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
+        cpu.norm_scratch(&self.0)
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let [dx] = launch.typed_outputs();
+        let ([x, dy], stats) = ([0, 2].map(|at| launch.input(at).floats()), launch.inputs[1]);
+        launch
+            .cpu
+            .norm_gradient(&self.0, x, stats, dy, dx.floats(), launch.scratch);
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
+        Ok(gpu.norm_scratch(&self.0))
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (inputs, dx) = (
+            [0, 1, 2].map(|input| launch.inputs[input]),
+            launch.outputs[0],
+        );
+        Ok(launch
+            .gpu
+            .norm_gradient(&self.0, inputs, dx, launch.scratch)?)
+    }
+}

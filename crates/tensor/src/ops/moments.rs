@@ -1,0 +1,132 @@
+//! The moments of batch norm, blended over steps, micro-batches and ranks.
+
+use plimsoll_cpu::MomentBlend;
+
+use crate::follow::AllReduce;
+use crate::{
+    CpuLaunch, CudaLaunch, DType, Device, Error, Layout, Op, Plan, RawTensor, Result, Tensor,
+};
+
+/// The mean and the biased variance of each channel.
+#[derive(Clone, Debug)]
+pub(crate) struct Moments {
+    pub(crate) mean: RawTensor,
+    pub(crate) variance: RawTensor,
+}
+
+impl Moments {
+    pub(super) fn into_tensors(self) -> [Tensor; 2] {
+        [self.mean, self.variance].map(Tensor::from_raw)
+    }
+
+    /// Those of the whole batch, of which this rank has `count` values in a channel.
+    pub(super) fn over_ranks(
+        &self,
+        op: &str,
+        count: usize,
+        all_reduce: &AllReduce,
+    ) -> Result<Self> {
+        let read = RawTensor::to_vecs::<f32>(&[&self.mean, &self.variance])?;
+        let mut sums = Vec::from_iter(sums_of_moments(count, &read[0], &read[1]));
+        all_reduce(op, &mut sums)?;
+        moments_of_sums(self.mean.device(), &sums)
+    }
+
+    /// The moments of two sets together, of which `other` makes up this `share`.
+    pub(crate) fn pooled(&self, other: &Self, share: f64) -> Result<Self> {
+        self.blend(other, [share, share, share * (1.0 - share)])
+    }
+
+    /// Moves by `momentum` toward `other`, whose variance is first multiplied by `correction`.
+    pub(crate) fn moved_toward(
+        &self,
+        other: &Self,
+        momentum: f64,
+        correction: f64,
+    ) -> Result<Self> {
+        self.blend(other, [momentum, momentum * correction, 0.0])
+    }
+
+    fn blend(&self, other: &Self, factors: [f64; 3]) -> Result<Self> {
+        let [share, variance, distance] = factors.map(|factor| factor as f32);
+        let op = Blend(MomentBlend {
+            share,
+            variance,
+            distance,
+        });
+        let inputs = [&self.mean, &self.variance, &other.mean, &other.variance];
+        let [mean, variance] = self.mean.device().apply(op, &inputs)?;
+        Ok(Self { mean, variance })
+    }
+}
+
+/// Moments in a form that ranks can add up: the count, each channel's sum, and each one's sum of squares.
+pub(crate) fn sums_of_moments(
+    count: usize,
+    means: &[f32],
+    variances: &[f32],
+) -> impl Iterator<Item = f64> {
+    let means = means.iter().map(|&mean| f64::from(mean));
+    let squares =
+        (means.clone().zip(variances)).map(|(mean, &variance)| mean * mean + f64::from(variance));
+    [1.0]
+        .into_iter()
+        .chain(means)
+        .chain(squares)
+        .map(move |x| x * count as f64)
+}
+
+/// Undoes [`sums_of_moments`].
+pub(crate) fn moments_of_sums(device: &Device, sums: &[f64]) -> Result<Moments> {
+    let (count, (totals, squares)) = (sums[0], sums[1..].split_at(sums.len() / 2));
+    let upload = |values: Vec<f32>| RawTensor::from_slice(device, &[values.len()], &values);
+    let means = totals.iter().map(|total| total / count);
+    let variances = (means.clone().zip(squares))
+        .map(|(mean, squares)| (squares / count - mean * mean).abs() as f32);
+    Ok(Moments {
+        mean: upload(means.map(|mean| mean as f32).collect())?,
+        variance: upload(variances.collect())?,
+    })
+}
+
+#[derive(Debug)]
+struct Blend(MomentBlend);
+
+fn pairs<T: Copy>(inputs: &[T]) -> [[T; 2]; 2] {
+    [[inputs[0], inputs[1]], [inputs[2], inputs[3]]]
+}
+
+impl Op for Blend {
+    fn name(&self) -> &'static str {
+        "running statistics"
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let vector = Layout::row_major(DType::F32, &layouts[0].dims::<1>()?)?;
+        match layouts
+            .iter()
+            .find(|layout| layout.shape() != vector.shape())
+        {
+            Some(stray) => Err(Error::Shape(format!(
+                "cannot blend {:?} with {:?}",
+                vector.shape(),
+                stray.shape()
+            ))),
+            None => Ok(Plan::new(vec![vector; 2])),
+        }
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let outputs = launch.outputs();
+        launch
+            .cpu
+            .blend_moments(self.0, pairs(&launch.inputs), outputs);
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let outputs = [launch.outputs[0], launch.outputs[1]];
+        Ok(launch
+            .gpu
+            .blend_moments(self.0, pairs(launch.inputs), outputs)?)
+    }
+}

@@ -1,0 +1,219 @@
+//! Average pooling and bilinear interpolation. Each is linear, and so is its gradient's gradient.
+
+use plimsoll_cpu::{Cpu, Filter, Filtering};
+
+use crate::tensor::Call;
+use crate::{Axes, CpuLaunch, CudaLaunch, Error, Layout, Op, Plan, Result, Size2d, Tensor};
+
+const MAX_SIDE: usize = Filtering::MAX_SIDE;
+
+/// A linear change of images' size. Pairs are height first.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Resizing {
+    /// The mean of each window, which may count its padding as zeros.
+    Average {
+        kernel: [usize; 2],
+        stride: [usize; 2],
+        padding: [usize; 2],
+        counts_padding: bool,
+    },
+    /// The means of windows that cover the image evenly.
+    Adaptive { size: [usize; 2] },
+    /// Bilinear interpolation.
+    Bilinear {
+        size: [usize; 2],
+        aligns_corners: bool,
+    },
+}
+
+impl Resizing {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Average { .. } => "average pooling",
+            Self::Adaptive { .. } => "adaptive average pooling",
+            Self::Bilinear { .. } => "bilinear interpolation",
+        }
+    }
+
+    fn of(self, shape: &[usize]) -> Result<Filtering> {
+        let refuse = |problem: String| Error::Shape(problem).context(self.name());
+        let &[batch, channels, height, width] = shape else {
+            return Err(refuse(format!(
+                "expected 4 axes, but the shape is {shape:?}"
+            )));
+        };
+        let are_sound = |sides: [usize; 2]| sides.iter().all(|side| (1..=MAX_SIDE).contains(side));
+        let (size, filters) = match self {
+            Self::Adaptive { size } => (size, [Filter::Bins; 2]),
+            Self::Bilinear {
+                size,
+                aligns_corners,
+            } => (size, [Filter::Linear { aligns_corners }; 2]),
+            Self::Average {
+                kernel,
+                stride,
+                padding,
+                counts_padding,
+            } => {
+                if !are_sound(kernel) || !are_sound(stride) {
+                    return Err(refuse(format!(
+                        "kernel {kernel:?} and stride {stride:?} must be from 1 to {MAX_SIDE}"
+                    )));
+                }
+                if (0..2).any(|axis| padding[axis] > kernel[axis] / 2) {
+                    return Err(refuse(format!(
+                        "padding {padding:?} must be at most half of kernel {kernel:?}"
+                    )));
+                }
+                let windows = |axis: usize| {
+                    let room = (shape[2 + axis] + 2 * padding[axis]).checked_sub(kernel[axis]);
+                    room.map(|room| room / stride[axis] + 1)
+                };
+                let size = windows(0).zip(windows(1)).ok_or_else(|| {
+                    refuse(format!(
+                        "{shape:?} is too small for kernel {kernel:?} with padding {padding:?}"
+                    ))
+                })?;
+                let window = |axis: usize| Filter::Window {
+                    kernel: kernel[axis],
+                    stride: stride[axis],
+                    padding: padding[axis],
+                    counts_padding,
+                };
+                (size.into(), [window(0), window(1)])
+            }
+        };
+        if !are_sound([height, width]) || !are_sound(size) {
+            return Err(refuse(format!(
+                "cannot take {shape:?} to a size of {size:?}; sides must be from 1 to {MAX_SIDE}"
+            )));
+        }
+        Ok(Filtering {
+            input: [batch, height, width, channels],
+            size,
+            filters,
+        })
+    }
+}
+
+impl Tensor {
+    /// The mean of each window of images, one beside the next. Rows and columns that fill no
+    /// window are left out. The `AvgPool2d` layer also takes a stride and padding.
+    pub fn avg_pool2d(&self, kernel: impl Size2d) -> Result<Self> {
+        resize(
+            self,
+            Resizing::Average {
+                kernel: kernel.pair(),
+                stride: kernel.pair(),
+                padding: [0; 2],
+                counts_padding: true,
+            },
+        )
+    }
+
+    /// Images of this size, each of whose pixels is the mean of those that it overlaps.
+    pub fn adaptive_avg_pool2d(&self, size: impl Size2d) -> Result<Self> {
+        resize(self, Resizing::Adaptive { size: size.pair() })
+    }
+
+    /// Images of this size, larger or smaller, by bilinear interpolation with no antialiasing.
+    /// With `align_corners` the centres of the corner pixels stay in place, and otherwise the edges.
+    pub fn resize_bilinear2d(&self, size: impl Size2d, align_corners: bool) -> Result<Self> {
+        resize(
+            self,
+            Resizing::Bilinear {
+                size: size.pair(),
+                aligns_corners: align_corners,
+            },
+        )
+    }
+}
+
+/// Images at another size.
+pub fn resize(images: &Tensor, resizing: Resizing) -> Result<Tensor> {
+    let (filtering, is_gradient) = (resizing.of(images.shape())?, false);
+    Resize {
+        resizing,
+        filtering,
+        is_gradient,
+    }
+    .apply(images)
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Resize {
+    resizing: Resizing,
+    filtering: Filtering,
+    is_gradient: bool,
+}
+
+impl Resize {
+    fn apply(self, x: &Tensor) -> Result<Tensor> {
+        let call = Call::new(
+            self.name(),
+            &[x],
+            &(self.resizing, self.is_gradient),
+            |shapes| Axes::along(shapes, &[2, 3]),
+        );
+        let [result] = match self.resizing {
+            // The filter would leave each channel's mean to one thread of a GPU, in one running sum.
+            Resizing::Adaptive { size: [1, 1] } if !self.is_gradient && x.dtype().is_float() => [x
+                .raw()
+                .sum_over(&[2, 3], x.count_of(&[2, 3]).recip())?
+                .to_dtype(x.dtype())?],
+            _ => x.device().apply(self, &[&x.raw().standard()?])?,
+        };
+        let is_gradient = !self.is_gradient;
+        call.gives_one(result, move |g, _| {
+            Self {
+                is_gradient,
+                ..self
+            }
+            .apply(&g)
+        })
+    }
+}
+
+impl Op for Resize {
+    fn name(&self) -> &'static str {
+        self.resizing.name()
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let [n, height, width, channels] = match self.is_gradient {
+            true => self.filtering.input,
+            false => self.filtering.output(),
+        };
+        let output = Layout::standard(layouts[0].dtype(), &[n, channels, height, width])?;
+        let larger = output.count().max(layouts[0].count());
+        Ok(Plan::new([output]).flops([4, larger]))
+    }
+
+    fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
+        cpu.filter_scratch(&self.filtering)
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let ([out], source) = (launch.typed_outputs(), launch.input(0).floats());
+        let run = match self.is_gradient {
+            true => Cpu::filter_gradient,
+            false => Cpu::filter,
+        };
+        run(
+            launch.cpu,
+            &self.filtering,
+            source,
+            out.floats(),
+            launch.scratch,
+        );
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (gpu, source, out) = (launch.gpu, launch.inputs[0], launch.outputs[0]);
+        Ok(match self.is_gradient {
+            true => gpu.filter_gradient(&self.filtering, source, out),
+            false => gpu.filter(&self.filtering, source, out),
+        }?)
+    }
+}
