@@ -8,7 +8,7 @@
 # packages  `cargo package --workspace`, and the same for programs installed from those packages
 set -euo pipefail
 
-readonly PACKAGES=(plimsoll plimsoll-{cyclegan,hourglass,digits,resnet,gpt})
+readonly PACKAGES=(plimsoll-{cli,cyclegan,hourglass,digits,resnet,gpt})
 url=file://$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

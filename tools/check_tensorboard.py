@@ -24,7 +24,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-FIXTURE = Path(__file__).parent.parent / "crates/trainer/src/program/log/events.fixture"
+FIXTURE = Path(__file__).parent.parent / "crates/run/src/log/events.fixture"
 PATIENCE_SECONDS = 60
 
 Curves = dict[str, list[tuple[int, str]]]

@@ -48,8 +48,11 @@ pub use plimsoll_tensor::{
 };
 pub use plimsoll_trainer::{
     Adam, AdamW, DryRun, Optimizer, OptimizerId, Schedule, Sgd, Step, StepReport, Trainer,
-    TrainerOptions, program, wait_for_ranks,
+    TrainerOptions, wait_for_ranks,
 };
+
+#[doc(inline)]
+pub use plimsoll_run as program;
 
 /// What most programs need: `use plimsoll::prelude::*`.
 pub mod prelude {
@@ -88,7 +91,8 @@ pub mod data {
     };
 }
 
-/// Compares allocators, your own among them, on recorded traces.
+/// Compares allocators, your own among them, on recorded traces. It needs the `replay` feature.
+#[cfg(feature = "replay")]
 #[doc(inline)]
 pub use plimsoll_replay as replay;
 

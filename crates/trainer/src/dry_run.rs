@@ -5,13 +5,13 @@ use std::fmt;
 use plimsoll_alloc::{Cause, OutOfMemory};
 use plimsoll_data::Batch;
 use plimsoll_tensor::follow::Follower;
-use plimsoll_tensor::{Demand, Device, Error, LargestOp, Result, Usage, size};
+use plimsoll_tensor::{Demand, Device, Error, LargestOp, MicroBatchScope, Result, Usage, size};
 
 use crate::attempt::{Attempt, Task, Work};
 use crate::examine::Examiner;
 use crate::ranks::{book_bucket, measure_bucket};
 use crate::split::{held_of, share_of};
-use crate::{Step, Trainer};
+use crate::{Step, Trainer, TrainerOptions};
 
 const LAYERS_SHOWN: usize = 8;
 /// The second micro-batch is the first to hold the gradients' totals throughout.
@@ -242,7 +242,7 @@ fn overflow(device: &Device, demand: &Demand) -> Option<String> {
 }
 
 impl DryRun {
-    pub(crate) fn check_offloading(&self) -> Result<()> {
+    fn check_offloading(&self) -> Result<()> {
         let Some(overflow) = &self.overflow else {
             return Ok(());
         };
@@ -356,4 +356,34 @@ impl fmt::Display for DryRun {
             size(op.bytes)
         )
     }
+}
+
+/// Calls `build` with a new trainer, after rehearsing it for the dry run that `needs` makes. That
+/// refuses a model that could not even be offloaded, and explains a shortage while building.
+pub fn build_measured<T>(
+    device: &Device,
+    options: TrainerOptions,
+    build: impl Fn(&Device, Trainer) -> Result<T>,
+    needs: impl FnOnce(&T) -> Result<DryRun>,
+) -> Result<T> {
+    let mut measured = None;
+    let measure = || {
+        let trainer = Trainer::alone(device, &options);
+        measured = Some(needs(&build(device, trainer)?)?);
+        Ok(())
+    };
+    // The real model draws the random numbers that it would have, and meets any error again.
+    let apart = MicroBatchScope {
+        key: 0,
+        samples: 0..1,
+    };
+    let _ = apart.run(|| device.rehearse(measure));
+    // A dry run prints its report first.
+    if let Some(needs) = measured.as_ref().filter(|_| !device.is_dry_run()) {
+        needs.check_offloading()?;
+    }
+    build(device, Trainer::new(device, options)?).map_err(|error| match measured {
+        Some(needs) if error.out_of_memory().is_some() => needs.explain(error),
+        _ => error,
+    })
 }

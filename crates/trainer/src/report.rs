@@ -22,10 +22,18 @@ pub struct StepReport {
     pub leaked_bytes: usize,
     /// What the loss was multiplied by for the backward pass, which is 1 except in `f16`.
     pub loss_scale: f64,
-    /// The trainer's count of steps after this one. `None` for an evaluation.
     pub(crate) number: Option<u64>,
-    /// The bytes reserved and live after it, the most that were ever live, and the limit.
     pub(crate) memory: [usize; 4],
+}
+
+/// The trainer's count of steps after this one. `None` for an evaluation.
+pub fn step_number(report: &StepReport) -> Option<u64> {
+    report.number
+}
+
+/// The bytes reserved and live after the step, the most that were ever live, and the limit.
+pub fn memory_after(report: &StepReport) -> [usize; 4] {
+    report.memory
 }
 
 pub(crate) fn memory_of(device: &Device) -> [usize; 4] {

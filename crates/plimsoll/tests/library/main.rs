@@ -18,8 +18,6 @@ mod loss_scale;
 mod losses;
 mod modules;
 mod no_panics;
-#[path = "../../src/bin/plimsoll/op_table/mod.rs"]
-mod op_table;
 mod ops;
 mod optimizer_state;
 mod optimizers;
@@ -31,10 +29,11 @@ mod programs;
 mod random_graphs;
 mod random_steps;
 mod recovery;
-mod replay_tool;
 mod splitting;
 mod support;
 mod tensors;
 mod updates;
 mod weights;
 mod whole_numbers;
+
+use plimsoll_op_table as op_table;

@@ -22,7 +22,8 @@ pub(super) fn metadata(extra: &impl Serialize) -> Result<Vec<(&'static str, Stri
     Ok([(JSON_KEY, json)].into_iter().chain(json5).collect())
 }
 
-pub(crate) fn read<T: DeserializeOwned>(file: &WeightFile) -> Result<T> {
+/// What [`Trainer::save`](crate::Trainer::save) was given as `extra`.
+pub fn read_extra<T: DeserializeOwned>(file: &WeightFile) -> Result<T> {
     if let Some(text) = file.metadata(JSON5_KEY) {
         return json5::from_str(text).map_err(|cause| unreadable(file, JSON_KEY, cause));
     }

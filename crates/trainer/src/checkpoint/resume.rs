@@ -29,7 +29,8 @@ impl Trainer {
         let file = WeightFile::open_exact(path.as_ref())?;
         file.verify()?;
         check_version(&file)?;
-        let (saved, extra): (Saved, T) = (from_json(&file, TRAINER_KEY)?, extra::read(&file)?);
+        let (saved, extra): (Saved, T) =
+            (from_json(&file, TRAINER_KEY)?, extra::read_extra(&file)?);
         let model = Walk::over(model);
         let slot_paths = self.slot_paths(&model)?;
         self.start_saved_slots(&file, &saved, &slot_paths)?;

@@ -82,7 +82,7 @@ pub(crate) fn agree<T>(topic: &str, outcome: Result<T>) -> Result<T> {
 }
 
 /// Whether any rank says so.
-pub(crate) fn is_so_anywhere(topic: &str, is_so: bool) -> Result<bool> {
+pub fn is_so_anywhere(topic: &str, is_so: bool) -> Result<bool> {
     match Rank::current().count {
         1 => Ok(is_so),
         _ => Ok(compare(topic, Ok(is_so))?.contains(&true)),

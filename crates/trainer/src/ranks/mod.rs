@@ -19,11 +19,12 @@ use plimsoll_tensor::{Error, Rank, Result};
 
 pub(crate) use agreement::{Proposal, agree_on_mode};
 pub(crate) use exchange::Exchange;
-pub(crate) use meeting::{agree, is_so_anywhere};
+pub(crate) use meeting::agree;
+pub use meeting::is_so_anywhere;
 pub(crate) use pool::pool_losses;
 pub(crate) use sum::{book_bucket, measure_bucket};
 pub(crate) use team::Team;
-pub(crate) use world::{join, leave};
+pub use world::{join, leave};
 
 /// Returns once every [rank](Rank) has called it, as before reading a file that
 /// rank 0 has written. It is an error if one has stopped instead.

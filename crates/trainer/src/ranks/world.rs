@@ -26,7 +26,7 @@ pub(super) struct World {
 }
 
 /// Starts MPI if this is one of several ranks, and waits for the others to do so.
-pub(crate) fn join() -> Result<()> {
+pub fn join() -> Result<()> {
     match Rank::current().count {
         1 => Rank::check_launcher(),
         _ => World::get().map(drop),
@@ -35,7 +35,7 @@ pub(crate) fn join() -> Result<()> {
 
 /// Tells the other ranks how this one has ended, and waits for them to end: a launcher kills them
 /// all as soon as one exits with an error. Another rank's failure becomes this one's.
-pub(crate) fn leave(outcome: Result<()>) -> Result<()> {
+pub fn leave(outcome: Result<()>) -> Result<()> {
     match WORLD.get() {
         Some(Ok(world)) if !world.has_left.swap(true, Ordering::Relaxed) => {
             wait_to_leave(world, outcome)

@@ -1,0 +1,30 @@
+//! What every training program needs round its loop: flags, a progress bar, Ctrl-C, a summary,
+//! checkpoints that resume exactly, curves, and a page of pictures.
+#![forbid(unsafe_code)]
+
+mod args;
+mod claims;
+mod console;
+mod course;
+mod earlier;
+mod estimate;
+mod files;
+mod gallery;
+mod log;
+mod page;
+mod run;
+mod run_log;
+mod saving;
+mod signals;
+mod summary;
+mod terminal;
+
+pub use args::RunArgs;
+pub use console::main;
+pub use course::{Course, Provenance, recorded_flags};
+pub use gallery::Gallery;
+pub use log::Log;
+pub use plimsoll_alloc::ExitWhenExhausted;
+pub use plimsoll_nn::{check_writable, write_atomically};
+pub use run::Run;
+pub use saving::tolerate;

@@ -1,1 +1,0 @@
-"""The PyTorch twins of the tables in crates/plimsoll/src/bin/plimsoll/op_table."""
