@@ -9,8 +9,6 @@ from torch.optim import SGD, Adagrad, Adam, AdamW, Optimizer, lr_scheduler
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 
-
-
 def descent(make: Callable[[Tensor, Tensor], Optimizer], clip: float | None = None, decay: float = 0) -> Tensor:
     """How far five steps on a quartic move two weights, or their moving averages."""
     starts = [numbers(1, [3, 5, 3, 3]), numbers(2, [7])]
