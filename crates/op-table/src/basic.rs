@@ -102,5 +102,5 @@ pub fn batch_norm(x: &[Tensor], slope: Option<f64>) -> Result<Tensor> {
         batches: Counter::default(),
         momentum: 0.1,
     };
-    (&x[0] + 3.0)?.batch_norm([&x[1], &x[2]], &running, 1e-5, slope)
+    plimsoll_tensor::ops::batch_norm(&(&x[0] + 3.0)?, [&x[1], &x[2]], &running, 1e-5, slope)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use plimsoll_cuda::{Gpu, Nccl, Span, Strided};
+use plimsoll_cuda::Nccl;
 
 use crate::storage::Storage;
 use crate::{DType, Device, Error, RawTensor, Result, Staging, Usage};

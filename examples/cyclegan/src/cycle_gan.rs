@@ -5,6 +5,7 @@ use plimsoll::loss::l1;
 use plimsoll::nn::ImagePool;
 use plimsoll::{Device, Error, Layer, Module, OptimizerId, Result, Step, Tensor};
 
+use crate::adversarial::gradient_penalty;
 use crate::args::{NetworkArgs, Recipe};
 use crate::learner::{centred, translate};
 use crate::networks::{GeneratorShape, Network, critic};
@@ -65,6 +66,7 @@ impl CycleGan {
             lambda_a,
             lambda_b,
             lambda_identity,
+            lambda_gp,
             gan_mode,
             ..
         } = *recipe;
@@ -92,19 +94,21 @@ impl CycleGan {
                 ("idt_B", distance(g_b, a, a, lambda_a * lambda_identity)?),
             ],
         )?;
-        step.minimize(
-            critics,
-            [
-                (
-                    "D_A",
-                    critic_loss(d_a, b, &fakes_b.exchange(step, &fake_b)?)?,
-                ),
-                (
-                    "D_B",
-                    critic_loss(d_b, a, &fakes_a.exchange(step, &fake_a)?)?,
-                ),
-            ],
-        )
+        let mut terms = Vec::new();
+        for (names, critic, real, pool, fake) in [
+            (["D_A", "D_A_gp"], d_a, b, fakes_b, fake_b),
+            (["D_B", "D_B_gp"], d_b, a, fakes_a, fake_a),
+        ] {
+            let fake = pool.exchange(step, &fake)?;
+            terms.push((names[0], critic_loss(critic, real, &fake)?));
+            if lambda_gp > 0.0 {
+                terms.push((
+                    names[1],
+                    (gradient_penalty(critic, real, &fake)? * lambda_gp)?,
+                ));
+            }
+        }
+        step.minimize(critics, terms)
     }
 
     /// Each network under the name of its weight file.

@@ -1,14 +1,13 @@
 //! Either model, with all that trains it.
 
 use plimsoll::data::{Batch, Image};
-use plimsoll::loss::{bce_with_logits_to, mse_to};
 use plimsoll::optim::Plateau;
 use plimsoll::{
     Adam, Device, DryRun, Layer, Module, OptimizerId, Result, Schedule, Stash, StepReport, Tensor,
     Trainer, Walk, train_mode,
 };
 
-use crate::args::{GanMode, ModelKind, RatePolicy, Recipe, TrainArgs};
+use crate::args::{ModelKind, RatePolicy, Recipe, TrainArgs};
 use crate::cycle_gan::CycleGan;
 use crate::networks::{Network, initialise};
 use crate::pix2pix::{CRITIC_LOSS, Pix2Pix};
@@ -230,18 +229,6 @@ impl Recipe {
             RatePolicy::Plateau => return self.lr,
         };
         self.lr * schedule.factor(epoch.saturating_sub(1))
-    }
-}
-
-impl GanMode {
-    /// How far a discriminator is from calling these pictures real, or fake.
-    pub fn verdict(self, critic: &Network, pictures: &Tensor, is_real: bool) -> Result<Tensor> {
-        let (scores, label) = (critic.forward(pictures)?, f64::from(is_real));
-        match self {
-            Self::LeastSquares => mse_to(&scores, label),
-            Self::Vanilla => bce_with_logits_to(&scores, label),
-            Self::Wasserstein => scores.mean()? * (1.0 - 2.0 * label),
-        }
     }
 }
 

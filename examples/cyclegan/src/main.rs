@@ -2,6 +2,7 @@
 //! and pix2pix (Isola, Zhu, Zhou and Efros, 2017) from pairs.
 #![forbid(unsafe_code)]
 
+mod adversarial;
 mod args;
 mod cycle_gan;
 mod demo;

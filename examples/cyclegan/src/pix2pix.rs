@@ -6,6 +6,7 @@ use plimsoll::{
     Device, Layer, Module, OptimizerId, Result, Step, Tensor, frozen_statistics, no_grad,
 };
 
+use crate::adversarial::gradient_penalty;
 use crate::args::{NetworkArgs, Recipe};
 use crate::learner::{centred, translate};
 use crate::networks::{GeneratorShape, Network, critic};
@@ -43,11 +44,19 @@ impl Pix2Pix {
         let a = centred(a)?;
         // The second part makes this fake again, with gradients, and moves the statistics then.
         let fake = no_grad(|| frozen_statistics(|| self.generator.forward(&a)))?;
-        let on_fake = self.verdict(recipe, [a.clone(), fake], false)?;
-        let on_real = self.verdict(recipe, [a, centred(b)?], true)?;
-        let loss = ((&on_fake + &on_real)? * 0.5)?;
+        let (fake, real) = (beside(&a, fake)?, beside(&a, centred(b)?)?);
+        let on_fake = recipe.gan_mode.verdict(&self.critic, &fake, false)?;
+        let on_real = recipe.gan_mode.verdict(&self.critic, &real, true)?;
+        let mut terms = vec![(CRITIC_LOSS, ((&on_fake + &on_real)? * 0.5)?)];
+        if recipe.lambda_gp > 0.0 {
+            terms.push((
+                "D_gp",
+                (gradient_penalty(&self.critic, &real, &fake)? * recipe.lambda_gp)?,
+            ));
+        }
+        drop((a, fake, real));
         step.log([("D_real", on_real), ("D_fake", on_fake)])?;
-        step.minimize(optimizer, [(CRITIC_LOSS, loss)])
+        step.minimize(optimizer, terms)
     }
 
     /// The second part, against the discriminator that the first has left.
@@ -61,7 +70,10 @@ impl Pix2Pix {
         let a = centred(a)?;
         let fake = self.generator.forward(&a)?;
         let distance = (l1(&fake, &centred(b)?)? * recipe.lambda_l1)?;
-        let verdict = self.verdict(recipe, [a, fake], true)?;
+        let verdict = recipe
+            .gan_mode
+            .verdict(&self.critic, &beside(&a, fake)?, true)?;
+        drop(a);
         step.minimize(optimizer, [("G_GAN", verdict), ("G_L1", distance)])
     }
 
@@ -79,8 +91,9 @@ impl Pix2Pix {
         ];
         Ok(CAPTIONS.into_iter().zip(stages.concat()).collect())
     }
+}
 
-    fn verdict(&self, recipe: &Recipe, pair: [Tensor; 2], is_real: bool) -> Result<Tensor> {
-        (recipe.gan_mode).verdict(&self.critic, &Tensor::concat(&pair, 1)?, is_real)
-    }
+/// What the discriminator judges.
+fn beside(a: &Tensor, b: Tensor) -> Result<Tensor> {
+    Tensor::concat(&[a.clone(), b], 1)
 }

@@ -25,8 +25,15 @@ pub fn train(args: &TrainArgs) -> Result<()> {
     if args.common.model == ModelKind::Pix2Pix && args.recipe.pool_size > 0 {
         info!("pix2pix keeps no earlier fakes, so --pool-size does nothing");
     }
-    if args.recipe.gan_mode == GanMode::Wasserstein {
-        info!("as in the reference's models, --gan-mode wgangp applies no gradient penalty");
+    match (
+        args.recipe.gan_mode == GanMode::Wasserstein,
+        args.recipe.lambda_gp > 0.0,
+    ) {
+        (true, false) => info!(
+            "as in the reference's models, --gan-mode wgangp applies no gradient penalty; --lambda-gp 10 adds one"
+        ),
+        (false, true) => return Err(Error::Input("--lambda-gp needs --gan-mode wgangp".into())),
+        _ => {}
     }
     let loader = open_pictures(args)?;
     let folder = Experiment::new(&args.common).folder;

@@ -4,7 +4,10 @@
 use plimsoll::loss::CrossEntropy;
 use plimsoll::nn::BatchNorm2d;
 use plimsoll::ops::{Arrays, Axes, Kernel};
-use plimsoll::{AttentionOptions, Device, Layer, Result, Step, Tensor, TrainerOptions, eval_mode};
+use plimsoll::{
+    AttentionOptions, Device, GradOptions, Layer, Result, Step, Tensor, TrainerOptions, eval_mode,
+    grad,
+};
 
 use crate::op_table::{Case, case, cases};
 use crate::support::device;
@@ -119,6 +122,34 @@ fn every_cut_that_an_op_allows_gives_the_uncut_result() -> Result<()> {
     let (allowed, worst) = check(shapes, &|x| eval_mode(|| norm.forward(&x[0])), &device)?;
     assert!(allowed == 3 && worst < 1e-5, "{allowed}, {worst}");
     assert_eq!(check(shapes, &|x| norm.forward(&x[0]), &device)?.0, 0);
+    Ok(())
+}
+
+#[test]
+fn every_cut_that_an_op_allows_is_allowed_by_its_gradient_and_gives_the_uncut_result() -> Result<()>
+{
+    let (device, mut uncut) = (device(), Vec::new());
+    for case in cases()
+        .chain(BY_INDICES)
+        .filter(|case| case.name != "multihead_attention")
+    {
+        let slope = |x: &[Tensor]| {
+            let output = (case.op)(x)?.square()?.sum()?;
+            Ok(grad(
+                &output,
+                &[&x[0]],
+                GradOptions::new().create_graph().allow_unused(),
+            )?
+            .remove(0))
+        };
+        let (allowed, worst) = check(case.shapes, &slope, &device)?;
+        assert!(worst < 1e-4, "{}: {worst}", case.name);
+        let squared = |x: &[Tensor]| (case.op)(x)?.square();
+        uncut.extend(
+            (allowed == 0 && check(case.shapes, &squared, &device)?.0 > 0).then_some(case.name),
+        );
+    }
+    assert_eq!(uncut.join(" "), "");
     Ok(())
 }
 

@@ -169,8 +169,8 @@ fn a_gradient_passes_down_a_chain_of_activations_in_one_buffer() {
     let requests = || device.allocator().stats().allocations;
     let before = requests();
     loss.backward().unwrap();
-    // The seed, the sum's gradient, and the product's, which is the first to have the full size.
-    assert_eq!(requests() - before, 3);
+    // The seed. The product's gradient takes the place of its other factor, and goes on from there.
+    assert_eq!(requests() - before, 1);
 }
 
 #[test]

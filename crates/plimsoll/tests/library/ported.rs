@@ -16,7 +16,7 @@ fn number(value: f64, device: &Device) -> Result<Parameter> {
 }
 
 #[test]
-fn a_gradient_penalty_is_refused_however_it_is_minimized() -> Result<()> {
+fn a_gradient_penalty_without_a_graph_is_refused_however_it_is_minimized() -> Result<()> {
     let device = device();
     let (w, x) = (number(3.0, &device)?, number(2.0, &device)?);
     let loss = || (w.tensor() * x.tensor())?.square();
@@ -37,9 +37,7 @@ fn a_gradient_penalty_is_refused_however_it_is_minimized() -> Result<()> {
         message((loss()? + slope()?.square())?.backward()),
     ];
     assert!(
-        refusals
-            .iter()
-            .all(|text| text.contains("no second derivatives")),
+        refusals.iter().all(|text| text.contains("create_graph")),
         "{refusals:?}"
     );
     assert_eq!(w.tensor().item()?, 3.0);

@@ -1,7 +1,7 @@
 //! Turning a micro-batch's sum over its samples into the whole batch's, or an estimate of that.
 
 use super::role::Role;
-use super::{AllReduce, Sums, is_following};
+use super::{AllReduce, Sums, is_following, unfollowed};
 use crate::tensor::Call;
 use crate::{DType, RawTensor, Result, Tensor};
 
@@ -19,12 +19,14 @@ pub(super) fn complete(
         Sums::Estimated => (sum.raw().affine(ratio as f32, 0.0)?, Role::Shared),
     };
     let sums = sums.clone();
-    let total = Call::elementwise(op, &[&sum], &()).gives_one(total, move |g, _| match sums {
-        // This is the whole batch's backward pass, in which the step from part to total is none.
-        _ if is_following() => Ok(g),
+    let total = Call::elementwise(op, &[&sum], &()).gives(total, move |g, to| match sums {
+        // This is the whole batch's backward pass, which has no such step.
+        _ if is_following() => unfollowed(|| to.give(0, |_| Ok(g))),
         // Each rank has only its part of a shared tensor's gradient.
-        Sums::OverRanks(all_reduce) => summed(op, g.raw(), &all_reduce, 1.0).map(Tensor::from_raw),
-        _ => g * ratio,
+        Sums::OverRanks(all_reduce) => to.give(0, |_| {
+            summed(op, g.raw(), &all_reduce, 1.0).map(Tensor::from_raw)
+        }),
+        _ => to.give(0, |_| g * ratio),
     });
     Ok((total?, role))
 }

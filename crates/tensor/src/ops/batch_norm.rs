@@ -63,13 +63,15 @@ pub fn batch_norm(
         .then(|| images.device().apply(moments_op, &[inputs[0].raw()]))
         .transpose()?;
     let own = own.map(|[mean, variance]| Moments { mean, variance });
-    let moments = match (&own, &ranks) {
+    // Running statistics that nothing holds can move in place.
+    let mut moments = kept;
+    match (&own, &ranks) {
         (Some(own), Some((all_reduce, _))) => {
-            own.over_ranks(NAME, count, all_reduce)?.into_tensors()
+            moments = own.over_ranks(NAME, count, all_reduce)?.into_tensors()
         }
-        (Some(own), None) => own.clone().into_tensors(),
-        (None, _) => kept,
-    };
+        (Some(own), None) => moments = own.clone().into_tensors(),
+        (None, _) => {}
+    }
     let saved = Saved {
         norm,
         inputs,

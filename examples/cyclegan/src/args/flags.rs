@@ -236,9 +236,12 @@ pub struct Recipe {
     /// With --lr-policy step, the epochs between falls to a tenth
     #[arg(long, default_value_t = 50, value_name = "N")]
     pub lr_decay_iters: u64,
-    /// Squared error, cross-entropy, or the mean score with no gradient penalty
+    /// Squared error, cross-entropy, or the mean score
     #[arg(long, value_enum, default_value = "lsgan")]
     pub gan_mode: GanMode,
+    /// With --gan-mode wgangp, the weight of the gradient penalty. 10 is usual
+    #[arg(long, default_value_t = 0.0, value_parser = non_negative, value_name = "X")]
+    pub lambda_gp: f64,
     /// Earlier fakes kept for each discriminator
     #[arg(long, default_value_t = 50, value_parser = within(0, 10_000), value_name = "N")]
     pub pool_size: usize,
