@@ -19,6 +19,7 @@ pub(crate) const CASES: &[Case] = &[
     case("tanh", IMAGES, |x| (&x[0] * 3.0)?.tanh()).pytorch("(x[0] * 3).tanh()"),
     case("sigmoid", ODD, |x| (&x[0] * 6.0)?.sigmoid()).pytorch("(x[0] * 6).sigmoid()"),
     case("softplus", ODD, |x| (&x[0] * 15.0)?.softplus()).pytorch("F.softplus(x[0] * 15)"),
+    case("mish", ODD, |x| (&x[0] * 4.0)?.mish()).pytorch("F.mish(x[0] * 4)"),
     case("relu", IMAGES, |x| x[0].relu()).pytorch("F.relu(*x)"),
     case("leaky_relu", IMAGES, |x| x[0].leaky_relu(0.2)).pytorch("F.leaky_relu(x[0], 0.2)"),
     case("leaky_relu_negative_slope", ODD, |x| x[0].leaky_relu(-0.5)).pytorch("F.leaky_relu(x[0], -0.5)"),

@@ -139,6 +139,11 @@ macro_rules! with_functions {
             cuda "fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x)))"; |g| [g * sigmoid(x)];
         /// `x sigmoid(x)` for each element.
         method real silu(x) -> y: Same, Heavy = x * sigmoid(x); |g| [g * sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x)))];
+        /// `x tanh(softplus(x))` for each element.
+        method real mish(x) -> y: Same, Heavy = x * tanh(softplus(x)); |g| [{
+            let gate = tanh(softplus(x));
+            g * (gate + x * sigmoid(x) * (1.0 - gate * gate))
+        }];
         kernel real normal_cdf(x) -> y: Same, Heavy = math::normal_cdf(x, exp_or_zero(-0.5 * x * x)),
             cuda "0.5f * erfcf(-0.7071067812f * x)"; |g| [g * exp_or_zero(-0.5 * x * x) * DENSITY_AT_ZERO];
         /// `x Φ(x)` for each element, where Φ is the normal distribution function.
