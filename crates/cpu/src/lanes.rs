@@ -1,4 +1,4 @@
-//! Folds, running sums and sorting along the middle axis of a dense `[outer, len, inner]` array of
+//! Folds, running totals and sorting along the middle axis of a dense `[outer, len, inner]` array of
 //! any type. A lane is the `len` elements that share their other two indices.
 
 use std::ops::Range;
@@ -159,37 +159,53 @@ impl Cpu {
         });
     }
 
-    /// The running sum of each lane, from its start or from its end. Floats are summed in `f64`.
-    pub fn running_sum(&self, extents: [usize; 3], from_end: bool, x: Values, out: ValuesMut) {
-        let [_, len, inner] = extents;
-        check::length("the input", x.len(), &extents);
+    /// `y[i] = factors[i] * y[i - 1] + terms[i]` along each lane, from its start or from its end. It
+    /// starts from 1 where there are no terms, and otherwise from 0. Floats are kept in `f64`.
+    pub fn scan(
+        &self,
+        extents: [usize; 3],
+        from_end: bool,
+        inputs: [Option<Values>; 2],
+        out: ValuesMut,
+    ) {
+        let ([_, len, inner], [factors, terms]) = (extents, inputs);
+        (inputs.iter().flatten()).for_each(|x| check::length("an input", x.len(), &extents));
         check::length("the output", out.len(), &extents);
-        if x.len() == 0 {
+        if out.len() == 0 {
             return;
         }
+        let (is_float, first) = (
+            inputs.iter().flatten().any(|x| x.is_float()),
+            u8::from(terms.is_none()),
+        );
         let out = SharedValues::new(out);
         self.tiles(extents, &|matrix, columns| {
-            let (mut real, mut whole) = ([0.0_f64; TILE], [0_i64; TILE]);
-            let rounded = &mut [0.0_f32; TILE][..columns.len()];
+            let (mut real, mut whole) = ([f64::from(first); TILE], [i64::from(first); TILE]);
+            let row = &mut [0.0_f32; TILE][..columns.len()];
             for step in 0..len {
-                let row = if from_end { len - 1 - step } else { step };
-                let start = (matrix * len + row) * inner + columns.start;
-                if x.is_float() {
-                    x.read(start, 1, rounded);
-                    for (sum, x) in real.iter_mut().zip(&mut *rounded) {
-                        *sum += f64::from(*x);
-                        *x = *sum as f32;
+                let place = if from_end { len - 1 - step } else { step };
+                let start = (matrix * len + place) * inner + columns.start;
+                if !is_float {
+                    for (at, total) in (start..).zip(&mut whole[..columns.len()]) {
+                        *total = total
+                            .times(factors.map_or(1, |x| x.at(at)))
+                            .plus(terms.map_or(0, |x| x.at(at)));
                     }
                     // SAFETY: each tile has columns of its own.
-                    unsafe { out.write(start, rounded) };
-                } else {
-                    let sums = &mut whole[..columns.len()];
-                    (start..)
-                        .zip(&mut *sums)
-                        .for_each(|(at, sum)| *sum = sum.plus(x.at(at)));
-                    // SAFETY: as above.
-                    unsafe { out.write(start, sums) };
+                    unsafe { out.write(start, &whole[..columns.len()]) };
+                    continue;
                 }
+                if let Some(factors) = factors {
+                    factors.read(start, 1, row);
+                    (real.iter_mut().zip(&*row)).for_each(|(total, &x)| *total *= f64::from(x));
+                }
+                if let Some(terms) = terms {
+                    terms.read(start, 1, row);
+                    (real.iter_mut().zip(&*row)).for_each(|(total, &x)| *total += f64::from(x));
+                }
+                (row.iter_mut().zip(&real)).for_each(|(x, &total)| *x = total as f32);
+                // SAFETY: as above.
+                unsafe { out.write(start, row) };
             }
         });
     }

@@ -42,6 +42,7 @@ pub(crate) const CASES: &[Case] = &[
     }).pytorch("torch.cat([x[0].norm(p, 1, True) for p in (1, 2, 3, torch.inf)], 1) + x[0].norm()"),
     case("logsumexp", IMAGES, |x| (&x[0] * 4.0)?.logsumexp_over(&[1, 3])? + x[0].logsumexp()).pytorch("(x[0] * 4).logsumexp((1, 3), True) + x[0].flatten().logsumexp(0)"),
     case("cumsum", IMAGES, |x| x[0].cumsum(1)? + x[0].cumsum(-1)).pytorch("x[0].cumsum(1) + x[0].cumsum(-1)"),
+    case("cumprod", SMALL, |x| x[0].cumprod(1)? + x[0].relu()?.cumprod(-1)).pytorch("x[0].cumprod(1) + x[0].relu().cumprod(-1)"),
     case("topk_sort", SMALL, |x| x[0].topk(2, 1)?.0 + x[0].sort(-1, false)?.0.slice(1, ..2)).pytorch("x[0].topk(2, 1).values + x[0].sort(-1).values[:, :2]"),
     case("argmax_argmin", SMALL, |x| x[0].gather(1, &x[0].argmax(1)?.unsqueeze(1)?)? * x[0].argmin(0)?).pytorch("x[0].gather(1, x[0].argmax(1, True)) * x[0].argmin(0)"),
     case("index_select", IMAGES, |x| x[0].index_select(2, &indices(&[3, 4], 7, &x[0])?)).pytorch("x[0][:, :, indices([3, 4], 7)]"),

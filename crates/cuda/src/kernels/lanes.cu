@@ -71,16 +71,23 @@ fold_extremes(Fold fold, Lanes lanes, u64 count, u64 parts, Values x, const i64*
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-running_sum(Lanes lanes, unsigned from_end, Values x, Values out) {
+scan(Lanes lanes, unsigned from_end, Values factors, Values terms, Values out) {
     InLane in(lanes, 1);
     if (in.matrix >= lanes.outer) return;
-    double real = 0.0;
-    i64 whole = 0;
+    i64 whole = terms.data == nullptr;
+    double real = whole;
 #pragma unroll 1
     for (u64 step = 0; step < lanes.len; step++) {
         u64 at = in.place(lanes.len, from_end ? lanes.len - 1 - step : step);
-        if (x.is_float()) out.set(at, (float)(real += x[at]));
-        else out.set(at, whole = plus(whole, x.whole(at)));
+        if (out.is_float()) {
+            if (factors.data) real *= factors.real(at);
+            if (terms.data) real += terms.real(at);
+            out.set(at, (float)real);
+        } else {
+            if (factors.data) whole = times(whole, factors.whole(at));
+            if (terms.data) whole = plus(whole, terms.whole(at));
+            out.set(at, whole);
+        }
     }
 }
 

@@ -109,28 +109,26 @@ impl Gpu {
         Ok(())
     }
 
-    /// The running sum of each lane, from its start or from its end.
-    pub fn running_sum(
+    /// The running totals of each lane, from its factors and its terms, as `Cpu::scan` has them.
+    pub fn scan(
         &self,
         extents: [usize; 3],
         from_end: bool,
-        x: Span,
+        inputs: [Option<Span>; 2],
         out: Span,
     ) -> Result<()> {
-        x.expect_values(&extents);
-        out.expect_values(&extents);
-        let grid = threads_for(x.len() / extents[1].max(1));
-        // SAFETY: both arrays have these extents.
+        (inputs.iter().flatten().chain([&out])).for_each(|x| x.expect_values(&extents));
+        let (grid, from_end) = (
+            threads_for(out.len() / extents[1].max(1)),
+            u32::from(from_end),
+        );
+        let [factors, terms] = inputs.map(|x| x.unwrap_or_default().floats());
+        // SAFETY: every array that is not null has these extents.
         unsafe {
             launch!(
                 self.module,
                 grid,
-                running_sum(
-                    lanes(extents),
-                    u32::from(from_end),
-                    x.floats(),
-                    out.floats()
-                )
+                scan(lanes(extents), from_end, factors, terms, out.floats())
             )
         }
     }

@@ -1,4 +1,4 @@
-//! Running totals along an axis.
+//! Running totals along an axis: `y[i] = factors[i] * y[i - 1] + terms[i]`. The gradient of one is another.
 
 use crate::tensor::Call;
 use crate::{Axes, Axis, CpuLaunch, CudaLaunch, DType, Layout, Linear, Op, Plan, Result, Tensor};
@@ -6,26 +6,71 @@ use crate::{Axes, Axis, CpuLaunch, CudaLaunch, DType, Layout, Linear, Op, Plan, 
 impl Tensor {
     /// The running sum along `axis`.
     pub fn cumsum(&self, axis: impl Axis) -> Result<Self> {
-        self.running_sum(self.axis("cumsum", axis)?, false)
+        scan(None, Some(self), self.axis("cumsum", axis)?, false)
     }
 
-    fn running_sum(&self, axis: usize, from_end: bool) -> Result<Self> {
-        let call = Call::new("cumsum", &[self], &(axis, from_end), |shapes| {
-            Axes::along(shapes, &[axis]).linear(Linear::Jointly)
-        });
-        let order = self.raw().layout().order();
-        let output = Layout::dense(self.dtype().of_totals(), self.shape(), &order)?;
-        let extents = output.extents(axis, &order);
-        let [sums] = self.device().apply(
-            Scan {
-                extents,
-                from_end,
-                output,
-            },
-            &[&self.raw().dense_in(&order)?],
-        )?;
-        call.gives_one(sums, move |g, _| g.running_sum(axis, !from_end))
+    /// The running product along `axis`.
+    pub fn cumprod(&self, axis: impl Axis) -> Result<Self> {
+        scan(Some(self), None, self.axis("cumprod", axis)?, false)
     }
+
+    /// Each element gives way to the one before it, or to the one after it. `edge` comes in.
+    fn shifted(&self, axis: usize, takes_next: bool, edge: f64) -> Result<Self> {
+        let margins = [!takes_next, takes_next].map(usize::from);
+        self.padded_with(axis, margins, edge)?
+            .narrow(axis, margins[1], self.shape()[axis])
+    }
+}
+
+/// It starts from 1 where there are no terms, and otherwise from 0.
+fn scan(
+    factors: Option<&Tensor>,
+    terms: Option<&Tensor>,
+    axis: usize,
+    from_end: bool,
+) -> Result<Tensor> {
+    let (inputs, has) = (
+        Vec::from_iter(factors.into_iter().chain(terms)),
+        [factors.is_some(), terms.is_some()],
+    );
+    let (x, order) = (inputs[0], inputs[0].raw().layout().order());
+    let output = Layout::dense(x.dtype().of_totals(), x.shape(), &order)?;
+    let op = Scan {
+        extents: output.extents(axis, &order),
+        from_end,
+        has,
+        output,
+    };
+    let call = Call::new(op.name(), &inputs, &(axis, from_end), |shapes| {
+        Axes::along(shapes, &[axis]).linear(if has[0] {
+            Linear::Never
+        } else {
+            Linear::Jointly
+        })
+    });
+    let dense = inputs
+        .iter()
+        .map(|input| input.raw().dense_in(&order))
+        .collect::<Result<Vec<_>>>()?;
+    let [totals] = x.device().apply(op, &Vec::from_iter(&dense))?;
+    let saved = factors.map(|factors| (factors.clone(), totals.clone()));
+    call.gives(totals, move |g, to| {
+        let Some((factors, totals)) = saved else {
+            return to.give(0, |_| scan(None, Some(&g), axis, !from_end));
+        };
+        // Nothing is divided, so a factor of zero is no special case.
+        let by_totals = scan(
+            Some(&factors.shifted(axis, !from_end, 0.0)?),
+            Some(&g),
+            axis,
+            !from_end,
+        )?;
+        let totals = Tensor::at(to.node(), totals);
+        to.give(0, |_| {
+            &by_totals * totals.shifted(axis, from_end, f64::from(!has[1]))
+        })?;
+        to.give(1, |_| Ok(by_totals))
+    })
 }
 
 /// Runs along the middle one of three dense axes.
@@ -33,12 +78,23 @@ impl Tensor {
 struct Scan {
     extents: [usize; 3],
     from_end: bool,
+    /// Whether it has factors, and terms.
+    has: [bool; 2],
     output: Layout,
+}
+
+impl Scan {
+    fn inputs<T>(&self, input: impl Fn(usize) -> T) -> [Option<T>; 2] {
+        [
+            self.has[0].then(|| input(0)),
+            self.has[1].then(|| input(self.has[0].into())),
+        ]
+    }
 }
 
 impl Op for Scan {
     fn name(&self) -> &'static str {
-        "cumsum"
+        if self.has[0] { "cumprod" } else { "cumsum" }
     }
 
     fn takes(&self, _: usize, _: DType) -> bool {
@@ -50,18 +106,19 @@ impl Op for Scan {
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let (x, [out]) = (launch.input(0).values(), launch.typed_outputs());
+        let (inputs, [out]) = (
+            self.inputs(|place| launch.input(place).values()),
+            launch.typed_outputs(),
+        );
         launch
             .cpu
-            .running_sum(self.extents, self.from_end, x, out.values());
+            .scan(self.extents, self.from_end, inputs, out.values());
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        Ok(launch.gpu.running_sum(
-            self.extents,
-            self.from_end,
-            launch.inputs[0],
-            launch.outputs[0],
-        )?)
+        let inputs = self.inputs(|place| launch.inputs[place]);
+        Ok(launch
+            .gpu
+            .scan(self.extents, self.from_end, inputs, launch.outputs[0])?)
     }
 }
