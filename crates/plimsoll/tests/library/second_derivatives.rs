@@ -107,3 +107,19 @@ fn derivatives_go_on_to_any_order() -> Result<()> {
     assert!((y.item()? + 4.0 * 0.5_f64.sin() * 0.5_f64.exp()).abs() < 1e-5);
     Ok(())
 }
+
+#[test]
+fn products_have_their_second_derivatives_at_zero() -> Result<()> {
+    let x = Tensor::from_slice(&[2.0, 0.0, 3.0], &[3], &device())?.requires_grad()?;
+    for (product, expected) in [
+        (x.prod()?, [3.0, 5.0, 2.0]),
+        (x.cumprod(0)?.sum()?, [4.0, 6.0, 2.0]),
+    ] {
+        let slopes = grad(&product, &[&x], GradOptions::new().create_graph())?;
+        assert_eq!(
+            values(&grad(&slopes[0].sum()?, &[&x], GradOptions::new())?[0]),
+            expected
+        );
+    }
+    Ok(())
+}

@@ -3,7 +3,7 @@
 use plimsoll_cpu::{Cpu, Fold};
 use plimsoll_cuda::Gpu;
 
-use crate::tensor::Call;
+use crate::tensor::{Call, is_composing, through_twin};
 use crate::{
     Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, RawTensor, Result, Tensor,
 };
@@ -72,12 +72,19 @@ impl Tensor {
             self.clone(),
             axes.to_vec(),
         );
-        // The product of the others, found without dividing by zero.
-        call.gives_one(x.raw().fold_over(Fold::Product, &axes)?, move |g, _| {
+        call.gives(x.raw().fold_over(Fold::Product, &axes)?, move |g, to| {
+            if is_composing() && x.numel() > 0 {
+                let last =
+                    |x: Self, &axis: &usize| x.cumprod(axis)?.narrow(axis, x.shape()[axis] - 1, 1);
+                return through_twin(g, to, &[&x], &|x| axes.iter().try_fold(x[0].clone(), last));
+            }
+            // The product of the others, found without dividing by zero.
             let is_zero = x.eq(0)?;
             let factors = x.masked_fill(&is_zero, 1)?;
             let others_have_none = is_zero.sum_of(&axes)?.eq(&is_zero)?;
-            others_have_none.if_else((g * factors.product_of(&axes) / factors)?, 0)
+            to.give(0, |_| {
+                others_have_none.if_else((g * factors.product_of(&axes) / factors)?, 0)
+            })
         })
     }
 
