@@ -6,7 +6,7 @@ use crate::device::Backend;
 use crate::residency::{Recipe, Value};
 use crate::storage::Storage;
 use crate::widening::Widening;
-use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage, rehearsal};
+use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage, fusion, rehearsal};
 
 /// On a GPU, an op that can choose takes at most one part in this many of the limit as scratch.
 const SCRATCH_SHARE: usize = 4;
@@ -76,6 +76,9 @@ impl Device {
         inputs: &[&RawTensor],
         targets: &mut [&mut RawTensor],
     ) -> Result<Vec<RawTensor>> {
+        if let Some((fused, inputs)) = fusion::fused(&*op, inputs) {
+            return self.run(fused, &Vec::from_iter(&inputs), targets);
+        }
         let job = self.plan(op, inputs, targets)?;
         let values = match rehearsal::current() {
             Some(rehearsal) => rehearsal.apply(self, &job)?,
@@ -129,6 +132,9 @@ impl Device {
     }
 
     fn perform(&self, job: &Job<'_>) -> Result<Vec<Arc<Value>>> {
+        if job.op.waits_for_reader() {
+            return Ok(vec![self.put_off(job)?]);
+        }
         // Held values cannot be evicted. They are not pinned yet, so they can still be moved.
         let mut held = self.hold(&job.operands)?;
         let mut outputs = self.reserve_outputs(job.output_layouts())?;

@@ -13,6 +13,7 @@ mod elements;
 mod error;
 pub mod follow;
 mod free;
+mod fusion;
 mod indices;
 mod label;
 mod launch;

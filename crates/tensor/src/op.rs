@@ -1,4 +1,6 @@
+use std::any::Any;
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::{Gpu, Span};
@@ -9,7 +11,7 @@ use crate::{DType, Elements, ElementsMut, Error, Layout, Result};
 ///
 /// Wherever layouts are passed, those of the inputs come first, then those of the tensors that the
 /// op [updates](crate::Device::update).
-pub trait Op: Debug + Send + Sync + 'static {
+pub trait Op: Any + Debug + Send + Sync {
     /// The name that errors give.
     fn name(&self) -> &'static str;
 
@@ -21,6 +23,18 @@ pub trait Op: Debug + Send + Sync + 'static {
 
     /// Checks the arguments, and says what the op makes and costs.
     fn plan(&self, layouts: &[Layout]) -> Result<Plan>;
+
+    /// Whether to put off the launch until the one output is needed, so that the op that reads it
+    /// may [absorb](Self::absorb) this one. If none does, it is launched then.
+    fn waits_for_reader(&self) -> bool {
+        false
+    }
+
+    /// One op that does the work of a waiting `producer`, whose output is this op's first input, and
+    /// then this op's. It reads the producer's inputs, followed by the rest of this op's.
+    fn absorb(&self, _producer: &dyn Op) -> Option<Arc<dyn Op>> {
+        None
+    }
 
     /// The `f32` elements of scratch that [`launch_cpu`](Self::launch_cpu) needs.
     fn cpu_scratch(&self, _cpu: &Cpu, _layouts: &[Layout]) -> usize {

@@ -1,7 +1,11 @@
 //! Fused ops against their composed twins, and results that take over a buffer.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use plimsoll::nn::{Conv2d, ConvTranspose2d};
 use plimsoll::{Device, Layer, PaddingMode, Parameter, Result, Tensor, manual_seed, no_grad};
+use plimsoll_tensor::{CpuLaunch, Layout, Op, Plan, RawTensor};
 
 use crate::op_table::relative_error;
 use crate::support::{device, live, message, peak_of, tensor, values};
@@ -186,4 +190,49 @@ fn only_a_change_of_order_counts_as_a_layout_conversion() {
     let y = (y.narrow(2, 1, 3).unwrap() * tensor(2, &[4, 1, 1], &device)).unwrap();
     y.relu().unwrap().mean().unwrap().backward().unwrap();
     assert_eq!(device.layout_conversions(), before + 1);
+}
+
+/// Multiplies by a number. Two in a row become one.
+#[derive(Debug)]
+struct Scale(f32);
+
+impl Op for Scale {
+    fn name(&self) -> &'static str {
+        "scale"
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        Ok(Plan::new([layouts[0].clone()]))
+    }
+
+    fn waits_for_reader(&self) -> bool {
+        true
+    }
+
+    fn absorb(&self, producer: &dyn Op) -> Option<Arc<dyn Op>> {
+        let Self(factor) = (producer as &dyn Any).downcast_ref()?;
+        Some(Arc::new(Self(factor * self.0)))
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let [out] = launch.outputs();
+        (out.iter_mut().zip(launch.inputs[0])).for_each(|(out, x)| *out = x * self.0);
+    }
+}
+
+#[test]
+fn an_op_that_waits_is_absorbed_by_a_reader_that_can_and_launched_for_one_that_cannot() -> Result<()>
+{
+    let device = Device::cpu()?;
+    let x = RawTensor::from_slice(&device, &[2], &[1.0_f32, 2.0])?;
+    let requests = || device.allocator().stats().allocations;
+    let before = requests();
+    let [doubled] = device.apply(Scale(2.0), &[&x])?;
+    let [sixfold] = device.apply(Scale(3.0), &[&doubled])?;
+    drop(x);
+    assert_eq!(sixfold.to_vec::<f32>()?, [6.0, 12.0]);
+    assert_eq!(requests() - before, 1);
+    assert_eq!(doubled.affine(1.0, 1.0)?.to_vec::<f32>()?, [3.0, 5.0]);
+    assert_eq!(requests() - before, 3);
+    Ok(())
 }

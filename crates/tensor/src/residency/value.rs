@@ -8,7 +8,9 @@ use super::recipe::Recipe;
 use crate::indices::Bounds;
 use crate::ledger::{Entry, booked_size};
 use crate::storage::Storage;
-use crate::{DType, Device, Error, Layout, Result, Usage, is_rehearsing, lock};
+use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage, is_rehearsing, lock};
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 /// The elements behind a tensor and its views, wherever they are just now.
 pub(crate) struct Value {
@@ -17,6 +19,8 @@ pub(crate) struct Value {
     pub(crate) device: Device,
     pub(crate) dtype: DType,
     pub(crate) count: usize,
+    /// Whether it was born dropped.
+    waited: bool,
     /// What the host knows of whole numbers.
     pub(crate) bounds: Mutex<Option<Bounds>>,
     place: Mutex<Place>,
@@ -54,39 +58,64 @@ pub(crate) struct Loan<'a> {
 
 impl Value {
     pub(crate) fn new(storage: Storage, recipe: Option<(Arc<Recipe>, usize)>) -> Arc<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (device, dtype, count) = (storage.device.clone(), storage.dtype, storage.count);
-        let entry =
-            device
-                .residency()
-                .ledger
-                .enter(booked_size(dtype, count), Usage::Activations, None);
         let place = Place {
             storage: Some(Arc::new(storage)),
             recipe,
-            ..Place::nowhere(entry)
+            ..Place::on(&device, dtype, count)
         };
-        let value = Arc::new(Self {
-            id: Some(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
-            device,
-            dtype,
-            count,
-            bounds: Mutex::default(),
-            place: Mutex::new(place),
-        });
+        let value = Self::at(place, device, dtype, count);
         lock(&value.device.residency().residents).add(&value);
         value
     }
 
+    /// A value that is born dropped.
+    pub(crate) fn waiting(
+        device: &Device,
+        layout: &Layout,
+        recipe: Arc<Recipe>,
+        sources: &[&Arc<Value>],
+    ) -> Arc<Self> {
+        sources
+            .iter()
+            .for_each(|source| source.place().recipe = None);
+        let place = Place {
+            recipe: Some((recipe, 0)),
+            sources: Some(sources.iter().copied().cloned().collect()),
+            ..Place::on(device, layout.dtype(), layout.count())
+        };
+        Self::at(place, device.clone(), layout.dtype(), layout.count())
+    }
+
+    /// The op that a value still [waits](Self::waiting) for, and its inputs, if `view` is all of it.
+    pub(crate) fn awaited(&self, view: &Layout) -> Option<(Arc<dyn Op>, Vec<RawTensor>)> {
+        let place = self.waited.then(|| self.place())?;
+        let ((recipe, _), sources) = (place.recipe.as_ref()?, place.sources.clone()?);
+        let inputs = (sources.into_iter().zip(recipe.layouts.clone()))
+            .map(|(value, layout)| RawTensor::new(value, layout));
+        (recipe.layouts.last() == Some(view)).then(|| (Arc::clone(&recipe.op), inputs.collect()))
+    }
+
     pub(crate) fn rehearsed(device: &Device, layout: &Layout, entry: Entry) -> Arc<Self> {
-        let place = Mutex::new(Place::nowhere(entry));
+        Self::at(
+            Place::nowhere(entry),
+            device.clone(),
+            layout.dtype(),
+            layout.count(),
+        )
+    }
+
+    fn at(place: Place, device: Device, dtype: DType, count: usize) -> Arc<Self> {
+        let waited = place.sources.is_some();
+        let is_real = waited || place.storage.is_some();
         Arc::new(Self {
-            id: None,
-            device: device.clone(),
-            dtype: layout.dtype(),
-            count: layout.count(),
+            id: is_real.then(|| NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            device,
+            dtype,
+            count,
+            waited,
             bounds: Mutex::default(),
-            place,
+            place: Mutex::new(place),
         })
     }
 
@@ -168,6 +197,11 @@ pub(super) fn never_computed() -> Error {
 }
 
 impl Place {
+    fn on(device: &Device, dtype: DType, count: usize) -> Self {
+        let ledger = &device.residency().ledger;
+        Self::nowhere(ledger.enter(booked_size(dtype, count), Usage::Activations, None))
+    }
+
     fn nowhere(entry: Entry) -> Self {
         Self {
             storage: None,
