@@ -135,15 +135,7 @@ pub(crate) fn load(model: &Walk, file: &WeightFile) -> Result<LoadReport> {
 
 /// The file's unused tensors, but for those in which PyTorch's models keep nothing that was learnt.
 fn strays(file: &WeightFile, report: &LoadReport) -> Vec<String> {
-    // Old versions kept running statistics for instance norm. A batch norm that is lost has a weight too.
-    const HARMLESS: [&str; 6] = [
-        "running_mean",
-        "running_var",
-        "num_batches_tracked",
-        "position_ids",
-        "inv_freq",
-        "masked_bias",
-    ];
+    const HARMLESS: [&str; 3] = ["position_ids", "inv_freq", "masked_bias"];
     let is_causal_mask = |name: &str| {
         name.ends_with("attn.bias") && file.shape(name).is_some_and(|shape| shape.len() == 4)
     };

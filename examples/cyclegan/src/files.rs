@@ -10,6 +10,7 @@ use tracing::info;
 
 use crate::args::CommonArgs;
 use crate::learner::Model;
+use crate::networks::Network;
 
 pub const LATEST: &str = "latest";
 
@@ -89,7 +90,7 @@ impl Experiment {
 
     pub fn load_networks(&self, epoch: &str, model: &Model) -> Result<()> {
         for (name, network) in model.networks() {
-            network.load_weights(self.find_weights(epoch, name)?)?;
+            load_network(network, &WeightFile::open(self.find_weights(epoch, name)?)?)?;
         }
         info!(
             "going on from the {epoch} weights in {}, with a fresh optimizer",
@@ -107,4 +108,14 @@ impl Experiment {
 fn epoch_of(file_name: &str) -> Option<&str> {
     let stem = file_name.strip_suffix(".safetensors")?;
     (stem.strip_suffix("_checkpoint")).or_else(|| Some(stem.rsplit_once("_net_")?.0))
+}
+
+/// Like the reference, it overlooks the running statistics that old versions of PyTorch kept for instance norm.
+pub fn load_network(network: &Network, file: &WeightFile) -> Result<()> {
+    const STATISTICS: [&str; 3] = [".running_mean", ".running_var", ".num_batches_tracked"];
+    let is_statistic = |name: &String| STATISTICS.iter().any(|end| name.ends_with(end));
+    match network.load_matching_weights_from(file) {
+        Ok(report) if report.is_complete() && report.unused.iter().all(is_statistic) => Ok(()),
+        _ => network.load_weights_from(file).map(drop),
+    }
 }

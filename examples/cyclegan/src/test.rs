@@ -8,7 +8,7 @@ use plimsoll::{Error, Module, Result, Tensor, WeightFile, train_mode};
 use tracing::{info, warn};
 
 use crate::args::{ModelKind, TestArgs};
-use crate::files::Experiment;
+use crate::files::{Experiment, load_network};
 use crate::learner::translate;
 use crate::networks::{GeneratorShape, Network, Sides};
 use crate::pictures::Side;
@@ -104,7 +104,8 @@ fn check_apart(results: &Path, routes: &[Route<'_>]) -> Result<()> {
 fn load_generator(args: &TestArgs, name: &str, run: &Run) -> Result<(Network, [Preprocess; 2])> {
     let common = &args.common;
     let path = Experiment::new(common).find_weights(&common.saved_as(), name)?;
-    let mut shape = GeneratorShape::from_weights(&WeightFile::open(&path)?, &common.networks)?;
+    let file = WeightFile::open(&path)?;
+    let mut shape = GeneratorShape::from_weights(&file, &common.networks)?;
     let channels = match (common.model, name) {
         (ModelKind::CycleGan, "G_B") => ["output_nc", "input_nc"],
         _ => ["input_nc", "output_nc"],
@@ -116,7 +117,7 @@ fn load_generator(args: &TestArgs, name: &str, run: &Run) -> Result<(Network, [P
         );
     }
     let generator = shape.build(run.device())?;
-    generator.load_weights(&path)?;
+    load_network(&generator, &file)?;
     for (name, parameter) in generator.parameters() {
         if !parameter.tensor().detach().sum()?.item()?.is_finite() {
             return Err(Error::bad_file(

@@ -3,8 +3,8 @@ use plimsoll_tensor::{Axis, DType, Error, Result, Tensor, follow, ops};
 /// The mean cross-entropy between `logits`, `[.., classes]`, and `I64` `classes`, `[..]`.
 ///
 /// The classes run along the **last** axis, where PyTorch has them on axis 1. [`CrossEntropy`] can
-/// name another axis, ignore a class and smooth the labels. With four or more axes, shapes that could
-/// be read either way are an error.
+/// name another axis, ignore a class and smooth the labels. Logits that could be read either way
+/// are an error, unless they have three axes and lie as a `Linear` leaves them.
 pub fn cross_entropy(logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
     CrossEntropy::new().mean(logits, classes)
 }
@@ -95,7 +95,7 @@ impl CrossEntropy {
     pub fn each(&self, logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
         let shape = logits.shape();
         if self.axis.is_none() {
-            check_reading(shape, classes.shape())?;
+            check_reading(logits, classes.shape())?;
         }
         let axis = (self.axis.unwrap_or(-1).among(shape.len()))
             .map_err(|error| error.context(format_args!("cross-entropy of logits {shape:?}")))?;
@@ -119,14 +119,16 @@ impl CrossEntropy {
 }
 
 /// Refuses logits whose classes may run along axis 1, as in PyTorch, when no axis was named. With three
-/// axes that both suit, they are a language model's, whose length can equal its vocabulary.
-fn check_reading(logits: &[usize], classes: &[usize]) -> Result<()> {
+/// axes that both suit, they may be a language model's, whose length can equal its vocabulary. Those have
+/// the last axis innermost, unlike what a convolution or a transpose for PyTorch's sake gives.
+fn check_reading(tensor: &Tensor, classes: &[usize]) -> Result<()> {
+    let (logits, strides) = (tensor.shape(), tensor.raw().layout().strides());
     let [samples, _, rest @ ..] = logits else {
         return Ok(());
     };
     let suits_last = logits[..logits.len() - 1] == *classes;
     let problem = match (classes.split_first() == Some((samples, rest)), suits_last) {
-        (true, true) if logits.len() >= 4 => {
+        (true, true) if logits.len() >= 4 || matches!(strides, [_, 1, (2..)]) => {
             "could run along axis 1 or the last; say which with CrossEntropy::new().axis(1) or .axis(-1)"
         }
         (true, false) => {

@@ -190,6 +190,21 @@ fn a_boolean_mask_for_the_layer_must_say_whether_it_allows_or_blocks() -> Result
         causal
     );
     assert_ne!(values(&layer.forward(&x)?), causal);
+
+    // As many samples as queries, so that the padding could be taken for a mask of the scores.
+    let x = tensor(1, &[3, 3, 4], &device);
+    let attend = |options: AttentionOptions| layer.attend(&x, &x, &x, &options).map(|y| values(&y));
+    let padding = Tensor::from_slice(&[0, 0, 1, 0, 1, 1, 0, 0, 0], &[3, 3], &device)?.ne(0)?;
+    let by_hand = attend(
+        AttentionOptions::new()
+            .causal()
+            .block(&padding.reshape(&[3, 1, 1, 3])?),
+    )?;
+    let padded = || AttentionOptions::new().key_padding_mask(&padding);
+    assert_eq!(attend(padded().block(&future))?, by_hand);
+    let added = future.if_else(f64::NEG_INFINITY, 0.0)?;
+    assert_eq!(attend(padded().mask(&added))?, by_hand);
+    assert!(message(attend(padded().mask(&added).mask(&added))).contains("twice"));
     assert!(message(attend(AttentionOptions::new().block(&x))).contains("must be Bool"));
     Ok(())
 }
@@ -222,6 +237,7 @@ fn cross_entropy_of_images_needs_its_axis_where_there_are_two_readings() -> Resu
         (&cube, &[2, 3, 3][..]),
         (&images, &[2, 4, 5]),
         (&tensor(1, &[2, 3, 4], &device), &[2, 4]),
+        (&tensor(1, &[2, 3, 3], &device).transpose(1, 2)?, &[2, 3]),
     ] {
         let refusal = message(cross_entropy(logits, &classes(shape)?));
         assert!(refusal.contains(".axis(1)"), "{refusal}");
@@ -234,6 +250,7 @@ fn cross_entropy_of_images_needs_its_axis_where_there_are_two_readings() -> Resu
     CrossEntropy::new()
         .axis(-1)
         .mean(&cube, &classes(&[2, 3, 3])?)?;
+    cross_entropy(&tensor(1, &[2, 3, 3], &device), &classes(&[2, 3])?)?;
     cross_entropy(&images, &classes(&[2, 3, 4])?).map(drop)
 }
 
@@ -248,6 +265,7 @@ fn reductions_can_drop_their_axes() -> Result<()> {
         (&[2][..], vec![6.0, 60.0])
     );
     assert_eq!(x.var_axes(&[0], 0)?.shape(), [1, 3]);
+    assert!(message(x.sum_axes(&[0; 0])).contains("no axes"));
     Ok(())
 }
 
@@ -357,11 +375,11 @@ fn loading_overlooks_only_keys_that_hold_nothing_learnt_and_saved_files_name_the
     };
     let harmless: &[(&str, &[usize])] = &[
         ("h.0.attn.bias", &[1; 4]),
-        ("norm.running_var", &[1]),
+        ("rotary.inv_freq", &[1]),
         ("position_ids", &[1]),
     ];
     assert_eq!(beside(harmless)?.unused.len(), 3);
-    for learnt in ["bias", "h.0.attn.bias", "norm.weight"] {
+    for learnt in ["bias", "h.0.attn.bias", "norm.weight", "norm.running_var"] {
         assert!(message(beside(&[(learnt, &[1])])).contains(&format!("no place for {learnt}")));
     }
     assert_eq!(WeightFile::open(&path)?.metadata("format"), Some("pt"));

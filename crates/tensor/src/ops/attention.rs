@@ -94,12 +94,13 @@ impl Attending {
                 options.dropout
             )));
         }
-        if is_recording() && options.mask.iter().any(|mask| mask.node().is_some()) {
+        let mask = options.combined_mask()?;
+        if is_recording() && mask.iter().any(|mask| mask.node().is_some()) {
             return Err(Error::Input(
                 "the mask depends on a parameter, but would get no gradient; detach() it, or use matmul and softmax".into(),
             ));
         }
-        let mask = options.allowing()?;
+
         let scores = [batch, heads, queries, keys];
         let draw = (options.dropout > 0.0 && crate::is_training()).then(|| next_draw(&scores));
         let inputs = Vec::from_iter([q, k, v].into_iter().chain(&mask));

@@ -6,11 +6,18 @@ use crate::{DType, Error, Result, Tensor};
 #[derive(Clone, Debug, Default)]
 pub struct AttentionOptions {
     pub(super) causal: bool,
-    pub(super) mask: Option<Tensor>,
-    /// Whether a true element hides its key, if the user has said.
-    blocks: Option<bool>,
+    masks: Vec<(Tensor, Meaning)>,
     pub(super) scale: Option<f64>,
     pub(super) dropout: f64,
+}
+
+/// What a true element of a mask does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Meaning {
+    Unsaid,
+    Allows,
+    Blocks,
+    BlocksKey,
 }
 
 impl AttentionOptions {
@@ -35,45 +42,76 @@ impl AttentionOptions {
     /// PyTorch's layer has it the other way round, so `MultiheadAttention` refuses to guess.
     #[must_use]
     pub fn mask(self, mask: &Tensor) -> Self {
-        let (mask, blocks) = (Some(mask.clone()), None);
-        Self {
-            mask,
-            blocks,
-            ..self
-        }
+        self.with(mask, Meaning::Unsaid)
     }
 
     /// A boolean [mask](Self::mask) that is true where a key may be seen. Make ones and zeros boolean with `.ne(0)`.
     #[must_use]
     pub fn allow(self, mask: &Tensor) -> Self {
-        let blocks = Some(false);
-        Self {
-            blocks,
-            ..self.mask(mask)
-        }
+        self.with(mask, Meaning::Allows)
     }
 
-    /// A boolean [mask](Self::mask) that is true where a key is hidden, as PyTorch's `attn_mask` and
-    /// `key_padding_mask` are in its `MultiheadAttention`.
+    /// A boolean [mask](Self::mask) that is true where a key is hidden, as PyTorch's `attn_mask` is in its
+    /// `MultiheadAttention`. A key that any of several masks hides is hidden.
     #[must_use]
     pub fn block(self, mask: &Tensor) -> Self {
-        let blocks = Some(true);
-        Self {
-            blocks,
-            ..self.mask(mask)
-        }
+        self.with(mask, Meaning::Blocks)
     }
 
-    /// The mask as the kernels take it.
-    pub(super) fn allowing(&self) -> Result<Option<Tensor>> {
-        match (&self.mask, self.blocks) {
-            (Some(mask), Some(_)) if mask.dtype() != DType::Bool => Err(Error::Input(format!(
-                "a mask that allows or blocks must be Bool, not {:?}; convert it with ne(0)",
-                mask.dtype()
-            ))),
-            (Some(mask), Some(true)) => mask.logical_not().map(Some),
-            (mask, _) => Ok(mask.clone()),
+    /// A boolean mask `[batch, keys]` that is true where a key is padding.
+    #[must_use]
+    pub fn key_padding_mask(self, mask: &Tensor) -> Self {
+        self.with(mask, Meaning::BlocksKey)
+    }
+
+    fn with(mut self, mask: &Tensor, meaning: Meaning) -> Self {
+        self.masks.push((mask.clone(), meaning));
+        self
+    }
+
+    /// The one mask that the kernels take: booleans that allow a score, or numbers to add to it.
+    pub(super) fn combined_mask(&self) -> Result<Option<Tensor>> {
+        let refuse = |problem: String| Err(Error::Input(problem));
+        if self
+            .masks
+            .iter()
+            .filter(|it| it.1 == Meaning::Unsaid)
+            .count()
+            > 1
+        {
+            return refuse("mask was given twice; add floating-point masks up, and give boolean ones by allow or block".into());
         }
+        let mut combined: Option<Tensor> = None;
+        for (mask, meaning) in &self.masks {
+            let mask = match meaning {
+                Meaning::Unsaid => mask.clone(),
+                _ if mask.dtype() != DType::Bool => {
+                    let dtype = mask.dtype();
+                    return refuse(format!(
+                        "a mask that allows or blocks must be Bool, not {dtype:?}; convert it with ne(0)"
+                    ));
+                }
+                Meaning::Allows => mask.clone(),
+                Meaning::Blocks => mask.logical_not()?,
+                Meaning::BlocksKey => {
+                    let [batch, keys] = mask
+                        .dims()
+                        .map_err(|error| error.context("key_padding_mask"))?;
+                    mask.logical_not()?.reshape(&[batch, 1, 1, keys])?
+                }
+            };
+            combined = Some(match combined {
+                None => mask,
+                Some(earlier) if earlier.dtype().is_float() => {
+                    mask.if_else(earlier, f64::NEG_INFINITY)?
+                }
+                Some(earlier) if mask.dtype().is_float() => {
+                    earlier.if_else(mask, f64::NEG_INFINITY)?
+                }
+                Some(earlier) => earlier.logical_and(mask)?,
+            });
+        }
+        Ok(combined)
     }
 
     /// What the dot products are multiplied by, in place of `1 / √width`.
@@ -95,5 +133,6 @@ impl AttentionOptions {
 
 /// Whether the options have a boolean mask that could be meant either way.
 pub fn has_ambiguous_mask(options: &AttentionOptions) -> bool {
-    options.blocks.is_none() && options.mask.iter().any(|mask| mask.dtype() == DType::Bool)
+    (options.masks.iter())
+        .any(|(mask, meaning)| *meaning == Meaning::Unsaid && mask.dtype() == DType::Bool)
 }

@@ -94,6 +94,11 @@ impl Tensor {
 
     fn without(&self, axes: &[impl Axis]) -> Result<Self> {
         let dropped = self.axes("a reduction", axes)?;
+        if dropped.is_empty() {
+            return Err(Error::Input(
+                "a reduction was given no axes; for all of them use sum, mean and the like".into(),
+            ));
+        }
         let kept = (0..)
             .zip(self.shape())
             .filter(|(axis, _)| !dropped.contains(axis));
