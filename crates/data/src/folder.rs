@@ -106,7 +106,7 @@ impl ImageFolder {
             return Ok(None);
         }
         match decode::decode_listed(path, self.range) {
-            Ok((image, _share)) => match shrink(image) {
+            Ok((image, _reservation)) => match shrink(image) {
                 Ok(sample) => Ok(Some(sample)),
                 Err(error) => Err(error.context(path.display())),
             },

@@ -3,12 +3,8 @@
 use std::path::Path;
 use std::{fmt, fs, io};
 
-use image::codecs::png::PngEncoder;
-use image::{ExtendedColorType, ImageEncoder};
 use plimsoll_alloc::OutOfMemory;
 use plimsoll_tensor::{Error, Result};
-
-use crate::{PixelRange, decode, resize};
 
 /// An 8-bit picture: rows from the top, of pixels with 3 channels (RGB) or 1 (grey).
 #[derive(Clone, PartialEq, Eq)]
@@ -22,23 +18,6 @@ pub struct Image {
 impl Image {
     /// The most pixels in a picture. A larger file is refused from its header.
     pub const MAX_PIXELS: u64 = 120_000_000;
-
-    /// Reads a JPEG, PNG, WebP, GIF, BMP or TIFF file as RGB, whatever its name.
-    ///
-    /// It is turned upright by its EXIF orientation. Alpha is dropped, 16-bit values are scaled,
-    /// and an animation gives its first frame. A file that is cut short is an error.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        decode::decode(path.as_ref()).map(|(image, _share)| image)
-    }
-
-    /// As [`open`](Self::open), for a file of a data set that is known to have been there.
-    ///
-    /// One that cannot be read now, as when a network drive drops out, is tried for 10 seconds and
-    /// then gives [`Error::Io`]. So [`Error::Input`] means that it does not decode, and may be skipped.
-    /// `range` is as in [`ImageFolder::pixel_range`](crate::ImageFolder::pixel_range).
-    pub fn open_listed(path: impl AsRef<Path>, range: Option<PixelRange>) -> Result<Self> {
-        decode::decode_listed(path.as_ref(), range).map(|(image, _share)| image)
-    }
 
     /// Wraps `width × height × channels` bytes.
     pub fn from_pixels(
@@ -85,12 +64,6 @@ impl Image {
     /// Every value, by row, then column, then channel.
     pub fn pixels(&self) -> &[u8] {
         &self.pixels
-    }
-
-    /// Resizes with an antialiased bicubic filter, as Pillow's `BICUBIC` does.
-    pub fn resize(&self, width: usize, height: usize) -> Result<Self> {
-        check_size(width, height)?;
-        resize::resize(self, width, height)
     }
 
     /// Cuts out a rectangle, which must lie within the picture.
@@ -155,13 +128,16 @@ impl Image {
 
     /// The bytes of a PNG file.
     pub fn to_png(&self) -> Result<Vec<u8>> {
-        let colour = match self.channels {
-            3 => ExtendedColorType::Rgb8,
-            _ => ExtendedColorType::L8,
-        };
         let mut png = Vec::new();
-        PngEncoder::new(&mut png)
-            .write_image(&self.pixels, self.width as u32, self.height as u32, colour)
+        let mut encoder = png::Encoder::new(&mut png, self.width as u32, self.height as u32);
+        encoder.set_color(match self.channels {
+            3 => png::ColorType::Rgb,
+            _ => png::ColorType::Grayscale,
+        });
+        encoder.set_compression(png::Compression::Fast);
+        encoder.set_filter(png::Filter::Adaptive);
+        (encoder.write_header())
+            .and_then(|mut writer| writer.write_image_data(&self.pixels))
             .map_err(io::Error::other)?;
         Ok(png)
     }

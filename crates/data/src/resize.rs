@@ -3,25 +3,29 @@
 use plimsoll_tensor::Result;
 
 use crate::Image;
-use crate::image::zeroed;
+use crate::image::{check_size, zeroed};
 
 /// Leaves an `i32` room for an 8-bit value, a sign and the filter's overshoot.
 const FRACTION_BITS: u32 = 22;
 const HALF: i32 = 1 << (FRACTION_BITS - 1);
 
-pub(crate) fn resize(image: &Image, width: usize, height: usize) -> Result<Image> {
-    if height == image.height() {
-        return with_width(image, width);
-    }
-    if width == image.width() {
-        return with_height(image, height);
-    }
-    // Shrinking first keeps the picture between the passes small. The order affects the rounding,
-    // and this rule gives that of Pillow 13.
-    if image.height().saturating_sub(height) > 2 * image.width().saturating_sub(width) {
-        with_width(&with_height(image, height)?, width)
-    } else {
-        with_height(&with_width(image, width)?, height)
+impl Image {
+    /// Resizes with an antialiased bicubic filter, as Pillow's `BICUBIC` does.
+    pub fn resize(&self, width: usize, height: usize) -> Result<Self> {
+        check_size(width, height)?;
+        if height == self.height() {
+            return with_width(self, width);
+        }
+        if width == self.width() {
+            return with_height(self, height);
+        }
+        // Shrinking first keeps the picture between the passes small. The order affects the rounding,
+        // and this rule gives that of Pillow 13.
+        if self.height().saturating_sub(height) > 2 * self.width().saturating_sub(width) {
+            with_width(&with_height(self, height)?, width)
+        } else {
+            with_height(&with_width(self, width)?, height)
+        }
     }
 }
 

@@ -6,7 +6,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use encoding_rs_io::DecodeReaderBytes;
 use plimsoll_alloc::{host_memory, resident_memory};
 use plimsoll_cuda::Gpu;
 
@@ -90,8 +89,11 @@ fn memory_file() -> Option<PathBuf> {
 
 /// A file that is being rewritten is empty for a moment.
 fn read_limit(path: &Path) -> Result<Option<MemoryLimit>> {
-    let mut text = String::new();
-    DecodeReaderBytes::new(File::open(path)?.take(64)).read_to_string(&mut text)?;
+    let mut bytes = Vec::new();
+    File::open(path)?.take(64).read_to_end(&mut bytes)?;
+    // A limit is ASCII, so this leaves the same of UTF-16, and drops any byte order mark.
+    bytes.retain(|byte| ![0, 0xef, 0xbb, 0xbf, 0xfe, 0xff].contains(byte));
+    let text = String::from_utf8_lossy(&bytes);
     text.trim().lines().next().map(str::parse).transpose()
 }
 

@@ -1,12 +1,9 @@
 //! The memory limits of Linux control groups.
 //!
-//! `sysinfo` reads only the topmost group, which is a container's. Slurm and systemd put their
-//! limits on groups further down.
+//! The topmost group is a container's. Slurm and systemd put their limits on groups further down.
 
 use std::fs;
 use std::path::Path;
-
-use super::HostMemory;
 
 /// Where one version of cgroups keeps its figures.
 struct Files {
@@ -32,8 +29,8 @@ const VERSION_2: Files = Files {
     cache: ["active_file", "inactive_file"],
 };
 
-/// The memory of this process's group, and of each above it, that has a limit.
-pub(super) fn limits(root: &Path) -> Vec<HostMemory> {
+/// The total and the available memory of this process's group, and of each above it, that has a limit.
+pub(super) fn limits(root: &Path) -> Vec<(usize, usize)> {
     let memberships = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
     let mut limits = Vec::new();
     for line in memberships.lines() {
@@ -50,7 +47,7 @@ pub(super) fn limits(root: &Path) -> Vec<HostMemory> {
 }
 
 impl Files {
-    fn read(&self, group: &Path) -> Option<HostMemory> {
+    fn read(&self, group: &Path) -> Option<(usize, usize)> {
         let text = |name: &str| fs::read_to_string(group.join(name)).ok();
         let number = |text: &str| text.trim().parse::<usize>().ok();
         let limits = self.limits.iter().filter_map(|name| number(&text(name)?));
@@ -60,10 +57,7 @@ impl Files {
         let cache = rows.filter(|(name, _)| self.cache.contains(name));
         let cache = cache.filter_map(|(_, bytes)| number(bytes)).sum();
         let used = number(&text(self.usage)?)?.saturating_sub(cache);
-        Some(HostMemory {
-            total,
-            available: total.saturating_sub(used),
-        })
+        Some((total, total.saturating_sub(used)))
     }
 }
 
@@ -78,8 +72,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let limits = limits(root.path()).into_iter();
-        limits.map(|group| (group.total, group.available)).collect()
+        limits(root.path())
     }
 
     #[test]

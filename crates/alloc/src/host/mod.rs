@@ -4,6 +4,7 @@ mod address_space;
 mod cgroup;
 mod exit;
 pub(crate) mod hangup;
+mod machine;
 mod memory;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -13,7 +14,8 @@ mod process;
 
 pub use address_space::check_address_space;
 pub use exit::ExitWhenExhausted;
-pub use memory::{HostMemory, host_memory, resident_memory};
+pub use machine::resident_memory;
+pub use memory::{HostMemory, host_memory};
 pub use pages::HostPages;
 pub(crate) use pages::{HUGE_PAGE, page_size_under};
 pub use process::{at_exit, share_cores};

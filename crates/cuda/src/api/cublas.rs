@@ -1,6 +1,5 @@
 use std::ffi::c_void;
 
-pub use cudarc::cublas::sys;
 use sys::{
     cublasComputeType_t, cublasGemmAlgo_t, cublasHandle_t, cublasMath_t, cublasOperation_t,
     cudaDataType, cudaStream_t, libraryPropertyType,
@@ -17,7 +16,23 @@ pub fn shortage(code: u32) -> Option<&'static str> {
     }
 }
 
+super::types! {
+    cublas;
+    type cublasHandle_t = *mut c_void;
+    type cudaStream_t = *mut c_void;
+    enum cublasComputeType_t { CUBLAS_COMPUTE_32F = 68 }
+    enum cublasGemmAlgo_t { CUBLAS_GEMM_DFALT = -1 }
+    enum cublasMath_t {
+        CUBLAS_DEFAULT_MATH = 0, CUBLAS_TF32_TENSOR_OP_MATH = 3,
+        CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
+    }
+    enum cublasOperation_t { CUBLAS_OP_N = 0, CUBLAS_OP_T = 1 }
+    enum cudaDataType { CUDA_R_32F = 0, CUDA_R_16F = 2, CUDA_R_16BF = 14 }
+    enum libraryPropertyType { MAJOR_VERSION = 0, MINOR_VERSION = 1, PATCH_LEVEL = 2 }
+}
+
 super::table! {
+    @checked_in_tests
     cublasGetProperty(libraryPropertyType, *mut i32) -> u32;
     cublasCreate_v2(*mut cublasHandle_t) -> u32;
     cublasDestroy_v2(cublasHandle_t) -> u32;

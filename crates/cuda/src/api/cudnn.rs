@@ -1,6 +1,5 @@
 use std::ffi::c_void;
 
-pub use cudarc::cudnn::sys;
 pub use sys::{
     cudnnConvolutionBwdDataAlgo_t as DataAlgorithm,
     cudnnConvolutionBwdFilterAlgo_t as FilterAlgorithm,
@@ -44,7 +43,44 @@ pub struct Suggestion {
 
 const _: () = assert!(size_of::<Suggestion>() == size_of::<sys::cudnnConvolutionFwdAlgoPerf_t>());
 
+super::types! {
+    cudnn;
+    type cudaStream_t = *mut c_void;
+    type cudnnHandle_t = *mut c_void;
+    type cudnnTensorDescriptor_t = *mut c_void;
+    type cudnnFilterDescriptor_t = *mut c_void;
+    type cudnnConvolutionDescriptor_t = *mut c_void;
+    type cudnnConvolutionFwdAlgoPerf_t = super::Suggestion;
+    type cudnnConvolutionBwdDataAlgoPerf_t = super::Suggestion;
+    type cudnnConvolutionBwdFilterAlgoPerf_t = super::Suggestion;
+    enum cudnnConvolutionMode_t { CUDNN_CROSS_CORRELATION = 1 }
+    enum cudnnDataType_t { CUDNN_DATA_FLOAT = 0, CUDNN_DATA_HALF = 2, CUDNN_DATA_BFLOAT16 = 9 }
+    enum cudnnDeterminism_t { CUDNN_DETERMINISTIC = 1 }
+    enum cudnnMathType_t { CUDNN_DEFAULT_MATH = 0, CUDNN_TENSOR_OP_MATH = 1, CUDNN_FMA_MATH = 3 }
+    enum cudnnTensorFormat_t { CUDNN_TENSOR_NHWC = 1 }
+    enum cudnnConvolutionFwdAlgo_t {
+        CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM = 0, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM = 1,
+        CUDNN_CONVOLUTION_FWD_ALGO_GEMM = 2, CUDNN_CONVOLUTION_FWD_ALGO_DIRECT = 3,
+        CUDNN_CONVOLUTION_FWD_ALGO_FFT = 4, CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING = 5,
+        CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD = 6, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED = 7,
+        CUDNN_CONVOLUTION_FWD_ALGO_COUNT = 8
+    }
+    enum cudnnConvolutionBwdDataAlgo_t {
+        CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 = 0, CUDNN_CONVOLUTION_BWD_DATA_ALGO_1 = 1,
+        CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT = 2, CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING = 3,
+        CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD = 4, CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED = 5,
+        CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT = 6
+    }
+    enum cudnnConvolutionBwdFilterAlgo_t {
+        CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 = 0, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 = 1,
+        CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT = 2, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3 = 3,
+        CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD = 4, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED = 5,
+        CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING = 6, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT = 7
+    }
+}
+
 super::table! {
+    @checked_in_tests
     cudnnGetVersion() -> usize;
     cudnnGetCudartVersion() -> usize;
     cudnnCreate(*mut Handle) -> u32;

@@ -1,6 +1,7 @@
 //! Tables of the functions that we call in NVIDIA's libraries.
 //!
-//! The types are cudarc's, and each signature is checked against cudarc's when this compiles. The
+//! Each signature is checked against cudarc's: the driver's and NVRTC's whenever this compiles, and
+//! cuBLAS's and cuDNN's when its tests do, since those bindings are slow to compile. The
 //! calls do not go through its wrappers, which panic on a missing symbol, cannot open a library by
 //! its path, and return enums for which a status newer than the bindings is undefined behaviour.
 
@@ -28,8 +29,48 @@ impl Status {
     }
 }
 
+type Symbol = unsafe extern "C" fn();
+
+fn symbol(library: &libloading::Library, name: &str) -> Result<Symbol, String> {
+    // SAFETY: it is called only once it has been given its own signature.
+    let found = unsafe { library.get::<Symbol>(name) };
+    Ok(*found.map_err(|_| format!("it lacks {name}"))?)
+}
+
+/// Declares `sys`, with what we use of a library's types. In tests it is cudarc's, and must agree.
+macro_rules! types {
+    (
+        $library:ident;
+        $(type $alias:ident = $meaning:ty;)*
+        $(enum $name:ident { $($variant:ident = $value:literal),* })*
+    ) => {
+        #[cfg(test)]
+        pub use cudarc::$library::sys;
+        #[cfg(test)]
+        const _: () = { $($(assert!(sys::$name::$variant as i32 == $value);)*)* };
+
+        #[cfg(not(test))]
+        #[allow(non_camel_case_types, dead_code, clippy::enum_variant_names)]
+        pub mod sys {
+            use std::ffi::c_void;
+
+            $(pub type $alias = $meaning;)*
+            $(
+                #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+                #[repr(i32)]
+                pub enum $name { $($variant = $value),* }
+            )*
+        }
+    };
+}
+
 /// Declares `Api`, whose fields are the functions, and `Api::load`.
 macro_rules! table {
+    (@checked_in_tests $($name:ident($($argument:ty),*) -> $result:ty;)*) => {
+        #[cfg(test)]
+        const _: () = { $(let _: unsafe fn($($argument),*) -> _ = sys::$name;)* };
+        super::table! { @unchecked $($name($($argument),*) -> $result;)* }
+    };
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
         const _: () = { $(let _: unsafe fn($($argument),*) -> _ = sys::$name;)* };
         super::table! { @unchecked $($name($($argument),*) -> $result;)* }
@@ -46,8 +87,11 @@ macro_rules! table {
             pub unsafe fn load(library: &'static libloading::Library) -> Result<Self, String> {
                 Ok(Self {
                     // SAFETY: the signature is the header's, and the library is never unloaded.
-                    $($name: *unsafe { library.get(stringify!($name)) }
-                        .map_err(|_| concat!("it lacks ", stringify!($name)))?,)*
+                    $($name: unsafe {
+                        std::mem::transmute::<super::Symbol, unsafe extern "C" fn($($argument),*) -> $result>(
+                            super::symbol(library, stringify!($name))?,
+                        )
+                    },)*
                 })
             }
         }
@@ -62,4 +106,4 @@ macro_rules! call {
 }
 
 pub(crate) use call;
-use table;
+use {table, types};

@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use image::ImageFormat;
-
 const PICTURE_EXTENSIONS: [&str; 12] = [
     "jpg", "jpeg", "jpe", "jfif", "png", "apng", "webp", "gif", "bmp", "dib", "tif", "tiff",
 ];
@@ -21,7 +19,11 @@ const CAMERA_RAW_EXTENSIONS: [&str; 5] = ["dng", "nef", "cr2", "arw", "pef"];
 
 pub(super) enum Format {
     Jpeg,
-    Other(ImageFormat),
+    Png,
+    WebP,
+    Gif,
+    Bmp,
+    Tiff,
     Rare(&'static str),
 }
 
@@ -35,18 +37,18 @@ impl Format {
         Some(if at(0, b"\xff\xd8\xff") {
             Self::Jpeg
         } else if at(0, b"\x89PNG") {
-            Self::Other(ImageFormat::Png)
+            Self::Png
         } else if at(0, b"RIFF") && at(8, b"WEBP") {
-            Self::Other(ImageFormat::WebP)
+            Self::WebP
         } else if at(0, b"GIF87a") || at(0, b"GIF89a") {
-            Self::Other(ImageFormat::Gif)
+            Self::Gif
         } else if at(0, b"BM") && at(15, b"\0\0\0") {
             // The zeros are in the header's length. Two letters alone could begin a text.
-            Self::Other(ImageFormat::Bmp)
+            Self::Bmp
         } else if tiff.iter().any(|magic| at(0, *magic)) {
             match extension_among(path, &CAMERA_RAW_EXTENSIONS) {
                 Some(_) => Self::Rare("camera raw"),
-                None => Self::Other(ImageFormat::Tiff),
+                None => Self::Tiff,
             }
         } else if at(4, b"ftypavi") {
             Self::Rare("AVIF")

@@ -1,4 +1,4 @@
-//! JPEG, a stripe at a time. The `image` crate would read the whole file and pad a short one with grey.
+//! JPEG, a stripe at a time, so that the file is never held whole.
 
 use std::io::BufReader;
 
@@ -9,14 +9,14 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, ScanlineReadStatus};
 
 use super::upright::{self, Upright};
-use super::{Share, Watched, damaged, unsupported};
+use super::{Reservation, Watched, damaged, unsupported};
 use crate::Image;
 use crate::image::{check_size, zeroed};
 
 /// The tallest row of blocks that the format allows.
 const STRIPE_ROWS: usize = 32;
 
-pub(super) fn decode(file: BufReader<Watched<'_>>) -> Result<(Image, Share)> {
+pub(super) fn decode(file: BufReader<Watched<'_>>) -> Result<(Image, Reservation)> {
     let options = DecoderOptions::default()
         .set_max_width(usize::MAX)
         .set_max_height(usize::MAX);
@@ -36,7 +36,7 @@ pub(super) fn decode(file: BufReader<Watched<'_>>) -> Result<(Image, Share)> {
         Some(true) => 2 * usize::from(info.components),
         _ => 0,
     };
-    let share = Share::take(width * height * (3 + coefficients))?;
+    let reservation = Reservation::take(width * height * (3 + coefficients))?;
 
     let orientation = upright::orientation(decoder.exif().map(Vec::as_slice));
     let mut picture = Upright::new(width, height, orientation)?;
@@ -52,7 +52,7 @@ pub(super) fn decode(file: BufReader<Watched<'_>>) -> Result<(Image, Share)> {
             Err(error) => return Err(refusal(error)),
         }
     }
-    Ok((picture.finish()?, share))
+    Ok((picture.finish()?, reservation))
 }
 
 fn refusal(error: DecodeErrors) -> Error {

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 /// How many pictures are named before the rest pass in silence.
 const NAMED: usize = 3;
-/// Values that reach no higher than this share of the range have two bits or more unused.
+/// Values that reach no higher than this fraction of the range have two bits or more unused.
 const CRUSHED: f64 = 0.25;
 /// Resampling overshoots a little.
 const OVERSHOOT: f64 = 0.1;

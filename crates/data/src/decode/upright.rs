@@ -1,17 +1,26 @@
 //! Applies an EXIF orientation to rows as they arrive, so that turning a photo needs no second copy.
 
-use image::metadata::Orientation;
+use exif::{In, Reader, Tag};
 use plimsoll_tensor::Result;
 
 use crate::Image;
 use crate::image::zeroed;
 
+/// The orientation, of EXIF's eight, that asks for nothing.
+pub(super) const UPRIGHT: u32 = 1;
+
 /// What `exif` asks for. Unreadable EXIF data is ignored, as browsers ignore it.
-pub(super) fn orientation(exif: Option<&[u8]>) -> Orientation {
-    // JPEG's prefix is often copied into other formats.
-    exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif))
-        .and_then(Orientation::from_exif_chunk)
-        .unwrap_or(Orientation::NoTransforms)
+pub(super) fn orientation(exif: Option<&[u8]>) -> u32 {
+    let read = |exif: &[u8]| {
+        // JPEG's prefix is often copied into other formats.
+        let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif);
+        let read = Reader::new().continue_on_error(true).read_raw(exif.into());
+        let fields = read
+            .or_else(|error| error.distill_partial_result(drop))
+            .ok()?;
+        (fields.get_field(Tag::Orientation, In::PRIMARY)?.value).get_uint(0)
+    };
+    exif.and_then(read).unwrap_or(UPRIGHT)
 }
 
 /// An upright picture being filled from the stored one, whose size is `width` by `height`.
@@ -26,23 +35,13 @@ pub(super) struct Upright {
 }
 
 impl Upright {
-    pub(super) fn new(width: usize, height: usize, orientation: Orientation) -> Result<Self> {
-        let (reverse_x, reverse_y, transpose) = match orientation {
-            Orientation::NoTransforms => (false, false, false),
-            Orientation::FlipHorizontal => (true, false, false),
-            Orientation::Rotate180 => (true, true, false),
-            Orientation::FlipVertical => (false, true, false),
-            Orientation::Rotate90FlipH => (false, false, true),
-            Orientation::Rotate90 => (false, true, true),
-            Orientation::Rotate270FlipH => (true, true, true),
-            Orientation::Rotate270 => (true, false, true),
-        };
+    pub(super) fn new(width: usize, height: usize, orientation: u32) -> Result<Self> {
         Ok(Self {
             width,
             height,
-            reverse_x,
-            reverse_y,
-            transpose,
+            reverse_x: matches!(orientation, 2 | 3 | 7 | 8),
+            reverse_y: matches!(orientation, 3 | 4 | 6 | 7),
+            transpose: matches!(orientation, 5..=8),
             rows_done: 0,
             pixels: zeroed(width * height * 3)?,
         })

@@ -20,10 +20,18 @@ pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
+    let mut write = Some(write);
+    write_draft(path, &mut |out| {
+        write.take().map_or(Ok(()), |write| write(out))
+    })
+}
+
+/// Not generic, so that it is compiled once.
+fn write_draft(path: &Path, write: &mut dyn FnMut(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     if Rank::leaves_writing_to_first() {
         return Ok(());
     }
-    let attempt = || {
+    let mut attempt = || {
         let output = Output::create(path)?;
         let mut buffered = BufWriter::new(output.file());
         write(&mut buffered)?;

@@ -1,11 +1,10 @@
 //! Reading `scalars.csv` back, as we wrote it or as a spreadsheet or an editor has saved it since.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use csv::{ByteRecord, Reader, ReaderBuilder, Trim};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::curve::Curve;
 use super::table::{FIRST_COLUMNS, LONGEST_NAME, MOST_CURVES, Row, TEXT_MARK};
@@ -170,13 +169,26 @@ pub(super) fn curve_names(path: &Path) -> Option<Vec<String>> {
 }
 
 fn records(path: &Path, delimiter: u8, most_bytes: u64) -> io::Result<Reader<impl Read>> {
-    let text = DecodeReaderBytesBuilder::new().build(File::open(path)?.take(most_bytes));
+    let text = as_utf8(BufReader::new(File::open(path)?.take(most_bytes)))?;
     Ok(ReaderBuilder::new()
         .delimiter(delimiter)
         .has_headers(false)
         .flexible(true)
         .trim(Trim::All)
         .from_reader(text))
+}
+
+/// Excel's "Unicode text" is UTF-16, after a byte order mark. `csv` drops the mark in UTF-8.
+fn as_utf8(mut file: impl BufRead + 'static) -> io::Result<Box<dyn Read>> {
+    let unit = match file.fill_buf()? {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return Ok(Box::new(file)),
+    };
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let units = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit));
+    Ok(Box::new(Cursor::new(String::from_utf16_lossy(&units))))
 }
 
 /// Takes a decimal point or comma. `1,500` could be either number, unless semicolons part the cells,

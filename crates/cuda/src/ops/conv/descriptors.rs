@@ -30,7 +30,7 @@ impl Algorithm {
     /// `None` for a number that the bindings do not know.
     pub fn new(pass: ConvPass, number: u32) -> Option<Self> {
         let below = |count: u32| number < count;
-        // SAFETY: each enum is a `u32` with every value from zero up to its count.
+        // SAFETY: each enum is 32 bits, with every value from zero up to its count.
         unsafe {
             match pass {
                 ConvPass::Forward => {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
-use zip::read::{ArchiveOffset, Config, ZipReadOptions};
-use zip::{CompressionMethod, ZipArchive};
+use flate2::read::DeflateDecoder;
+use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, ZipArchive};
 
 use super::pickle::{Id, Pickle, number};
 use super::place::{self, Found, Place, Storage};
@@ -35,7 +35,7 @@ pub(super) fn read(file: &File) -> io::Result<Contents> {
     input.rewind()?;
     let start = input.fill_buf()?;
     if start.starts_with(b"PK") {
-        of_zip(input)
+        of_zip(file)
     } else if (start.get(TAR_SIGNATURE_AT..)).is_some_and(|rest| rest.starts_with(b"ustar")) {
         of_tar(input)
     } else {
@@ -43,16 +43,14 @@ pub(super) fn read(file: &File) -> io::Result<Contents> {
     }
 }
 
-fn of_zip(input: Input) -> io::Result<Contents> {
-    // Left to guess where the archive starts, `zip` counts back from its end and overlooks the 76
-    // bytes of Zip64 records that PyTorch always writes. If a header lies there, it is misled.
-    let config = Config {
-        archive_offset: ArchiveOffset::Known(0),
-    };
-    let mut archive = ZipArchive::with_config(config, input).map_err(damaged)?;
-    let mut names = HashMap::new();
-    for (index, name) in archive.file_names().enumerate() {
-        names.insert(name.map_err(damaged)?.replace('\\', "/"), index);
+fn of_zip(mut file: &File) -> io::Result<Contents> {
+    let buffer = &mut vec![0; RECOMMENDED_BUFFER_SIZE];
+    let archive = ZipArchive::from_seekable(file, buffer).map_err(damaged)?;
+    let (mut entries, mut names) = (archive.entries(buffer), HashMap::new());
+    while let Some(entry) = entries.next_entry().map_err(damaged)? {
+        let name = String::from_utf8_lossy(entry.file_path().as_bytes()).replace('\\', "/");
+        let facts = (entry.wayfinder(), entry.compression_method(), entry.crc32());
+        names.insert(name, facts);
     }
     let root = (names
         .keys()
@@ -64,38 +62,49 @@ fn of_zip(input: Input) -> io::Result<Contents> {
             "this zip archive is not from `torch.save`; if the weights are in it, unpack it",
         )
     })?;
-    let index = |name: &str| names.get(&format!("{root}{name}")).copied();
-    let mut whole = |index: usize| {
-        let has_crc32 = archive.by_index_raw(index)?.crc32() != 0;
-        let options = ZipReadOptions::new().ignore_crc32(!has_crc32);
-        let mut bytes = Vec::new();
-        archive
-            .by_index_with_options(index, options)?
-            .read_to_end(&mut bytes)?;
-        io::Result::Ok(bytes)
+    let extent = |name: &str| {
+        let Some(&(entry, method, crc32)) = names.get(&format!("{root}{name}")) else {
+            return Ok(None);
+        };
+        let (start, end) = (archive.get_entry(entry).map_err(damaged)?).compressed_data_range();
+        let len = entry.uncompressed_size_hint();
+        let is_deflated = match method {
+            CompressionMethod::STORE if len == end - start => false,
+            CompressionMethod::DEFLATE => true,
+            method => return Err(damaged(format_args!("a storage is packed as {method}"))),
+        };
+        Ok(Some(Extent {
+            start,
+            len,
+            // PyTorch writes 0 where it was told to compute none.
+            crc32: Some(crc32).filter(|&crc32| crc32 != 0),
+            is_deflated,
+        }))
     };
-    let mut whole = |name| index(name).map(&mut whole).transpose().map_err(damaged);
+    let mut whole = |name| {
+        let Some(extent) = extent(name)? else {
+            return Ok(None);
+        };
+        file.seek(SeekFrom::Start(extent.start)).map_err(damaged)?;
+        let input: &mut dyn Read = match extent.is_deflated {
+            true => &mut DeflateDecoder::new(file),
+            false => &mut file,
+        };
+        let mut bytes = Vec::new();
+        (input.take(extent.len).read_to_end(&mut bytes)).map_err(damaged)?;
+        match extent.crc32 {
+            Some(crc32) if crc32 != crc32fast::hash(&bytes) => Err(damaged("a checksum is wrong")),
+            _ => Ok(Some(bytes)),
+        }
+    };
     if whole("byteorder")?.is_some_and(|order| order.starts_with(b"big")) {
         return Err(big_endian());
     }
     let pickle = Pickle::read(&mut &whole("data.pkl")?.unwrap_or_default()[..])?;
-    let places = naming::tensors(&pickle, |id| place::find(&pickle, id))?;
+    let places = naming::tensors(&pickle, &|id| place::find(&pickle, id))?;
     let mut extents = HashMap::new();
     for Place { storage, .. } in places.values() {
-        let index = index(&format!("data/{storage}"));
-        let entry = archive.by_index_raw(needed(index)?).map_err(damaged)?;
-        let is_deflated = match entry.compression() {
-            CompressionMethod::Stored if entry.size() == entry.compressed_size() => false,
-            CompressionMethod::Deflated => true,
-            method => return Err(damaged(format_args!("a storage is packed as {method}"))),
-        };
-        let extent = Extent {
-            start: needed(entry.data_start())?,
-            len: entry.size(),
-            // PyTorch writes 0 where it was told to compute none.
-            crc32: Some(entry.crc32()).filter(|&crc32| crc32 != 0),
-            is_deflated,
-        };
+        let extent = needed(extent(&format!("data/{storage}"))?)?;
         extents.insert(storage.clone(), extent);
     }
     Ok(Contents { places, extents })
@@ -123,7 +132,7 @@ fn of_legacy(mut input: Input) -> io::Result<Contents> {
         let extent = pass_storage(&mut input, *needed(sizes.get(&key))?);
         extents.insert(key, needed(extent)?);
     }
-    let places = naming::tensors(&pickle, |id| place::find(&pickle, id))?;
+    let places = naming::tensors(&pickle, &|id| place::find(&pickle, id))?;
     Ok(Contents { places, extents })
 }
 
@@ -163,7 +172,7 @@ fn of_tar(mut input: Input) -> io::Result<Contents> {
             .then_some(())?;
         tensor(*pickle.items(object.state?)?.first()?)
     };
-    let places = naming::tensors(&pickle, |id| {
+    let places = naming::tensors(&pickle, &|id| {
         (tensor(id).or_else(|| parameter(id)).cloned()).map_or(Found::Nothing, Found::Tensor)
     })?;
     Ok(Contents { places, extents })

@@ -16,7 +16,7 @@ type Child = (Option<String>, Id);
 /// `tensor` tells whether an object is one. A container that is met twice is named twice.
 pub(super) fn tensors(
     pickle: &Pickle,
-    tensor: impl Fn(Id) -> Found,
+    tensor: &dyn Fn(Id) -> Found,
 ) -> io::Result<BTreeMap<String, Place>> {
     enum Step {
         Enter(String, Id),
