@@ -16,7 +16,6 @@ const TASK_FLOPS: usize = 3 << 19;
 
 impl Cpu {
     /// Does `flops` operations, rounded up to a task, on all threads and in registers alone.
-    #[doc(hidden)]
     pub fn spin(&self, flops: usize) {
         let work = Work::multiplying(flops.div_ceil(TASK_FLOPS), &[flops / 2]);
         self.pool

@@ -14,7 +14,7 @@ use crate::{
 pub struct CrossEntropy {
     /// The rows, and the classes in each.
     pub shape: [usize; 2],
-    /// The share of the target that is spread evenly over all classes.
+    /// The fraction of the target that is spread evenly over all classes.
     pub smoothing: f32,
     /// A class whose rows count for nothing either.
     pub ignored: Option<i64>,

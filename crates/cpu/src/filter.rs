@@ -113,7 +113,7 @@ impl Filtering {
         let past = (end - start - 1) * (distance % unit);
         Footprint {
             pixels: start as usize..end as usize,
-            weights: [unit - past, past].map(|share| share as f32 / unit as f32),
+            weights: [unit - past, past].map(|part| part as f32 / unit as f32),
         }
     }
 

@@ -30,7 +30,7 @@ pub enum RowFunction {
     Norm(RowNorm),
     /// From `x`, the result's gradient and the weight.
     NormGradient(RowNorm),
-    /// The row's share of the weight's gradient, from `x` and the result's gradient.
+    /// The row's term of the weight's gradient, from `x` and the result's gradient.
     NormWeightShare(RowNorm),
 }
 

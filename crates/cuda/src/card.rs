@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use crate::api::call;
 use crate::api::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 use crate::api::driver::{self, Api};
-use crate::context::Context;
 use crate::search::{Target, find_driver};
 use crate::{Error, Format, Result};
 
@@ -93,11 +92,6 @@ impl Card {
         cards.get(number).cloned().ok_or_else(|| {
             Error::Unavailable(format!("the last visible GPU is cuda:{}", cards.len() - 1))
         })
-    }
-
-    /// The bytes that no process holds. Asking makes a context, whose memory is counted as held.
-    pub fn free_memory(&self) -> Result<usize> {
-        Context::new(self.clone())?.free_memory()
     }
 
     /// Whether cuDNN and cuBLAS take factors of this format on it.

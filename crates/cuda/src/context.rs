@@ -227,3 +227,10 @@ impl Drop for Context {
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+impl Card {
+    /// The bytes that no process holds. Asking makes a context, whose memory is counted as held.
+    pub fn free_memory(&self) -> Result<usize> {
+        Context::new(self.clone())?.free_memory()
+    }
+}

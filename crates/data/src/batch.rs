@@ -19,7 +19,7 @@ pub trait Batch {
         Ok(0..self.samples()?)
     }
 
-    /// Where a loader dealt it from, which all ranks must agree on.
+    /// Where a loader took it from, which all ranks must agree on.
     #[doc(hidden)]
     fn origins(&self) -> Vec<String> {
         Vec::new()

@@ -35,7 +35,7 @@ impl ClassFolders {
                 "expected a folder of pictures for each class in here",
             ));
         }
-        paths.sort();
+        paths.sort_unstable();
         let names = paths.iter().filter_map(|path| path.file_name());
         let classes = names.map(|name| name.to_string_lossy().into()).collect();
         let folders = paths.iter().map(ImageFolder::open).collect::<Result<_>>()?;

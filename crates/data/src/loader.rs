@@ -1,4 +1,4 @@
-//! Deals a data set out in seeded batches.
+//! Cuts a data set into seeded batches.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -122,7 +122,7 @@ impl<D: Dataset> Loader<D> {
 
     /// The batches of `epoch` from `first_batch` on, which is 0 unless a run is being resumed.
     pub fn epoch(&self, epoch: u64, first_batch: usize) -> Result<Batches<D::Sample>> {
-        self.deal(epoch, first_batch, |samples| 0..samples)
+        self.start(epoch, first_batch, |samples| 0..samples)
             .map(Batches)
     }
 
@@ -130,12 +130,12 @@ impl<D: Dataset> Loader<D> {
     /// trains on. Only that rank learns of a failed sample, so an error should end the loop: if
     /// it skips the batch, the next step fails on every rank.
     pub fn shares(&self, epoch: u64, first_batch: usize) -> Result<Shares<D::Sample>> {
-        self.deal(epoch, first_batch, |samples| {
+        self.start(epoch, first_batch, |samples| {
             Rank::current().share_of(samples)
         })
     }
 
-    fn deal(&self, epoch: u64, first_batch: usize, cut: Cut) -> Result<Shares<D::Sample>> {
+    fn start(&self, epoch: u64, first_batch: usize, cut: Cut) -> Result<Shares<D::Sample>> {
         let batches = self.batches_per_epoch();
         if first_batch > batches {
             return Err(Error::Input(format!(

@@ -14,7 +14,7 @@ pub struct Share<S> {
     pub(crate) origin: Option<Origin>,
 }
 
-/// A batch's place in all that a loader deals.
+/// A batch's place in all that a loader gives.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Origin {
     pub(crate) seed: u64,

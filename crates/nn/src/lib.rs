@@ -14,8 +14,8 @@ mod weights;
 
 pub use files::{WeightFile, check_writable, write_atomically};
 pub use layers::Layer;
-pub use load_report::{LoadReport, Misshapen};
-pub use module::{Module, Walk};
+pub use load_report::{LoadReport, Misshapen, some_of};
+pub use module::{Inventory, Module, Walk};
 pub use plimsoll_derive::Module;
 pub use summary::{LayerSummary, Summary};
-pub use weights::{TensorFile, some_of};
+pub use weights::TensorFile;

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use crate::{WeightFile, some_of};
+use crate::WeightFile;
 
 /// How a weight file and a model matched, by name. It prints as one line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -80,5 +80,16 @@ impl fmt::Display for Misshapen {
             out,
             "{name} is {in_file:?} where the model has {in_model:?}"
         )
+    }
+}
+
+/// The first few of a list that may be long, for a one-line message.
+pub fn some_of(items: &[String]) -> String {
+    const SHOWN: usize = 4;
+    match items.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{}, and {} more", shown.join(", "), rest.len())
+        }
+        _ => items.join(", "),
     }
 }

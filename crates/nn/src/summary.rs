@@ -5,7 +5,7 @@ use std::fmt;
 
 use plimsoll_tensor::{Result, eval_mode, size, watch_layers};
 
-use crate::Walk;
+use crate::Inventory;
 
 /// A model's layers with their sizes, from [`Module::summary`](crate::Module::summary). It prints
 /// as a table.
@@ -37,8 +37,8 @@ fn parent(path: &str) -> &str {
 }
 
 impl Summary {
-    pub(crate) fn of(walk: &Walk) -> Self {
-        let mut layers: Vec<_> = (walk.modules.iter())
+    pub(crate) fn of(inventory: &Inventory) -> Self {
+        let mut layers: Vec<_> = (inventory.modules.iter())
             .map(|(path, kind)| LayerSummary {
                 path: path.clone(),
                 kind: short(kind),
@@ -47,7 +47,7 @@ impl Summary {
                 output: None,
             })
             .collect();
-        let places: HashMap<_, _> = (walk.modules.iter().zip(0..))
+        let places: HashMap<_, _> = (inventory.modules.iter().zip(0..))
             .map(|((path, _), place)| (path.as_str(), place))
             .collect();
         let holder = |path| {
@@ -57,11 +57,15 @@ impl Summary {
             outer.find_map(|path| places.get(path).copied())
         };
         let mut is_shown = vec![true; layers.len()];
-        for (path, _) in walk.modules.iter().filter(|(path, _)| !path.is_empty()) {
+        for (path, _) in inventory
+            .modules
+            .iter()
+            .filter(|(path, _)| !path.is_empty())
+        {
             holder(path).inspect(|&place: &usize| is_shown[place] = false);
         }
         let mut seen = HashSet::new();
-        for (path, parameter) in walk
+        for (path, parameter) in inventory
             .parameters
             .iter()
             .filter(|(_, parameter)| seen.insert(parameter.id()))
@@ -84,21 +88,21 @@ impl Summary {
     }
 
     pub(crate) fn with_outputs(
-        walk: &Walk,
+        inventory: &Inventory,
         forward: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Self> {
         let mut forward = || eval_mode(&mut *forward);
-        let outputs = watch_layers(|| match walk.cells().next() {
+        let outputs = watch_layers(|| match inventory.cells().next() {
             Some((_, cell)) => cell.value().device().rehearse(forward).map(drop),
             None => forward(),
         })?;
         // A layer's label may start further out than this walk did.
-        let labels = walk
+        let labels = inventory
             .labels
             .iter()
             .filter_map(|(path, label)| Some((parent(path), outputs.get(label)?)));
         let outputs: HashMap<_, _> = labels.collect();
-        let mut summary = Self::of(walk);
+        let mut summary = Self::of(inventory);
         for layer in &mut summary.layers {
             layer.output = outputs.get(layer.path.as_str()).map(|&shape| shape.clone());
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use plimsoll_tensor::{Counter, DType, Device, Error, RawTensor, Result, Tensor};
 
 use crate::files::safetensors::{self, Entries};
-use crate::{LoadReport, Walk, WeightFile};
+use crate::{Inventory, LoadReport, WeightFile, some_of};
 
 /// Tensor-level access to weight files, which checkpoints share.
 pub trait TensorFile: Sized {
@@ -116,7 +116,11 @@ impl TensorFile for WeightFile {
     }
 }
 
-pub(crate) fn save(model: &Walk, path: &Path, metadata: &BTreeMap<String, String>) -> Result<()> {
+pub(crate) fn save(
+    model: &Inventory,
+    path: &Path,
+    metadata: &BTreeMap<String, String>,
+) -> Result<()> {
     let [parameters, buffers] = [&model.parameters, &model.buffers].map(|cells| {
         Vec::from_iter(
             cells
@@ -127,7 +131,7 @@ pub(crate) fn save(model: &Walk, path: &Path, metadata: &BTreeMap<String, String
     WeightFile::write_tensors(path, &parameters, &buffers, &model.counters, metadata)
 }
 
-pub(crate) fn load(model: &Walk, file: &WeightFile) -> Result<LoadReport> {
+pub(crate) fn load(model: &Inventory, file: &WeightFile) -> Result<LoadReport> {
     load_if(model, file, |report| {
         report.is_complete() && strays(file, report).is_empty()
     })
@@ -161,12 +165,12 @@ fn strays(file: &WeightFile, report: &LoadReport) -> Vec<String> {
         .collect()
 }
 
-pub(crate) fn load_matching(model: &Walk, file: &WeightFile) -> Result<LoadReport> {
+pub(crate) fn load_matching(model: &Inventory, file: &WeightFile) -> Result<LoadReport> {
     load_if(model, file, |report| !report.loaded.is_empty())
 }
 
 fn load_if(
-    model: &Walk,
+    model: &Inventory,
     file: &WeightFile,
     will_do: impl Fn(&LoadReport) -> bool,
 ) -> Result<LoadReport> {
@@ -222,15 +226,4 @@ fn misfit(file: &WeightFile, report: &LoadReport) -> Error {
         file.path(),
         format_args!("does not fit this model: {}{others}", some_of(&problems)),
     )
-}
-
-/// The first few of a list that may be long, for a one-line message.
-pub fn some_of(items: &[String]) -> String {
-    const SHOWN: usize = 4;
-    match items.split_at_checked(SHOWN) {
-        Some((shown, rest)) if !rest.is_empty() => {
-            format!("{}, and {} more", shown.join(", "), rest.len())
-        }
-        _ => items.join(", "),
-    }
 }

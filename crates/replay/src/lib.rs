@@ -37,6 +37,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod bad_trace;
 mod comparison;
 mod contender;
 mod peer;
@@ -48,10 +49,11 @@ mod search;
 mod timeline;
 mod trace;
 
+pub use bad_trace::BadTrace;
 pub use comparison::{Comparison, Outcome};
 pub use contender::{Books, Contender};
 pub use peer::Peer;
-pub use read::{BadTrace, ReadOptions};
+pub use read::ReadOptions;
 pub use trace::Trace;
 
 const MIB: usize = 1 << 20;

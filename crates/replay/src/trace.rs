@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Write};
 use std::ops::Range;
 
-use crate::read::BadTrace;
+use crate::BadTrace;
 use crate::size;
 
 /// The most bytes that may be live at once: 8 TiB, or 1 GiB of a 32-bit space.

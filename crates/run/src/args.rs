@@ -3,7 +3,6 @@ use std::path::PathBuf;
 
 use plimsoll_tensor::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 
-use crate::files::Files;
 use plimsoll_trainer::TrainerOptions;
 
 /// The flags of every training program. Add them to yours with `#[command(flatten)]`.
@@ -96,4 +95,12 @@ impl RunArgs {
             .into_iter()
             .fold(options, TrainerOptions::micro_batch)
     }
+}
+
+/// What the program has said that it reads and writes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Files {
+    pub(crate) inputs: Vec<PathBuf>,
+    pub(crate) outputs: Vec<PathBuf>,
+    pub(crate) folders: Vec<PathBuf>,
 }

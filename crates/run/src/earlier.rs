@@ -61,7 +61,7 @@ pub(crate) fn present_place(path: &Path) -> PathBuf {
 /// free. Unlike a move, this leaves no moment without a whole file at `path`.
 pub(crate) fn keep_copy(path: &Path) -> Result<()> {
     if !Rank::current().is_first()
-        || !super::files::is_plain(path)
+        || !crate::plain_file::is_plain(path)
         || !fs::metadata(path).is_ok_and(|found| found.len() > 0)
     {
         return Ok(());

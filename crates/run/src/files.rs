@@ -4,18 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use plimsoll_data::is_picture;
-use plimsoll_nn::{WeightFile, check_writable};
+use plimsoll_nn::check_writable;
 use plimsoll_tensor::{Error, Rank, Result};
 
 use crate::RunArgs;
 use crate::claims::Claims;
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Files {
-    inputs: Vec<PathBuf>,
-    outputs: Vec<PathBuf>,
-    folders: Vec<PathBuf>,
-}
+use crate::plain_file::{check_holds_no_weights, is_plain};
 
 impl RunArgs {
     /// Names files that the program reads. [`run`](Self::run) refuses an output that is one of them.
@@ -100,20 +94,4 @@ fn check_output(
     }
     outputs.push(target.clone());
     Ok(Some(target))
-}
-
-/// For a summary or a trace, which must not replace weights that the program never named.
-pub(crate) fn check_holds_no_weights(path: &Path) -> Result<()> {
-    if is_plain(path) && WeightFile::open(path).is_ok() {
-        let cause = "holds weights, which this report would replace";
-        return Err(Error::bad_file(path, cause));
-    }
-    Ok(())
-}
-
-/// Whether it is no pipe or device, and no standard stream that has been redirected to a file.
-pub(crate) fn is_plain(path: &Path) -> bool {
-    let streams = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
-    !streams.iter().any(|stream| path.starts_with(stream))
-        && fs::metadata(path).map_or(true, |found| found.is_file() || found.is_dir())
 }

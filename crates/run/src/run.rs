@@ -1,5 +1,6 @@
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use tracing::info;
 
 use crate::claims::Claims;
 use crate::console::{BARS, print_events};
-use crate::files::check_holds_no_weights;
+use crate::plain_file::check_holds_no_weights;
 use crate::run_log::RunLog;
 use crate::saving::Saves;
 use crate::summary::{Summary, Upkeep};
@@ -27,8 +28,8 @@ pub struct Run {
     bar: ProgressBar,
     summary: Option<Summary>,
     pub(crate) log: RunLog,
-    pub(crate) saves: Saves,
-    pub(crate) steps: u64,
+    saves: Saves,
+    steps: u64,
     stepping_time: Duration,
     is_interrupted: Arc<AtomicBool>,
     /// Whether any rank had been interrupted by the end of the last step.
@@ -134,7 +135,7 @@ impl Run {
         let (upkeep, start) = (Upkeep::of(&self.device), Instant::now());
         let report = step()?;
         let time = start.elapsed();
-        // A rank that has stopped is met again in the next step, and this one must still count.
+        // A rank that has stopped is noticed again in the next step, and this one must still count.
         self.is_stopping =
             ranks::is_so_anywhere("a step's end", self.is_interrupted()).unwrap_or(false);
         self.steps += 1;
@@ -202,6 +203,24 @@ impl Run {
             summary.results.insert(key.into(), value);
         }
         Ok(())
+    }
+
+    /// Calls `write` to save a file, such as the weights. What an earlier run left at `name.ext` is
+    /// kept as `name.earlier-1.ext`.
+    ///
+    /// A failure is [tolerated](crate::tolerate), and the run ends with it unless a later save of that file succeeds.
+    pub fn save(&mut self, path: &Path, mut write: impl FnMut(&Path) -> Result<()>) {
+        self.saves.save(path, self.steps, &mut write);
+    }
+
+    /// Whether to [save](Self::save) after steps that ended with `outcome`. A failed step changed
+    /// nothing, so those before it are worth saving, unless they led to a loss that is not finite.
+    pub fn is_worth_saving(&self, outcome: &Result<()>) -> bool {
+        match outcome.as_ref().map_err(Error::root) {
+            Ok(()) => !self.args.dry_run,
+            Err(Error::NonFinite(_)) => false,
+            Err(_) => !self.args.dry_run && self.steps > self.saves.steps,
+        }
     }
 
     /// Whether to save and stop now, for `--steps` or Ctrl-C. Several [ranks](Rank) all get the

@@ -6,7 +6,7 @@ use plimsoll_nn::write_atomically;
 use plimsoll_tensor::{Device, Error, Result, Usage};
 use serde_json::{Map, Value, json};
 
-use crate::files::check_holds_no_weights;
+use crate::plain_file::check_holds_no_weights;
 use plimsoll_trainer::StepReport;
 
 /// Counts that a steady step leaves as they were.

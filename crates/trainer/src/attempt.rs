@@ -14,6 +14,7 @@ use plimsoll_tensor::{
 use crate::masked::Count;
 use crate::ranks::Exchange;
 use crate::split::{Portion, Split};
+use crate::terms::read_terms;
 use crate::{Optimizer, OptimizerId, Step};
 
 /// A name that no term has.
@@ -71,7 +72,7 @@ pub(crate) enum NonFinite {
 
 #[derive(Default)]
 pub(crate) struct Totals {
-    /// Each term with its micro-batch's share. Reading waits for the device, so it comes last.
+    /// Each term with its micro-batch's fraction of the batch. Reading waits for the device, so it comes last.
     pub(crate) terms: Vec<(String, Tensor, f64)>,
     pub(crate) minimized: HashSet<String>,
     pub(crate) gradients: BTreeMap<OptimizerId, Gradients>,
@@ -229,24 +230,3 @@ type Conclusion = (
     Option<NonFinite>,
     BTreeMap<OptimizerId, Gradients>,
 );
-
-pub(crate) fn read_terms(terms: Vec<(String, Tensor, f64)>) -> Result<Vec<(String, f64)>> {
-    let tensors: Vec<_> = terms.iter().map(|(_, term, _)| term.raw()).collect();
-    let values = RawTensor::to_vecs::<f32>(&tensors)?;
-    let terms = terms.into_iter().zip(values);
-    Ok(add_up(terms.map(|((name, _, share), value)| {
-        (name, f64::from(value[0]) * share)
-    })))
-}
-
-/// One total for each name, in the order first seen.
-pub(crate) fn add_up(terms: impl Iterator<Item = (String, f64)>) -> Vec<(String, f64)> {
-    let mut losses: Vec<(String, f64)> = Vec::new();
-    for (name, value) in terms {
-        match losses.iter_mut().find(|(known, _)| *known == name) {
-            Some((_, total)) => *total += value,
-            None => losses.push((name, value)),
-        }
-    }
-    losses
-}

@@ -20,7 +20,7 @@ impl Trainer {
         body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
     ) -> Result<StepReport> {
         let portion = share_of(batch)?;
-        let topic = self.start_with_team("evaluation", portion, &batch.origins())?;
+        let topic = self.align_ranks("evaluation", portion, &batch.origins())?;
         let mut report = self
             .run_unchanging(Work::Evaluation, topic.as_deref(), batch, portion, body)?
             .1;
@@ -59,7 +59,7 @@ impl Trainer {
     ) -> Result<(Vec<T>, StepReport)> {
         self.check_whole()?;
         // One rank's inference must not change the key of the next evaluation, which all share.
-        let is_apart = topic.is_none() && self.team.is_some();
+        let is_apart = topic.is_none() && self.process_group.is_some();
         let passes = &mut self.evaluations_since_step[usize::from(is_apart)];
         *passes += 1;
         let pass = *passes | u64::from(is_apart) << 63;

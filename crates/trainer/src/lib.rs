@@ -21,13 +21,14 @@ mod recovery;
 mod report;
 mod split;
 mod step;
+mod terms;
 mod trainer;
 
 pub use checkpoint::extra::read_extra;
 pub use dry_run::{DryRun, build_measured};
 pub use image_pool::ImagePool;
-pub use optim::{Adam, AdamW, Optimizer, Schedule, Sgd};
+pub use optim::{Adam, AdamW, Optimizer, OptimizerId, Schedule, Sgd};
 pub use ranks::wait_for_ranks;
 pub use report::{StepReport, memory_after, step_number};
 pub use step::Step;
-pub use trainer::{OptimizerId, Trainer, TrainerOptions};
+pub use trainer::{Trainer, TrainerOptions};

@@ -7,7 +7,7 @@ use plimsoll_tensor::follow::{self, Follower, Trace, is_following, unfollowed};
 use plimsoll_tensor::{Error, Result, Tensor, is_rehearsing, no_grad, random_calls};
 
 use crate::Step;
-use crate::attempt::read_terms;
+use crate::terms::read_terms;
 
 const NAME: &str = "masked_mean";
 
@@ -50,7 +50,7 @@ impl<P> Step<'_, P> {
 
         // Nothing shows that this is the mask that another micro-batch had here, so it is counted afresh.
         if !is_following() {
-            return values.sum()? * over(self.count_batch(name, &mask)?.0 * self.share());
+            return values.sum()? * over(self.count_batch(name, &mask)?.0 * self.fraction());
         }
         let found = self.count(self.places(), &mask)?;
         if self.attempt.is_lockstep {
@@ -67,7 +67,7 @@ impl<P> Step<'_, P> {
         let found = follow::term(NAME, &(), &found)?;
         let whole = {
             let count = &mut self.totals.borrow_mut().counts[call];
-            count.terms.push((NAME.into(), found, self.share()));
+            count.terms.push((NAME.into(), found, self.fraction()));
             count.whole
         };
         follow::scaled(NAME, values.sum()?, over(whole))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_nn::{Module, Walk, some_of};
+use plimsoll_nn::{Inventory, Module, some_of};
 use plimsoll_tensor::{Error, Gradients, Parameter, Rank, Result, notice};
 
 /// Checks that the losses reach the modules of one optimizer.
@@ -24,10 +24,10 @@ struct Group {
 
 impl Reach {
     pub(crate) fn new(module: &impl Module) -> Self {
-        let walk = Walk::over(module);
-        let handed_depth = usize::from(walk.is_of_tuple);
+        let inventory = Inventory::of(module);
+        let handed_depth = usize::from(inventory.is_of_tuple);
         let mut groups = BTreeMap::new();
-        for (path, parameter) in &walk.parameters {
+        for (path, parameter) in &inventory.parameters {
             let parts: Vec<_> = path.split_terminator('.').collect();
             let field_depth = Some(handed_depth + 1).filter(|&depth| depth < parts.len());
             for depth in [handed_depth].into_iter().chain(field_depth) {

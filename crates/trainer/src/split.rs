@@ -53,7 +53,7 @@ pub(crate) struct Split {
 }
 
 impl Split {
-    /// Pieces of at most `size` samples. Coupled samples are dealt evenly, since a small last piece
+    /// Pieces of at most `size` samples. Coupled samples are spread evenly, since a small last piece
     /// would have poor statistics; others fill each piece in turn.
     pub(crate) fn new(samples: usize, size: usize, is_coupled: bool) -> Self {
         let micro_batch = match is_coupled {

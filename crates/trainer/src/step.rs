@@ -81,7 +81,7 @@ impl<'a, P> Step<'a, P> {
 
         let backward = |into: &mut Gradients| {
             let parameters = chosen.values().flat_map(|optimizer| optimizer.parameters());
-            let weight = self.share() as f32 * self.attempt.loss_scale;
+            let weight = self.fraction() as f32 * self.attempt.loss_scale;
             into.add_backward(&loss, weight, self.started, parameters)
         };
         if let [id] = optimizers.as_ref() {
@@ -111,7 +111,7 @@ impl<'a, P> Step<'a, P> {
             self.totals
                 .borrow_mut()
                 .terms
-                .push((name.into(), term, self.share()));
+                .push((name.into(), term, self.fraction()));
         }
         Ok(())
     }
@@ -127,7 +127,7 @@ impl<'a, P> Step<'a, P> {
         self.places.clone()
     }
 
-    pub(crate) fn share(&self) -> f64 {
+    pub(crate) fn fraction(&self) -> f64 {
         self.places.len() as f64 / self.attempt.task.portion.whole as f64
     }
 }

@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use plimsoll_data::Batch;
 use plimsoll_nn::Module;
@@ -12,11 +11,11 @@ use crate::leak::LeakWatch;
 use crate::loss_scale::LossScale;
 use crate::optim::Settings;
 use crate::policy::Mode;
-use crate::ranks::{Team, agree, book_bucket};
+use crate::ranks::{ProcessGroup, agree, book_bucket};
 use crate::recovery::{Fitted, Recovery};
 use crate::report::memory_of;
 use crate::split::{Portion, share_of};
-use crate::{Optimizer, Step, StepReport};
+use crate::{Optimizer, OptimizerId, Step, StepReport};
 
 /// Keys the random numbers of the optimizers' rules. No count of evaluations reaches it.
 const UPDATE_PASS: u64 = u64::MAX;
@@ -58,22 +57,6 @@ impl TrainerOptions {
     }
 }
 
-/// Names one of a [`Trainer`]'s optimizers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct OptimizerId(u64);
-
-impl AsRef<[Self]> for OptimizerId {
-    fn as_ref(&self) -> &[Self] {
-        std::slice::from_ref(self)
-    }
-}
-
-impl OptimizerId {
-    pub(crate) fn foreign() -> Error {
-        Error::Input("that optimizer belongs to another trainer".into())
-    }
-}
-
 /// Runs training steps as transactions, and when memory runs out splits the batch, then evicts.
 #[derive(Debug)]
 pub struct Trainer {
@@ -85,7 +68,7 @@ pub struct Trainer {
     /// Evaluation needs less memory, so it finds a size of its own.
     pub(crate) evaluation: Recovery,
     pub(crate) loss_scale: Option<LossScale>,
-    pub(crate) team: Option<Team>,
+    pub(crate) process_group: Option<ProcessGroup>,
     /// The device's count, as it was at the last step.
     limit_rises: u64,
     /// The evaluations that the ranks have run together, and the passes of this process alone.
@@ -111,14 +94,14 @@ impl Trainer {
         if options.micro_batch == Some(0) {
             return Err(Error::Input("the micro-batch must be at least 1".into()));
         }
-        let team = Team::for_device(device)?;
+        let process_group = ProcessGroup::for_device(device)?;
         Ok(Self {
-            team,
+            process_group,
             ..Self::alone(device, &options)
         })
     }
 
-    /// One that never meets other ranks.
+    /// One that never waits for other ranks.
     pub(crate) fn alone(device: &Device, options: &TrainerOptions) -> Self {
         Self {
             device: device.clone(),
@@ -128,7 +111,7 @@ impl Trainer {
             training: Recovery::new(options.micro_batch, options.is_exact),
             evaluation: Recovery::new(options.micro_batch, options.is_exact),
             loss_scale: LossScale::for_device(device),
-            team: None,
+            process_group: None,
             limit_rises: device.limit_rises(),
             evaluations_since_step: [0; 2],
             leaks: LeakWatch::default(),
@@ -142,12 +125,13 @@ impl Trainer {
         settings: impl Into<Settings>,
         module: impl Module,
     ) -> Result<OptimizerId> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = OptimizerId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        let id = OptimizerId::new();
         let optimizer = Optimizer::new(settings, module)?;
         (self.optimizers.values()).try_for_each(|other| optimizer.check_works_beside(other))?;
         self.optimizers.insert(id, optimizer);
-        self.team.iter_mut().for_each(Team::check_soon);
+        self.process_group
+            .iter_mut()
+            .for_each(ProcessGroup::check_soon);
         Ok(id)
     }
 
@@ -166,7 +150,7 @@ impl Trainer {
         let (portion, earlier) = (share_of(batch)?, self.device.evictions());
         self.forget_past_squeeze();
         let work = format!("step {}", self.steps + 1);
-        let topic = self.start_with_team(&work, portion, &batch.origins())?;
+        let topic = self.align_ranks(&work, portion, &batch.origins())?;
         let (device, random_key) = (&self.device.clone(), self.random_key(0));
         let task = Task {
             name: &work,
@@ -270,11 +254,11 @@ impl Trainer {
             Attempted::Prepared(prepared) => prepared,
             // No retry can follow the sum, so from here a shortage is met by evicting.
             Attempted::Partial(mut staged) => {
-                let team = self
-                    .team
+                let process_group = self
+                    .process_group
                     .as_ref()
-                    .expect("only a team's attempts are partial");
-                team.combine(topic, &mut staged, &mut loss_scale, &self.optimizers)?;
+                    .expect("only a process group's attempts are partial");
+                process_group.combine(topic, &mut staged, &mut loss_scale, &self.optimizers)?;
                 let update_key = self.random_key(UPDATE_PASS);
                 agree(topic, prepare(&mut self.optimizers, staged, update_key))?
             }
@@ -345,17 +329,17 @@ impl Trainer {
         self.optimizers.get_mut(id).ok_or_else(OptimizerId::foreign)
     }
 
-    /// With several ranks: makes sure that they are alike, and names the work for their meetings.
-    pub(crate) fn start_with_team(
+    /// With several ranks: makes sure that they are alike, and names the work for their rendezvous.
+    pub(crate) fn align_ranks(
         &mut self,
         work: &str,
         portion: Portion,
         origins: &[String],
     ) -> Result<Option<String>> {
-        let Some(team) = &mut self.team else {
+        let Some(process_group) = &mut self.process_group else {
             return Ok(None);
         };
-        team.align(self.steps, &mut self.seed, &mut self.optimizers)?;
+        process_group.align(self.steps, &mut self.seed, &mut self.optimizers)?;
         let rates = Vec::from_iter(self.optimizers.values().map(Optimizer::learning_rate));
         let samples = portion.whole;
         let data = String::from_iter(origins.iter().map(|origin| format!(" on {origin}")));

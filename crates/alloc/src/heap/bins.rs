@@ -1,6 +1,6 @@
 //! Size classes for holes, and which of them are occupied.
 
-use super::layout::Id;
+use super::Id;
 use crate::ALIGNMENT;
 
 /// Each doubling of size has `2^STEP_BITS` classes, so sizes in one class differ by 3% at most.

@@ -4,20 +4,11 @@ use std::iter::successors;
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut, Range};
 
+use super::Id;
 use super::bins::{Bins, class_of, is_one_size};
 
 /// How many holes of one class are compared in search of the best fit.
 const CANDIDATES: usize = 8;
-
-/// Names a chunk. A block keeps its id when it moves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Id(NonZeroU32);
-
-impl Id {
-    pub fn index(self) -> usize {
-        self.0.get() as usize - 1
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

@@ -7,6 +7,7 @@
 
 mod bins;
 mod compact;
+mod id;
 mod layout;
 mod page_map;
 mod shelf;
@@ -14,7 +15,7 @@ mod supply;
 mod vacancy;
 
 use compact::Bookmark;
-pub(crate) use layout::Id;
+pub(crate) use id::Id;
 use layout::{Kind, Layout};
 use page_map::PageMap;
 use shelf::{MANY_BLOCKS, Shelf};

@@ -12,7 +12,7 @@ use crate::ALIGNMENT;
 pub const MANY_BLOCKS: usize = 1 << 14;
 pub const LARGEST: usize = 1 << 20;
 /// It holds at most this fraction of the reserved bytes.
-const SHARE: usize = 32;
+const RESERVED_PER_SHELVED: usize = 32;
 /// Blocks above this size get only half of that, since each takes the room of many.
 const LARGE: usize = 64 << 10;
 const END: u32 = u32::MAX;
@@ -49,7 +49,7 @@ impl Shelf {
     /// Keeps a block if it is small and there is room, and says whether it did.
     #[inline]
     pub fn put(&mut self, block: Id, size: usize, reserved: usize) -> bool {
-        let room = (reserved / SHARE) >> u32::from(size > LARGE);
+        let room = (reserved / RESERVED_PER_SHELVED) >> u32::from(size > LARGE);
         if size > LARGEST || self.bytes + size > room {
             return false;
         }
@@ -84,7 +84,7 @@ impl Shelf {
 
     /// Whether a request for `size` should take new pages sooner than empty it.
     pub fn is_still_filling(&self, size: usize, reserved: usize) -> bool {
-        size <= LARGEST && (1..reserved / SHARE / 2).contains(&self.bytes)
+        size <= LARGEST && (1..reserved / RESERVED_PER_SHELVED / 2).contains(&self.bytes)
     }
 
     /// Hands every block to `free`, which returns its size.

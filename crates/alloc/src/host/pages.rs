@@ -21,8 +21,8 @@ const HEADROOM: usize = 128 << 20;
 const MOVE_STEP: usize = 64 << 10;
 
 pub(crate) fn page_size_under(limit: usize) -> usize {
-    let share = (limit / PAGES_IN_A_LIMIT).clamp(os::page_size(), HUGE_PAGE);
-    1 << share.ilog2()
+    let size = (limit / PAGES_IN_A_LIMIT).clamp(os::page_size(), HUGE_PAGE);
+    1 << size.ilog2()
 }
 
 /// The machine's memory, taken from the system and given back to it page by page.

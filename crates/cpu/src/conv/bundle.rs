@@ -50,7 +50,7 @@ impl Bundle {
         }
     }
 
-    /// The groups to deal out, and how many go in a bundle. A depthwise convolution stays whole.
+    /// The groups to distribute, and how many go in a bundle. A depthwise convolution stays whole.
     fn members(whole: &Conv) -> [usize; 2] {
         let count = if whole.is_depthwise() {
             1

@@ -3,7 +3,7 @@
 mod bundle;
 mod direct;
 mod image;
-mod shares;
+mod partitions;
 mod sweep;
 mod target;
 mod weights;

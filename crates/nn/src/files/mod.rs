@@ -12,3 +12,12 @@ mod wrappers;
 
 pub use atomic::{check_writable, write_atomically};
 pub use weight_file::WeightFile;
+
+/// As `collect`, which would compile a sort and a bulk loader for each kind of iterator.
+fn sorted_map<V>(
+    entries: impl Iterator<Item = (String, V)>,
+) -> std::collections::BTreeMap<String, V> {
+    let mut map = std::collections::BTreeMap::new();
+    map.extend(entries);
+    map
+}

@@ -16,6 +16,7 @@ use serde_json::json;
 
 use super::atomic::Output;
 use super::checksum::{self, Checksum};
+use super::sorted_map;
 
 const METADATA_KEY: &str = "__metadata__";
 const LENGTH_BYTES: u64 = 8;
@@ -58,8 +59,8 @@ impl Safetensors {
         Ok(Self {
             file: Mutex::new(file),
             data_start,
-            tensors: tensors.map(|(name, info)| (name, info.clone())).collect(),
-            metadata: header.metadata().clone().into_iter().flatten().collect(),
+            tensors: sorted_map(tensors.map(|(name, info)| (name, info.clone()))),
+            metadata: sorted_map(header.metadata().clone().into_iter().flatten()),
         })
     }
 

@@ -1,6 +1,6 @@
 //! The index of a model that is saved in several files, such as `model.safetensors.index.json`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Arguments;
 use std::fs::File;
 use std::io::BufReader;
@@ -25,7 +25,10 @@ pub(super) fn open(path: &Path, index: File) -> Result<(Vec<Source>, BTreeMap<St
             ))
         })?;
     let (mut shards, mut homes) = (Vec::new(), BTreeMap::new());
-    for file_name in BTreeSet::from_iter(listed.values()) {
+    let mut file_names = Vec::from_iter(listed.values());
+    file_names.sort_unstable();
+    file_names.dedup();
+    for file_name in file_names {
         // Links are followed, since Hugging Face's cache is made of them.
         let mut parts = Path::new(file_name).components();
         if !parts.all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {

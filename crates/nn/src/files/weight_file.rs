@@ -9,7 +9,7 @@ use plimsoll_tensor::{Device, Error, Order, RawTensor, Result};
 
 use super::safetensors::{self, Entries};
 use super::source::{Opened, Source, no_room};
-use super::{shards, wrappers};
+use super::{shards, sorted_map, wrappers};
 
 /// A file of named tensors, read one tensor at a time.
 ///
@@ -35,18 +35,14 @@ impl WeightFile {
         let (sources, homes) = match Source::open(path)? {
             Opened::Json(index) => shards::open(path, index)?,
             Opened::Tensors(source) => {
-                let homes = source
-                    .names()
-                    .into_iter()
-                    .map(|name| (name.clone(), 0))
-                    .collect();
+                let homes = sorted_map(source.names().into_iter().map(|name| (name.clone(), 0)));
                 (vec![source], homes)
             }
         };
         let tensors = homes
             .into_iter()
             .map(|(name, source)| (name.clone(), (source, name)));
-        Ok(Self::new(path.into(), sources.into(), tensors.collect()))
+        Ok(Self::new(path.into(), sources.into(), sorted_map(tensors)))
     }
 
     fn new(path: PathBuf, sources: Arc<[Source]>, tensors: BTreeMap<String, Home>) -> Self {
@@ -94,17 +90,20 @@ impl WeightFile {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         names.for_each(|name| alike.entry(wrappers::bare(name)).or_default().push(name));
         let (mut tensors, mut was_wrapped) = (self.tensors.clone(), false);
-        for (bare, wanted) in &mut alike {
+        for (bare, wanted) in &alike {
+            let mut wanted = wanted.clone();
             let unwrapped = self.tensors.contains_key(bare).then_some(bare);
             let mut stored = Vec::from_iter(
                 self.wrapped
                     .get(bare)
                     .into_iter()
                     .flatten()
-                    .chain(unwrapped),
+                    .chain(unwrapped)
+                    .map(String::as_str),
             );
-            stored.sort_by_key(|name| (name.len(), *name));
-            wanted.sort_by_key(|name| (name.len(), *name));
+            for names in [&mut stored, &mut wanted] {
+                names.sort_unstable_by_key(|name| (name.len(), *name));
+            }
             let pairs = || stored.iter().zip(wanted.iter());
             if stored.len() == wanted.len()
                 && pairs().all(|(stored, name)| wrappers::wraps(stored, name))

@@ -20,7 +20,9 @@ impl Module for Parameter {
 
     fn visit(&self, walk: &mut Walk) {
         self.label().offer(&walk.path);
-        walk.parameters.push((walk.path.clone(), self.clone()));
+        walk.found
+            .parameters
+            .push((walk.path.clone(), self.clone()));
     }
 }
 
@@ -29,7 +31,9 @@ impl Module for Buffer {
 
     fn visit(&self, walk: &mut Walk) {
         self.cell().label().offer(&walk.path);
-        walk.buffers.push((walk.path.clone(), self.cell().clone()));
+        walk.found
+            .buffers
+            .push((walk.path.clone(), self.cell().clone()));
     }
 }
 
@@ -37,7 +41,7 @@ impl Module for Counter {
     is_no_layer!();
 
     fn visit(&self, walk: &mut Walk) {
-        walk.counters.push((walk.path.clone(), self.clone()));
+        walk.found.counters.push((walk.path.clone(), self.clone()));
     }
 }
 
@@ -45,7 +49,7 @@ impl Module for Stash {
     is_no_layer!();
 
     fn visit(&self, walk: &mut Walk) {
-        walk.stashes.push((walk.path.clone(), self.clone()));
+        walk.found.stashes.push((walk.path.clone(), self.clone()));
     }
 }
 
@@ -59,7 +63,7 @@ impl Module for Label {
                 .rsplit_once('.')
                 .map_or("", |(layer, _field)| layer),
         );
-        walk.labels.push((walk.path.clone(), self.path()));
+        walk.found.labels.push((walk.path.clone(), self.path()));
     }
 }
 
@@ -111,7 +115,7 @@ macro_rules! tuples {
             is_no_layer!();
 
             fn visit(&self, walk: &mut Walk) {
-                walk.is_of_tuple |= walk.path.is_empty();
+                walk.found.is_of_tuple |= walk.path.is_empty();
                 $(walk.child($position, &self.$position);)+
             }
         }

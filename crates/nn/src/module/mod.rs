@@ -9,7 +9,7 @@ use plimsoll_tensor::{Device, Order, Parameter, Result, Transaction, Usage};
 
 use crate::{LoadReport, Summary, WeightFile, weights};
 
-pub use walk::Walk;
+pub use walk::{Inventory, Walk};
 
 /// A model or a part of one: something that holds parameters. Derive it.
 ///
@@ -46,7 +46,7 @@ pub trait Module {
 
     /// A table of the layers and their parameters.
     fn summary(&self) -> Summary {
-        Summary::of(&Walk::over(self))
+        Summary::of(&Inventory::of(self))
     }
 
     /// As [`summary`](Self::summary), with the shapes that the layers give during `forward`. That
@@ -55,13 +55,13 @@ pub trait Module {
     where
         Self: Sized,
     {
-        Summary::with_outputs(&Walk::over(self), &mut || forward().map(drop))
+        Summary::with_outputs(&Inventory::of(self), &mut || forward().map(drop))
     }
 
     /// Every parameter once, under its dotted path as in PyTorch.
     fn parameters(&self) -> Vec<(String, Parameter)> {
         let mut seen = HashSet::new();
-        let mut parameters = Walk::over(self).parameters;
+        let mut parameters = Inventory::of(self).parameters;
         parameters.retain(|(_, parameter)| seen.insert(parameter.id()));
         parameters
     }
@@ -69,7 +69,7 @@ pub trait Module {
     /// Tells each layer its path from here, for error messages. Making an optimizer, saving and
     /// loading do so too, and the path from the outermost module wins.
     fn name_layers(&self) {
-        Walk::over(self);
+        Inventory::of(self);
     }
 
     /// Takes the parameters out of training: they get no gradients, and nothing is saved to compute
@@ -78,19 +78,19 @@ pub trait Module {
     /// As in PyTorch, batch norm still moves its statistics unless it runs under
     /// [`eval_mode`](plimsoll_tensor::eval_mode).
     fn freeze(&self) -> Result<()> {
-        Walk::over(self).set_frozen(true)
+        Inventory::of(self).set_frozen(true)
     }
 
     /// Undoes [`freeze`](Self::freeze).
     fn unfreeze(&self) -> Result<()> {
-        Walk::over(self).set_frozen(false)
+        Inventory::of(self).set_frozen(false)
     }
 
     /// Moves every parameter, buffer and stash to `device`. An optimizer's state follows at its next step.
     /// If they do not fit, nothing has moved.
     fn to_device(&self, device: &Device) -> Result<()> {
         Transaction::forbid("move a module")?;
-        let (walk, mut seen) = (Walk::over(self), HashSet::new());
+        let (walk, mut seen) = (Inventory::of(self), HashSet::new());
         let parameters: Vec<_> = walk
             .cells()
             .filter(|(_, cell)| seen.insert(cell.id()))
@@ -134,7 +134,7 @@ pub trait Module {
     where
         Self: Sized,
     {
-        weights::save(&Walk::over(self), path.as_ref(), metadata)
+        weights::save(&Inventory::of(self), path.as_ref(), metadata)
     }
 
     /// Sets the parameters and buffers from a safetensors or PyTorch file. One that is missing or
@@ -149,7 +149,7 @@ pub trait Module {
 
     /// As [`load_weights`](Self::load_weights), from a file that is open.
     fn load_weights_from(&self, file: &WeightFile) -> Result<LoadReport> {
-        weights::load(&Walk::over(self), file)
+        weights::load(&Inventory::of(self), file)
     }
 
     /// As [`load_weights`](Self::load_weights), but leaves alone what is missing or misshapen, such
@@ -163,6 +163,6 @@ pub trait Module {
 
     /// As [`load_matching_weights`](Self::load_matching_weights), from a file that is open.
     fn load_matching_weights_from(&self, file: &WeightFile) -> Result<LoadReport> {
-        weights::load_matching(&Walk::over(self), file)
+        weights::load_matching(&Inventory::of(self), file)
     }
 }

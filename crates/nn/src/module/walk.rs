@@ -8,58 +8,44 @@ use super::Module;
 #[derive(Default)]
 pub struct Walk {
     pub(super) path: String,
-    #[doc(hidden)]
+    pub(super) found: Inventory,
+}
+
+/// What a model holds, each under its path.
+#[derive(Default)]
+pub struct Inventory {
+    /// In the order of the walk.
     pub parameters: Vec<(String, Parameter)>,
-    #[doc(hidden)]
+    /// The buffers' cells.
     pub buffers: Vec<(String, Parameter)>,
+    /// Such as batch norm's count of batches.
+    pub counters: Vec<(String, Counter)>,
+    /// Such as an image pool's.
+    pub stashes: Vec<(String, Stash)>,
+    /// Whether the model is a tuple of modules.
+    pub is_of_tuple: bool,
     /// The model, then each module in it, with its type's name.
     pub(crate) modules: Vec<(String, &'static str)>,
-    /// Each label's place in this walk, and the path that it holds.
+    /// Each label's place in the walk, and the path that it holds.
     pub(crate) labels: Vec<(String, String)>,
-    #[doc(hidden)]
-    pub counters: Vec<(String, Counter)>,
-    #[doc(hidden)]
-    pub stashes: Vec<(String, Stash)>,
-    /// Whether the walk began at a tuple of modules.
-    #[doc(hidden)]
-    pub is_of_tuple: bool,
 }
 
 impl Walk {
     /// Visits a field under this name.
     pub fn child(&mut self, name: impl Display, module: &(impl Module + ?Sized)) {
-        let inner = match self.path.as_str() {
-            "" => name.to_string(),
-            outer => format!("{outer}.{name}"),
-        };
-        let outer = std::mem::replace(&mut self.path, inner);
-        self.modules
-            .extend(module.kind().map(|kind| (self.path.clone(), kind)));
+        let outer = self.enter(&name, module.kind());
         module.visit(self);
         self.path = outer;
     }
 
-    #[doc(hidden)]
-    pub fn over(module: &(impl Module + ?Sized)) -> Self {
-        let mut walk = Self::default();
-        walk.modules
-            .push((String::new(), module.kind().unwrap_or_default()));
-        module.visit(&mut walk);
-        walk
-    }
-
-    /// The parameters, then the cells of the buffers.
-    #[doc(hidden)]
-    pub fn cells(&self) -> impl Iterator<Item = &(String, Parameter)> {
-        self.parameters.iter().chain(&self.buffers)
-    }
-
-    pub(super) fn set_frozen(&self, is_frozen: bool) -> Result<()> {
-        Transaction::forbid("freeze or unfreeze a module")?;
-        for (_, parameter) in &self.parameters {
-            parameter.set_frozen(is_frozen);
-        }
-        Ok(())
+    /// Returns the path that it has left.
+    fn enter(&mut self, name: &dyn Display, kind: Option<&'static str>) -> String {
+        let inner = match self.path.as_str() {
+            "" => name.to_string(),
+            outer => format!("{outer}.{name}"),
+        };
+        (self.found.modules).extend(kind.map(|kind| (inner.clone(), kind)));
+        std::mem::replace(&mut self.path, inner)
     }
 
     pub(super) fn numbered<'a, M: Module + 'a>(
@@ -70,5 +56,28 @@ impl Walk {
             .into_iter()
             .enumerate()
             .for_each(|(position, module)| self.child(position, module));
+    }
+}
+
+impl Inventory {
+    /// Walks over the model.
+    pub fn of(module: &(impl Module + ?Sized)) -> Self {
+        let mut walk = Walk::default();
+        (walk.found.modules).push((String::new(), module.kind().unwrap_or_default()));
+        module.visit(&mut walk);
+        walk.found
+    }
+
+    /// The parameters, then the cells of the buffers.
+    pub fn cells(&self) -> impl Iterator<Item = &(String, Parameter)> {
+        self.parameters.iter().chain(&self.buffers)
+    }
+
+    pub(super) fn set_frozen(&self, is_frozen: bool) -> Result<()> {
+        Transaction::forbid("freeze or unfreeze a module")?;
+        for (_, parameter) in &self.parameters {
+            parameter.set_frozen(is_frozen);
+        }
+        Ok(())
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::pool::Id;
+/// Names a chunk until it is merged into a neighbour.
+pub type Id = u32;
 
 /// Each doubling of size is cut into `2^STEP_BITS` classes. One tree of them all would give the
 /// same order, at twice the time on a long trace.

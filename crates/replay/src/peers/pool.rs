@@ -6,9 +6,7 @@ use std::iter::successors;
 use std::ops::{Index, Range};
 
 use super::by_size::BySize;
-
-/// Names a chunk until it is merged into a neighbour.
-pub type Id = u32;
+pub use super::by_size::Id;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {

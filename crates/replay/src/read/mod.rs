@@ -6,25 +6,14 @@ mod screen;
 mod snapshot;
 mod table;
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::BadTrace;
 use crate::trace::{Builder, Trace};
 
 const MAX_FILE: u64 = 4 << 30;
-
-/// A trace that cannot be read. The message names the file, the cause and, in a table, the line.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadTrace(String);
-
-impl BadTrace {
-    pub(crate) fn new(name: impl Display, cause: impl Display) -> Self {
-        Self(format!("{name}: {cause}"))
-    }
-}
 
 /// Which part of one of PyTorch's recordings to read.
 #[derive(Clone, Debug, Default)]

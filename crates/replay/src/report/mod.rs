@@ -80,7 +80,7 @@ impl Comparison<'_> {
         };
         let [reserved, reserved_ratio] = beside_peak(reserved, failure);
         let [limit, limit_ratio] = beside_peak(outcome.smallest_limit_bytes, "none found".into());
-        let share = 100.0 * outcome.moved_bytes as f64 / self.trace.allocated_bytes() as f64;
+        let percent = 100.0 * outcome.moved_bytes as f64 / self.trace.allocated_bytes() as f64;
         [
             outcome.allocator.clone(),
             reserved,
@@ -89,7 +89,7 @@ impl Comparison<'_> {
             limit_ratio,
             match outcome.moved_bytes {
                 0 => "0".into(),
-                moved => format!("{} ({share:.1}%)", bytesize::ByteSize(moved)),
+                moved => format!("{} ({percent:.1}%)", bytesize::ByteSize(moved)),
             },
             outcome.source_calls.to_string(),
             format!("{:.0}", outcome.ns_per_op),

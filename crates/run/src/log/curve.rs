@@ -66,8 +66,8 @@ impl Curve {
 impl Stretch {
     fn joined(self, next: Self) -> Self {
         let points = self.points + next.points;
-        let share = next.points as f64 / points as f64;
-        let blend = |own: f64, other: f64| own * (1.0 - share) + other * share;
+        let fraction = next.points as f64 / points as f64;
+        let blend = |own: f64, other: f64| own * (1.0 - fraction) + other * fraction;
         Self {
             step: blend(self.step, next.step),
             least: self.least.min(next.least),

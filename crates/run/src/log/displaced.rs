@@ -32,7 +32,7 @@ pub(crate) fn reinstate(folder: &Path) -> io::Result<()> {
         Log::move_aside(folder)?;
         let mut names = Log::files_in(&kept)?;
         // The table goes last, so that a kill before then is made good.
-        names.sort_by_key(|name| name == TABLE);
+        names.sort_unstable_by_key(|name| name == TABLE);
         for name in names.iter().filter(|name| kept.join(name).exists()) {
             fs::rename(kept.join(name), folder.join(name))?;
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 use csv::{ByteRecord, Reader, ReaderBuilder, Trim};
 
 use super::curve::Curve;
-use super::table::{FIRST_COLUMNS, LONGEST_NAME, MOST_CURVES, Row, TEXT_MARK};
+use super::row::{FIRST_COLUMNS, LONGEST_NAME, MOST_CURVES, Row, TEXT_MARK};
 
 /// The header is looked for in this many rows, and in enough bytes for the longest.
 const HEADER_ROWS: usize = 20;

@@ -6,6 +6,7 @@ pub(super) mod displaced;
 mod events;
 mod history;
 mod own_form;
+mod row;
 mod table;
 
 use std::path::{Path, PathBuf};

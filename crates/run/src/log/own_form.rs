@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::curve::Curve;
 use super::history::curve_names;
-use super::table::{Contents, Row, TEXT_MARK, header};
+use super::row::{Contents, Row, TEXT_MARK, header};
 
 /// The rows up to `steps`, which are the start of the file. `None` if it is in any other form.
 pub(super) fn read(path: &Path, steps: u64) -> Option<Contents> {

@@ -7,7 +7,7 @@ mod save;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
-use plimsoll_nn::{Walk, WeightFile};
+use plimsoll_nn::{Inventory, WeightFile};
 use plimsoll_tensor::{Counter, DType, Error, Parameter, RawTensor, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -81,7 +81,7 @@ impl SavedOptimizer {
 
 impl Trainer {
     /// For each optimizer, its parameters' paths in the model.
-    fn slot_paths(&self, model: &Walk) -> Result<Vec<Vec<String>>> {
+    fn slot_paths(&self, model: &Inventory) -> Result<Vec<Vec<String>>> {
         (self.optimizers.values())
             .try_for_each(|optimizer| optimizer.check_unswapped("save or resume a checkpoint"))?;
         let paths: HashMap<_, _> = model
@@ -105,7 +105,7 @@ impl Trainer {
     /// The parameters, and the state of the slots that are wanted, by optimizer and path.
     fn learnt_tensors(
         &self,
-        model: &Walk,
+        model: &Inventory,
         slot_paths: &[Vec<String>],
         is_wanted: impl Fn((usize, &str)) -> bool,
     ) -> Vec<(String, RawTensor)> {
@@ -130,7 +130,7 @@ fn values(cells: &[(String, Parameter)]) -> Vec<(String, RawTensor)> {
     )
 }
 
-fn counters(model: &Walk) -> Vec<(String, Counter)> {
+fn counters(model: &Inventory) -> Vec<(String, Counter)> {
     let counters = model.counters.iter();
     counters
         .map(|(path, counter)| (parameter_name(path), counter.clone()))

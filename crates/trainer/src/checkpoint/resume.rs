@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use plimsoll_nn::{Module, TensorFile, Walk, WeightFile, some_of};
+use plimsoll_nn::{Inventory, Module, TensorFile, WeightFile, some_of};
 use plimsoll_tensor::{DType, Error, Result};
 use serde::de::DeserializeOwned;
 
@@ -23,15 +23,15 @@ impl Trainer {
         path: impl AsRef<Path>,
         model: &impl Module,
     ) -> Result<T> {
-        if let Some(team) = &mut self.team {
-            team.before_resuming()?;
+        if let Some(process_group) = &mut self.process_group {
+            process_group.before_resuming()?;
         }
         let file = WeightFile::open_exact(path.as_ref())?;
         file.verify()?;
         check_version(&file)?;
         let (saved, extra): (Saved, T) =
             (from_json(&file, TRAINER_KEY)?, extra::read_extra(&file)?);
-        let model = Walk::over(model);
+        let model = Inventory::of(model);
         let slot_paths = self.slot_paths(&model)?;
         self.start_saved_slots(&file, &saved, &slot_paths)?;
         self.check_fits(&file, &saved, &model, &slot_paths)?;
@@ -77,7 +77,7 @@ impl Trainer {
         &self,
         file: &WeightFile,
         saved: &Saved,
-        model: &Walk,
+        model: &Inventory,
         slot_paths: &[Vec<String>],
     ) -> Result<()> {
         let has_moved = |(number, path): (usize, &str)| {
@@ -141,7 +141,7 @@ impl Trainer {
         &mut self,
         file: &WeightFile,
         saved: Saved,
-        model: &Walk,
+        model: &Inventory,
         slot_paths: &[Vec<String>],
     ) -> Result<()> {
         model

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use plimsoll_nn::{Module, TensorFile, Walk, WeightFile};
+use plimsoll_nn::{Inventory, Module, TensorFile, WeightFile};
 use plimsoll_tensor::{RawTensor, Result};
 use serde::Serialize;
 
@@ -23,7 +23,7 @@ impl Trainer {
         extra: &impl Serialize,
     ) -> Result<()> {
         self.check_whole()?;
-        let model = Walk::over(model);
+        let model = Inventory::of(model);
         let slot_paths = self.slot_paths(&model)?;
         let learnt = self.learnt_tensors(&model, &slot_paths, |_| true);
         let (mut kept, mut stash_lengths) = (values(&model.buffers), BTreeMap::new());

@@ -60,12 +60,12 @@ impl Optimizer {
             .filter(|(_, has_moved)| **has_moved)
         {
             // As in PyTorch, the average starts from the weight after its first update.
-            let share = if slot.updates == 1 { 1.0 } else { 1.0 - decay };
+            let fraction = if slot.updates == 1 { 1.0 } else { 1.0 - decay };
             // Descent on half the squared distance from the weight.
             let toward_weight = Descent {
                 gradient_scale: -1.0,
                 weight_decay: 1.0,
-                ..Descent::new(Direction::Gradient, share as f32)
+                ..Descent::new(Direction::Gradient, fraction as f32)
             };
             if let Some(average) = &mut slot.average {
                 RawTensor::descend(

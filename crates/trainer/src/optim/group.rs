@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_nn::Module;
 use plimsoll_tensor::{Parameter, Result};
 
-use super::settings::{ANY_SIZE, check_within};
+use super::bounds::{ANY_SIZE, check_within};
 
 type Test = dyn Fn(&str, &Parameter) -> bool + Send + Sync;
 

@@ -2,7 +2,9 @@
 
 mod algorithms;
 mod averages;
+mod bounds;
 mod group;
+mod id;
 mod optimizer;
 mod plateau;
 mod rule;
@@ -12,6 +14,7 @@ mod slot;
 
 pub use algorithms::{Adam, AdamW, Sgd};
 pub use group::Group;
+pub use id::OptimizerId;
 pub use optimizer::Optimizer;
 pub(crate) use optimizer::Prepared;
 pub use plateau::Plateau;
@@ -20,3 +23,6 @@ pub use rule::{Update, UpdateRule};
 pub use schedule::Schedule;
 pub use settings::Settings;
 pub(crate) use slot::Slot;
+
+/// A trainer's optimizers, in the order that they were added.
+pub(crate) type Optimizers = std::collections::BTreeMap<OptimizerId, Optimizer>;

@@ -4,8 +4,8 @@ use plimsoll_tensor::{
     Transaction, Usage, notice,
 };
 
+use super::bounds::{ANY_SIZE, check_within};
 use super::rule::{Method, Pace, Rule};
-use super::settings::{ANY_SIZE, check_within};
 use super::slot::Replacement;
 use super::{Progress, Settings, Slot};
 use crate::reach::Reach;

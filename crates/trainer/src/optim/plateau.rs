@@ -1,7 +1,7 @@
 use plimsoll_tensor::Result;
 use serde::{Deserialize, Serialize};
 
-use super::settings::{ANY_SIZE, FRACTION, check_within};
+use super::bounds::{ANY_SIZE, FRACTION, check_within};
 
 /// When to lower the learning rate for want of progress, as PyTorch's `ReduceLROnPlateau`.
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ impl Plateau {
         }
     }
 
-    /// The share of the best value by which a report must beat it. The default is 1e-4.
+    /// The fraction of the best value by which a report must beat it. The default is 1e-4.
     #[must_use]
     pub fn threshold(self, threshold: f64) -> Self {
         Self { threshold, ..self }
@@ -58,7 +58,7 @@ impl Plateau {
         Self { least_rate, ..self }
     }
 
-    /// The share of the rate below which not to go. The default is 0.
+    /// The fraction of the rate below which not to go. The default is 0.
     #[must_use]
     pub fn least_factor(self, least_factor: f64) -> Self {
         Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_tensor::{AdamStep, Descent, Direction, Result, Tensor};
 
-use super::settings::{ANY_SIZE, FRACTION, check_within};
+use super::bounds::{ANY_SIZE, FRACTION, check_within};
 
 /// An optimizer of your own, written with tensor ops. [`Settings::new`](super::Settings::new) gives
 /// it schedules, groups, clipping and averaging, and checkpoints keep its state.

@@ -2,7 +2,7 @@ use std::f64::consts::PI;
 use std::fmt;
 use std::sync::Arc;
 
-/// A step decay has run out once it is below this share of the rate.
+/// A step decay has run out once it is below this fraction of the rate.
 const SPENT: f64 = 5e-5;
 
 /// How the learning rate changes, as a function of time counted in ticks from 0.
@@ -81,11 +81,11 @@ impl Schedule {
         })
     }
 
-    /// Goes down to this share of the optimizer's rate where the schedule goes down to 0.
+    /// Goes down to this fraction of the optimizer's rate where the schedule goes down to 0.
     #[must_use]
-    pub fn down_to_factor(self, share: f64) -> Self {
+    pub fn down_to_factor(self, fraction: f64) -> Self {
         Self::new(self.end, move |rate, time| {
-            rate * share + self.rate(rate * (1.0 - share), time)
+            rate * fraction + self.rate(rate * (1.0 - fraction), time)
         })
     }
 

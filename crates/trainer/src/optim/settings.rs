@@ -1,10 +1,10 @@
 //! What every optimizer can be told.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use plimsoll_tensor::{Error, Result};
+use plimsoll_tensor::Result;
 
+use super::bounds::{ANY_SIZE, FRACTION, check_within};
 use super::rule::Rule;
 use super::{Group, Plateau, Schedule, UpdateRule};
 
@@ -71,7 +71,7 @@ macro_rules! shared_setters {
             }
 
             /// Keeps an exponential moving average of the weights, of which each step keeps the
-            /// share `decay`. [`with_averages`](crate::Trainer::with_averages) puts it to use.
+            /// fraction `decay`. [`with_averages`](crate::Trainer::with_averages) puts it to use.
             #[must_use]
             pub fn average(mut self, decay: f64) -> Self {
                 self.shared.average = Some(decay);
@@ -91,9 +91,6 @@ macro_rules! shared_setters {
 pub(super) use shared_setters;
 
 shared_setters!(Settings);
-
-pub(super) const ANY_SIZE: Range<f64> = 0.0..f64::INFINITY;
-pub(super) const FRACTION: Range<f64> = 0.0..1.0;
 
 impl Settings {
     /// An optimizer of your own, at this learning rate.
@@ -117,14 +114,4 @@ impl Settings {
         };
         check().map_err(|error| error.context(self.rule.name()))
     }
-}
-
-pub(super) fn check_within(name: &str, value: f64, range: Range<f64>) -> Result<()> {
-    if range.contains(&value) {
-        return Ok(());
-    }
-    let Range { start, end } = range;
-    Err(Error::Input(format!(
-        "the {name} must be at least {start} and below {end}, not {value}"
-    )))
 }

@@ -8,7 +8,7 @@ use plimsoll_tensor::{Error, Rank, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Exchange;
-use super::meeting::{agree, compare};
+use super::rendezvous::{agree, compare};
 use crate::policy::{Mode, Policy, across_ranks};
 use crate::split::Portion;
 

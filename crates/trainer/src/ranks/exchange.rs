@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use bytemuck::{cast_slice, pod_read_unaligned};
 use plimsoll_tensor::{Error, Result, lock};
 
-use super::meeting::meet;
+use super::rendezvous::rendezvous;
 
 /// One step's exchanges. They outlast its attempts.
 pub(crate) struct Exchange {
@@ -21,7 +21,7 @@ pub(crate) struct Exchange {
 
 #[derive(Default)]
 struct State {
-    /// The counts. They are the same on every rank, since each hears every meeting.
+    /// The counts. They are the same on every rank, since each hears every rendezvous.
     totals: HashMap<String, f64>,
     /// Whether a total has grown since a rank was given it, as when ranks ask in different orders.
     is_revised: bool,
@@ -55,7 +55,7 @@ impl Exchange {
                 return Err(failure);
             }
             let outcome = outcome
-                .map_err(|error| meet(&self.topic, Err(error)).expect_err("it has failed"))?;
+                .map_err(|error| rendezvous(&self.topic, Err(error)).expect_err("it has failed"))?;
             self.finish(false)?;
             if !std::mem::take(&mut lock(&self.state).is_revised) {
                 return Ok(outcome);
@@ -110,7 +110,7 @@ impl Exchange {
     fn swap(&self, name: &str, numbers: &[f64]) -> Result<Vec<Part>> {
         let word = [name.as_bytes(), &[0], cast_slice(numbers)].concat();
         let parts = Vec::from_iter(
-            meet(&self.topic, Ok(word))?
+            rendezvous(&self.topic, Ok(word))?
                 .iter()
                 .map(|word| Part::read(word)),
         );

@@ -1,16 +1,17 @@
 //! Training on several processes. Each rank runs its share of a batch and recovers alone, unless a sum over
 //! the samples holds them in lockstep. Then they sum their gradients, and commit together or not at all.
 //!
-//! Ranks wait for each other only in a meeting, to which a rank can bring a failure. So
+//! Ranks wait for each other only in a rendezvous, to which a rank can bring a failure. So
 //! an error from a function here that takes a `topic` is one that every rank has got.
 
 mod agreement;
+mod digest;
 mod exchange;
-mod meeting;
 mod pool;
-mod standing;
+mod process_group;
+mod rendezvous;
+mod status;
 mod sum;
-mod team;
 mod transport;
 mod watch;
 mod world;
@@ -19,11 +20,11 @@ use plimsoll_tensor::{Error, Rank, Result};
 
 pub(crate) use agreement::{Proposal, agree_on_mode};
 pub(crate) use exchange::Exchange;
-pub(crate) use meeting::agree;
-pub use meeting::is_so_anywhere;
 pub(crate) use pool::pool_losses;
+pub(crate) use process_group::ProcessGroup;
+pub(crate) use rendezvous::agree;
+pub use rendezvous::is_so_anywhere;
 pub(crate) use sum::{book_bucket, measure_bucket};
-pub(crate) use team::Team;
 pub use world::{join, leave};
 
 /// Returns once every [rank](Rank) has called it, as before reading a file that

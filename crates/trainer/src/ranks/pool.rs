@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use bytemuck::{cast_slice, pod_read_unaligned};
 use plimsoll_tensor::{Rank, Result, Sighting, Transaction};
 
-use super::meeting::{agree, compare, meet};
+use super::rendezvous::{agree, compare, rendezvous};
 use super::sum::sum_on_host;
 use super::world::World;
 
 /// A sighting's cells, channels and momentum, and the number of its sums.
 type Heading = [u64; 6];
 
-/// Each rank's terms are already weighted by its share.
+/// Each rank's terms are already weighted by its fraction of the batch.
 pub(crate) fn pool_losses(topic: &str, own: Vec<(String, f64)>) -> Result<Vec<(String, f64)>> {
     let own = Vec::from_iter(own.into_iter().map(|(name, value)| (name, value.to_bits())));
     let terms = compare(topic, Ok(own))?.into_iter().flatten();
     let terms = terms.map(|(name, bits)| (name, f64::from_bits(bits)));
-    Ok(crate::attempt::add_up(terms))
+    Ok(crate::terms::add_up(terms))
 }
 
 /// Stages in `transaction` the moments of each call over all ranks. A rank may have run other
@@ -25,7 +25,7 @@ pub(crate) fn pool_losses(topic: &str, own: Vec<(String, f64)>) -> Result<Vec<(S
 pub(super) fn pool_statistics(topic: &str, transaction: &Transaction) -> Result<()> {
     let own = agree(topic, transaction.sightings())?;
     let headings = Vec::from_iter(own.iter().map(heading));
-    let mut sayings = meet(topic, Ok(cast_slice(&headings).into()))?;
+    let mut sayings = rendezvous(topic, Ok(cast_slice(&headings).into()))?;
     sayings.dedup();
     let mut all = BTreeMap::new();
     for saying in sayings.concat().chunks_exact(size_of::<Heading>()) {

@@ -7,10 +7,10 @@ use plimsoll_tensor::{
     Bucket, Device, LargestOp, Nccl, Order, Rank, RawTensor, Result, Staging, Usage,
 };
 
-use super::meeting::agree;
-use super::team::Optimizers;
+use super::rendezvous::agree;
 use super::watch::NcclDeadline;
 use super::world::World;
+use crate::optim::Optimizers;
 
 /// The most elements in a bucket. The CPU's stays in its caches, and a GPU's hides a sum's latency.
 const MOST_ON_CPU: usize = 1 << 18;
@@ -67,7 +67,7 @@ pub(crate) fn measure_bucket(device: &Device, optimizers: &Optimizers, largest: 
 
 /// Replaces each of these kept `f32` tensors with its sum over the ranks that `add` theirs.
 ///
-/// Filling and emptying the bucket may fail, since they fetch what was offloaded. So the ranks meet
+/// Filling and emptying the bucket may fail, since they fetch what was offloaded. So the ranks agree
 /// before each sum, and none waits inside one for a rank that will not come.
 pub(super) fn sum_tensors(
     topic: &str,
@@ -93,7 +93,7 @@ pub(super) fn sum_tensors(
         let used = parts.iter().map(|part| part.stretch.len()).sum::<usize>();
         let summed = match nccl {
             Some(nccl) => {
-                // It runs through the next meeting, where a rank that has failed waits for the rest.
+                // It runs through the next rendezvous, where a rank that has failed waits for the rest.
                 drop(deadline.take());
                 let deadline = deadline.insert(NcclDeadline::after(1));
                 bucket
@@ -118,7 +118,7 @@ pub(super) fn sum_tensors(
 pub(super) fn sum_on_host<T: Pod + AddAssign>(world: &World, values: &mut [T], spare: &mut [T]) {
     world
         .transport
-        .deal(cast_slice(values), cast_slice_mut(spare));
+        .all_to_all(cast_slice(values), cast_slice_mut(spare));
     let (total, others) = spare.split_at_mut(values.len() / Rank::current().count);
     for other in others.chunks(total.len()) {
         total

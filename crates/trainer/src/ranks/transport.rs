@@ -9,7 +9,7 @@ pub(super) trait Transport: Send + Sync {
     /// The same for ranks that may be long in coming. It calls `idle` as it waits.
     fn gather_patiently(&self, own: &[u8], all: &mut [u8], idle: &mut dyn FnMut());
     /// Sends the nth part of `outgoing` to rank n, and fills `incoming` with the parts for this one.
-    fn deal(&self, outgoing: &[u8], incoming: &mut [u8]);
+    fn all_to_all(&self, outgoing: &[u8], incoming: &mut [u8]);
     fn send(&self, rank: usize, byte: u8);
     /// A byte that has arrived, and its sender.
     fn receive(&self) -> Option<(usize, u8)>;
@@ -76,7 +76,7 @@ mod with_mpi {
             });
         }
 
-        fn deal(&self, outgoing: &[u8], incoming: &mut [u8]) {
+        fn all_to_all(&self, outgoing: &[u8], incoming: &mut [u8]) {
             World::world().all_to_all_into(outgoing, incoming);
         }
 

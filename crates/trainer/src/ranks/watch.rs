@@ -100,7 +100,8 @@ fn give_signs(transport: &dyn Transport) {
 }
 
 fn listen(transport: &dyn Transport, seconds: u64) {
-    let mut silences: BTreeMap<_, u64> = peers().map(|peer| (peer, 0)).collect();
+    let mut silences = BTreeMap::new();
+    silences.extend(peers().map(|peer| (peer, 0_u64)));
     while !silences.is_empty() {
         thread::park_timeout(TICK);
         while let Some((peer, sign)) = transport.receive() {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use plimsoll_tensor::{Error, Rank, Result, lock};
 
-use super::meeting::wait_to_leave;
+use super::status::{ENDED, first_failure, word_of};
 use super::transport::{Transport, connect};
 use super::watch::Watch;
 
@@ -41,6 +41,17 @@ pub fn leave(outcome: Result<()>) -> Result<()> {
             wait_to_leave(world, outcome)
         }
         _ => outcome,
+    }
+}
+
+/// Brings `outcome` to every rendezvous until all ranks have ended.
+fn wait_to_leave(world: &World, outcome: Result<()>) -> Result<()> {
+    let own = word_of(ENDED, outcome.as_ref().err());
+    loop {
+        let words = world.exchange(&own);
+        if words.iter().all(|word| word[0] == ENDED) {
+            return outcome.and(first_failure(&words));
+        }
     }
 }
 

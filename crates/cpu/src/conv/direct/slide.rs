@@ -38,7 +38,7 @@ pub struct Plan<'a, V> {
     /// Whether a task takes every region, and packs its own weights. They then stay in its cache.
     own_weights: bool,
     /// Target channels in a task.
-    share: usize,
+    chunk: usize,
     /// Regions down and across a sample, and in the batch.
     regions: [usize; 2],
     areas: usize,
@@ -69,17 +69,17 @@ impl<'a, V: Vector> Plan<'a, V> {
         let own_weights = conv.batch * grid[0] * grid[1] <= FEW_PIXELS * conv.taps().min(4)
             && targets >= narrowest * cpu.threads()
             && !panels.depthwise;
-        let shares = if own_weights {
+        let chunks = if own_weights {
             targets
         } else {
             (8 * cpu.threads()).div_ceil(areas.max(1))
         };
-        let share = even_step(
+        let chunk = even_step(
             targets,
-            (targets / shares).clamp(MIN_CHANNELS, MAX_CHANNELS),
+            (targets / chunks).clamp(MIN_CHANNELS, MAX_CHANNELS),
             V::PANEL,
         );
-        let tasks = targets.div_ceil(share) * if own_weights { 1 } else { areas };
+        let tasks = targets.div_ceil(chunk) * if own_weights { 1 } else { areas };
         let mut work = Work::multiplying(tasks, &conv.products());
         if targets < V::LANES || panels.depthwise {
             work.cost = work.cost.saturating_mul(2);
@@ -90,7 +90,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             panels,
             pointwise,
             own_weights,
-            share,
+            chunk,
             regions,
             areas,
             tile,
@@ -106,7 +106,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         let span = |sweep: Sweep, windows| span(windows, sweep.stride, sweep.most_taps());
         let pixels = span(self.sweeps[0], self.tile[0]) * span(self.sweeps[1], self.tile[1]);
         match self.panels.depthwise {
-            true => self.share / V::PANEL * plane_pitch(pixels * V::PANEL),
+            true => self.chunk / V::PANEL * plane_pitch(pixels * V::PANEL),
             false => plane_pitch(pixels * self.panels.depth),
         }
     }
@@ -114,13 +114,13 @@ impl<'a, V: Vector> Plan<'a, V> {
     /// The room for packed weights: those that all tasks read, and a task's own.
     fn packed_lens(&self) -> [usize; 2] {
         match self.own_weights {
-            true => [0, self.panels.of(0..self.share).len()],
+            true => [0, self.panels.of(0..self.chunk).len()],
             false => [self.panels.len(), 0],
         }
     }
 
     fn per_worker(&self) -> usize {
-        let staged = self.tile[0] * self.tile[1] * self.share.min(self.panels.weights.targets);
+        let staged = self.tile[0] * self.tile[1] * self.chunk.min(self.panels.weights.targets);
         self.packed_lens()[1] + self.patch_len() + staged
     }
 
@@ -141,25 +141,25 @@ impl<'a, V: Vector> Plan<'a, V> {
             packed,
             target: operands.target,
         };
-        let share = |index: usize| block(index, self.share, self.panels.weights.targets);
+        let chunk = |index: usize| block(index, self.chunk, self.panels.weights.targets);
         pool.run_with(self.work, scratch, self.per_worker(), &|task, scratch| {
             if !self.own_weights {
                 return self.run_area(
                     &slider,
                     task % self.areas,
-                    share(task / self.areas),
+                    chunk(task / self.areas),
                     scratch,
                 );
             }
             let (packed, scratch) = scratch.split_at_mut(self.packed_lens()[1]);
-            let panels = self.panels.of(share(task));
+            let panels = self.panels.of(chunk(task));
             panels.pack(&Pool::CALLER, weight, pairs.is_some(), packed);
             let slider = Slider {
                 panels,
                 packed,
                 ..slider
             };
-            (0..self.areas).for_each(|area| self.run_area(&slider, area, share(task), scratch));
+            (0..self.areas).for_each(|area| self.run_area(&slider, area, chunk(task), scratch));
         });
     }
 

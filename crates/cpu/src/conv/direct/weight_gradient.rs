@@ -1,6 +1,6 @@
 //! The weight gradient.
 //!
-//! A task owns some channels of each side, and a share of the tiles.
+//! A task owns some channels of each side, and a partition of the tiles.
 
 use std::{marker::PhantomData, ops::Range};
 
@@ -10,7 +10,7 @@ use crate::{
     conv::{
         Conv, Gradients,
         image::{Image, depthwise_tile_size, tile_size},
-        shares::{Copies, Shares},
+        partitions::{Copies, Partitions},
     },
     pool::{LINE, Work, block, even_step, part},
     product::Matrix,
@@ -19,8 +19,8 @@ use crate::{
 
 /// Small weights make few tasks, so the pixels are shared out too, up to about this many tasks.
 const WANTED_TASKS: usize = 64;
-/// The pixels that pay for writing a share's copy and adding it to the others.
-const MIN_SHARE: usize = 1024;
+/// The pixels that pay for writing a partition's copy and adding it to the others.
+const MIN_PARTITION: usize = 1024;
 /// Pixels in a tile, so that what one register tile reads stays in the first-level cache.
 const PIXELS: usize = 128;
 /// The most channels of each side in a task: with one tap, and with several.
@@ -37,7 +37,7 @@ pub struct Plan<'a, V> {
     tile: [usize; 2],
     /// Tiles down and across one grid.
     tiles: [usize; 2],
-    shares: Shares,
+    partitions: Partitions,
     work: Work,
     vector: PhantomData<fn() -> V>,
 }
@@ -76,10 +76,11 @@ impl<'a, V: Vector> Plan<'a, V> {
         let blocks = |steps: [usize; 2]| {
             rows.channels.div_ceil(steps[0]) * columns.channels.div_ceil(steps[1])
         };
-        let by_pixels = conv.batch * stripes[0] * stripes[1] * grid[0] * grid[1] / MIN_SHARE;
-        let shares = Shares::new(conv, by_pixels.min(WANTED_TASKS / blocks(steps)));
+        let by_pixels = conv.batch * stripes[0] * stripes[1] * grid[0] * grid[1] / MIN_PARTITION;
+        let partitions = Partitions::new(conv, by_pixels.min(WANTED_TASKS / blocks(steps)));
         // Sharing out channels changes no sum, so it may follow the threads.
-        while shares.count * blocks(steps) < 4 * (cpu.threads() - 1) && steps[0].max(steps[1]) > 64
+        while partitions.count * blocks(steps) < 4 * (cpu.threads() - 1)
+            && steps[0].max(steps[1]) > 64
         {
             let wider = usize::from(steps[1] >= steps[0]);
             steps[wider] = (steps[wider] / 2).next_multiple_of([LINE, V::PANEL][wider]);
@@ -91,8 +92,8 @@ impl<'a, V: Vector> Plan<'a, V> {
             steps,
             tile,
             tiles: [0, 1].map(|axis| grid[axis].div_ceil(tile[axis])),
-            shares,
-            work: Work::multiplying(shares.count * blocks(steps), &conv.products()),
+            partitions,
+            work: Work::multiplying(partitions.count * blocks(steps), &conv.products()),
             vector: PhantomData,
         }
     }
@@ -107,7 +108,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         } else {
             0
         };
-        transposing.max(self.shares.scratch() + tasks)
+        transposing.max(self.partitions.scratch() + tasks)
     }
 
     /// The micro-kernel reads whole vectors, and so a little beyond the last pixel.
@@ -131,7 +132,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         if !self.sides.transposed {
             images.reverse();
         }
-        self.shares
+        self.partitions
             .sum(self.cpu, &mut gradients, scratch, &|copies, scratch| {
                 let each = self.patch_lens().iter().sum();
                 self.cpu
@@ -157,18 +158,18 @@ impl<'a, V: Vector> Plan<'a, V> {
     }
 
     fn run_task(&self, task: usize, images: [Image; 2], copies: Copies, scratch: &mut [f32]) {
-        let (blocks, [down, across]) = (self.work.tasks / self.shares.count, self.tiles);
-        let (share, channels) = (task / blocks, self.channels(task % blocks));
+        let (blocks, [down, across]) = (self.work.tasks / self.partitions.count, self.tiles);
+        let (partition, channels) = (task / blocks, self.channels(task % blocks));
         let dy = usize::from(self.sides.transposed);
         let mut bias = match channels[1 - dy].start {
-            // SAFETY: one task of each share has these output channels and the first input channel.
-            0 => unsafe { copies.bias(share, &channels[dy]) },
+            // SAFETY: one task of each partition has these output channels and the first input channel.
+            0 => unsafe { copies.bias(partition, &channels[dy]) },
             _ => None,
         };
         let (first, second) = scratch.split_at_mut(self.patch_lens()[0]);
         let (sides, stripes) = (&self.sides, self.sides.stripes);
         let grids = self.conv.batch * stripes[0] * stripes[1];
-        let tiles = part(share, self.shares.count, grids * down * across);
+        let tiles = part(partition, self.partitions.count, grids * down * across);
         for index in tiles.clone() {
             let grid = index / across / down;
             let rows = part(index / across % down, down, sides.grid[0]);
@@ -183,8 +184,8 @@ impl<'a, V: Vector> Plan<'a, V> {
                 tile.add_to_bias::<V>(bias);
             }
             let accumulate = index > tiles.start;
-            // SAFETY: these channels of this share's copy are the task's.
-            unsafe { tile.add_to_weight::<V>(self.cpu.isa, copies.weight(share), accumulate) };
+            // SAFETY: these channels of this partition's copy are the task's.
+            unsafe { tile.add_to_weight::<V>(self.cpu.isa, copies.weight(partition), accumulate) };
         }
     }
 }

@@ -30,7 +30,7 @@ pub struct Plan<'a, V> {
     weights: Weights,
     runs: usize,
     /// Target channels in a task.
-    share: usize,
+    chunk: usize,
     /// The transformed weights of one band, and a run's transformed sources and results.
     band: Planes,
     sources: Planes,
@@ -52,9 +52,9 @@ impl<'a, V: Vector> Plan<'a, V> {
 
         // How the work is cut changes no sum. Aim for a whole number of tasks for each thread.
         let fewest = count.div_ceil((MAX_TILE_CHANNELS / sources).clamp(2 * TILE_ROWS, MAX_TILES));
-        let share = even_step(targets, targets.div_ceil(threads.div_ceil(fewest)), BAND);
-        let shares = targets.div_ceil(share);
-        let balanced = (fewest * shares).next_multiple_of(threads) / shares;
+        let chunk = even_step(targets, targets.div_ceil(threads.div_ceil(fewest)), BAND);
+        let chunks = targets.div_ceil(chunk);
+        let balanced = (fewest * chunks).next_multiple_of(threads) / chunks;
         let runs = balanced.min(count / TILE_ROWS).max(fewest);
         let rows = count.div_ceil(runs);
         Plan {
@@ -62,11 +62,11 @@ impl<'a, V: Vector> Plan<'a, V> {
             tiles,
             weights,
             runs,
-            share,
+            chunk,
             band: Planes::new(sources, BAND.min(targets), V::PANEL),
             sources: Planes::new(rows, sources, sources),
             results: Planes::new(rows, BAND.min(targets), BAND),
-            work: Work::multiplying(runs * shares, &[count, POINTS, sources + 16, targets + 16]),
+            work: Work::multiplying(runs * chunks, &[count, POINTS, sources + 16, targets + 16]),
             vector: PhantomData,
         }
     }
@@ -99,8 +99,8 @@ impl<'a, V: Vector> Plan<'a, V> {
                         .fill_row::<V, 6>(out, row, operands.source, corner)
                 };
             }
-            let share = block(task / self.runs, self.share, self.weights.targets);
-            for band in blocks(share, BAND) {
+            let chunk = block(task / self.runs, self.chunk, self.weights.targets);
+            for band in blocks(chunk, BAND) {
                 let weights = &transformed[band.start / BAND * self.band.len()..];
                 self.multiply(
                     (tiles.clone(), sources),

@@ -3,7 +3,7 @@
 //! Tiles are taken in rounds. A round's tiles of `x` and `dy` are transformed, and their products
 //! are added to the gradient of the transformed weights, which is transformed back at the end.
 //!
-//! Where the weights are small, each thread does all that for its own share of the tiles, and nothing
+//! Where the weights are small, each thread does all that for its own partition of the tiles, and nothing
 //! crosses between caches. Otherwise all threads work on each stage together.
 
 use std::{marker::PhantomData, ops::Range};
@@ -11,7 +11,7 @@ use std::{marker::PhantomData, ops::Range};
 use super::{Corner, POINTS, Planes, side, tile_count, tile_start, transform::transform_runs};
 use crate::{
     Cpu,
-    conv::{Conv, Gradients, image::Image, shares::Shares},
+    conv::{Conv, Gradients, image::Image, partitions::Partitions},
     pool::{Pool, Shared, Work, block, blocks, even_step, part},
     product::{Ahead, Base, Product, Rows, Steps, TILE_ROWS},
     simd::Vector,
@@ -20,9 +20,9 @@ use crate::{
 /// The most tiles in a round, and the most tiles times channels, which comes to 6 MiB.
 const MAX_TILES: usize = 64;
 const MAX_TILE_CHANNELS: usize = 86 * 512;
-/// The tiles that pay for transforming a share's gradient back, and the most shares.
-const MIN_SHARE: usize = 128;
-const MAX_SHARES: usize = 16;
+/// The tiles that pay for transforming a partition's gradient back, and the most partitions.
+const MIN_PARTITION: usize = 128;
+const MAX_PARTITIONS: usize = 16;
 /// Channels that lie together in a transformed tile: enough that writing them is not one cache miss
 /// after another, and few enough that reading down a column stays in the first-level cache.
 const GROUP: usize = 64;
@@ -44,8 +44,8 @@ pub struct Plan<'a, V> {
     gradient: Planes,
     /// Tiles down and across one sample.
     tiles: [usize; 2],
-    shares: Shares,
-    /// The shares as tasks, if there are enough to keep every thread busy.
+    partitions: Partitions,
+    /// The partitions as tasks, if there are enough to keep every thread busy.
     apart: Option<Work>,
     vector: PhantomData<fn() -> V>,
 }
@@ -56,8 +56,8 @@ impl<'a, V: Vector> Plan<'a, V> {
         let tiles = [0, 1].map(|axis| tile_count(size[axis], side(conv), conv.dilation[axis]));
         let limit = MAX_TILE_CHANNELS / (conv.in_channels + conv.out_channels);
         let count = conv.batch * tiles[0] * tiles[1];
-        let shares = Shares::new(conv, (count / MIN_SHARE).min(MAX_SHARES));
-        let round = even_step(count.div_ceil(shares.count), limit.min(MAX_TILES), 1);
+        let partitions = Partitions::new(conv, (count / MIN_PARTITION).min(MAX_PARTITIONS));
+        let round = even_step(count.div_ceil(partitions.count), limit.min(MAX_TILES), 1);
         Plan {
             cpu,
             conv,
@@ -65,46 +65,52 @@ impl<'a, V: Vector> Plan<'a, V> {
             outputs: Planes::new(round, conv.out_channels, GROUP),
             gradient: Planes::new(conv.out_channels, conv.in_channels, V::PANEL),
             tiles,
-            shares,
-            apart: (shares.count >= cpu.threads())
-                .then(|| Work::multiplying(shares.count, &conv.products())),
+            partitions,
+            apart: (partitions.count >= cpu.threads())
+                .then(|| Work::multiplying(partitions.count, &conv.products())),
             vector: PhantomData,
         }
     }
 
     pub fn scratch(&self) -> usize {
-        let each = self.per_share();
-        self.shares.scratch()
+        let each = self.per_partition();
+        self.partitions.scratch()
             + self
                 .apart
                 .map_or(each, |work| self.cpu.pool.scratch(work, each))
     }
 
-    fn per_share(&self) -> usize {
+    fn per_partition(&self) -> usize {
         self.inputs.len() + self.outputs.len() + self.gradient.len()
     }
 
     pub fn run(&self, images: [Image; 2], mut gradients: Gradients, scratch: &mut [f32]) {
-        self.shares
+        self.partitions
             .sum(self.cpu, &mut gradients, scratch, &|copies, scratch| {
-                let run_share = |pool: &Pool, share: usize, scratch: &mut [f32]| {
+                let run_partition = |pool: &Pool, partition: usize, scratch: &mut [f32]| {
                     let tiles = part(
-                        share,
-                        self.shares.count,
+                        partition,
+                        self.partitions.count,
                         self.conv.batch * self.tiles[0] * self.tiles[1],
                     );
-                    // SAFETY: each share is run once.
-                    self.run_tiles(pool, tiles, images, unsafe { copies.whole(share) }, scratch);
+                    // SAFETY: each partition is run once.
+                    self.run_tiles(
+                        pool,
+                        tiles,
+                        images,
+                        unsafe { copies.whole(partition) },
+                        scratch,
+                    );
                 };
                 match self.apart {
                     Some(work) => self.cpu.pool.run_with(
                         work,
                         scratch,
-                        self.per_share(),
-                        &|share, scratch| run_share(&Pool::CALLER, share, scratch),
+                        self.per_partition(),
+                        &|partition, scratch| run_partition(&Pool::CALLER, partition, scratch),
                     ),
-                    None => (0..self.shares.count)
-                        .for_each(|share| run_share(&self.cpu.pool, share, scratch)),
+                    None => (0..self.partitions.count)
+                        .for_each(|partition| run_partition(&self.cpu.pool, partition, scratch)),
                 }
             });
     }
@@ -221,14 +227,20 @@ impl<'a, V: Vector> Plan<'a, V> {
             fair.clamp(4 * TILE_ROWS, MAX_OUTPUTS),
             TILE_ROWS,
         );
-        let shares = out_channels.div_ceil(step);
-        let work = Work::multiplying(POINTS * shares, &[POINTS, tiles, in_channels, out_channels]);
+        let partitions = out_channels.div_ceil(step);
+        let work = Work::multiplying(
+            POINTS * partitions,
+            &[POINTS, tiles, in_channels, out_channels],
+        );
         pool.run(work, &|task| {
-            let (point, share) = (task / shares, block(task % shares, step, out_channels));
-            let rows = Rows::new(share.len(), |row| {
+            let (point, partition) = (
+                task / partitions,
+                block(task % partitions, step, out_channels),
+            );
+            let rows = Rows::new(partition.len(), |row| {
                 [
-                    self.outputs.at(0, share.start + row),
-                    (share.start + row) * self.gradient.width,
+                    self.outputs.at(0, partition.start + row),
+                    (partition.start + row) * self.gradient.width,
                 ]
             });
             for columns in blocks(0..in_channels, V::PANEL) {

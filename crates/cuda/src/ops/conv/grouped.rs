@@ -7,9 +7,6 @@ use crate::ops::Divisor;
 use crate::span::Floats;
 use crate::{Gpu, Result, Span};
 
-/// A guess at how much longer a multiplication takes here than in the tiled product.
-pub(super) const SLOWDOWN: usize = 64;
-
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Grouped {

@@ -2,12 +2,15 @@
 
 use plimsoll_cpu::{ConvPass, PaddingMode};
 
-use super::{Job, grouped, sizes};
+use super::{Job, sizes};
 use crate::module::{launch, threads_for};
 use crate::ops::matmul::{Product, TILE};
 use crate::ops::reduce::SHORT;
 use crate::ops::{Divisor, pack, wide};
 use crate::{Gpu, Result, Span};
+
+/// A guess at how much longer a multiplication takes with groups than in the tiled product.
+const GROUPED_SLOWDOWN: usize = 64;
 
 /// A weight's gradient is split until it has about this many blocks, of at least this many terms.
 const WANTED_BLOCKS: usize = 256;
@@ -72,7 +75,7 @@ pub(super) fn extents(conv: &plimsoll_cpu::Conv, pass: ConvPass) -> [usize; 3] {
 pub(super) fn flops_of_a_sample(conv: &plimsoll_cpu::Conv, pass: ConvPass) -> usize {
     let [rows, depth, columns] = extents(&plimsoll_cpu::Conv { batch: 1, ..*conv }, pass);
     if conv.groups > 1 {
-        return (2 * grouped::SLOWDOWN * depth).saturating_mul(rows * columns);
+        return (2 * GROUPED_SLOWDOWN * depth).saturating_mul(rows * columns);
     }
     let [rows, columns] = [rows, columns].map(|extent| extent.next_multiple_of(TILE));
     (2 * depth).saturating_mul(rows).saturating_mul(columns)

@@ -35,11 +35,13 @@ fn words(flag: &str, value: &Value) -> Vec<String> {
 }
 
 pub(super) fn by_name(flags: Value) -> BTreeMap<String, Value> {
+    let mut named = BTreeMap::new();
     match flags {
-        Value::Array(groups) => groups.into_iter().flat_map(by_name).collect(),
-        Value::Object(group) => group.into_iter().collect(),
-        _ => BTreeMap::new(),
+        Value::Array(groups) => (groups.into_iter()).for_each(|group| named.extend(by_name(group))),
+        Value::Object(group) => named.extend(group),
+        _ => {}
     }
+    named
 }
 
 pub(super) fn spelt(value: &Value) -> String {

@@ -8,13 +8,14 @@ use plimsoll_tensor::{
     notice,
 };
 
-use super::meeting::{agree, compare};
+use super::digest::{Digest, checksum};
 use super::pool::{pool_losses, pool_statistics};
-use super::standing::{Standing, checksum};
+use super::rendezvous::{agree, compare};
 use super::sum::{bucket_len, sum_tensors};
 use super::watch::NcclDeadline;
 use crate::attempt::Staged;
 use crate::loss_scale::LossScale;
+use crate::optim::Optimizers;
 use crate::{Optimizer, OptimizerId};
 
 /// The weights are compared before the first step, this many steps later, and from then on seldom.
@@ -23,25 +24,23 @@ const STEPS_BETWEEN_CHECKS: u64 = 1000;
 /// Starting NCCL takes long on a large cluster.
 const TIMEOUTS_TO_START_NCCL: u64 = 10;
 
-pub(super) type Optimizers = BTreeMap<OptimizerId, Optimizer>;
-
-/// A trainer's tie to its twins on the other ranks.
-pub(crate) struct Team {
+/// A trainer and its replicas on the other ranks.
+pub(crate) struct ProcessGroup {
     device: Device,
     nccl: Option<Nccl>,
     next_check: Option<u64>,
 }
 
-impl Team {
+impl ProcessGroup {
     /// A process that runs alone has none, and neither has a dry run.
     pub(crate) fn for_device(device: &Device) -> Result<Option<Self>> {
         super::join()?;
-        let team = Self {
+        let process_group = Self {
             device: device.clone(),
             nccl: None,
             next_check: None,
         };
-        Ok((Rank::current().count > 1 && !device.is_dry_run()).then_some(team))
+        Ok((Rank::current().count > 1 && !device.is_dry_run()).then_some(process_group))
     }
 
     /// For when there are new weights to train.
@@ -85,8 +84,8 @@ impl Team {
             .map(|cell| Ok((size_of(cell), checksum(&cell.value())?)));
         let marks = marks.collect::<Result<Vec<_>>>();
         let all = compare(topic, marks.map(|marks| (*seed, marks)))?;
-        let standings = optimizers.values().map(Standing::of);
-        let standings = compare(topic, standings.collect::<Result<Vec<_>>>())?;
+        let digests = optimizers.values().map(Digest::of);
+        let digests = compare(topic, digests.collect::<Result<Vec<_>>>())?;
         self.connect_cards(topic, bucket_len(&self.device, &sizes))?;
 
         let (first_seed, first) = &all[0];
@@ -103,9 +102,8 @@ impl Team {
         let unlike = Error::Input("the ranks must build the same modules in the same order".into());
         agree(topic, if is_unlike { Err(unlike) } else { Ok(()) })?;
 
-        let differs = |&rank: &usize| {
-            all[rank].1[..alike] != first[..alike] || standings[rank] != standings[0]
-        };
+        let differs =
+            |&rank: &usize| all[rank].1[..alike] != first[..alike] || digests[rank] != digests[0];
         if let Some(rank) = (1..all.len()).find(differs) {
             if Rank::current().is_first() {
                 notice!(
@@ -114,7 +112,7 @@ impl Team {
                     steps + 1
                 );
             }
-            self.copy_from_first(topic, shared, optimizers, &standings[0])?;
+            self.copy_from_first(topic, shared, optimizers, &digests[0])?;
         }
         let wait = self
             .next_check
@@ -192,10 +190,10 @@ impl Team {
         topic: &str,
         cells: &[Parameter],
         optimizers: &mut Optimizers,
-        standings: &[Standing],
+        digests: &[Digest],
     ) -> Result<()> {
-        let pairs = standings.iter().zip(optimizers.values_mut());
-        let states = pairs.map(|(standing, optimizer)| standing.impose_on(optimizer));
+        let pairs = digests.iter().zip(optimizers.values_mut());
+        let states = pairs.map(|(digest, optimizer)| digest.impose_on(optimizer));
         let states = agree(topic, states.collect::<Result<Vec<_>>>())?;
         let mut weights = Vec::from_iter(cells.iter().map(Parameter::lock_value));
         let mut tensors = Vec::from_iter(weights.iter_mut().map(|weight| &mut **weight));
@@ -222,7 +220,7 @@ impl Team {
         } else {
             Ok(Vec::new())
         };
-        let id = super::meeting::meet(topic, id.map_err(Error::from))?.swap_remove(0);
+        let id = super::rendezvous::rendezvous(topic, id.map_err(Error::from))?.swap_remove(0);
         self.device.allocator().release_cache();
         let deadline = NcclDeadline::after(TIMEOUTS_TO_START_NCCL);
         let joined = nccl.join(&id, rank.number, rank.count).map_err(Error::from);
@@ -247,7 +245,7 @@ impl Team {
     }
 }
 
-impl fmt::Debug for Team {
+impl fmt::Debug for ProcessGroup {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         Rank::current().fmt(out)
     }

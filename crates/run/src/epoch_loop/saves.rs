@@ -1,4 +1,4 @@
-//! A course's saves, and the earlier run that they make way for.
+//! The epoch loop's saves, and the earlier run that they make way for.
 
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,7 @@ pub(super) enum Earlier {
 }
 
 impl<D: Dataset> Course<D> {
-    /// Names the files and folders in the course's folder that this run would overwrite, and that
+    /// Names the files and folders in the run's folder that this run would overwrite, and that
     /// it does not supersede. They move into `earlier-1` at the first [save](Self::save), so a run
     /// that cannot start leaves them alone. Until then no line is added to `loss_log.txt`.
     ///

@@ -12,14 +12,14 @@ use crate::{
 const MAX_COPIES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Shares {
+pub struct Partitions {
     /// It fixes the order of the sums, so it must not follow the threads.
     pub count: usize,
     /// The elements of the weight and of the bias.
     lens: [usize; 2],
 }
 
-/// Every share's gradient of the weight and, if it is wanted, of the bias.
+/// Every partition's gradient of the weight and, if it is wanted, of the bias.
 #[derive(Clone, Copy)]
 pub struct Copies<'a> {
     lens: [usize; 2],
@@ -27,18 +27,18 @@ pub struct Copies<'a> {
     bias: Option<Shared<'a>>,
 }
 
-impl Shares {
-    /// At most `wanted` shares.
-    pub fn new(conv: &Conv, wanted: usize) -> Shares {
+impl Partitions {
+    /// At most `wanted` partitions.
+    pub fn new(conv: &Conv, wanted: usize) -> Partitions {
         let most = wanted.min(MAX_COPIES / conv.weights()).max(1);
-        Shares {
+        Partitions {
             // A power of two divides evenly among the usual numbers of threads.
             count: 1 << most.ilog2(),
             lens: [conv.weights(), conv.out_channels],
         }
     }
 
-    /// A lone share writes its gradients in place.
+    /// A lone partition writes its gradients in place.
     fn copies_lens(&self) -> [usize; 2] {
         let copies = if self.count > 1 { self.count } else { 0 };
         self.lens.map(|len| (copies * len).next_multiple_of(LINE))
@@ -89,8 +89,8 @@ impl Shares {
         let len = total.len();
         cpu.pool.chunks(total, self.count, &|start, total| {
             total.copy_from_slice(&copies[start..][..total.len()]);
-            for share in 1..self.count {
-                let terms = total.iter_mut().zip(&copies[share * len + start..]);
+            for partition in 1..self.count {
+                let terms = total.iter_mut().zip(&copies[partition * len + start..]);
                 terms.for_each(|(total, term)| *total += term);
             }
         });
@@ -98,29 +98,31 @@ impl Shares {
 }
 
 impl<'a> Copies<'a> {
-    /// The address of a share's gradient of the weight.
-    pub fn weight(&self, share: usize) -> *mut f32 {
-        self.weight.at(share * self.lens[0])
+    /// The address of a partition's gradient of the weight.
+    pub fn weight(&self, partition: usize) -> *mut f32 {
+        self.weight.at(partition * self.lens[0])
     }
 
     /// # Safety
-    /// Nothing else may use these `channels` of this share while the result lives.
-    pub unsafe fn bias(&self, share: usize, channels: &Range<usize>) -> Option<&'a mut [f32]> {
-        let start = share * self.lens[1];
+    /// Nothing else may use these `channels` of this partition while the result lives.
+    pub unsafe fn bias(&self, partition: usize, channels: &Range<usize>) -> Option<&'a mut [f32]> {
+        let start = partition * self.lens[1];
         // SAFETY: the contract is the same.
         self.bias
             .map(|bias| unsafe { bias.slice(start + channels.start..start + channels.end) })
     }
 
     /// # Safety
-    /// Nothing else may use this share while the result lives.
-    pub unsafe fn whole(&self, share: usize) -> Gradients<'a> {
+    /// Nothing else may use this partition while the result lives.
+    pub unsafe fn whole(&self, partition: usize) -> Gradients<'a> {
         let [weights, channels] = self.lens;
         // SAFETY: the contract is the same.
         unsafe {
             Gradients {
-                weight: self.weight.slice(share * weights..(share + 1) * weights),
-                bias: self.bias(share, &(0..channels)),
+                weight: self
+                    .weight
+                    .slice(partition * weights..(partition + 1) * weights),
+                bias: self.bias(partition, &(0..channels)),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! A training run's way through its data, which a checkpoint keeps so that it resumes exactly.
+//! The epoch loop. A checkpoint keeps its place in the data, so that it resumes exactly.
 
 mod flags;
 mod loss_log;
@@ -25,7 +25,7 @@ use plimsoll_trainer::{StepReport, Trainer};
 pub use provenance::Provenance;
 use saves::Earlier;
 
-/// Deals out batches epoch after epoch, and saves and resumes its place with the trainer's state.
+/// The epoch loop: it gives batches epoch after epoch, and saves and resumes its place with the trainer's state.
 pub struct Course<D: Dataset> {
     loader: Loader<D>,
     /// The rest of the epoch, once it has been asked for.

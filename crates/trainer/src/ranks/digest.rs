@@ -10,14 +10,14 @@ use crate::optim::{Progress, Slot};
 const STRETCH: usize = 1 << 18;
 
 #[derive(PartialEq, Serialize, Deserialize)]
-pub(super) struct Standing {
+pub(super) struct Digest {
     steps: u64,
     progress: Progress,
     /// Each slot's count of updates, and the checksums of its tensors.
     slots: Vec<(u64, Vec<u64>)>,
 }
 
-impl Standing {
+impl Digest {
     pub(super) fn of(optimizer: &Optimizer) -> Result<Self> {
         let of_slot = |slot: &Slot| {
             let sums = slot.kept().map(|(_, tensor)| checksum(tensor));
