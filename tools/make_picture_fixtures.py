@@ -33,6 +33,7 @@ def write_quarters() -> None:
     picture.convert("CMYK").save(folder / "cmyk.jpg", quality=95)
     picture.save(folder / "lossy.webp", quality=95)
     picture.save(folder / "lzw.tif", compression="tiff_lzw")
+    picture.convert("CMYK").save(folder / "cmyk.tif", compression="tiff_adobe_deflate")
     for name in ["palette.gif", "palette.bmp", "palette.png"]:
         picture.quantize(4).save(folder / name)
     see_through = picture.copy()
@@ -57,6 +58,8 @@ def write_noise() -> None:
     noise = Image.fromarray(values)
     noise.save(FOLDER / "noise.png")
     noise.convert("L").save(FOLDER / "noise_grey.png")
+    for extension in ["png", "tif", "bmp"]:
+        noise.convert("1").save(FOLDER / f"noise_one_bit.{extension}")
     for size in [(7, 5), (31, 9), (23, 26)]:
         resized = noise.resize(size, Image.Resampling.BICUBIC)
         resized.save(FOLDER / f"noise_{size[0]}x{size[1]}.png")

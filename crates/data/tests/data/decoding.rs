@@ -12,7 +12,7 @@ fn encodings() -> Vec<PathBuf> {
     let entries = fs::read_dir(fixture("quarters")).unwrap();
     let mut paths = Vec::from_iter(entries.map(|entry| entry.unwrap().path()));
     paths.sort();
-    assert_eq!(paths.len(), 20);
+    assert_eq!(paths.len(), 21);
     paths
 }
 
@@ -67,6 +67,27 @@ fn grey_becomes_rgb_and_sixteen_bits_are_scaled() {
     assert_quarters(&open("grey.jpg"), greys, "grey.jpg");
     let scaled = [0, 1, 128, 255].map(|grey| [grey; 3]);
     assert_eq!(open("grey16.png").pixels(), scaled.as_flattened());
+}
+
+#[test]
+fn rows_of_single_bits_lose_their_padding() {
+    for name in ["noise_one_bit.tif", "noise_one_bit.bmp"] {
+        assert_eq!(open(name), open("noise_one_bit.png"), "{name}");
+    }
+}
+
+#[test]
+fn a_gif_frame_lies_in_its_place_on_a_black_canvas() {
+    let mut bytes = fs::read(fixture("quarters/palette.gif")).unwrap();
+    let whole = decode(&bytes).unwrap();
+    let frame = bytes.windows(5).position(|start| start == b",\0\0\0\0");
+    bytes[frame.unwrap() + 1..][..4].copy_from_slice(&[5, 0, 3, 0]);
+    let moved = decode(&bytes).unwrap();
+    assert_eq!(
+        moved.crop(5, 3, 43, 37).unwrap(),
+        whole.crop(0, 0, 43, 37).unwrap()
+    );
+    assert_eq!(moved.crop(0, 0, 5, 40).unwrap().pixels(), [0; 5 * 40 * 3]);
 }
 
 #[test]
