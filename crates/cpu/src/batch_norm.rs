@@ -42,8 +42,8 @@ type Inputs<'a> = BatchNormInputs<&'a [f32], Floats<'a>>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
 pub struct MomentBlend {
-    /// The share of the second mean. The first mean and variance keep the rest.
-    pub share: f32,
+    /// The fraction of the second mean. The first mean and variance keep the rest.
+    pub fraction: f32,
     /// The factor of the second variance.
     pub variance: f32,
     /// The factor of the squared distance between the means, which adds to the variance.
@@ -179,8 +179,8 @@ impl Cpu {
         }
         for (channel, (mean, variance)) in mean.iter_mut().zip(variance).enumerate() {
             let distance = second[0][channel] - first[0][channel];
-            *mean = first[0][channel] + blend.share * distance;
-            *variance = (1.0 - blend.share) * first[1][channel]
+            *mean = first[0][channel] + blend.fraction * distance;
+            *variance = (1.0 - blend.fraction) * first[1][channel]
                 + blend.variance * second[1][channel]
                 + blend.distance * distance * distance;
         }

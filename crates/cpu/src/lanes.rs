@@ -223,7 +223,7 @@ impl Cpu {
         check::length("the input", x.len(), &[rows, len]);
         check::length("the output", out.len(), &[rows, len]);
         let rows = out.chunks_mut(len.max(1)).enumerate();
-        let sorted = self.share(rows, x.len().saturating_mul(256), |(row, places)| {
+        let sorted = self.in_parallel(rows, x.len().saturating_mul(256), |(row, places)| {
             let key = |&place: &i64| {
                 let key = sort_key(x, row * len + place as usize);
                 (if descending { !key } else { key }, place)

@@ -45,13 +45,13 @@ mod max_pool;
 mod mixed;
 mod moments;
 mod norm;
+mod parallel;
 mod pool;
 mod product;
 mod random;
 mod reduce;
 mod resample;
 mod rows;
-mod share;
 mod simd;
 mod strided;
 #[cfg(test)]

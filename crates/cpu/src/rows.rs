@@ -31,7 +31,7 @@ pub enum RowFunction {
     /// From `x`, the result's gradient and the weight.
     NormGradient(RowNorm),
     /// The row's term of the weight's gradient, from `x` and the result's gradient.
-    NormWeightShare(RowNorm),
+    NormWeightTerms(RowNorm),
 }
 
 /// Layer norm or RMS norm.
@@ -130,7 +130,7 @@ impl RowFunction {
             }
             Self::SoftmaxGradient => (total(x, dy, |y, dy| y * dy), 1.0),
             Self::LogSoftmaxGradient => (0.0, total(dy, dy, |dy, _| dy)),
-            Self::Norm(norm) | Self::NormGradient(norm) | Self::NormWeightShare(norm) => {
+            Self::Norm(norm) | Self::NormGradient(norm) | Self::NormWeightTerms(norm) => {
                 norm.shift_and_scale(x)
             }
         };
@@ -148,7 +148,7 @@ impl RowFunction {
                 }
             }
             Self::Norm(_) => set_each(out, inputs, |x, weight, bias| normal(x) * weight + bias),
-            Self::NormWeightShare(_) => set_each(out, inputs, |x, dy, _| normal(x) * dy),
+            Self::NormWeightTerms(_) => set_each(out, inputs, |x, dy, _| normal(x) * dy),
             Self::NormGradient(norm) => {
                 set_each(out, inputs, |_, dy, weight| dy * weight);
                 let len = x.len() as f32;

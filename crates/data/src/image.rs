@@ -115,7 +115,7 @@ impl Image {
 
     /// Writes a PNG file, creating its folder if that is missing.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        if plimsoll_tensor::Rank::leaves_writing_to_first() {
+        if plimsoll_tensor::rank::leaves_writing_to_first() {
             return Ok(());
         }
         let path = path.as_ref();

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use plimsoll_tensor::{Result, eval_mode, size, watch_layers};
+use plimsoll_tensor::{Result, eval_mode, rehearse, size, watch_layers};
 
 use crate::Inventory;
 
@@ -68,11 +68,11 @@ impl Summary {
         for (path, parameter) in inventory
             .parameters
             .iter()
-            .filter(|(_, parameter)| seen.insert(parameter.id()))
+            .filter(|(_, parameter)| seen.insert(parameter.cell().id()))
         {
             let (place, count) = (
                 holder(path).unwrap_or(0),
-                parameter.value().layout().count(),
+                parameter.cell().value().layout().count(),
             );
             layers[place].parameters += count;
             layers[place].frozen += if parameter.is_frozen() { count } else { 0 };
@@ -93,7 +93,7 @@ impl Summary {
     ) -> Result<Self> {
         let mut forward = || eval_mode(&mut *forward);
         let outputs = watch_layers(|| match inventory.cells().next() {
-            Some((_, cell)) => cell.value().device().rehearse(forward).map(drop),
+            Some((_, cell)) => rehearse(cell.cell().value().device(), forward).map(drop),
             None => forward(),
         })?;
         // A layer's label may start further out than this walk did.

@@ -125,7 +125,7 @@ pub(crate) fn save(
         Vec::from_iter(
             cells
                 .iter()
-                .map(|(name, cell)| (name.clone(), cell.value())),
+                .map(|(name, cell)| (name.clone(), cell.cell().value())),
         )
     });
     WeightFile::write_tensors(path, &parameters, &buffers, &model.counters, metadata)
@@ -172,9 +172,9 @@ fn load_if(
     let file = &file.unwrapped_for(names.map(String::as_str));
     // A tied parameter needs only one of its names, as safetensors files keep only one.
     let in_file = model.cells().filter(|(name, _)| file.shape(name).is_some());
-    let present: HashSet<_> = in_file.map(|(_, cell)| cell.id()).collect();
+    let present: HashSet<_> = in_file.map(|(_, cell)| cell.cell().id()).collect();
     let wanted: Vec<_> = (model.cells())
-        .filter(|(name, cell)| file.shape(name).is_some() || !present.contains(&cell.id()))
+        .filter(|(name, cell)| file.shape(name).is_some() || !present.contains(&cell.cell().id()))
         .map(|(name, cell)| (name.clone(), cell.shape()))
         .collect();
     let mut report = LoadReport::compare(file, &wanted);
@@ -185,7 +185,7 @@ fn load_if(
     }
     let fitting: HashSet<_> = report.loaded.iter().collect();
     for (name, cell) in model.cells().filter(|(name, _)| fitting.contains(name)) {
-        let device = cell.value().device().clone();
+        let device = cell.cell().value().device().clone();
         cell.set(&file.tensor(name, &device)?)?;
     }
     for (name, counter) in &model.counters {

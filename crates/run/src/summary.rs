@@ -3,7 +3,7 @@ use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Device, Error, Result, Usage};
+use plimsoll_tensor::{Device, Error, Memory, Result, Usage};
 use serde_json::{Map, Value, json};
 
 use crate::plain_file::check_holds_no_weights;
@@ -20,7 +20,7 @@ impl Upkeep {
     pub(crate) fn of(device: &Device) -> Self {
         Self {
             source_calls: device.allocator().stats().source_calls,
-            layout_conversions: device.layout_conversions(),
+            layout_conversions: Memory(device).layout_conversions(),
         }
     }
 }
@@ -88,7 +88,7 @@ impl Summary {
             write!(
                 out,
                 r#"{{"device": "{device}", "limit_bytes": {}, "peak_live_bytes": {}, "peak_reserved_bytes": {}, "peak_activation_bytes": {}, "#,
-                device.highest_limit(),
+                Memory(device).highest_limit(),
                 stats.peak_live,
                 stats.peak_reserved,
                 stats.at_peak_by(Usage::Activations)

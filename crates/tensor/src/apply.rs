@@ -9,7 +9,7 @@ use crate::widening::Widening;
 use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage, fusion, rehearsal};
 
 /// On a GPU, an op that can choose takes at most one part in this many of the limit as scratch.
-const SCRATCH_SHARE: usize = 4;
+const SCRATCH_PARTS: usize = 4;
 
 /// How often an op may read each element of a broadcast view, unless it writes as many. Memory
 /// bounds all other work, but a product over such a view could take years.
@@ -201,7 +201,7 @@ impl Device {
     }
 
     pub(crate) fn most_scratch(&self) -> usize {
-        self.allocator().limit() / SCRATCH_SHARE / DType::F32.size()
+        self.allocator().limit() / SCRATCH_PARTS / DType::F32.size()
     }
 
     /// The elements of scratch that the op wants, which are at most `most` if it has a choice.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use plimsoll_cuda::Nccl;
 
 use crate::storage::Storage;
-use crate::{DType, Device, Error, RawTensor, Result, Staging, Usage};
+use crate::{DType, Device, Error, Memory, RawTensor, Result, Staging, Usage};
 
 /// Room for `f32` elements that is on the books and is never evicted.
 pub struct Bucket {
@@ -13,24 +13,15 @@ pub struct Bucket {
     len: usize,
 }
 
-impl Device {
-    /// NCCL for this device, unless it is the CPU.
-    #[doc(hidden)]
-    pub fn load_nccl(&self) -> Result<Option<Nccl>> {
-        self.note_nccl_loaded();
-        Ok(self.gpu().map(Nccl::load).transpose()?)
-    }
-
-    /// Whether it is a GPU.
-    #[doc(hidden)]
-    pub fn is_gpu(&self) -> bool {
-        self.gpu().is_some()
-    }
-}
-
 impl Bucket {
     /// What errors call its work.
     pub const NAME: &str = "summing over ranks";
+
+    /// NCCL for a device, unless it is the CPU.
+    pub fn load_nccl(device: &Device) -> Result<Option<Nccl>> {
+        device.note_nccl_loaded();
+        Ok(device.gpu().map(Nccl::load).transpose()?)
+    }
 
     /// Room for `len` elements.
     pub fn reserve(device: &Device, len: usize) -> Result<Self> {
@@ -43,7 +34,11 @@ impl Bucket {
 
     /// The elements that it reserves. The CPU needs as many again for what the other ranks send.
     pub fn room_for(device: &Device, len: usize) -> usize {
-        if device.is_gpu() { len } else { 2 * len }
+        if Memory(device).is_gpu() {
+            len
+        } else {
+            2 * len
+        }
     }
 
     /// Copies a stretch of a [kept](RawTensor::kept_as) `f32` tensor to the place `at`.

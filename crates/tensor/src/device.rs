@@ -1,6 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use plimsoll_alloc::Allocator;
 use plimsoll_cpu::Cpu;
@@ -23,7 +23,6 @@ struct Inner {
     dry_run: bool,
     precision: Precision,
     residency: Residency,
-    layout_conversions: AtomicU64,
 }
 
 pub(crate) enum Backend {
@@ -53,7 +52,6 @@ impl Device {
             dry_run: options.dry_run,
             precision: options.precision,
             residency,
-            layout_conversions: AtomicU64::new(0),
         })))
     }
 
@@ -111,16 +109,12 @@ impl Device {
         Ok(self.gpu().map_or(Ok(()), Gpu::synchronize)?)
     }
 
-    /// How many tensors have been copied or combined in an order other than the one that they lie in.
-    #[doc(hidden)]
-    pub fn layout_conversions(&self) -> u64 {
-        self.0.layout_conversions.load(Ordering::Relaxed)
-    }
-
     /// Notes that an elementwise op goes through `input` in this order.
     pub(crate) fn note_order(&self, order: &Order, input: &RawTensor) {
         if !input.layout().follows(order) {
-            self.0.layout_conversions.fetch_add(1, Ordering::Relaxed);
+            self.residency()
+                .layout_conversions
+                .fetch_add(1, Ordering::Relaxed);
         }
     }
 

@@ -27,7 +27,7 @@ mod options;
 mod pieces;
 mod pin;
 mod random_stream;
-mod rank;
+pub mod rank;
 mod raw;
 mod rehearsal;
 mod residency;
@@ -57,20 +57,22 @@ pub use ops::{Arrays, AttentionOptions, ConvOptions, Kernel, PadWith};
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use pieces::Sink;
 pub use plimsoll_alloc::Usage;
-pub use plimsoll_autograd::next_id as graph_time;
 use plimsoll_cpu::Draw;
 pub use plimsoll_cpu::{AdamStep, Descent, Direction, PaddingMode, random_bits};
 pub use plimsoll_cuda::{CudaKernel, Fault, Nccl};
 pub use random_stream::{MicroBatchScope, manual_seed, random_calls, sample_keys, shared_by_batch};
 pub use rank::Rank;
 pub use raw::RawTensor;
-pub use rehearsal::{Demand, LargestOp, is_rehearsing};
-pub use residency::{Evictions, Staging};
+pub use rehearsal::{Demand, LargestOp, is_rehearsing, rehearse};
+pub use residency::{Evictions, Memory, Staging};
 pub use state::{
-    Buffer, Counter, Parameter, PreparedTransaction, RunningStatistics, Sighting, Stash,
-    Transaction,
+    Buffer, Counter, Observation, Parameter, ParameterCell, PreparedTransaction, RunningStatistics,
+    Stash, Transaction,
 };
-pub use tensor::{Axis, GradOptions, Gradients, Operand, Position, Size2d, Tensor, grad};
+pub use tensor::{
+    Axis, GradOptions, Gradients, Operand, Position, Size2d, Tensor, accumulation, check_teaches,
+    grad,
+};
 
 /// Locks a cell whose value is whole at every moment, so a panic elsewhere cannot have spoilt it.
 pub fn lock<T>(cell: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

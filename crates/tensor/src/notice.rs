@@ -3,7 +3,6 @@ use tracing::subscriber::NoSubscriber;
 /// Tells the user something as one `tracing` event, whose message is one plain line. Where the
 /// program has no subscriber, the line goes to standard error.
 #[macro_export]
-#[doc(hidden)]
 macro_rules! notice {
     ($level:ident, $($field:ident = $value:expr,)* $format:literal $($arguments:tt)*) => {{
         let line = $crate::from_this_rank(format!($format $($arguments)*));

@@ -46,7 +46,7 @@ impl FromStr for DeviceKind {
 pub enum MemoryLimit {
     /// A number of bytes.
     Bytes(usize),
-    /// A share of the device's memory, above 0 and at most 1.
+    /// A fraction of the device's memory, above 0 and at most 1.
     Fraction(f64),
 }
 
@@ -54,7 +54,7 @@ impl MemoryLimit {
     pub(crate) fn in_bytes(self, total: usize) -> usize {
         match self {
             Self::Bytes(bytes) => bytes,
-            Self::Fraction(share) => (total as f64 * share.min(1.0)) as usize,
+            Self::Fraction(fraction) => (total as f64 * fraction.min(1.0)) as usize,
         }
     }
 }

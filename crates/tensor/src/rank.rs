@@ -59,41 +59,6 @@ impl Rank {
         self.number == 0
     }
 
-    /// Refuses to be a later copy under an unknown launcher, where each would take itself for rank 0.
-    #[doc(hidden)]
-    pub fn check_launcher() -> Result<()> {
-        let variable = |name: &str| env::var(name).ok();
-        let number_in = |name| Some((name, variable(name)?.parse::<usize>().ok()?));
-        // torchrun's variable has too common a name to count by itself.
-        let of_torchrun = variable("WORLD_SIZE").map(|_| "RANK");
-        let mut numbers = NUMBER_VARIABLES
-            .into_iter()
-            .chain(of_torchrun)
-            .filter_map(number_in);
-        match (
-            Self::read(&variable),
-            numbers.find(|&(_, number)| number > 0),
-        ) {
-            (None, Some((name, number))) => Err(Error::Input(format!(
-                "{name} is {number}, so this is one of several copies, but their launcher is not understood; \
-                 start them with mpirun or srun, or set PLIMSOLL_RANKS=independent and give each its own folder"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    /// Notes that the ranks are one run, and not copies that each have work of their own.
-    #[doc(hidden)]
-    pub fn note_joined() {
-        HAS_JOINED.store(true, Ordering::Relaxed);
-    }
-
-    /// Whether rank 0 writes the files that this process would.
-    #[doc(hidden)]
-    pub fn leaves_writing_to_first() -> bool {
-        HAS_JOINED.load(Ordering::Relaxed) && !Self::current().is_first()
-    }
-
     /// Its places in a batch of `samples`. The lowest ranks take the samples that are left over.
     pub fn share_of(self, samples: usize) -> Range<usize> {
         let edge = |rank: usize| rank * (samples / self.count) + rank.min(samples % self.count);
@@ -173,6 +138,38 @@ impl Rank {
         let unbinds = self.count == 2 && is_open_mpi_4 && !choices.into_iter().any(is_set);
         plimsoll_alloc::share_cores(launcher(), self.local_count, unbinds)
     }
+}
+
+/// Refuses to be a later copy under an unknown launcher, where each would take itself for rank 0.
+pub fn check_launcher() -> Result<()> {
+    let variable = |name: &str| env::var(name).ok();
+    let number_in = |name| Some((name, variable(name)?.parse::<usize>().ok()?));
+    // torchrun's variable has too common a name to count by itself.
+    let of_torchrun = variable("WORLD_SIZE").map(|_| "RANK");
+    let mut numbers = NUMBER_VARIABLES
+        .into_iter()
+        .chain(of_torchrun)
+        .filter_map(number_in);
+    match (
+        Rank::read(&variable),
+        numbers.find(|&(_, number)| number > 0),
+    ) {
+        (None, Some((name, number))) => Err(Error::Input(format!(
+            "{name} is {number}, so this is one of several copies, but their launcher is not understood; \
+                 start them with mpirun or srun, or set PLIMSOLL_RANKS=independent and give each its own folder"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Notes that the ranks are one run, and not copies that each have work of their own.
+pub fn note_joined() {
+    HAS_JOINED.store(true, Ordering::Relaxed);
+}
+
+/// Whether rank 0 writes the files that this process would.
+pub fn leaves_writing_to_first() -> bool {
+    HAS_JOINED.load(Ordering::Relaxed) && !Rank::current().is_first()
 }
 
 fn reads_a_terminal(process: usize) -> bool {

@@ -58,36 +58,35 @@ pub(crate) fn pause() -> Paused {
     Scope::enter(|it| &it.rehearsal, None)
 }
 
-impl Device {
-    /// Runs `work` without computing anything. The tensors that it makes read as zeros inside it,
-    /// and are errors afterwards.
-    #[doc(hidden)]
-    pub fn rehearse(&self, work: impl FnOnce() -> Result<()>) -> Result<Demand> {
-        // An outer rehearsal may have built the model.
-        let outer = current().map(|outer| outer.ledger.now());
-        let start = outer.unwrap_or_else(|| self.residency().ledger.now());
-        let ledger = Arc::new(Ledger::starting_from(start));
-        let rehearsal = Rc::new(Rehearsal {
-            ledger,
-            largest_op: RefCell::default(),
-        });
-        scoped(|it| &it.rehearsal, Some(Rc::clone(&rehearsal)), work)?;
-        let peak = rehearsal.ledger.peak();
-        let layers = peak.by_layer.iter().filter(|&(_, &bytes)| bytes > 0);
-        let mut by_layer: Vec<_> = layers
-            .map(|(layer, &bytes)| (layer.to_string(), bytes))
-            .collect();
-        by_layer.sort_by_cached_key(|(layer, bytes)| (Reverse(*bytes), layer.clone()));
-        Ok(Demand {
-            by_kind: Usage::ALL
-                .iter()
-                .map(|&usage| (usage, peak.of(usage)))
-                .collect(),
-            by_layer,
-            largest_op: rehearsal.largest_op.take(),
-        })
-    }
+/// Runs `work` without computing anything. The tensors that it makes read as zeros inside it,
+/// and are errors afterwards.
+pub fn rehearse(device: &Device, work: impl FnOnce() -> Result<()>) -> Result<Demand> {
+    // An outer rehearsal may have built the model.
+    let outer = current().map(|outer| outer.ledger.now());
+    let start = outer.unwrap_or_else(|| device.residency().ledger.now());
+    let ledger = Arc::new(Ledger::starting_from(start));
+    let rehearsal = Rc::new(Rehearsal {
+        ledger,
+        largest_op: RefCell::default(),
+    });
+    scoped(|it| &it.rehearsal, Some(Rc::clone(&rehearsal)), work)?;
+    let peak = rehearsal.ledger.peak();
+    let layers = peak.by_layer.iter().filter(|&(_, &bytes)| bytes > 0);
+    let mut by_layer: Vec<_> = layers
+        .map(|(layer, &bytes)| (layer.to_string(), bytes))
+        .collect();
+    by_layer.sort_by_cached_key(|(layer, bytes)| (Reverse(*bytes), layer.clone()));
+    Ok(Demand {
+        by_kind: Usage::ALL
+            .iter()
+            .map(|&usage| (usage, peak.of(usage)))
+            .collect(),
+        by_layer,
+        largest_op: rehearsal.largest_op.take(),
+    })
+}
 
+impl Device {
     /// The bytes that an op cannot do without.
     pub(crate) fn working_set(&self, job: &Job<'_>) -> Result<usize> {
         let mut seen = HashSet::new();

@@ -4,23 +4,7 @@ use plimsoll_alloc::{Cause, OutOfMemory, host_memory};
 
 use crate::{Device, Error, Evictable, Result, Usage, size};
 
-const MIB: usize = 1 << 20;
-
 impl Device {
-    /// The smallest limit under which `bytes` can be live at once. Memory comes in whole pages,
-    /// which on the host grow with the limit.
-    #[doc(hidden)]
-    pub fn limit_for(&self, bytes: usize) -> usize {
-        let page = match self.gpu() {
-            Some(_) => self.allocator().stats().page_size,
-            None => (bytes / 128).clamp(64 << 10, 2 * MIB).next_power_of_two(),
-        };
-        bytes
-            .max(1)
-            .checked_next_multiple_of(page)
-            .unwrap_or(usize::MAX)
-    }
-
     /// Adds the state of memory to a shortage for which there is no remedy left.
     pub(crate) fn explain(
         &self,

@@ -1,5 +1,6 @@
 //! The one tensor that users hold.
 
+pub mod accumulation;
 mod axis;
 mod backward;
 mod call;
@@ -22,6 +23,7 @@ pub(crate) use graph::{Flow, Node, Note, is_composing, through_twin};
 pub use operand::Operand;
 pub(crate) use operand::Placed;
 use origin::Origin;
+pub use origin::check_teaches;
 pub use size::Size2d;
 
 use crate::follow::{self, Contents, Mark, Signature};

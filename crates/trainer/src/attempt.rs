@@ -8,7 +8,8 @@ use std::ops::Range;
 use plimsoll_data::Batch;
 use plimsoll_tensor::follow::{Follower, taking_piece};
 use plimsoll_tensor::{
-    Device, Gradients, MicroBatchScope, RawTensor, Result, Tensor, Transaction, eval_mode, no_grad,
+    Device, Gradients, MicroBatchScope, RawTensor, Result, Tensor, Transaction, accumulation,
+    eval_mode, no_grad,
 };
 
 use crate::masked::Count;
@@ -191,9 +192,9 @@ impl<'a, P> Attempt<'a, P> {
                 .try_for_each(|count| count.confirm(follower))?;
         }
         if self.loss_scale != 1.0 {
-            gradients
-                .values_mut()
-                .try_for_each(|gradients| gradients.scale(self.loss_scale.recip()))?;
+            gradients.values_mut().try_for_each(|gradients| {
+                accumulation::scale(gradients, self.loss_scale.recip())
+            })?;
         }
 
         // It is read in the same wait as the terms.
@@ -218,7 +219,7 @@ impl<'a, P> Attempt<'a, P> {
         let sum = |gradient: &RawTensor| {
             Tensor::from_raw(gradient.sum_of_squares()?).to_device(self.task.device)
         };
-        let mut sums = gradients.values().flat_map(Gradients::iter).map(sum);
+        let mut sums = gradients.values().flat_map(accumulation::iter).map(sum);
         sums.next()
             .map(|first| sums.try_fold(first?, |total, next| total + next))
             .transpose()

@@ -5,7 +5,9 @@ use std::fmt;
 use plimsoll_alloc::{Cause, OutOfMemory};
 use plimsoll_data::Batch;
 use plimsoll_tensor::follow::Follower;
-use plimsoll_tensor::{Demand, Device, Error, LargestOp, MicroBatchScope, Result, Usage, size};
+use plimsoll_tensor::{
+    Demand, Device, Error, LargestOp, Memory, MicroBatchScope, Result, Usage, size,
+};
 
 use crate::attempt::{Attempt, Task, Work};
 use crate::examine::Examiner;
@@ -134,7 +136,7 @@ impl Trainer {
                     loss_scale: self.loss_scale.map_or(1.0, |scale| scale.factor),
                     ..Attempt::new(task, batch, split)
                 };
-                device.rehearse(|| {
+                plimsoll_tensor::rehearse(device, || {
                     let _staged = attempt.run_first(micro_batches, body)?;
                     optimizers.map_or(Ok(()), |optimizers| book_bucket(device, optimizers))
                 })
@@ -166,7 +168,7 @@ impl Trainer {
         optimizers.inspect(|optimizers| measure_bucket(device, optimizers, &mut largest_op));
 
         let limit_bytes = device.allocator().limit();
-        let fits = |demand: &Demand| device.limit_for(peak(demand)) <= limit_bytes;
+        let fits = |demand: &Demand| Memory(device).limit_for(peak(demand)) <= limit_bytes;
         let (mut fitting, mut too_many) = if fits(&whole) {
             (micro_batch, micro_batch + 1)
         } else {
@@ -185,8 +187,8 @@ impl Trainer {
             false if fewest == micro_batch => overflow(device, &whole),
             false => overflow(device, &rehearse(fewest, TELLING_MICRO_BATCHES)?),
         };
-        let smallest_limit_bytes = device.limit_for(largest_op.bytes);
-        let [is_past_limit, is_past_free] = device
+        let smallest_limit_bytes = Memory(device).limit_for(largest_op.bytes);
+        let [is_past_limit, is_past_free] = Memory(device)
             .most_for_an_op()?
             .map(|most| smallest_limit_bytes > most);
         Ok(DryRun {
@@ -211,7 +213,7 @@ impl Trainer {
 /// An examiner otherwise computes the closure's constants.
 fn without_computing<T>(device: &Device, work: impl FnOnce() -> T) -> Result<T> {
     let mut found = None;
-    device.rehearse(|| {
+    plimsoll_tensor::rehearse(device, || {
         found = Some(work());
         Ok(())
     })?;
@@ -228,7 +230,7 @@ fn peak(demand: &Demand) -> usize {
 /// Only where there is no doubt: recomputing spares some activations their place, but a value's
 /// inputs must stay, so not most of them.
 fn overflow(device: &Device, demand: &Demand) -> Option<String> {
-    let (place, room) = device.offload_room()?;
+    let (place, room) = Memory(device).offload_room()?;
     let beyond_limit = peak(demand).saturating_sub(device.allocator().limit());
     let activations = demand
         .by_kind
@@ -377,7 +379,7 @@ pub fn build_measured<T>(
         key: 0,
         samples: 0..1,
     };
-    let _ = apart.run(|| device.rehearse(measure));
+    let _ = apart.run(|| plimsoll_tensor::rehearse(device, measure));
     // A dry run prints its report first.
     if let Some(needs) = measured.as_ref().filter(|_| !device.is_dry_run()) {
         needs.check_offloading()?;

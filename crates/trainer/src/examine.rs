@@ -94,7 +94,9 @@ impl<'a> Examiner<'a> {
                 Err(coupling) => {
                     // A closure that fails on this rank's own samples too has a fault, and no coupling.
                     if coupling.is_failure() {
-                        (self.task.device).rehearse(|| (self.rehearse)(portion.places(), false))?;
+                        plimsoll_tensor::rehearse(self.task.device, || {
+                            (self.rehearse)(portion.places(), false)
+                        })?;
                     }
                     Err(across_ranks(&coupling).context(self.task.name))
                 }

@@ -1,4 +1,4 @@
-use plimsoll_tensor::{Device, Usage, notice, size};
+use plimsoll_tensor::{Device, Memory, Usage, notice, size};
 
 /// Rises, with no fall between them, that make a leak.
 const RISES: u32 = 8;
@@ -14,7 +14,8 @@ pub(crate) struct LeakWatch {
 
 impl LeakWatch {
     pub(crate) fn after_step(&mut self, device: &Device) {
-        let now = device.bytes_of(Usage::Activations) + device.bytes_of(Usage::Gradients);
+        let now =
+            Memory(device).bytes_of(Usage::Activations) + Memory(device).bytes_of(Usage::Gradients);
         let Some((lowest, last)) = self.held.filter(|&(_, last)| now >= last) else {
             *self = Self {
                 held: Some((now, now)),

@@ -74,7 +74,9 @@ impl Reach {
             let unused = handed
                 .flat_map(Group::trained)
                 .filter(|parameter| is_unreached(parameter));
-            let names: Vec<_> = unused.map(|parameter| parameter.label().path()).collect();
+            let names: Vec<_> = unused
+                .map(|parameter| parameter.cell().label().path())
+                .collect();
             if !names.is_empty() {
                 self.has_listed_unused = true;
                 notice!(
@@ -103,11 +105,11 @@ impl Group {
     }
 
     fn uses(&self) -> u64 {
-        self.trained().map(Parameter::uses).sum()
+        self.trained().map(|it| it.cell().uses()).sum()
     }
 
     fn name(&self) -> String {
-        let path = self.parameters[0].label().path();
+        let path = self.parameters[0].cell().label().path();
         match path
             .rsplitn(self.inner_depth + 1, '.')
             .nth(self.inner_depth)

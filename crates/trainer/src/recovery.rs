@@ -2,7 +2,7 @@
 
 use plimsoll_alloc::Cause;
 use plimsoll_tensor::follow::{Coupling, Follower};
-use plimsoll_tensor::{Device, Error, Evictable, Rank, Result, Usage, notice};
+use plimsoll_tensor::{Device, Error, Evictable, Memory, Rank, Result, Usage, notice};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::Task;
@@ -85,7 +85,7 @@ impl Recovery {
             let sizes = self.policy().sizes(&mode, samples);
             let split = self.split(&mode, samples);
             let outcome = examiner.examine(&mode, split).and_then(|follower| {
-                task.device.start_pass();
+                Memory(task.device).start_pass();
                 let evictable = evictable(task.device, split, sizes.floor);
                 let outcome = evictable.during(|| attempt(&mode, split, follower.as_ref()));
                 (follower.and_then(|follower| follower.take_coupling())).map_or(Ok(outcome), Err)
@@ -269,12 +269,13 @@ fn does_not_fit(error: Error, work: &str, mode: &Mode, split: Split) -> Error {
 /// not fit, each further micro-batch would only move that state once more.
 fn evictable(device: &Device, split: Split, floor: usize) -> Evictable {
     // Frozen weights have neither gradients nor an optimizer's state.
-    let gradients = match [Usage::Weights, Usage::Optimizer].map(|usage| device.bytes_of(usage)) {
-        [weights, 0] => weights,
-        [weights, kept] => weights.min(kept),
-    };
-    let state =
-        [Usage::Weights, Usage::Optimizer, Usage::State].map(|usage| device.bytes_of(usage));
+    let gradients =
+        match [Usage::Weights, Usage::Optimizer].map(|usage| Memory(device).bytes_of(usage)) {
+            [weights, 0] => weights,
+            [weights, kept] => weights.min(kept),
+        };
+    let state = [Usage::Weights, Usage::Optimizer, Usage::State]
+        .map(|usage| Memory(device).bytes_of(usage));
     if split.micro_batch <= floor {
         Evictable::Anything
     } else if state.iter().sum::<usize>() + gradients > device.allocator().limit() {

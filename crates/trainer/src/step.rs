@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use plimsoll_data::Random;
 use plimsoll_tensor::follow::{self, unfollowed};
-use plimsoll_tensor::{Error, Gradients, Result, Tensor, graph_time, sample_keys};
+use plimsoll_tensor::{Error, Gradients, Result, Tensor, accumulation, check_teaches, sample_keys};
 
 use crate::OptimizerId;
 use crate::attempt::{Attempt, Totals};
@@ -16,7 +16,6 @@ pub struct Step<'a, P> {
     pub(crate) attempt: &'a Attempt<'a, P>,
     pub(crate) totals: &'a RefCell<Totals>,
     places: Range<usize>,
-    started: u64,
     /// The masks that `masked_mean` has had so far.
     pub(crate) masks: RefCell<Vec<String>>,
 }
@@ -31,7 +30,6 @@ impl<'a, P> Step<'a, P> {
             attempt,
             totals,
             places,
-            started: graph_time(),
             masks: RefCell::default(),
         }
     }
@@ -65,7 +63,7 @@ impl<'a, P> Step<'a, P> {
         // An optimizer that is all frozen has an error of its own.
         let mut parameters = chosen.values().flat_map(|optimizer| optimizer.parameters());
         if parameters.any(|parameter| !parameter.is_frozen()) {
-            (terms.iter()).try_for_each(|(name, term)| term.check_teaches(name))?;
+            (terms.iter()).try_for_each(|(name, term)| check_teaches(term, name))?;
         }
         let Totals {
             minimized,
@@ -82,7 +80,7 @@ impl<'a, P> Step<'a, P> {
         let backward = |into: &mut Gradients| {
             let parameters = chosen.values().flat_map(|optimizer| optimizer.parameters());
             let weight = self.fraction() as f32 * self.attempt.loss_scale;
-            into.add_backward(&loss, weight, self.started, parameters)
+            accumulation::add_backward(into, &loss, weight, parameters)
         };
         if let [id] = optimizers.as_ref() {
             return backward(gradients.entry(*id).or_default());
@@ -90,10 +88,11 @@ impl<'a, P> Step<'a, P> {
         let mut shared = Gradients::default();
         backward(&mut shared)?;
         chosen.iter().try_for_each(|(&&id, optimizer)| {
-            gradients
-                .entry(id)
-                .or_default()
-                .add_from(&shared, optimizer.parameters())
+            accumulation::add_from(
+                gradients.entry(id).or_default(),
+                &shared,
+                optimizer.parameters(),
+            )
         })
     }
 

@@ -2,7 +2,9 @@ use std::collections::BTreeMap;
 
 use plimsoll_data::Batch;
 use plimsoll_nn::Module;
-use plimsoll_tensor::{Device, Error, Evictions, PreparedTransaction, Result, random_bits, size};
+use plimsoll_tensor::{
+    Device, Error, Evictions, Memory, PreparedTransaction, Result, random_bits, size,
+};
 
 use crate::attempt::{Attempt, NonFinite, Staged, Task, Work};
 use crate::commit::Commit;
@@ -112,7 +114,7 @@ impl Trainer {
             evaluation: Recovery::new(options.micro_batch, options.is_exact),
             loss_scale: LossScale::for_device(device),
             process_group: None,
-            limit_rises: device.limit_rises(),
+            limit_rises: Memory(device).limit_rises(),
             evaluations_since_step: [0; 2],
             leaks: LeakWatch::default(),
             is_poisoned: false,
@@ -171,7 +173,7 @@ impl Trainer {
 
     /// Under a clearly larger limit, the micro-batch that fitted before says nothing.
     fn forget_past_squeeze(&mut self) {
-        let rises = self.device.limit_rises();
+        let rises = Memory(&self.device).limit_rises();
         if std::mem::replace(&mut self.limit_rises, rises) < rises {
             for recovery in [&mut self.training, &mut self.evaluation] {
                 recovery.resume(Recovery::new(recovery.policy().ceiling, None));

@@ -77,7 +77,7 @@ pub fn run(kind: DeviceKind) -> Result<()> {
     report("random numbers", ops::random(device, reference))?;
     report("optimizers", ops::optimizers(device, reference, IN_F32))?;
     // Only several ranks need it, and the doctor says when it is missing.
-    if let Ok(Some(library)) = device.load_nccl() {
+    if let Ok(Some(library)) = plimsoll_tensor::Bucket::load_nccl(device) {
         report("NCCL at one rank", nccl::sum(device, library))?;
     }
     report("compaction", memory::compaction(&in_f32))?;

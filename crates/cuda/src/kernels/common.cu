@@ -1,4 +1,4 @@
-// What all kernels share. The files are joined into one program that includes no headers, so
+// What all kernels partition. The files are joined into one program that includes no headers, so
 // NVRTC alone can compile it. It is compiled with --fmad=false: arithmetic rounds as it does on
 // the CPU, and a product is fused only where it says fmaf.
 

@@ -31,7 +31,7 @@ DEVICE i64 sort_key(Values x, u64 at) {
 // Keep in step with `Fold` in the CPU's lanes.rs.
 enum class Fold : unsigned { Max, Min, ArgMax, ArgMin, Sum, Product };
 
-// Deals each lane's elements among `parts` threads, so that neighbours read neighbours.
+// Divides each lane's elements among `parts` threads, so that neighbours read neighbours.
 template <typename T>
 DEVICE T total_of(Fold fold, bool squares, InLane in, u64 len, u64 parts, Values x) {
     T total = fold == Fold::Product;

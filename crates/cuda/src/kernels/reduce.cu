@@ -14,12 +14,12 @@ struct Columns {
 };
 
 // One thread's share: a pack of columns in some rows.
-template <int N> struct Share {
+template <int N> struct Partition {
     Columns all;
     u64 matrix, column;
     unsigned row, rows;
 
-    DEVICE Share(Columns columns) : all(columns) {
+    DEVICE Partition(Columns columns) : all(columns) {
         matrix = blockIdx.x / all.tiles;
         column = ((u64)(blockIdx.x % all.tiles) * all.lanes + threadIdx.x % all.lanes) * N;
         row = threadIdx.x / all.lanes;
@@ -123,20 +123,20 @@ template <int N> struct Share {
 };
 
 template <int N>
-DEVICE void sum_share(Share<N> share, double scale, Floats x, float* out) {
+DEVICE void sum_part(Partition<N> partition, double scale, Floats x, float* out) {
     Pack<N> own = {};
-    share.for_each_pack(x, [&](u64, Pack<N> values) { own = own + values; });
-    Pack<N> sum = share.total(own);
-    if (!share.leads()) return;
+    partition.for_each_pack(x, [&](u64, Pack<N> values) { own = own + values; });
+    Pack<N> sum = partition.total(own);
+    if (!partition.leads()) return;
     sum = pack_of<N>([&](int i) { return (float)(sum.at[i] * scale); });
-    store(out + share.place(share.all.parts, blockIdx.y), sum);
+    store(out + partition.place(partition.all.parts, blockIdx.y), sum);
 }
 
 // Makes an [outer, parts, inner] array.
 extern "C" __global__ void __launch_bounds__(THREADS)
 sum_parts(Columns columns, double scale, Floats x, float* out) {
-    if (columns.wide) sum_share(Share<4>(columns), scale, x, out);
-    else sum_share(Share<1>(columns), scale, x, out);
+    if (columns.wide) sum_part(Partition<4>(columns), scale, x, out);
+    else sum_part(Partition<1>(columns), scale, x, out);
 }
 
 // For few rows: each thread makes one of the `count` results, and may add it to what is there.
@@ -151,9 +151,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_short(
 }
 
 template <int N>
-DEVICE void moments_share(Share<N> share, Floats x, float* partials) {
-    Pack<N> pivot = share.pivot(x), sum = {}, squares = {};
-    share.for_each_pack(x, [&](u64, Pack<N> values) {
+DEVICE void moments_part(Partition<N> partition, Floats x, float* partials) {
+    Pack<N> pivot = partition.pivot(x), sum = {}, squares = {};
+    partition.for_each_pack(x, [&](u64, Pack<N> values) {
 #pragma unroll
         for (int i = 0; i < N; i++) {
             float deviation = values.at[i] - pivot.at[i];
@@ -161,31 +161,31 @@ DEVICE void moments_share(Share<N> share, Floats x, float* partials) {
             squares.at[i] = fmaf(deviation, deviation, squares.at[i]);
         }
     });
-    share.write_partial(partials, 0, sum);
-    share.write_partial(partials, 1, squares);
+    partition.write_partial(partials, 0, sum);
+    partition.write_partial(partials, 1, squares);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 norm_moments(Columns columns, Floats x, float* partials) {
-    if (columns.wide) moments_share(Share<4>(columns), x, partials);
-    else moments_share(Share<1>(columns), x, partials);
+    if (columns.wide) moments_part(Partition<4>(columns), x, partials);
+    else moments_part(Partition<1>(columns), x, partials);
 }
 
 // Every block finishes the moments for itself, which is cheaper than a launch between the two.
 template <int N>
-DEVICE void normalise_share(Share<N> share, float epsilon, float slope, Floats x,
+DEVICE void normalise_part(Partition<N> partition, float epsilon, float slope, Floats x,
                             const float* partials, Floats y, float* stats) {
-    Pack<N> shift = share.mean_of(partials, 0), square = share.mean_of(partials, 1);
-    Pack<N> mean = share.pivot(x) + shift;
+    Pack<N> shift = partition.mean_of(partials, 0), square = partition.mean_of(partials, 1);
+    Pack<N> mean = partition.pivot(x) + shift;
     Pack<N> scale = pack_of<N>([&](int i) {
         float variance = fmaf(-shift.at[i], shift.at[i], square.at[i]);
         return 1.0f / sqrtf((variance < 0.0f ? 0.0f : variance) + epsilon);
     });
-    if (share.leads() && blockIdx.y == 0) {
-        store(stats + share.place(2, 0), mean);
-        store(stats + share.place(2, 1), scale);
+    if (partition.leads() && blockIdx.y == 0) {
+        store(stats + partition.place(2, 0), mean);
+        store(stats + partition.place(2, 1), scale);
     }
-    share.for_each_pack(x, [&](u64 at, Pack<N> values) {
+    partition.for_each_pack(x, [&](u64 at, Pack<N> values) {
         y.write(at, pack_of<N>([&](int i) {
             return leaky_relu((values.at[i] - mean.at[i]) * scale.at[i], slope);
         }));
@@ -195,8 +195,8 @@ DEVICE void normalise_share(Share<N> share, float epsilon, float slope, Floats x
 extern "C" __global__ void __launch_bounds__(THREADS)
 norm_apply(Columns columns, float epsilon, float slope, Floats x, const float* partials,
            Floats y, float* stats) {
-    if (columns.wide) normalise_share(Share<4>(columns), epsilon, slope, x, partials, y, stats);
-    else normalise_share(Share<1>(columns), epsilon, slope, x, partials, y, stats);
+    if (columns.wide) normalise_part(Partition<4>(columns), epsilon, slope, x, partials, y, stats);
+    else normalise_part(Partition<1>(columns), epsilon, slope, x, partials, y, stats);
 }
 
 struct NormInputs {
@@ -207,9 +207,9 @@ struct NormInputs {
 
 // Visits each place with its normalised values, and the gradient that reaches them.
 template <int N, typename Visit>
-DEVICE void for_each_gradient(Share<N> share, NormInputs inputs, Visit visit) {
-    Pack<N> mean = share.read(inputs.stats, 2, 0), scale = share.read(inputs.stats, 2, 1);
-    share.for_each_pair(inputs.x, inputs.dy, [&](u64 at, Pack<N> x, Pack<N> dy) {
+DEVICE void for_each_gradient(Partition<N> partition, NormInputs inputs, Visit visit) {
+    Pack<N> mean = partition.read(inputs.stats, 2, 0), scale = partition.read(inputs.stats, 2, 1);
+    partition.for_each_pair(inputs.x, inputs.dy, [&](u64 at, Pack<N> x, Pack<N> dy) {
         Pack<N> normal = pack_of<N>([&](int i) { return (x.at[i] - mean.at[i]) * scale.at[i]; });
         visit(at, normal, pack_of<N>([&](int i) {
             return leaky_relu_gradient(dy.at[i], normal.at[i], inputs.slope);
@@ -217,28 +217,28 @@ DEVICE void for_each_gradient(Share<N> share, NormInputs inputs, Visit visit) {
     });
 }
 
-template <int N> DEVICE void terms_share(Share<N> share, NormInputs inputs, float* partials) {
+template <int N> DEVICE void terms_part(Partition<N> partition, NormInputs inputs, float* partials) {
     Pack<N> sum = {}, along = {};
-    for_each_gradient(share, inputs, [&](u64, Pack<N> normal, Pack<N> gradient) {
+    for_each_gradient(partition, inputs, [&](u64, Pack<N> normal, Pack<N> gradient) {
         sum = sum + gradient;
         along = pack_of<N>([&](int i) { return fmaf(gradient.at[i], normal.at[i], along.at[i]); });
     });
-    share.write_partial(partials, 0, sum);
-    share.write_partial(partials, 1, along);
+    partition.write_partial(partials, 0, sum);
+    partition.write_partial(partials, 1, along);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 norm_gradient_terms(Columns columns, NormInputs inputs, float* partials) {
-    if (columns.wide) terms_share(Share<4>(columns), inputs, partials);
-    else terms_share(Share<1>(columns), inputs, partials);
+    if (columns.wide) terms_part(Partition<4>(columns), inputs, partials);
+    else terms_part(Partition<1>(columns), inputs, partials);
 }
 
 // Takes out of the gradient its mean and its component along the normalised value.
 template <int N>
-DEVICE void project_share(Share<N> share, NormInputs inputs, const float* partials, Floats dx) {
-    Pack<N> mean = share.mean_of(partials, 0), along = share.mean_of(partials, 1);
-    Pack<N> scale = share.read(inputs.stats, 2, 1);
-    for_each_gradient(share, inputs, [&](u64 at, Pack<N> normal, Pack<N> gradient) {
+DEVICE void project_part(Partition<N> partition, NormInputs inputs, const float* partials, Floats dx) {
+    Pack<N> mean = partition.mean_of(partials, 0), along = partition.mean_of(partials, 1);
+    Pack<N> scale = partition.read(inputs.stats, 2, 1);
+    for_each_gradient(partition, inputs, [&](u64 at, Pack<N> normal, Pack<N> gradient) {
         dx.write(at, pack_of<N>([&](int i) {
             return (gradient.at[i] - mean.at[i] - normal.at[i] * along.at[i]) * scale.at[i];
         }));
@@ -247,6 +247,6 @@ DEVICE void project_share(Share<N> share, NormInputs inputs, const float* partia
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 norm_gradient_apply(Columns columns, NormInputs inputs, const float* partials, Floats dx) {
-    if (columns.wide) project_share(Share<4>(columns), inputs, partials, dx);
-    else project_share(Share<1>(columns), inputs, partials, dx);
+    if (columns.wide) project_part(Partition<4>(columns), inputs, partials, dx);
+    else project_part(Partition<1>(columns), inputs, partials, dx);
 }

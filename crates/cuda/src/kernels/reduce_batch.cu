@@ -10,12 +10,12 @@ struct BatchNormInputs {
 template <int N> struct Channels {
     Pack<N> mean, scale, weight, bias;
 
-    DEVICE Channels(Share<N> share, BatchNormInputs inputs) {
-        Pack<N> variance = share.read(inputs.variance, 1, 0);
-        mean = share.read(inputs.mean, 1, 0);
+    DEVICE Channels(Partition<N> partition, BatchNormInputs inputs) {
+        Pack<N> variance = partition.read(inputs.variance, 1, 0);
+        mean = partition.read(inputs.mean, 1, 0);
         scale = pack_of<N>([&](int i) { return 1.0f / sqrtf(variance.at[i] + inputs.epsilon); });
-        weight = share.read(inputs.weight, 1, 0);
-        bias = share.read(inputs.bias, 1, 0);
+        weight = partition.read(inputs.weight, 1, 0);
+        bias = partition.read(inputs.bias, 1, 0);
     }
 
     DEVICE float normal(Pack<N> x, int i) const { return (x.at[i] - mean.at[i]) * scale.at[i]; }
@@ -25,12 +25,12 @@ template <int N> struct Channels {
 };
 
 template <int N>
-DEVICE void batch_moments_share(Share<N> share, Floats x, const float* partials, float* mean,
+DEVICE void batch_moments_part(Partition<N> partition, Floats x, const float* partials, float* mean,
                                 float* variance) {
-    Pack<N> shift = share.mean_of(partials, 0), square = share.mean_of(partials, 1);
-    if (!share.leads()) return;
-    store(mean + share.column, share.pivot(x) + shift);
-    store(variance + share.column, pack_of<N>([&](int i) {
+    Pack<N> shift = partition.mean_of(partials, 0), square = partition.mean_of(partials, 1);
+    if (!partition.leads()) return;
+    store(mean + partition.column, partition.pivot(x) + shift);
+    store(variance + partition.column, pack_of<N>([&](int i) {
         float spread = fmaf(-shift.at[i], shift.at[i], square.at[i]);
         return spread < 0.0f ? 0.0f : spread;
     }));
@@ -39,14 +39,14 @@ DEVICE void batch_moments_share(Share<N> share, Floats x, const float* partials,
 // Follows norm_moments, with one block for each tile.
 extern "C" __global__ void __launch_bounds__(THREADS)
 batch_moments(Columns columns, Floats x, const float* partials, float* mean, float* variance) {
-    if (columns.wide) batch_moments_share(Share<4>(columns), x, partials, mean, variance);
-    else batch_moments_share(Share<1>(columns), x, partials, mean, variance);
+    if (columns.wide) batch_moments_part(Partition<4>(columns), x, partials, mean, variance);
+    else batch_moments_part(Partition<1>(columns), x, partials, mean, variance);
 }
 
 template <int N>
-DEVICE void batch_norm_share(Share<N> share, BatchNormInputs inputs, Floats y) {
-    Channels<N> channels(share, inputs);
-    share.for_each_pack(inputs.x, [&](u64 at, Pack<N> x) {
+DEVICE void batch_norm_part(Partition<N> partition, BatchNormInputs inputs, Floats y) {
+    Channels<N> channels(partition, inputs);
+    partition.for_each_pack(inputs.x, [&](u64 at, Pack<N> x) {
         y.write(at,
                 pack_of<N>([&](int i) { return leaky_relu(channels.result(x, i), inputs.slope); }));
     });
@@ -54,15 +54,15 @@ DEVICE void batch_norm_share(Share<N> share, BatchNormInputs inputs, Floats y) {
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 batch_norm(Columns columns, BatchNormInputs inputs, Floats y) {
-    if (columns.wide) batch_norm_share(Share<4>(columns), inputs, y);
-    else batch_norm_share(Share<1>(columns), inputs, y);
+    if (columns.wide) batch_norm_part(Partition<4>(columns), inputs, y);
+    else batch_norm_part(Partition<1>(columns), inputs, y);
 }
 
 // Visits each place with its normalised values, and the gradient that reaches their results.
 template <int N, typename Visit>
-DEVICE void for_each_term(Share<N> share, Channels<N> channels, BatchNormInputs inputs,
+DEVICE void for_each_term(Partition<N> partition, Channels<N> channels, BatchNormInputs inputs,
                           Floats dy, Visit visit) {
-    share.for_each_pair(inputs.x, dy, [&](u64 at, Pack<N> xs, Pack<N> dys) {
+    partition.for_each_pair(inputs.x, dy, [&](u64 at, Pack<N> xs, Pack<N> dys) {
         Pack<N> normal = pack_of<N>([&](int i) { return channels.normal(xs, i); });
         visit(at, normal, pack_of<N>([&](int i) {
             return leaky_relu_gradient(dys.at[i], channels.result(xs, i), inputs.slope);
@@ -71,48 +71,48 @@ DEVICE void for_each_term(Share<N> share, Channels<N> channels, BatchNormInputs 
 }
 
 template <int N>
-DEVICE void batch_terms_share(Share<N> share, BatchNormInputs inputs, Floats dy,
+DEVICE void batch_terms_part(Partition<N> partition, BatchNormInputs inputs, Floats dy,
                               float* partials) {
     Pack<N> along = {}, sum = {};
-    Channels<N> channels(share, inputs);
-    for_each_term(share, channels, inputs, dy, [&](u64, Pack<N> normal, Pack<N> gradient) {
+    Channels<N> channels(partition, inputs);
+    for_each_term(partition, channels, inputs, dy, [&](u64, Pack<N> normal, Pack<N> gradient) {
         along = pack_of<N>([&](int i) { return fmaf(gradient.at[i], normal.at[i], along.at[i]); });
         sum = sum + gradient;
     });
-    share.write_partial(partials, 0, along);
-    share.write_partial(partials, 1, sum);
+    partition.write_partial(partials, 0, along);
+    partition.write_partial(partials, 1, sum);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 batch_norm_terms(Columns columns, BatchNormInputs inputs, Floats dy, float* partials) {
-    if (columns.wide) batch_terms_share(Share<4>(columns), inputs, dy, partials);
-    else batch_terms_share(Share<1>(columns), inputs, dy, partials);
+    if (columns.wide) batch_terms_part(Partition<4>(columns), inputs, dy, partials);
+    else batch_terms_part(Partition<1>(columns), inputs, dy, partials);
 }
 
 template <int N>
-DEVICE void batch_totals_share(Share<N> share, const float* partials, float* by_weight,
+DEVICE void batch_totals_part(Partition<N> partition, const float* partials, float* by_weight,
                                float* by_bias) {
-    Pack<N> along = share.sum_of(partials, 0), sum = share.sum_of(partials, 1);
-    if (!share.leads()) return;
-    store(by_weight + share.column, along);
-    store(by_bias + share.column, sum);
+    Pack<N> along = partition.sum_of(partials, 0), sum = partition.sum_of(partials, 1);
+    if (!partition.leads()) return;
+    store(by_weight + partition.column, along);
+    store(by_bias + partition.column, sum);
 }
 
 // Follows batch_norm_terms, with one block for each tile.
 extern "C" __global__ void __launch_bounds__(THREADS)
 batch_norm_totals(Columns columns, const float* partials, float* by_weight, float* by_bias) {
-    if (columns.wide) batch_totals_share(Share<4>(columns), partials, by_weight, by_bias);
-    else batch_totals_share(Share<1>(columns), partials, by_weight, by_bias);
+    if (columns.wide) batch_totals_part(Partition<4>(columns), partials, by_weight, by_bias);
+    else batch_totals_part(Partition<1>(columns), partials, by_weight, by_bias);
 }
 
 template <int N>
-DEVICE void batch_project_share(Share<N> share, BatchNormInputs inputs, Floats dy,
+DEVICE void batch_project_part(Partition<N> partition, BatchNormInputs inputs, Floats dy,
                                 const float* by_weight, const float* by_bias, Floats dx) {
-    Channels<N> channels(share, inputs);
-    Pack<N> along = by_weight ? share.read(by_weight, 1, 0) : Pack<N>{};
-    Pack<N> sum = by_bias ? share.read(by_bias, 1, 0) : Pack<N>{};
-    float each = 1.0f / (float)share.all.len;
-    for_each_term(share, channels, inputs, dy, [&](u64 at, Pack<N> normal, Pack<N> gradient) {
+    Channels<N> channels(partition, inputs);
+    Pack<N> along = by_weight ? partition.read(by_weight, 1, 0) : Pack<N>{};
+    Pack<N> sum = by_bias ? partition.read(by_bias, 1, 0) : Pack<N>{};
+    float each = 1.0f / (float)partition.all.len;
+    for_each_term(partition, channels, inputs, dy, [&](u64 at, Pack<N> normal, Pack<N> gradient) {
         dx.write(at, pack_of<N>([&](int i) {
             float rest = gradient.at[i] - sum.at[i] * each - normal.at[i] * (along.at[i] * each);
             return rest * (channels.scale.at[i] * channels.weight.at[i]);
@@ -124,12 +124,12 @@ DEVICE void batch_project_share(Share<N> share, BatchNormInputs inputs, Floats d
 extern "C" __global__ void __launch_bounds__(THREADS)
 batch_norm_gradient(Columns columns, BatchNormInputs inputs, Floats dy,
                     const float* by_weight, const float* by_bias, Floats dx) {
-    if (columns.wide) batch_project_share(Share<4>(columns), inputs, dy, by_weight, by_bias, dx);
-    else batch_project_share(Share<1>(columns), inputs, dy, by_weight, by_bias, dx);
+    if (columns.wide) batch_project_part(Partition<4>(columns), inputs, dy, by_weight, by_bias, dx);
+    else batch_project_part(Partition<1>(columns), inputs, dy, by_weight, by_bias, dx);
 }
 
 struct MomentBlend {
-    float share, variance, distance;
+    float fraction, variance, distance;
 };
 
 struct Moments {
@@ -141,7 +141,7 @@ blend_moments(MomentBlend blend, u64 count, Moments first, Moments second, Momen
     u64 at = thread_number();
     if (at >= count) return;
     float distance = second.mean[at] - first.mean[at];
-    out.mean[at] = first.mean[at] + blend.share * distance;
-    out.variance[at] = (1.0f - blend.share) * first.variance[at] +
+    out.mean[at] = first.mean[at] + blend.fraction * distance;
+    out.variance[at] = (1.0f - blend.fraction) * first.variance[at] +
                        blend.variance * second.variance[at] + blend.distance * distance * distance;
 }

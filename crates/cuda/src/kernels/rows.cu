@@ -11,8 +11,8 @@ DEVICE float across_lanes(float value, unsigned lanes, bool is_largest) {
     return value;
 }
 
-// A dense [rows, len] array. A team of threads takes each row: part of a warp, a warp or a block.
-struct Teams {
+// A dense [rows, len] array. A group of threads takes each row: part of a warp, a warp or a block.
+struct Groups {
     u64 rows, len;
     unsigned size;
 
@@ -50,36 +50,36 @@ struct RowInput {
 // Keep in step with ops/rows.rs.
 enum RowFunction : unsigned {
     SOFTMAX, LOG_SOFTMAX, SOFTMAX_GRADIENT, LOG_SOFTMAX_GRADIENT,
-    ROW_NORM, ROW_NORM_GRADIENT, ROW_NORM_WEIGHT_SHARE
+    ROW_NORM, ROW_NORM_GRADIENT, ROW_NORM_WEIGHT_TERMS
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) rowwise(
-    RowFunction function, unsigned centres, float epsilon, Teams teams,
+    RowFunction function, unsigned centres, float epsilon, Groups groups,
     RowInput first, RowInput second, RowInput third, Floats out) {
-    u64 row = teams.row();
+    u64 row = groups.row();
     auto x = [&](u64 at) { return first.data[row * first.pitch + at]; };
     auto b = [&](u64 at) { return second.data[row * second.pitch + at]; };
     auto c = [&](u64 at) { return third.data[row * third.pitch + at]; };
-    float len = (float)teams.len, shift = 0.0f, scale = 1.0f, mean = 0.0f, along = 0.0f;
+    float len = (float)groups.len, shift = 0.0f, scale = 1.0f, mean = 0.0f, along = 0.0f;
     auto normal = [&](u64 at) { return (x(at) - shift) * scale; };
     if (function <= LOG_SOFTMAX) {
-        shift = teams.fold(true, x);
-        scale = teams.fold(false, [&](u64 at) { return expf(x(at) - shift); });
+        shift = groups.fold(true, x);
+        scale = groups.fold(false, [&](u64 at) { return expf(x(at) - shift); });
     } else if (function <= LOG_SOFTMAX_GRADIENT) {
         bool is_log = function == LOG_SOFTMAX_GRADIENT;
-        along = teams.fold(false, [&](u64 at) { return is_log ? b(at) : b(at) * x(at); });
+        along = groups.fold(false, [&](u64 at) { return is_log ? b(at) : b(at) * x(at); });
     } else {
-        if (centres) shift = row < teams.rows ? x(0) : 0.0f;
-        if (centres) shift += teams.fold(false, normal) / len;
-        float squares = teams.fold(false, [&](u64 at) { return normal(at) * normal(at); });
+        if (centres) shift = row < groups.rows ? x(0) : 0.0f;
+        if (centres) shift += groups.fold(false, normal) / len;
+        float squares = groups.fold(false, [&](u64 at) { return normal(at) * normal(at); });
         scale = 1.0f / sqrtf(squares / len + epsilon);
     }
     if (function == ROW_NORM_GRADIENT) {
-        along = teams.fold(false, [&](u64 at) { return normal(at) * (b(at) * c(at)); }) / len;
-        if (centres) mean = teams.fold(false, [&](u64 at) { return b(at) * c(at); }) / len;
+        along = groups.fold(false, [&](u64 at) { return normal(at) * (b(at) * c(at)); }) / len;
+        if (centres) mean = groups.fold(false, [&](u64 at) { return b(at) * c(at); }) / len;
     }
     float log_sum = function == LOG_SOFTMAX ? logf(scale) : 0.0f;
-    teams.for_each_column([&](u64 at) {
+    groups.for_each_column([&](u64 at) {
         float centred = x(at) - shift, other = b(at), value;
         switch (function) {
         case SOFTMAX: value = expf(centred) / scale; break;
@@ -90,31 +90,31 @@ extern "C" __global__ void __launch_bounds__(THREADS) rowwise(
         case ROW_NORM_GRADIENT: value = (other * c(at) - mean - centred * scale * along) * scale; break;
         default: value = centred * scale * other;
         }
-        out.write(row * teams.len + at, Pack<1>{value});
+        out.write(row * groups.len + at, Pack<1>{value});
     });
 }
 
 // With no `dy` it writes the losses to `out`, and the log sums. Otherwise it reads the log sums
 // and writes the gradient, which may take the place of the logits.
 extern "C" __global__ void __launch_bounds__(THREADS) cross_entropy(
-    Teams teams, float smoothing, u64 ignored, Floats logits, const u64* classes,
+    Groups groups, float smoothing, u64 ignored, Floats logits, const u64* classes,
     float* log_sums, const float* dy, Floats out) {
-    u64 row = teams.row(), start = row * teams.len;
-    u64 own = row < teams.rows ? classes[row] : ignored;
-    bool counts = own < teams.len && own != ignored;
-    float most = teams.fold(true, [&](u64 at) { return logits[start + at]; });
+    u64 row = groups.row(), start = row * groups.len;
+    u64 own = row < groups.rows ? classes[row] : ignored;
+    bool counts = own < groups.len && own != ignored;
+    float most = groups.fold(true, [&](u64 at) { return logits[start + at]; });
     auto gap = [&](u64 at) { return most - logits[start + at]; };
     if (dy) {
-        float spread = smoothing / (float)teams.len;
-        return teams.for_each_column([&](u64 at) {
+        float spread = smoothing / (float)groups.len;
+        return groups.for_each_column([&](u64 at) {
             float excess = expf(-gap(at) - log_sums[row]) - spread;
             if (at == own) excess -= 1.0f - smoothing;
             out.write(start + at, Pack<1>{counts ? excess * dy[row] : 0.0f});
         });
     }
-    float log_sum = logf(teams.fold(false, [&](u64 at) { return expf(-gap(at)); }));
-    float mean_gap = smoothing > 0.0f ? teams.fold(false, gap) / (float)teams.len : 0.0f;
-    if (row >= teams.rows || threadIdx.x % teams.size != 0) return;
+    float log_sum = logf(groups.fold(false, [&](u64 at) { return expf(-gap(at)); }));
+    float mean_gap = smoothing > 0.0f ? groups.fold(false, gap) / (float)groups.len : 0.0f;
+    if (row >= groups.rows || threadIdx.x % groups.size != 0) return;
     log_sums[row] = log_sum;
     float loss = counts ? gap(own) * (1.0f - smoothing) + mean_gap * smoothing + log_sum : 0.0f;
     out.write(row, Pack<1>{loss});

@@ -106,7 +106,7 @@ attention(Attention a, AttentionPass pass, u64 first_block, Floats result) {
                 float& weight = weights[top + i][left + j];
                 if (!exists(j)) continue;
                 const float* known = a.statistics + 2 * (first_query + query(j));
-                float share = pass == ATTEND ? expf(weight - largest) : expf(weight - known[0]) * known[1];
+                float probability = pass == ATTEND ? expf(weight - largest) : expf(weight - known[0]) * known[1];
                 // Constant indices keep the array in registers.
                 const float(&of)[OWNED] = slopes[i];
                 float kept = 1.0f, slope = j < 2 ? (j == 0 ? of[0] : of[1]) : (j == 2 ? of[2] : of[3]);
@@ -116,8 +116,8 @@ attention(Attention a, AttentionPass pass, u64 first_block, Floats result) {
                     kept = is_dropped ? 0.0f : 1.0f / (1.0f - a.dropout);
                 }
                 float mean = pass == TO_KEYS ? a.alongs[first_query + query(j)] : along[i];
-                weight = needs_slopes ? share * (slope * kept - mean) * a.scale : share * kept;
-                added += share;
+                weight = needs_slopes ? probability * (slope * kept - mean) * a.scale : probability * kept;
+                added += probability;
             }
             if (pass != ATTEND) continue;
             float shrink = expf(most[i] - largest);

@@ -9,9 +9,9 @@ struct Centred {
     unsigned has_gradient;
 };
 
-template <int N> DEVICE void centred_sums_share(Share<N> share, Centred in, float* partials) {
-    Pack<N> centre = share.read(in.centres, 1, 0), sum = {}, products = {};
-    share.for_each_pair(in.x, in.g, [&](u64, Pack<N> x, Pack<N> g) {
+template <int N> DEVICE void centred_sums_part(Partition<N> partition, Centred in, float* partials) {
+    Pack<N> centre = partition.read(in.centres, 1, 0), sum = {}, products = {};
+    partition.for_each_pair(in.x, in.g, [&](u64, Pack<N> x, Pack<N> g) {
 #pragma unroll
         for (int i = 0; i < N; i++) {
             float deviation = x.at[i] - centre.at[i], term = in.has_gradient ? g.at[i] : deviation;
@@ -19,14 +19,14 @@ template <int N> DEVICE void centred_sums_share(Share<N> share, Centred in, floa
             products.at[i] = fmaf(term, deviation, products.at[i]);
         }
     });
-    share.write_partial(partials, 0, sum);
-    share.write_partial(partials, 1, products);
+    partition.write_partial(partials, 0, sum);
+    partition.write_partial(partials, 1, products);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 centred_sums(Columns columns, Centred in, float* partials) {
-    if (columns.wide) centred_sums_share(Share<4>(columns), in, partials);
-    else centred_sums_share(Share<1>(columns), in, partials);
+    if (columns.wide) centred_sums_part(Partition<4>(columns), in, partials);
+    else centred_sums_part(Partition<1>(columns), in, partials);
 }
 
 template <int N> DEVICE void centred_line_pack(Pixels all, Centred in, Floats out) {

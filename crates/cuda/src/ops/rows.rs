@@ -12,25 +12,25 @@ const LONGEST_FOR_A_WARP: usize = 1024;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Teams {
+struct Groups {
     rows: u64,
     len: u64,
     size: u32,
 }
 
-impl Teams {
-    /// The teams, and the grid that holds them.
+impl Groups {
+    /// The groups, and the grid that holds them.
     fn over([rows, len]: [usize; 2]) -> (Self, [usize; 2]) {
         let size = match len {
             ..=LONGEST_FOR_A_WARP => len.next_power_of_two().min(WARP),
             _ => THREADS,
         };
-        let teams = Self {
+        let groups = Self {
             rows: rows as u64,
             len: len as u64,
             size: size as u32,
         };
-        (teams, [rows.div_ceil(THREADS / size), 1])
+        (groups, [rows.div_ceil(THREADS / size), 1])
     }
 }
 
@@ -68,16 +68,16 @@ impl Gpu {
             RowFunction::LogSoftmaxGradient => (3, None),
             RowFunction::Norm(norm) => (4, Some(norm)),
             RowFunction::NormGradient(norm) => (5, Some(norm)),
-            RowFunction::NormWeightShare(norm) => (6, Some(norm)),
+            RowFunction::NormWeightTerms(norm) => (6, Some(norm)),
         };
         let (centres, epsilon) = norm.map_or((0_u32, 0.0), |it| (it.centres.into(), it.epsilon));
-        let ((teams, grid), out) = (Teams::over(shape), out.floats());
+        let ((groups, grid), out) = (Groups::over(shape), out.floats());
         // SAFETY: every array was checked against the shape.
         unsafe {
             launch!(
                 self.module,
                 grid,
-                rowwise(code, centres, epsilon, teams, a, b, c, out)
+                rowwise(code, centres, epsilon, groups, a, b, c, out)
             )
         }
     }
@@ -97,7 +97,7 @@ impl Gpu {
         log_sums.expect(rows);
         dy.inspect(|dy| dy.expect(rows));
         out.expect_floats(if dy.is_some() { &loss.shape } else { rows });
-        let ((teams, grid), ignored) = (Teams::over(loss.shape), loss.ignored.unwrap_or(-1));
+        let ((groups, grid), ignored) = (Groups::over(loss.shape), loss.ignored.unwrap_or(-1));
         let [logits, out] = [logits, out].map(Span::floats);
         let [classes, log_sums, dy] =
             [classes, log_sums, dy.unwrap_or_default()].map(|span| span.address);
@@ -108,7 +108,7 @@ impl Gpu {
                 self.module,
                 grid,
                 cross_entropy(
-                    teams, smoothing, ignored, logits, classes, log_sums, dy, out
+                    groups, smoothing, ignored, logits, classes, log_sums, dy, out
                 )
             )
         }

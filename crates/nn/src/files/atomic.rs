@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use plimsoll_tensor::{Error, Rank, Result};
+use plimsoll_tensor::{Error, Rank, Result, rank};
 use same_file::Handle;
 use tempfile::NamedTempFile;
 
@@ -28,7 +28,7 @@ pub fn write_atomically(
 
 /// Not generic, so that it is compiled once.
 fn write_draft(path: &Path, write: &mut dyn FnMut(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    if Rank::leaves_writing_to_first() {
+    if rank::leaves_writing_to_first() {
         return Ok(());
     }
     let mut attempt = || {

@@ -129,7 +129,7 @@ pub(crate) fn write<'a>(
     ])
     .map_err(|cause| refused(path, &cause))?;
     let mut checksum = Checksum::default();
-    if plimsoll_tensor::Rank::leaves_writing_to_first() {
+    if plimsoll_tensor::rank::leaves_writing_to_first() {
         return Ok(());
     }
     let output = Output::create(path).map_err(failed)?;

@@ -5,6 +5,10 @@ use plimsoll_tensor::{
 use super::weight_and_bias;
 use crate::{Layer, Module};
 
+fn pair(size: impl Size2d) -> [usize; 2] {
+    size.pair()
+}
+
 /// What the four layers share. They differ in the op, in how a size is given, and in whether the
 /// weight's first axis is the input's channels.
 macro_rules! convolution {
@@ -48,7 +52,7 @@ macro_rules! convolution {
             ) -> Result<Self> {
                 let channels = weight_channels([in_channels, out_channels], groups, $transposed)
                     .map_err(|error| error.context(stringify!($layer)))?;
-                let shape = [&channels[..], &kernel.pair()[..$axes]].concat();
+                let shape = [&channels[..], &pair(kernel)[..$axes]].concat();
                 let (weight, bias) = weight_and_bias(&shape, out_channels, device)?;
                 let mut options = ConvOptions::default();
                 options.groups = groups;
@@ -64,21 +68,21 @@ macro_rules! convolution {
             /// The step between windows.
             #[must_use]
             pub fn stride(mut self, stride: $size) -> Self {
-                self.options.stride = stride.pair();
+                self.options.stride = pair(stride);
                 self
             }
 
             /// The padding on each side.
             #[must_use]
             pub fn padding(mut self, padding: $size) -> Self {
-                self.options.padding = padding.pair();
+                self.options.padding = pair(padding);
                 self
             }
 
             /// The distance between the places that a window reads.
             #[must_use]
             pub fn dilation(mut self, dilation: $size) -> Self {
-                self.options.dilation = dilation.pair();
+                self.options.dilation = pair(dilation);
                 self
             }
 
@@ -147,7 +151,7 @@ macro_rules! convolution {
             /// What is added to the end of the output; less than the stride or the dilation.
             #[must_use]
             pub fn output_padding(mut self, padding: $size) -> Self {
-                self.options.output_padding = padding.pair();
+                self.options.output_padding = pair(padding);
                 self
             }
         }

@@ -97,7 +97,7 @@ impl CrossEntropy {
         if self.axis.is_none() {
             check_reading(logits, classes.shape())?;
         }
-        let axis = (self.axis.unwrap_or(-1).among(shape.len()))
+        let axis = place_of(self.axis.unwrap_or(-1), shape.len())
             .map_err(|error| error.context(format_args!("cross-entropy of logits {shape:?}")))?;
         let mut axes = Vec::from_iter(0..shape.len());
         axes[axis..].rotate_left(1);
@@ -116,6 +116,10 @@ impl CrossEntropy {
         };
         classes.ne(ignored)?.to_dtype(DType::F32)
     }
+}
+
+fn place_of(axis: impl Axis, axes: usize) -> Result<usize> {
+    axis.among(axes)
 }
 
 /// Refuses logits whose classes may run along axis 1, as in PyTorch, when no axis was named. With three

@@ -19,7 +19,7 @@ impl Module for Parameter {
     is_no_layer!();
 
     fn visit(&self, walk: &mut Walk) {
-        self.label().offer(&walk.path);
+        self.cell().label().offer(&walk.path);
         walk.found
             .parameters
             .push((walk.path.clone(), self.clone()));
@@ -30,10 +30,10 @@ impl Module for Buffer {
     is_no_layer!();
 
     fn visit(&self, walk: &mut Walk) {
-        self.cell().label().offer(&walk.path);
+        self.parameter().cell().label().offer(&walk.path);
         walk.found
             .buffers
-            .push((walk.path.clone(), self.cell().clone()));
+            .push((walk.path.clone(), self.parameter().clone()));
     }
 }
 

@@ -62,7 +62,7 @@ pub trait Module {
     fn parameters(&self) -> Vec<(String, Parameter)> {
         let mut seen = HashSet::new();
         let mut parameters = Inventory::of(self).parameters;
-        parameters.retain(|(_, parameter)| seen.insert(parameter.id()));
+        parameters.retain(|(_, parameter)| seen.insert(parameter.cell().id()));
         parameters
     }
 
@@ -93,10 +93,10 @@ pub trait Module {
         let (walk, mut seen) = (Inventory::of(self), HashSet::new());
         let parameters: Vec<_> = walk
             .cells()
-            .filter(|(_, cell)| seen.insert(cell.id()))
+            .filter(|(_, cell)| seen.insert(cell.cell().id()))
             .collect();
         let values = parameters.iter().map(|(_, parameter)| {
-            let value = parameter.value().to_device(device)?;
+            let value = parameter.cell().value().to_device(device)?;
             value.kept_as(Usage::Weights, &Order::standard(value.shape().len()))
         });
         let values = values.collect::<Result<Vec<_>>>()?;
@@ -112,7 +112,7 @@ pub trait Module {
         })?;
         stashes.prepare()?.commit();
         for ((_, parameter), value) in parameters.iter().zip(values) {
-            *parameter.lock_value() = value;
+            *parameter.cell().lock_value() = value;
         }
         Ok(())
     }

@@ -76,7 +76,7 @@ impl Inventory {
     pub(super) fn set_frozen(&self, is_frozen: bool) -> Result<()> {
         Transaction::forbid("freeze or unfreeze a module")?;
         for (_, parameter) in &self.parameters {
-            parameter.set_frozen(is_frozen);
+            parameter.cell().set_frozen(is_frozen);
         }
         Ok(())
     }

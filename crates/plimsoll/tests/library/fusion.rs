@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use plimsoll::nn::{Conv2d, ConvTranspose2d};
 use plimsoll::{Device, Layer, PaddingMode, Parameter, Result, Tensor, manual_seed, no_grad};
-use plimsoll_tensor::{CpuLaunch, Layout, Op, Plan, RawTensor};
+use plimsoll_tensor::{CpuLaunch, Layout, Memory, Op, Plan, RawTensor};
 
 use crate::op_table::relative_error;
 use crate::support::{device, live, message, peak_of, tensor, values};
@@ -183,13 +183,13 @@ fn only_a_change_of_order_counts_as_a_layout_conversion() {
     let layer = Conv2d::new(3, 4, 1, &device).unwrap();
     let (row_major, before) = (
         tensor(1, &[2, 3, 5, 5], &device),
-        device.layout_conversions(),
+        Memory(&device).layout_conversions(),
     );
     let y = layer.forward(&row_major).unwrap();
-    assert_eq!(device.layout_conversions(), before + 1);
+    assert_eq!(Memory(&device).layout_conversions(), before + 1);
     let y = (y.narrow(2, 1, 3).unwrap() * tensor(2, &[4, 1, 1], &device)).unwrap();
     y.relu().unwrap().mean().unwrap().backward().unwrap();
-    assert_eq!(device.layout_conversions(), before + 1);
+    assert_eq!(Memory(&device).layout_conversions(), before + 1);
 }
 
 /// Multiplies by a number. Two in a row become one.

@@ -8,6 +8,7 @@ use plimsoll::{
     Adam, ConvOptions, Device, Module, Parameter, Result, Tensor, Trainer, TrainerOptions,
     WeightFile,
 };
+use plimsoll_tensor::Memory;
 
 use crate::support::{live, tensor, with_fixed_kernels};
 
@@ -133,7 +134,7 @@ impl Graph {
                     live(&device),
                     Usage::ALL
                         .iter()
-                        .map(|&usage| device.bytes_of(usage))
+                        .map(|&usage| Memory(&device).bytes_of(usage))
                         .sum::<usize>()
                 ),
                 (0, 0),

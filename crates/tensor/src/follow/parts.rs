@@ -24,7 +24,7 @@ pub fn read<'a>(op: &str, tensor: &'a Tensor) -> Result<&'a RawTensor> {
     note_read(op, tensor).map(|()| tensor.raw())
 }
 
-/// A number that will be weighted by its micro-batch's share, for the use that `purpose` names.
+/// A number that will be weighted by its micro-batch's fraction, for the use that `purpose` names.
 pub fn term(op: &'static str, purpose: &dyn Debug, term: &Tensor) -> Result<Tensor> {
     let term = match term.dtype().is_float() {
         true => term.clone(),

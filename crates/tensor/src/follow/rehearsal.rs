@@ -24,7 +24,7 @@ pub fn warm_up(device: &Device, samples: usize, body: &dyn Fn() -> Result<()>) {
     if !is_rehearsing() {
         let side = Side::Whole(samples, Vec::new());
         let _ = Pass::run(side, Computes::AllButSamples, || {
-            device.rehearse(|| without_panic(body))
+            crate::rehearse(device, || without_panic(body))
         });
     }
 }
@@ -37,7 +37,7 @@ pub(super) fn rehearse(
 ) -> (Pass, Result<()>) {
     let attempt = |computes| {
         Pass::run(side(), computes, || {
-            Evictable::Nothing.during(|| device.rehearse(|| without_panic(body)).map(drop))
+            Evictable::Nothing.during(|| crate::rehearse(device, || without_panic(body)).map(drop))
         })
     };
     match attempt(if is_rehearsing() {

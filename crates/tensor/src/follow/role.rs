@@ -14,7 +14,7 @@ pub(super) enum Role {
     Samples(SampleAxis),
     /// Over all micro-batches, it adds up to it.
     Sum,
-    /// It does so when each is weighted by its share of the batch.
+    /// It does so when each is weighted by its fraction of the batch.
     Mean,
 }
 
@@ -85,7 +85,7 @@ pub(super) fn through_axes(axes: &Axes, operands: &[Operand<'_>]) -> Result<(Rol
     })
 }
 
-/// The result of an op that reads no samples. A mean may gain a shared term, as the shares add up to 1.
+/// The result of an op that reads no samples. A mean may gain a shared term, as the fractions add up to 1.
 fn of_totals(linear: Linear, operands: &[Operand<'_>]) -> Found {
     let mut totals = (0..)
         .zip(operands)

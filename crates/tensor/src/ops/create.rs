@@ -34,8 +34,8 @@ impl Tensor {
     /// `len` evenly spaced numbers, from `first` to `last`.
     pub fn linspace(first: f64, last: f64, len: usize, device: &Device) -> Result<Self> {
         // Weighing the two ends makes both exact.
-        let share = (Self::arange(len, device)? / (len.max(2) as i64 - 1).placed(device)?)?;
-        (1.0 - &share)? * first + (share * last)?
+        let fraction = (Self::arange(len, device)? / (len.max(2) as i64 - 1).placed(device)?)?;
+        (1.0 - &fraction)? * first + (fraction * last)?
     }
 
     /// The identity matrix, `[len, len]`.

@@ -136,11 +136,11 @@ impl GroupNormalisation {
     ) -> Result<Self> {
         let [samples, channels, _, _] = images.layout().dims()?;
         let (input, table) = (images.standard()?, [samples, groups, channels / groups]);
-        let share = share(&input, groups);
+        let fraction = fraction(&input, groups);
         let totals = input.sum_over(&[2, 3], 1.0)?;
-        let mean = totals.reshape(&table)?.sum_over(&[2], share)?;
+        let mean = totals.reshape(&table)?.sum_over(&[2], fraction)?;
         let [_, squares] = sums(&input, None, &mean, table)?;
-        let variance = squares.sum_over(&[2], share)?;
+        let variance = squares.sum_over(&[2], fraction)?;
         let deviation = RawTensor::evaluate(
             "sqrt",
             Function::sqrt.into(),
@@ -174,8 +174,8 @@ impl GroupNormalisation {
     /// From the result's gradient and its [`terms`](Self::terms), the gradient of the input.
     fn input_gradient(&self, gradient: &RawTensor, terms: &[RawTensor; 2]) -> Result<RawTensor> {
         // The gradient loses its mean and its component along the normalised value.
-        let share = share(&self.input, self.table[1]);
-        let loss = |terms: &RawTensor| terms.zip(mul, &self.gain)?.sum_over(&[2], -share);
+        let fraction = fraction(&self.input, self.table[1]);
+        let loss = |terms: &RawTensor| terms.zip(mul, &self.gain)?.sum_over(&[2], -fraction);
         let (slope, offset) = (
             loss(&terms[0])?.zip(div, &self.deviation)?,
             loss(&terms[1])?,
@@ -186,8 +186,8 @@ impl GroupNormalisation {
     }
 }
 
-/// An element's share of its group.
-fn share(images: &RawTensor, groups: usize) -> f64 {
+/// An element's fraction of its group.
+fn fraction(images: &RawTensor, groups: usize) -> f64 {
     images.shape()[0] as f64 * groups as f64 / images.layout().count() as f64
 }
 

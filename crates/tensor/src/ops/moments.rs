@@ -32,9 +32,9 @@ impl Moments {
         moments_of_sums(self.mean.device(), &sums)
     }
 
-    /// The moments of two sets together, of which `other` makes up this `share`.
-    pub(crate) fn pooled(&self, other: &Self, share: f64) -> Result<Self> {
-        self.blend(other, [share, share, share * (1.0 - share)])
+    /// The moments of two sets together, of which `other` makes up this `fraction`.
+    pub(crate) fn pooled(&self, other: &Self, fraction: f64) -> Result<Self> {
+        self.blend(other, [fraction, fraction, fraction * (1.0 - fraction)])
     }
 
     /// Moves by `momentum` toward `other`, whose variance is first multiplied by `correction`.
@@ -48,9 +48,9 @@ impl Moments {
     }
 
     fn blend(&self, other: &Self, factors: [f64; 3]) -> Result<Self> {
-        let [share, variance, distance] = factors.map(|factor| factor as f32);
+        let [fraction, variance, distance] = factors.map(|factor| factor as f32);
         let op = Blend(MomentBlend {
-            share,
+            fraction,
             variance,
             distance,
         });

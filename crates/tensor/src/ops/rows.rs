@@ -119,7 +119,7 @@ impl Tensor {
             }
             to.give(1, |_| {
                 x.raw()
-                    .rowwise(RowFunction::NormWeightShare(norm), axis, &[g.raw()])
+                    .rowwise(RowFunction::NormWeightTerms(norm), axis, &[g.raw()])
                     .map(Self::from_raw)
             })?;
             to.give(0, move |_| {
@@ -186,7 +186,7 @@ impl Op for Rowwise {
             RowFunction::SoftmaxGradient | RowFunction::LogSoftmaxGradient => "softmax gradient",
             RowFunction::Norm(norm) if norm.centres => "layer norm",
             RowFunction::Norm(_) => "RMS norm",
-            RowFunction::NormGradient(_) | RowFunction::NormWeightShare(_) => "norm gradient",
+            RowFunction::NormGradient(_) | RowFunction::NormWeightTerms(_) => "norm gradient",
         }
     }
 

@@ -76,7 +76,7 @@ impl OffloadFile {
         let len = bytes.len();
         let parts = stripes(offset, len)
             .map(|stripe| (stripe, bytes.split_off(..stripe.len).unwrap_or_default()));
-        let written = cpu.share(parts, len, |(stripe, part)| {
+        let written = cpu.in_parallel(parts, len, |(stripe, part)| {
             self.at(stripe, |file| file.write_all(part))
         });
         written.map_err(|cause| {
@@ -93,7 +93,7 @@ impl OffloadFile {
                 bytes.split_off_mut(..stripe.len).unwrap_or_default(),
             )
         });
-        let read = cpu.share(parts, len, |(stripe, part)| {
+        let read = cpu.in_parallel(parts, len, |(stripe, part)| {
             self.at(stripe, |file| file.read_exact(part))
         });
         read.map_err(|cause| {

@@ -7,7 +7,7 @@ use plimsoll_alloc::{Allocator, Cause, OutOfMemory};
 
 use super::Residents;
 use crate::free::Room;
-use crate::{Device, DeviceOptions, Evictable, Rank, Result, lock, notice, size};
+use crate::{Device, DeviceOptions, Evictable, Memory, Rank, Result, lock, notice, size};
 
 const MIB: usize = 1 << 20;
 /// A look at what is free takes about 0.1 ms. One is due after this long, or this much growth.
@@ -218,33 +218,32 @@ impl Residents {
     }
 }
 
-impl Device {
+impl Memory<'_> {
     /// Brings the limit up to date, and says how often it has clearly risen.
-    #[doc(hidden)]
-    pub fn limit_rises(&self) -> u64 {
-        let mut residents = lock(&self.residency().residents);
-        residents.update_limit_if_stale(self);
+    pub fn limit_rises(self) -> u64 {
+        let mut residents = lock(&self.0.residency().residents);
+        residents.update_limit_if_stale(self.0);
         residents.limit.rises
     }
 
     /// The highest that the limit has been.
-    #[doc(hidden)]
-    pub fn highest_limit(&self) -> usize {
-        let highest = lock(&self.residency().residents).limit.highest;
-        highest.max(self.allocator().limit())
+    pub fn highest_limit(self) -> usize {
+        let highest = lock(&self.0.residency().residents).limit.highest;
+        highest.max(self.0.allocator().limit())
     }
 
     /// The most that one op could have, and the most that it could under any `--memory-limit`.
-    #[doc(hidden)]
-    pub fn most_for_an_op(&self) -> Result<[usize; 2]> {
-        let limit = &mut lock(&self.residency().residents).limit;
-        let free = limit.room(self)?.ours;
+    pub fn most_for_an_op(self) -> Result<[usize; 2]> {
+        let limit = &mut lock(&self.0.residency().residents).limit;
+        let free = limit.room(self.0)?.ours;
         Ok(match limit.is_fixed {
             true => [limit.present, free],
             false => [limit.ceiling.min(free).max(limit.present), free],
         })
     }
+}
 
+impl Device {
     /// What NCCL takes from here on shows in what is free.
     pub(crate) fn note_nccl_loaded(&self) {
         lock(&self.residency().residents).limit.awaits_nccl = false;

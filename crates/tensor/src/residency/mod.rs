@@ -15,6 +15,7 @@ mod restore;
 mod staging;
 mod value;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 pub(crate) use limit::Limit;
@@ -45,6 +46,7 @@ pub struct Evictions {
 }
 
 pub(crate) struct Residency {
+    pub(crate) layout_conversions: AtomicU64,
     pub(crate) ledger: Arc<Ledger>,
     store: Arc<Store>,
     residents: Mutex<Residents>,
@@ -65,6 +67,7 @@ struct Residents {
 impl Residency {
     pub(crate) fn new(backend: &Backend, limit: Limit, options: &DeviceOptions) -> Result<Self> {
         Ok(Self {
+            layout_conversions: AtomicU64::new(0),
             ledger: Arc::default(),
             store: Arc::new(Store::new(backend, options)?),
             residents: Mutex::new(Residents {
@@ -89,31 +92,60 @@ impl Residents {
     }
 }
 
-impl Device {
-    /// What this device has recomputed and offloaded so far.
-    pub fn evictions(&self) -> Evictions {
-        lock(&self.residency().residents).evictions
-    }
+/// What a trainer and its reports ask of a device's memory.
+#[derive(Clone, Copy)]
+pub struct Memory<'a>(pub &'a Device);
 
+impl Memory<'_> {
     /// The size of all tensors of a kind, whether they are in memory or evicted.
-    #[doc(hidden)]
-    pub fn bytes_of(&self, usage: Usage) -> usize {
-        self.residency().ledger.now().of(usage)
+    pub fn bytes_of(self, usage: Usage) -> usize {
+        self.0.residency().ledger.now().of(usage)
     }
 
     /// Where this device offloads to, and the most that it could put there.
-    #[doc(hidden)]
-    pub fn offload_room(&self) -> Option<(String, usize)> {
-        let store = &self.residency().store;
+    pub fn offload_room(self) -> Option<(String, usize)> {
+        let store = &self.0.residency().store;
         Some((store.to_string(), store.room()?))
     }
 
     /// Says that work which repeats, such as a step, starts again here.
-    #[doc(hidden)]
-    pub fn start_pass(&self) {
-        let mut residents = lock(&self.residency().residents);
+    pub fn start_pass(self) {
+        let mut residents = lock(&self.0.residency().residents);
         residents.order.start_pass();
-        residents.update_limit_if_stale(self);
+        residents.update_limit_if_stale(self.0);
+    }
+
+    /// The smallest limit under which `bytes` can be live at once. Memory comes in whole pages,
+    /// which on the host grow with the limit.
+    pub fn limit_for(self, bytes: usize) -> usize {
+        let page = match self.0.gpu() {
+            Some(_) => self.0.allocator().stats().page_size,
+            None => (bytes / 128).clamp(64 << 10, 2 << 20).next_power_of_two(),
+        };
+        bytes
+            .max(1)
+            .checked_next_multiple_of(page)
+            .unwrap_or(usize::MAX)
+    }
+
+    /// Whether it is a GPU.
+    pub fn is_gpu(self) -> bool {
+        self.0.gpu().is_some()
+    }
+
+    /// How many tensors have been copied or combined in an order other than the one that they lie in.
+    pub fn layout_conversions(self) -> u64 {
+        self.0
+            .residency()
+            .layout_conversions
+            .load(Ordering::Relaxed)
+    }
+}
+
+impl Device {
+    /// What this device has recomputed and offloaded so far.
+    pub fn evictions(&self) -> Evictions {
+        lock(&self.residency().residents).evictions
     }
 
     pub(crate) fn note_leaner_algorithm(&self) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::census::Census;
+use super::registry::Registry;
 use crate::{Parameter, Result, Tensor};
 
 /// A shared cell for a tensor that is saved, loaded and moved with a model's parameters, and that
@@ -28,7 +28,7 @@ impl Buffer {
     }
 
     #[doc(hidden)]
-    pub fn cell(&self) -> &Parameter {
+    pub fn parameter(&self) -> &Parameter {
         &self.0
     }
 }
@@ -37,7 +37,7 @@ impl Buffer {
 #[derive(Clone, Debug)]
 pub struct Counter(Arc<AtomicU64>);
 
-static COUNTERS: Census<AtomicU64> = Census::new();
+static COUNTERS: Registry<AtomicU64> = Registry::new();
 
 impl Default for Counter {
     fn default() -> Self {
@@ -46,11 +46,13 @@ impl Default for Counter {
 }
 
 impl Counter {
-    pub(crate) fn alive() -> Vec<Self> {
+    /// Every counter in the process, oldest first.
+    pub fn alive() -> Vec<Self> {
         COUNTERS.alive().into_iter().map(Self).collect()
     }
 
-    pub(crate) fn id(&self) -> usize {
+    /// Tells counters apart; clones have the same one.
+    pub fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 

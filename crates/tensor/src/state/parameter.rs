@@ -2,18 +2,21 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::census::Census;
+use super::registry::Registry;
 use crate::follow::Mark;
 use crate::tensor::{Node, Note};
-use crate::{DType, Error, Label, Order, RawTensor, Result, Tensor, Transaction, Usage, lock};
+use crate::{
+    Buffer, DType, Error, Label, Order, RawTensor, Result, Tensor, Transaction, Usage, lock,
+};
 
 /// A shared cell that holds a trainable tensor. Clones are the same parameter, which ties weights.
 #[derive(Clone)]
-pub struct Parameter(Arc<Cell>);
+pub struct Parameter(Arc<ParameterCell>);
 
-static CELLS: Census<Cell> = Census::new();
+static CELLS: Registry<ParameterCell> = Registry::new();
 
-struct Cell {
+/// What modules and optimizers know of a parameter.
+pub struct ParameterCell {
     value: Mutex<RawTensor>,
     node: Arc<Node>,
     label: Label,
@@ -25,7 +28,7 @@ impl Parameter {
     /// A parameter that starts from this value. It is held in `f32`.
     pub fn new(value: &Tensor) -> Result<Self> {
         let value = kept(value.raw())?;
-        Ok(Self(CELLS.add(Cell {
+        Ok(Self(CELLS.add(ParameterCell {
             node: Node::leaf(Note::of_parameter(&value)),
             value: Mutex::new(value),
             label: Label::default(),
@@ -39,7 +42,7 @@ impl Parameter {
     pub fn tensor(&self) -> Tensor {
         self.0.uses.fetch_add(1, Ordering::Relaxed);
         let name = format!("parameter {}", self.0.label.path());
-        let value = self.value().named(name.trim_end());
+        let value = self.0.value().named(name.trim_end());
         let tensor = match self.is_frozen() {
             true => Tensor::from_raw(value),
             false => Tensor::at(&self.0.node, value),
@@ -47,14 +50,14 @@ impl Parameter {
         tensor.marked(Mark::WEIGHT)
     }
 
+    #[doc(hidden)]
+    pub fn cell(&self) -> &ParameterCell {
+        &self.0
+    }
+
     /// Whether `Module::freeze` has taken this parameter out of training.
     pub fn is_frozen(&self) -> bool {
         self.0.is_frozen.load(Ordering::Relaxed)
-    }
-
-    #[doc(hidden)]
-    pub fn set_frozen(&self, is_frozen: bool) {
-        self.0.is_frozen.store(is_frozen, Ordering::Relaxed);
     }
 
     /// The length of each axis.
@@ -78,40 +81,47 @@ impl Parameter {
         *present = kept(new)?;
         Ok(())
     }
+}
 
-    /// With several ranks: every parameter and buffer in the process, oldest first.
-    #[doc(hidden)]
-    pub fn alive() -> Vec<Self> {
-        CELLS.alive().into_iter().map(Self).collect()
+impl ParameterCell {
+    /// Every parameter and buffer in the process, oldest first.
+    pub fn alive() -> Vec<Parameter> {
+        CELLS.alive().into_iter().map(Parameter).collect()
     }
 
     /// Tells parameters apart; clones have the same one.
-    #[doc(hidden)]
     pub fn id(&self) -> u64 {
-        self.0.node.id
+        self.node.id
     }
 
-    #[doc(hidden)]
+    /// Its path in its model.
     pub fn label(&self) -> &Label {
-        &self.0.label
+        &self.label
     }
 
-    /// How often [`tensor`](Self::tensor) has been called.
-    #[doc(hidden)]
+    /// How often [`Parameter::tensor`] has been called.
     pub fn uses(&self) -> u64 {
-        self.0.uses.load(Ordering::Relaxed)
+        self.uses.load(Ordering::Relaxed)
+    }
+
+    /// Takes it out of training, or puts it back.
+    pub fn set_frozen(&self, is_frozen: bool) {
+        self.is_frozen.store(is_frozen, Ordering::Relaxed);
     }
 
     /// The present value, without counting as a use.
-    #[doc(hidden)]
     pub fn value(&self) -> RawTensor {
-        lock(&self.0.value).clone()
+        lock(&self.value).clone()
     }
 
     /// The cell's own handle, which is dense in the standard order, for optimizers to update.
-    #[doc(hidden)]
     pub fn lock_value(&self) -> MutexGuard<'_, RawTensor> {
-        lock(&self.0.value)
+        lock(&self.value)
+    }
+
+    /// The buffer that this parameter is the inside of.
+    pub fn into_buffer(parameter: Parameter) -> Buffer {
+        Buffer(parameter)
     }
 }
 

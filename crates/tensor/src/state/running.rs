@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use crate::context::is_moving_statistics;
-use crate::ops::moments::Moments;
-use crate::{Buffer, Counter, Order, Result, Transaction, Usage, is_rehearsing};
+use crate::ops::moments::{Moments, moments_of_sums, sums_of_moments};
+use crate::{Buffer, Counter, Order, RawTensor, Result, Transaction, Usage, is_rehearsing};
 
 /// The moving averages that a normalisation evaluates with. Clones share them.
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub struct RunningStatistics {
     pub variance: Buffer,
     /// How often they have moved.
     pub batches: Counter,
-    /// The share of each new batch.
+    /// The fraction of each new batch.
     pub momentum: f64,
 }
 
@@ -62,19 +62,67 @@ impl RunningStatistics {
 }
 
 /// The moments of so many values.
-pub(crate) struct Call {
-    pub(crate) moments: Moments,
-    pub(crate) count: usize,
+struct Call {
+    moments: Moments,
+    count: usize,
 }
 
 /// What the normalisations of one attempt at a step have seen.
 #[derive(Default)]
-pub(crate) struct Observations(pub(crate) BTreeMap<u64, Observed>);
+pub(crate) struct Observations(BTreeMap<u64, Observed>);
 
-pub(crate) struct Observed {
-    pub(crate) statistics: RunningStatistics,
-    pub(crate) calls: Vec<Call>,
+struct Observed {
+    statistics: RunningStatistics,
+    calls: Vec<Call>,
     calls_in_micro_batch: usize,
+}
+
+/// What one normalisation has seen in a step, in plain numbers that can be added up.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    /// What it will move.
+    pub statistics: RunningStatistics,
+    /// For each call in turn: the number of values in a channel, each channel's sum, and each
+    /// channel's sum of squares.
+    pub sums: Vec<f64>,
+}
+
+impl Transaction {
+    /// What has been staged for running statistics.
+    pub fn observed(&self) -> Result<Vec<Observation>> {
+        let observations = self.observations();
+        let calls = observations.0.values().flat_map(|observed| &observed.calls);
+        let moments = calls.flat_map(|call| [&call.moments.mean, &call.moments.variance]);
+        let mut moments = RawTensor::to_vecs::<f32>(&Vec::from_iter(moments))?.into_iter();
+        let in_sums = |Observed {
+                           statistics, calls, ..
+                       }: &Observed| {
+            let (statistics, mut sums) = (statistics.clone(), Vec::new());
+            for call in calls {
+                let [means, variances] = [(); 2].map(|()| moments.next().unwrap_or_default());
+                sums.extend(sums_of_moments(call.count, &means, &variances));
+            }
+            Observation { statistics, sums }
+        };
+        Ok(observations.0.values().map(in_sums).collect())
+    }
+
+    /// Stages these for the running statistics, in place of what was.
+    pub fn replace_observed(&self, all: Vec<Observation>) -> Result<()> {
+        let mut observations = self.observations();
+        observations.0.clear();
+        for Observation { statistics, sums } in all {
+            let mean = statistics.mean.tensor();
+            for sums in sums.chunks(1 + 2 * mean.numel()) {
+                let (moments, count) = (moments_of_sums(mean.device(), sums)?, sums[0] as usize);
+                observations
+                    .of(&statistics)
+                    .calls
+                    .push(Call { moments, count });
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Observations {
@@ -85,15 +133,11 @@ impl Observations {
     }
 
     fn of(&mut self, statistics: &RunningStatistics) -> &mut Observed {
-        (self.0.entry(statistics.mean.cell().id())).or_insert_with(|| Observed {
+        (self.0.entry(statistics.mean.parameter().cell().id())).or_insert_with(|| Observed {
             statistics: statistics.clone(),
             calls: Vec::new(),
             calls_in_micro_batch: 0,
         })
-    }
-
-    pub(crate) fn add_calls(&mut self, statistics: &RunningStatistics, calls: Vec<Call>) {
-        self.of(statistics).calls.extend(calls);
     }
 
     fn add(&mut self, statistics: &RunningStatistics, call: Call) -> Result<()> {
@@ -101,8 +145,8 @@ impl Observations {
         match observed.calls.get_mut(observed.calls_in_micro_batch) {
             Some(earlier) => {
                 let count = earlier.count + call.count;
-                let share = call.count as f64 / count.max(1) as f64;
-                let moments = earlier.moments.pooled(&call.moments, share)?;
+                let fraction = call.count as f64 / count.max(1) as f64;
+                let moments = earlier.moments.pooled(&call.moments, fraction)?;
                 *earlier = Call { moments, count };
             }
             None => observed.calls.push(call),
@@ -134,8 +178,15 @@ impl Movement {
             batches,
             ..
         } = self.statistics;
-        mean.cell().lock_value().assign(self.moments.mean);
-        variance.cell().lock_value().assign(self.moments.variance);
+        mean.parameter()
+            .cell()
+            .lock_value()
+            .assign(self.moments.mean);
+        variance
+            .parameter()
+            .cell()
+            .lock_value()
+            .assign(self.moments.variance);
         batches.set(batches.get().saturating_add(self.batches));
     }
 }

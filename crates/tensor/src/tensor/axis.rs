@@ -3,26 +3,10 @@ use std::ops::{Bound, Range};
 use crate::{Error, Result, Tensor};
 
 /// The number of an axis. A negative one counts from the end, so -1 is the last.
-pub trait Axis: Copy + sealed::Number {
-    /// Its place among so many axes.
-    #[doc(hidden)]
-    fn among(self, axes: usize) -> Result<usize> {
-        let axis = self.widened();
-        place(axis, axes)
-            .ok_or_else(|| Error::Shape(format!("there is no axis {axis} among {axes}")))
-    }
-}
+pub trait Axis: Copy + sealed::Number {}
 
 /// A place along an axis. A negative one counts from the end, so -1 is the last.
-pub trait Position: Copy + sealed::Number {
-    /// Its place along an axis of this length.
-    #[doc(hidden)]
-    fn within(self, len: usize) -> Result<usize> {
-        let index = self.widened();
-        place(index, len)
-            .ok_or_else(|| Error::Input(format!("index {index} is outside an axis of {len}")))
-    }
-}
+pub trait Position: Copy + sealed::Number {}
 
 fn from_start(number: i128, len: usize) -> i128 {
     if number < 0 {
@@ -75,8 +59,24 @@ impl Tensor {
 }
 
 mod sealed {
-    pub trait Number {
+    use super::{Error, Result, place};
+
+    pub trait Number: Sized {
         fn widened(self) -> i128;
+
+        /// Its place among so many axes.
+        fn among(self, axes: usize) -> Result<usize> {
+            let axis = self.widened();
+            place(axis, axes)
+                .ok_or_else(|| Error::Shape(format!("there is no axis {axis} among {axes}")))
+        }
+
+        /// Its place along an axis of this length.
+        fn within(self, len: usize) -> Result<usize> {
+            let index = self.widened();
+            place(index, len)
+                .ok_or_else(|| Error::Input(format!("index {index} is outside an axis of {len}")))
+        }
     }
 }
 

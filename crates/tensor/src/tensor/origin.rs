@@ -14,22 +14,20 @@ pub(crate) enum Origin {
     Gradient,
 }
 
-impl Tensor {
-    /// Fails for a term whose minimising would move nothing, unless it is a literal constant.
-    #[doc(hidden)]
-    pub fn check_teaches(&self, name: &str) -> Result<()> {
-        self.check_needs_no_second_derivative()?;
-        if self.node().is_some_and(|node| node.note.reaches_parameter)
-            || self.origin == Origin::Literal
-        {
-            return Ok(());
-        }
-        Err(Error::Input(format!(
-            "the term {name} reaches no parameter, so minimizing it would teach nothing; is it detached, frozen, \
-             under no_grad or made of comparisons? To only report it, use log"
-        )))
+/// Fails for a term whose minimising would move nothing, unless it is a literal constant.
+pub fn check_teaches(term: &Tensor, name: &str) -> Result<()> {
+    term.check_needs_no_second_derivative()?;
+    if term.node().is_some_and(|node| node.note.reaches_parameter) || term.origin == Origin::Literal
+    {
+        return Ok(());
     }
+    Err(Error::Input(format!(
+        "the term {name} reaches no parameter, so minimizing it would teach nothing; is it detached, frozen, \
+             under no_grad or made of comparisons? To only report it, use log"
+    )))
+}
 
+impl Tensor {
     pub(crate) fn check_needs_no_second_derivative(&self) -> Result<()> {
         if self.origin != Origin::Gradient {
             return Ok(());

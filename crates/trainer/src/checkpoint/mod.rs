@@ -87,13 +87,13 @@ impl Trainer {
         let paths: HashMap<_, _> = model
             .parameters
             .iter()
-            .map(|(path, parameter)| (parameter.id(), path))
+            .map(|(path, parameter)| (parameter.cell().id(), path))
             .collect();
-        let path_of = |parameter: &Parameter| match paths.get(&parameter.id()) {
+        let path_of = |parameter: &Parameter| match paths.get(&parameter.cell().id()) {
             Some(&path) => Ok(path.clone()),
             None => Err(Error::Input(format!(
                 "parameter {} is being trained, but is not part of the model given for the checkpoint",
-                parameter.label().path()
+                parameter.cell().label().path()
             ))),
         };
         self.optimizers
@@ -126,7 +126,7 @@ fn values(cells: &[(String, Parameter)]) -> Vec<(String, RawTensor)> {
     Vec::from_iter(
         cells
             .iter()
-            .map(|(path, cell)| (parameter_name(path), cell.value())),
+            .map(|(path, cell)| (parameter_name(path), cell.cell().value())),
     )
 }
 

@@ -152,7 +152,7 @@ impl Trainer {
             counter.set(file.count(&name)?);
         }
         for (path, parameter) in model.cells() {
-            let device = parameter.value().device().clone();
+            let device = parameter.cell().value().device().clone();
             parameter.set(&file.tensor(&parameter_name(path), &device)?)?;
         }
         for (number, (optimizer, saved)) in self

@@ -70,7 +70,7 @@ impl Optimizer {
             if let Some(average) = &mut slot.average {
                 RawTensor::descend(
                     toward_weight,
-                    &[&slot.parameter.value()],
+                    &[&slot.parameter.cell().value()],
                     &mut [average],
                     staging,
                 )?;
@@ -82,7 +82,7 @@ impl Optimizer {
     fn swap_averages(&mut self) {
         for slot in self.slots.iter_mut().filter(|slot| slot.updates > 0) {
             if let Some(average) = &mut slot.average {
-                std::mem::swap(average, &mut slot.parameter.lock_value());
+                std::mem::swap(average, &mut slot.parameter.cell().lock_value());
             }
         }
         self.is_swapped = !self.is_swapped;

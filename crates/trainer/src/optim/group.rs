@@ -24,9 +24,9 @@ impl Group {
         let parameters = module.parameters();
         let ids: HashSet<_> = parameters
             .iter()
-            .map(|(_, parameter)| parameter.id())
+            .map(|(_, parameter)| parameter.cell().id())
             .collect();
-        Self::matching(move |_, parameter| ids.contains(&parameter.id()))
+        Self::matching(move |_, parameter| ids.contains(&parameter.cell().id()))
     }
 
     /// The parameters that pass a test, which gets each with its path in the optimizer's module.

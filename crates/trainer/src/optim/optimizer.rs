@@ -1,7 +1,7 @@
 use plimsoll_nn::Module;
 use plimsoll_tensor::{
-    Descent, Error, Gradients, LargestOp, Parameter, Rank, RawTensor, Result, Staging, Tensor,
-    Transaction, Usage, notice,
+    Descent, Error, Gradients, LargestOp, Memory, Parameter, Rank, RawTensor, Result, Staging,
+    Tensor, Transaction, Usage, notice, rehearse,
 };
 
 use super::bounds::{ANY_SIZE, check_within};
@@ -109,7 +109,7 @@ impl Optimizer {
         }
         let mut staging = Staging::for_groups(&self.groups(&prepared))?;
         self.commit(prepared, &mut staging)?;
-        self.slots[0].parameter.value().device().start_pass();
+        Memory(self.slots[0].parameter.cell().value().device()).start_pass();
         Ok(())
     }
 
@@ -155,15 +155,18 @@ impl Optimizer {
     /// A user's rule replaces a weight, which would undo another optimizer's update of it.
     pub(crate) fn check_works_beside(&self, other: &Self) -> Result<()> {
         let replaces = |optimizer: &Self| matches!(optimizer.settings.rule, Rule::Own(_));
-        let is_shared =
-            |ours: &&Parameter| other.parameters().any(|theirs| theirs.id() == ours.id());
+        let is_shared = |ours: &&Parameter| {
+            other
+                .parameters()
+                .any(|theirs| theirs.cell().id() == ours.cell().id())
+        };
         let mut at_risk = self
             .parameters()
             .filter(|_| replaces(self) || replaces(other));
         at_risk.find(is_shared).map_or(Ok(()), |parameter| {
             Err(Error::Input(format!(
                 "parameter {} cannot belong to two optimizers when one has a rule of your own",
-                parameter.label().path()
+                parameter.cell().label().path()
             )))
         })
     }
@@ -236,12 +239,12 @@ impl Optimizer {
                 Some(Change::InPlace(_, gradient)) => {
                     let state = slot.state.iter().map(|(_, tensor)| tensor.clone());
                     groups.push(
-                        [gradient.clone(), slot.parameter.value()]
+                        [gradient.clone(), slot.parameter.cell().value()]
                             .into_iter()
                             .chain(state)
                             .collect(),
                     );
-                    slot.parameter.value()
+                    slot.parameter.cell().value()
                 }
             };
             groups.extend(slot.average.clone().map(|average| vec![weight, average]));
@@ -253,14 +256,14 @@ impl Optimizer {
     pub(crate) fn measure(&self, largest: &mut LargestOp) -> Result<()> {
         for slot in self.slots.iter().filter(|slot| !slot.parameter.is_frozen()) {
             let (weight, pace) = (
-                slot.parameter.value(),
+                slot.parameter.cell().value(),
                 pace(slot, self.learning_rate(), 1.0),
             );
             let staged = |tensors| tensors * Staging::buffer_size(weight.layout().count());
             let bytes = match self.settings.rule.method(pace) {
                 Method::Kernel(descent) => staged(1 + descent.targets()),
                 Method::Own(rule) => {
-                    let demand = weight.device().rehearse(|| {
+                    let demand = rehearse(weight.device(), || {
                         let mut twin = Slot::new("", slot.parameter.clone(), &self.settings);
                         twin.start(&self.settings)?;
                         twin.replacement(rule, &weight.zeros_like()?, pace)
@@ -301,7 +304,7 @@ impl Optimizer {
             let (mut gradients, mut held) = (Vec::new(), Vec::new());
             for (_, gradient, slot) in &mut alike {
                 gradients.push(&*gradient);
-                held.push((slot.parameter.lock_value(), &mut slot.state));
+                held.push((slot.parameter.cell().lock_value(), &mut slot.state));
             }
             let targets = held.iter_mut().flat_map(|(weight, state)| {
                 [&mut **weight]
@@ -341,7 +344,7 @@ fn pace(slot: &Slot, rate: f64, gradient_scale: f64) -> Pace {
 }
 
 fn lying_as(parameter: &Parameter, gradient: &Tensor) -> Result<RawTensor> {
-    let weight = parameter.value();
+    let weight = parameter.cell().value();
     (gradient.raw().to_device(weight.device())?).kept_as(Usage::Gradients, &weight.layout().order())
 }
 

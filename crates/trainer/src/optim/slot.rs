@@ -57,7 +57,7 @@ impl Slot {
         if self.is_started {
             return Ok(());
         }
-        let weight = self.parameter.value();
+        let weight = self.parameter.cell().value();
         let zeros = || {
             weight
                 .zeros_like()
@@ -105,8 +105,8 @@ impl Slot {
 
     /// Gives the weight and its state buffers of their own on one device, for updating in place.
     pub(super) fn make_exclusive(&mut self) -> Result<()> {
-        self.parameter.lock_value().make_exclusive()?;
-        let device = self.parameter.value().device().clone();
+        self.parameter.cell().lock_value().make_exclusive()?;
+        let device = self.parameter.cell().value().device().clone();
         self.kept_mut().try_for_each(|(_, tensor)| {
             // The parameter may have moved since the last step.
             *tensor = tensor.to_device(&device)?;
@@ -128,7 +128,7 @@ impl Slot {
                 scale => gradient.affine(scale as f32, 0.0)?,
             };
             let update = Update {
-                weight: Tensor::from_raw(self.parameter.value()),
+                weight: Tensor::from_raw(self.parameter.cell().value()),
                 gradient: Tensor::from_raw(gradient),
                 learning_rate: pace.learning_rate,
                 weight_decay: pace.weight_decay,
@@ -154,13 +154,13 @@ impl Slot {
                 error.context(format_args!(
                     "{}, on parameter {}",
                     rule.name(),
-                    self.parameter.label().path()
+                    self.parameter.cell().label().path()
                 ))
             })
     }
 
     pub(super) fn replace(&mut self, Replacement { weight, state }: Replacement) {
-        *self.parameter.lock_value() = weight;
+        *self.parameter.cell().lock_value() = weight;
         for ((_, old), new) in self.state.iter_mut().zip(state) {
             *old = new;
         }

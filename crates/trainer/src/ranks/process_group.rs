@@ -5,7 +5,7 @@ use std::fmt;
 
 use plimsoll_tensor::{
     Bucket, DType, Device, Error, Gradients, Nccl, Parameter, Rank, RawTensor, Result, Usage,
-    notice,
+    accumulation, notice,
 };
 
 use super::digest::{Digest, checksum};
@@ -77,11 +77,11 @@ impl ProcessGroup {
             sizes.iter().sum::<usize>(),
             kind.split(':').next().unwrap_or_default()
         );
-        let mut cells = Parameter::alive();
-        cells.retain(|cell| *cell.value().device() == self.device);
+        let mut cells = plimsoll_tensor::ParameterCell::alive();
+        cells.retain(|cell| *cell.cell().value().device() == self.device);
         let marks = cells
             .iter()
-            .map(|cell| Ok((size_of(cell), checksum(&cell.value())?)));
+            .map(|cell| Ok((size_of(cell), checksum(&cell.cell().value())?)));
         let marks = marks.collect::<Result<Vec<_>>>();
         let all = compare(topic, marks.map(|marks| (*seed, marks)))?;
         let digests = optimizers.values().map(Digest::of);
@@ -97,8 +97,10 @@ impl ProcessGroup {
         });
         let alike = alike.min().unwrap_or(0);
         let (shared, own) = cells.split_at(alike);
-        let is_unlike = (optimizers.values().flat_map(Optimizer::parameters))
-            .any(|trained| own.iter().any(|cell| cell.id() == trained.id()));
+        let is_unlike = (optimizers.values().flat_map(Optimizer::parameters)).any(|trained| {
+            own.iter()
+                .any(|cell| cell.cell().id() == trained.cell().id())
+        });
         let unlike = Error::Input("the ranks must build the same modules in the same order".into());
         agree(topic, if is_unlike { Err(unlike) } else { Ok(()) })?;
 
@@ -168,19 +170,19 @@ impl ProcessGroup {
                     .iter()
                     .any(|places| places.as_bytes().get(place) == Some(&b'1'))
                 {
-                    summed.push((id, parameter, own.remove(parameter)));
+                    summed.push((id, parameter, accumulation::remove(own, parameter)));
                 }
             }
         }
         let tensors = summed.iter_mut().map(|(_, parameter, own)| {
-            let weight = parameter.value();
+            let weight = parameter.cell().value();
             let gradient = own.take().map_or_else(|| weight.zeros_like(), Ok)?;
             (gradient.to_device(&self.device)?).kept_as(Usage::Gradients, &weight.layout().order())
         });
         let mut tensors = agree(topic, tensors.collect::<Result<Vec<_>>>())?;
         self.sum(topic, &mut Vec::from_iter(&mut tensors), true)?;
         for ((id, parameter, _), tensor) in summed.into_iter().zip(tensors) {
-            gradients.entry(id).or_default().insert(parameter, tensor);
+            accumulation::insert(gradients.entry(id).or_default(), parameter, tensor);
         }
         Ok(())
     }
@@ -195,7 +197,7 @@ impl ProcessGroup {
         let pairs = digests.iter().zip(optimizers.values_mut());
         let states = pairs.map(|(digest, optimizer)| digest.impose_on(optimizer));
         let states = agree(topic, states.collect::<Result<Vec<_>>>())?;
-        let mut weights = Vec::from_iter(cells.iter().map(Parameter::lock_value));
+        let mut weights = Vec::from_iter(cells.iter().map(|it| it.cell().lock_value()));
         let mut tensors = Vec::from_iter(weights.iter_mut().map(|weight| &mut **weight));
         tensors.extend(states.into_iter().flatten());
         tensors.retain(|tensor| *tensor.device() == self.device && tensor.dtype() == DType::F32);
@@ -211,7 +213,7 @@ impl ProcessGroup {
         if self.nccl.is_some() {
             return Ok(());
         }
-        let Some(mut nccl) = agree(topic, self.device.load_nccl())? else {
+        let Some(mut nccl) = agree(topic, Bucket::load_nccl(&self.device))? else {
             return Ok(());
         };
         let rank = Rank::current();
@@ -252,5 +254,5 @@ impl fmt::Debug for ProcessGroup {
 }
 
 fn size_of(cell: &Parameter) -> usize {
-    cell.value().layout().count()
+    cell.cell().value().layout().count()
 }

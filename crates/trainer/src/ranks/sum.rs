@@ -4,7 +4,7 @@ use std::ops::{AddAssign, Range};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use plimsoll_tensor::{
-    Bucket, Device, LargestOp, Nccl, Order, Rank, RawTensor, Result, Staging, Usage,
+    Bucket, Device, LargestOp, Memory, Nccl, Order, Rank, RawTensor, Result, Staging, Usage,
 };
 
 use super::rendezvous::agree;
@@ -27,7 +27,7 @@ struct Part {
 
 /// The elements of the bucket for tensors of these sizes. It divides evenly among the ranks.
 pub(super) fn bucket_len(device: &Device, sizes: &[usize]) -> usize {
-    let most = if device.is_gpu() {
+    let most = if Memory(device).is_gpu() {
         MOST_ON_GPU
     } else {
         MOST_ON_CPU
@@ -44,7 +44,8 @@ fn room_to_sum(device: &Device, optimizers: &Optimizers) -> Option<[usize; 2]> {
             .values()
             .flat_map(|optimizer| optimizer.parameters());
         let trained = parameters.filter(|parameter| !parameter.is_frozen());
-        let sizes = Vec::from_iter(trained.map(|parameter| parameter.value().layout().count()));
+        let sizes =
+            Vec::from_iter(trained.map(|parameter| parameter.cell().value().layout().count()));
         let room = Bucket::room_for(device, bucket_len(device, &sizes));
         [room, sizes.into_iter().max().unwrap_or(0)]
     })

@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use plimsoll_tensor::{Error, Rank, Result, lock};
+use plimsoll_tensor::{Error, Rank, Result, lock, rank};
 
 use super::status::{ENDED, first_failure, word_of};
 use super::transport::{Transport, connect};
@@ -28,7 +28,7 @@ pub(super) struct World {
 /// Starts MPI if this is one of several ranks, and waits for the others to do so.
 pub fn join() -> Result<()> {
     match Rank::current().count {
-        1 => Rank::check_launcher(),
+        1 => rank::check_launcher(),
         _ => World::get().map(drop),
     }
 }
@@ -73,7 +73,7 @@ impl World {
 
     fn start() -> Result<Self, String> {
         let transport = &*Box::leak(connect(Rank::current())?);
-        Rank::note_joined();
+        rank::note_joined();
         if !plimsoll_alloc::at_exit(close) {
             return Err("the system refused a handler for the program's exit".into());
         }

@@ -7,7 +7,7 @@ use crate::{Cpu, pool::Work};
 impl Cpu {
     /// Does `job` for each item, in any order and on any thread, and stops early at an error.
     /// Together the jobs take about as long as copying `bytes`.
-    pub fn share<T, E: Send + Sync>(
+    pub fn in_parallel<T, E: Send + Sync>(
         &self,
         items: impl Iterator<Item = T> + Send,
         bytes: usize,
