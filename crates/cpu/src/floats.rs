@@ -138,12 +138,6 @@ impl<'a> FloatsMut<'a> {
         each!(Self, self, |elements| (&**elements).into())
     }
 
-    /// The same elements, lent for a shorter time.
-    #[inline]
-    pub fn reborrow(&mut self) -> FloatsMut<'_> {
-        each!(Self, self, |elements| (&mut **elements).into())
-    }
-
     /// The elements in `range`.
     #[inline]
     pub fn slice(&mut self, range: Range<usize>) -> FloatsMut<'_> {
