@@ -22,7 +22,7 @@ pub use error::{Cause, OutOfMemory};
 pub use host::hangup::ignores_hangups;
 pub use host::{ExitWhenExhausted, HostMemory, HostPages, check_address_space, host_memory};
 #[doc(hidden)]
-pub use host::{at_exit, resident_memory, share_cores};
+pub use host::{at_exit, divide_cores, resident_memory};
 pub use source::{Refused, Source};
 pub use stats::Stats;
 pub use trace::MAX_TRACED_BLOCKS;

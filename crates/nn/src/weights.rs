@@ -92,7 +92,7 @@ impl TensorFile for WeightFile {
     }
 
     fn tensor(&self, name: &str, device: &Device) -> Result<Tensor> {
-        self.read_onto(name, device).map(Tensor::from_raw)
+        self.read_onto(name, device, true).map(Tensor::from_raw)
     }
 
     fn whole_numbers(&self, name: &str, device: &Device) -> Result<Tensor> {
@@ -186,7 +186,7 @@ fn load_if(
     let fitting: HashSet<_> = report.loaded.iter().collect();
     for (name, cell) in model.cells().filter(|(name, _)| fitting.contains(name)) {
         let device = cell.cell().value().device().clone();
-        cell.set(&file.tensor(name, &device)?)?;
+        cell.set(&Tensor::from_raw(file.read_onto(name, &device, false)?))?;
     }
     for (name, counter) in &model.counters {
         if report.is_complete() || file.shape(name).is_some() {

@@ -136,7 +136,7 @@ impl Rank {
         // Open MPI 5 does not pass the choice on, so its binding is always kept.
         let is_open_mpi_4 = is_set("OMPI_MCA_orte_bound_at_launch");
         let unbinds = self.count == 2 && is_open_mpi_4 && !choices.into_iter().any(is_set);
-        plimsoll_alloc::share_cores(launcher(), self.local_count, unbinds)
+        plimsoll_alloc::divide_cores(launcher(), self.local_count, unbinds)
     }
 }
 

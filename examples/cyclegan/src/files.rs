@@ -90,7 +90,12 @@ impl Experiment {
 
     pub fn load_networks(&self, epoch: &str, model: &Model) -> Result<()> {
         for (name, network) in model.networks() {
-            load_network(network, &WeightFile::open(self.find_weights(epoch, name)?)?)?;
+            let (first, _) = network.parameters().remove(0);
+            let (file, own) = (
+                WeightFile::open(self.find_weights(epoch, name)?)?,
+                first.as_str(),
+            );
+            load_network(network, &file.model_with(&[own])?)?;
         }
         info!(
             "going on from the {epoch} weights in {}, with a fresh optimizer",

@@ -104,7 +104,7 @@ fn check_apart(results: &Path, routes: &[Route<'_>]) -> Result<()> {
 fn load_generator(args: &TestArgs, name: &str, run: &Run) -> Result<(Network, [Preprocess; 2])> {
     let common = &args.common;
     let path = Experiment::new(common).find_weights(&common.saved_as(), name)?;
-    let file = WeightFile::open(&path)?;
+    let file = WeightFile::open(&path)?.model_with(&["model.model.0.weight", "model.1.weight"])?;
     let mut shape = GeneratorShape::from_weights(&file, &common.networks)?;
     let channels = match (common.model, name) {
         (ModelKind::CycleGan, "G_B") => ["output_nc", "input_nc"],

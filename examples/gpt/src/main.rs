@@ -89,6 +89,11 @@ struct Pretrained<'a> {
 
 fn train(model: &Gpt, text: &Text, args: &Args, run: &mut Run) -> Result<()> {
     let len = model.context().min(args.length.into());
+    if len < args.length.into() {
+        run.print(&format!(
+            "these weights read at most {len} tokens, so that is the length"
+        ));
+    }
     if text.len() <= len {
         return Err(Error::Input(format!(
             "the text needs more than {len} tokens"

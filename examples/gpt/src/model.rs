@@ -4,6 +4,7 @@ use std::path::Path;
 
 use plimsoll::nn::{Embedding, LayerNorm};
 use plimsoll::{AttentionOptions, WeightFile, prelude::*};
+use serde_json::{Value, json};
 
 /// Every size of GPT-2 has heads of this width, so the weights tell their number.
 const HEAD: usize = 64;
@@ -35,7 +36,9 @@ impl Gpt {
 
     /// A model of whatever size the file holds.
     pub fn load(path: &Path, device: &Device) -> Result<Self> {
-        let mut file = WeightFile::open(path)?;
+        let whole =
+            || WeightFile::open(path)?.model_with(&["transformer.wte.weight", "wte.weight"]);
+        let mut file = whole()?;
         if file.shape("wte.weight").is_none() {
             let is_known =
                 |name: &&str| name.contains("transformer.") || name.ends_with("lm_head.weight");
@@ -54,6 +57,7 @@ impl Gpt {
             .count();
         let model = match ["wte.weight", "wpe.weight"].map(|name| file.shape(name)) {
             [Some(&[vocabulary, width]), Some(&[context @ (1..), _])] if width % HEAD == 0 => {
+                check_config(&path.with_file_name("config.json"), width)?;
                 Self::new([vocabulary, context, width, layers], device)?
             }
             _ => {
@@ -64,16 +68,13 @@ impl Gpt {
             }
         };
         model.load_weights_from(&file)?;
-        model.check_head_is_tied(path)?;
+        model.check_head_is_tied(whole()?)?;
         Ok(model)
     }
 
     /// The embedding is the output layer too, so one of the file's own would be dropped.
-    fn check_head_is_tied(&self, path: &Path) -> Result<()> {
-        let (file, table) = (
-            WeightFile::open(path)?.within("lm_head."),
-            self.wte.weight.tensor().detach(),
-        );
+    fn check_head_is_tied(&self, file: WeightFile) -> Result<()> {
+        let (file, table) = (file.within("lm_head."), self.wte.weight.tensor().detach());
         if file.names().next().is_none() {
             return Ok(());
         }
@@ -84,7 +85,7 @@ impl Gpt {
         match head.weight.tensor().ne(&table)?.any()?.item()? {
             0.0 => Ok(()),
             _ => Err(Error::bad_file(
-                path,
+                file.path(),
                 "its lm_head differs from its embedding, but this GPT ties the two",
             )),
         }
@@ -98,6 +99,41 @@ impl Gpt {
     pub fn context(&self) -> usize {
         self.wpe.weight.shape()[0]
     }
+}
+
+/// The weights cannot show these settings, but Hugging Face keeps them in a file beside.
+fn check_config(path: &Path, width: usize) -> Result<()> {
+    let Ok(text) = std::fs::read_to_string(path) else {
+        return Ok(());
+    };
+    let config: Value =
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+    // Any other is not of these weights.
+    if config["model_type"] != "gpt2" || config["n_embd"] != width {
+        return Ok(());
+    }
+    let ours = [
+        ("n_head", json!([width / HEAD])),
+        (
+            "activation_function",
+            json!(["gelu_new", "gelu_pytorch_tanh", "gelu_fast"]),
+        ),
+        ("layer_norm_epsilon", json!([1e-5])),
+        ("scale_attn_weights", json!([true])),
+        ("scale_attn_by_inverse_layer_idx", json!([false])),
+    ];
+    for (key, allowed) in ours {
+        if let Some(value) = config
+            .get(key)
+            .filter(|value| !allowed.as_array().is_some_and(|all| all.contains(value)))
+        {
+            return Err(Error::bad_file(
+                path,
+                format_args!("its {key} is {value}, but this GPT has {}", allowed[0]),
+            ));
+        }
+    }
+    Ok(())
 }
 
 impl Layer for Gpt {

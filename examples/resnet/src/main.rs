@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, value_parser};
+use plimsoll::WeightFile;
 use plimsoll::data::PixelRange;
 use plimsoll::data::{Dataset, Loader};
 use plimsoll::optim::Group;
@@ -137,7 +138,9 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
 
 /// A head for another number of classes is left in the file. Anything else that differs is an error.
 fn load_backbone(model: &ResNet, path: &Path, run: &Run) -> Result<()> {
-    let report = model.load_matching_weights(path)?;
+    let report = model.load_matching_weights_from(
+        &WeightFile::open(path)?.model_with(&["layer1.0.conv1.weight"])?,
+    )?;
     let misshapen = report.misshapen.iter().map(|tensor| &tensor.name);
     let mut strays = misshapen.chain(&report.missing).chain(&report.unused);
     if strays.any(|name| !name.starts_with("fc.")) {

@@ -18,4 +18,4 @@ pub use machine::resident_memory;
 pub use memory::{HostMemory, host_memory};
 pub use pages::HostPages;
 pub(crate) use pages::{HUGE_PAGE, page_size_under};
-pub use process::{at_exit, share_cores};
+pub use process::{at_exit, divide_cores};

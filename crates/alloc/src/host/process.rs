@@ -16,7 +16,7 @@ pub fn at_exit(function: extern "C" fn()) -> bool {
 
 /// This process's part of the cores, where the process `launcher` started `siblings` like it. With
 /// `unbinds`, this thread and those that it starts may first run wherever the launcher may.
-pub fn share_cores(launcher: Option<i32>, siblings: usize, unbinds: bool) -> usize {
+pub fn divide_cores(launcher: Option<i32>, siblings: usize, unbinds: bool) -> usize {
     let launchers = launcher.and_then(|launcher| cores_if_more(launcher, unbinds));
     let own = thread::available_parallelism().map_or(1, usize::from);
     (launchers.unwrap_or(own) / siblings).clamp(1, own)

@@ -58,6 +58,8 @@ pub(super) struct Scale {
     assumed: Option<PixelRange>,
     lowest: f64,
     highest: f64,
+    /// For each byte, which sixteenths of it the values fell in.
+    levels: [u16; 256],
 }
 
 impl Scale {
@@ -67,6 +69,7 @@ impl Scale {
             assumed: None,
             lowest: f64::INFINITY,
             highest: f64::NEG_INFINITY,
+            levels: [0; 256],
         }
     }
 
@@ -75,7 +78,17 @@ impl Scale {
         (self.lowest, self.highest) = (self.lowest.min(value), self.highest.max(value));
         let range =
             (self.given).unwrap_or_else(|| *self.assumed.insert(PixelRange { black: 0.0, white }));
-        ((value - range.black) * 255.0 / (range.white - range.black)).round() as u8
+        let level = (value - range.black) * 255.0 / (range.white - range.black);
+        let byte = level.round() as u8;
+        self.levels[usize::from(byte)] |= 1 << ((level * 16.0) as u32 % 16);
+        byte
+    }
+
+    /// Whether many levels became few, as with an offset or a stray bright pixel.
+    fn has_merged_levels(&self) -> bool {
+        let kept = self.levels.iter().filter(|&&level| level != 0).count() as u32;
+        let had: u32 = self.levels.iter().map(|level| level.count_ones()).sum();
+        f64::from(kept) < 256.0 * CRUSHED && had > 8 * kept
     }
 
     /// Names a picture that has lost most of its levels, or had values cut off.
@@ -91,7 +104,9 @@ impl Scale {
             return;
         };
         let [low, high] = [lowest, highest].map(|value| value / range.white);
-        if low >= -OVERSHOOT && high <= 1.0 + OVERSHOOT && (high >= CRUSHED || high <= 0.0) {
+        let fills_range =
+            low >= -OVERSHOOT && high <= 1.0 + OVERSHOOT && (high >= CRUSHED || high <= 0.0);
+        if fills_range && !self.has_merged_levels() {
             return;
         }
         let mut told = TOLD.lock().unwrap_or_else(PoisonError::into_inner);
@@ -104,5 +119,25 @@ impl Scale {
                 path.display()
             );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Scale;
+
+    #[test]
+    fn levels_merge_in_a_narrow_band_wherever_it_lies_but_not_in_a_mask_or_a_full_range() {
+        let merges = |values: Vec<u32>| {
+            let mut scale = Scale::new(None);
+            values
+                .into_iter()
+                .for_each(|value| _ = scale.byte(value.into(), 65535.0));
+            scale.has_merged_levels()
+        };
+        assert!(merges((0..4096).chain([65535]).collect()));
+        assert!(merges((31744..33792).collect()));
+        assert!(!merges(vec![0, 65535]));
+        assert!(!merges((0..65536).collect()));
     }
 }

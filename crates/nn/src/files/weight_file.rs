@@ -1,6 +1,6 @@
 //! One view of safetensors and PyTorch files.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -78,6 +78,32 @@ impl WeightFile {
         Self::new(self.path, self.sources, tensors)
     }
 
+    /// Only the model that has the first of these `names` to be found, wherever a checkpoint keeps it:
+    /// `{"model": state_dict, ..}` and `state_dict` give the same. Several such models are an error.
+    pub fn model_with(self, names: &[&str]) -> Result<Self> {
+        let prefixes_of = |name: &&str| {
+            let prefix = |stored| Some(wrappers::bare(stored).strip_suffix(name)?.to_owned());
+            let prefixes = self.names().filter_map(prefix);
+            BTreeSet::from_iter(
+                prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('.')),
+            )
+        };
+        let found = names
+            .iter()
+            .map(prefixes_of)
+            .find(|found| !found.is_empty());
+        match &Vec::from_iter(found.into_iter().flatten())[..] {
+            [only] if !only.is_empty() => Ok(self.within(only)),
+            several @ [first, ..] if !first.is_empty() => Err(Error::bad_file(
+                &self.path,
+                format_args!(
+                    "holds several models, under {several:?}; save the one that you want by itself"
+                ),
+            )),
+            _ => Ok(self),
+        }
+    }
+
     /// The file in which only the very names that it has find anything.
     pub(crate) fn exact(mut self) -> Self {
         self.wrapped.clear();
@@ -153,11 +179,24 @@ impl WeightFile {
     }
 
     /// As [`read`](Self::read), but a piece at a time, and lying as it does in the file.
-    pub(crate) fn read_onto(&self, name: &str, device: &Device) -> Result<RawTensor> {
+    pub(crate) fn read_onto(
+        &self,
+        name: &str,
+        device: &Device,
+        allows_nan: bool,
+    ) -> Result<RawTensor> {
         let (source, name, shape) = self.find(name)?;
         let order = source.order(name);
         RawTensor::from_pieces(device, shape, &order, |put| {
-            source.decode(name, &order, put)
+            source.decode(name, &order, &mut |values| match allows_nan
+                || !values.iter().fold(false, |any, value| any | value.is_nan())
+            {
+                true => put(values),
+                false => Err(Error::bad_file(
+                    &self.path,
+                    format_args!("{name} has values that are not finite"),
+                )),
+            })
         })
     }
 

@@ -113,3 +113,35 @@ fn a_name_finds_one_wrapped_tensor_and_never_guesses_between_two() {
     let checkpoint = WeightFile::open_exact(file_of(&folder, &names).path()).unwrap();
     assert_eq!(checkpoint.shape("net.a"), None);
 }
+
+#[test]
+fn a_model_is_found_within_a_checkpoint_unless_there_are_several_and_must_hold_no_nan()
+-> plimsoll::Result<()> {
+    let folder = tempfile::tempdir()?;
+    let layer = plimsoll::nn::Linear::new(1, 1, &plimsoll::Device::cpu()?)?.with_bias(false);
+    let load = |names: &[&str], value: f32| {
+        let path = folder.path().join("weights");
+        let entries = Vec::from_iter(names.iter().map(|&name| (name.into(), vec![1, 1])));
+        plimsoll::WeightFile::write(&path, &entries, &Default::default(), |_| Ok(vec![value]))?;
+        layer.load_weights_from(&plimsoll::WeightFile::open(path)?.model_with(&["weight"])?)?;
+        layer.weight.tensor().item()
+    };
+    assert_eq!(load(&["weight"], 2.0)?, 2.0);
+    assert_eq!(
+        load(&["model.module.weight", "optimizer.moment"], 3.0)?,
+        3.0
+    );
+    assert!(
+        load(&["model.weight", "ema.weight"], 1.0)
+            .unwrap_err()
+            .to_string()
+            .contains("several models")
+    );
+    assert!(
+        load(&["weight"], f32::NAN)
+            .unwrap_err()
+            .to_string()
+            .contains("not finite")
+    );
+    Ok(())
+}

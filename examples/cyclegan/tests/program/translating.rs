@@ -193,6 +193,19 @@ fn the_flags_for_dropout_are_obeyed_and_one_that_the_weights_overrule_is_named()
 }
 
 #[test]
+fn a_generator_within_a_checkpoint_translates_as_the_bare_one() {
+    let place = Workplace::with_pictures(2);
+    place.train("--steps 1").succeeds();
+    let translation = || {
+        place.run(ONE_GENERATOR).succeeds();
+        fs::read(place.path(&format!("{RESULTS}/images/000_fake.png"))).unwrap()
+    };
+    let bare = translation();
+    rewrite_generator(&place, |name| format!("model.{name}"), |_| {});
+    assert_eq!(translation(), bare);
+}
+
+#[test]
 fn a_weight_that_is_not_finite_is_an_error() {
     let place = Workplace::with_pictures(2);
     place.train("--steps 1").succeeds();

@@ -118,9 +118,17 @@ fn no_tensor_of_a_file_is_dropped() {
     let compiled = model
         .parameters()
         .into_iter()
-        .map(|(name, parameter)| (format!("_orig_mod.transformer.{name}"), parameter));
+        .map(|(name, parameter)| (format!("model._orig_mod.transformer.{name}"), parameter));
     Named(compiled.collect()).save_weights(&path).unwrap();
     Gpt::load(&path, &device).unwrap();
+    let config = folder.path().join("config.json");
+    std::fs::write(
+        &config,
+        r#"{"model_type": "gpt2", "n_embd": 64, "n_head": 4}"#,
+    )
+    .unwrap();
+    assert!(load("", tied()).unwrap_err().contains("its n_head is 4"));
+    std::fs::remove_file(config).unwrap();
     for (outcome, words) in [
         (
             load("", ("lm_head.weight", table(&other))),

@@ -26,6 +26,43 @@ const FARTHEST: f32 = 1e7;
 
 const IN_PIXELS: &str = "labels must be in pixels, not shares of the picture";
 
+type Symptom = (fn(&Person) -> bool, &'static str);
+
+/// Signs of labels in another unit, or of other pictures.
+const NOT_IN_PIXELS: [Symptom; 3] = [
+    (
+        |person| {
+            person
+                .labelled()
+                .flatten()
+                .all(|place| (-0.5..=1.5).contains(&place))
+        },
+        "have all their joints about between 0 and 1; labels must be in pixels, not shares of the picture",
+    ),
+    (
+        |person| {
+            let is_past =
+                |[x, y]: Point, [width, height]: [usize; 2]| x > width as f32 || y > height as f32;
+            let size = person.image_size.filter(|size| !size.contains(&0));
+            size.is_some_and(|size| person.labelled().all(|joint| is_past(joint, size)))
+        },
+        "have no joint within their picture; were the pictures resized?",
+    ),
+    (
+        |person| {
+            let is_central = |joint| {
+                person
+                    .view()
+                    .in_view(joint)
+                    .iter()
+                    .all(|place| (place - 0.5).abs() < 0.005)
+            };
+            person.labelled().count() > 1 && person.labelled().all(is_central)
+        },
+        "fill a hundredth of their crop; a scale counts in units of 200 pixels",
+    ),
+];
+
 /// What is wrong with a file, without the file's name.
 type Fault = Box<dyn std::error::Error>;
 
@@ -51,8 +88,12 @@ impl Person {
     }
 
     pub fn has_joint_in_crop(&self) -> bool {
-        let mut joints = self.joints.iter().flatten();
-        joints.any(|&joint| is_in_unit_square(self.view().in_view(joint)))
+        self.labelled()
+            .any(|joint| is_in_unit_square(self.view().in_view(joint)))
+    }
+
+    fn labelled(&self) -> impl Iterator<Item = Point> {
+        self.joints.iter().flatten().copied()
     }
 }
 
@@ -116,13 +157,14 @@ impl Annotations {
                 );
             }
         }
-        let mut joints = self
-            .people
-            .iter()
-            .flat_map(|person| &person.joints)
-            .flatten();
-        if joints.all(|&joint| is_in_unit_square(joint)) {
-            return Err(format!("all its joints lie between 0 and 1; {IN_PIXELS}").into());
+        // Stray entries are usual, so each of these must hold for most people.
+        for (is_odd, problem) in NOT_IN_PIXELS {
+            let odd = Vec::from_iter(self.people.iter().filter(|person| is_odd(person)));
+            if 2 * odd.len() > self.people.len() {
+                return Err(
+                    format!("most of its people, such as {}, {problem}", odd[0].entry).into(),
+                );
+            }
         }
         Ok(self)
     }

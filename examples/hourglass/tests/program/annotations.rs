@@ -80,7 +80,10 @@ fn labels_that_are_not_in_pixels_are_refused_and_empty_crops_counted() {
     };
     changed(1, "bbox", json!([0.2, 0.2, 0.5, 0.5]))
         .fails(2, "(id 100) has a box within the first pixel");
-    changed(2, "keypoints", json!([0.5, 0.25, 2.0].repeat(5))).fails(2, "between 0 and 1");
+    changed(2, "keypoints", json!([0.5, 1.02, 2.0].repeat(5))).fails(2, "between 0 and 1");
+    changed(2, "keypoints", json!([400, 300, 2].repeat(5)))
+        .fails(2, "no joint within their picture");
+    changed(2, "bbox", json!([-4000, -4000, 8080, 8072])).fails(2, "a hundredth of their crop");
     changed(2, "bbox", json!([70, 60, 8, 8])).fails(2, "no joint in its crop, nor has anyone");
     let text = changed(1, "bbox", json!([70, 60, 8, 8])).succeeds();
     assert!(text.contains("no joint in their crop: 1"), "{text}");

@@ -128,7 +128,7 @@ fn a_checkpoint_gives_its_input_size_and_bad_numbers_name_the_weights() {
             .map(|name| (name.to_owned(), file.shape(name).unwrap().to_vec())),
     );
     let values = |index: usize| match entries[index].0.as_str() {
-        "outs.0.conv.bias" => Ok(vec![f32::NAN; 5]),
+        "outs.0.conv.bias" => Ok(vec![f32::INFINITY; 5]),
         name => file.read(name),
     };
     plimsoll::WeightFile::write(&place.path("nan"), &entries, &Default::default(), values).unwrap();
