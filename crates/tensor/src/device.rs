@@ -65,6 +65,11 @@ impl Device {
         self.0.dry_run
     }
 
+    /// Whether ops give values just now. In either kind of dry run they do not.
+    pub(crate) fn computes(&self) -> bool {
+        !(self.is_dry_run() || crate::is_rehearsing())
+    }
+
     /// The precision that it was opened with.
     pub fn precision(&self) -> Precision {
         self.0.precision

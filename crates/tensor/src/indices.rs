@@ -1,6 +1,6 @@
 //! Checking indices without waiting for a GPU, from what the host knew when they were made.
 
-use crate::{DType, Error, RawTensor, Result, is_rehearsing, lock};
+use crate::{DType, Error, RawTensor, Result, lock};
 
 /// Where some whole numbers lie. Each is the least, the greatest, or within the inner bounds, so
 /// that an ignored index such as -100 hides nothing about the others.
@@ -65,7 +65,7 @@ impl RawTensor {
                 self.dtype()
             )));
         }
-        if self.is_known_below(len, ignored) || is_rehearsing() || self.device().is_dry_run() {
+        if self.is_known_below(len, ignored) || !self.device().computes() {
             return Ok(());
         }
         let indices = self.without_repeats()?.to_vec::<i64>()?;
@@ -90,8 +90,7 @@ impl RawTensor {
              }| least > 0 || most < 0,
         );
         if is_known
-            || is_rehearsing()
-            || self.device().is_dry_run()
+            || !self.device().computes()
             || !self.without_repeats()?.to_vec::<i64>()?.contains(&0)
         {
             return Ok(());

@@ -5,9 +5,7 @@ use bytemuck::cast_slice;
 use crate::ledger::booked_size;
 use crate::residency::Value;
 use crate::transfer::UPLOAD;
-use crate::{
-    DType, Device, Element, Error, Layout, Order, RawTensor, Result, Usage, is_rehearsing,
-};
+use crate::{DType, Device, Element, Error, Layout, Order, RawTensor, Result, Usage};
 
 /// The most elements in a piece that is read.
 const PIECE: usize = 1 << 18;
@@ -24,7 +22,7 @@ impl RawTensor {
         order: &Order,
         source: impl FnOnce(&mut Sink<f32>) -> Result<()>,
     ) -> Result<Self> {
-        if is_rehearsing() || device.is_dry_run() {
+        if !device.computes() {
             return Self::from_host::<f32>(device, shape, order, |_| {});
         }
         let layout = Layout::dense(DType::F32, shape, order)?;

@@ -111,28 +111,16 @@ pub(crate) fn next_key() -> [u64; 2] {
 
 /// A fresh key for each sample of the current micro-batch.
 pub fn sample_keys() -> impl Iterator<Item = u64> {
-    let (
-        key,
-        Stream {
-            first_sample,
-            samples,
-            ..
-        },
-    ) = Stream::next_call();
-    (first_sample..first_sample + samples).map(move |place| random_bits(key, place as u64))
+    let (key, stream) = Stream::next_call();
+    (stream.first_sample..stream.first_sample + stream.samples)
+        .map(move |place| random_bits(key, place as u64))
 }
 
 /// Fresh random numbers for a tensor. Until a follower [locates](crate::tensor::Call::locate) them,
 /// its first axis is taken to run over the micro-batch's samples.
 pub(crate) fn next_draw(shape: &[usize]) -> Draw {
-    let (
-        key,
-        Stream {
-            first_sample,
-            samples,
-            ..
-        },
-    ) = Stream::next_call();
+    let (key, stream) = Stream::next_call();
+    let (first_sample, samples) = (stream.first_sample, stream.samples);
     let offset = match shape {
         [rows, rest @ ..] if rows.is_multiple_of(samples) && samples > 0 => {
             let factors = rest.iter().copied().chain([rows / samples, first_sample]);

@@ -1,11 +1,15 @@
-//! New tensors that are made from no other's values.
+//! New tensors that are made from no other's values. Random ones are drawn in the [standard order](Order::standard).
 
-use plimsoll_cpu::Function;
+use std::ops::Range;
+
+use plimsoll_cpu::{Distribution, Function};
 
 use crate::follow::Signature;
+use crate::random_stream::next_draw;
 use crate::tensor::{Call, Placed};
 use crate::{
-    Axes, CpuLaunch, CudaLaunch, DType, Device, Layout, Op, Order, Plan, RawTensor, Result, Tensor,
+    Axes, CpuLaunch, CudaLaunch, DType, Device, Draw, Error, Layout, Op, Order, Plan, RawTensor,
+    Result, Tensor,
 };
 
 impl Tensor {
@@ -42,6 +46,60 @@ impl Tensor {
     pub fn eye(len: usize, device: &Device) -> Result<Self> {
         let places = Self::arange(len, device)?;
         places.unsqueeze(1)?.eq(&places)?.to_dtype(DType::F32)
+    }
+
+    /// Normal random numbers.
+    ///
+    /// Inside a trainer's step they are the same however the batch is split, and however often it
+    /// is tried.
+    pub fn normal(mean: f64, std: f64, shape: &[usize], device: &Device) -> Result<Self> {
+        Self::random(
+            Distribution::Normal {
+                mean: mean as f32,
+                std: std as f32,
+            },
+            shape,
+            device,
+        )
+    }
+
+    /// Random numbers spread evenly from `low` up to `high`, keyed as for [`normal`](Self::normal).
+    pub fn uniform(low: f64, high: f64, shape: &[usize], device: &Device) -> Result<Self> {
+        Self::random(
+            Distribution::Uniform {
+                low: low as f32,
+                high: high as f32,
+            },
+            shape,
+            device,
+        )
+    }
+
+    fn random(distribution: Distribution, shape: &[usize], device: &Device) -> Result<Self> {
+        let draw = next_draw(shape);
+        let call = Call::of("random", &[], &(distribution, draw.key), || {
+            Signature::Random(shape)
+        });
+        let source = Source::Random(distribution, call.locate(draw, shape));
+        call.gives_constant(source.fill(device, Layout::standard(DType::F32, shape)?)?)
+    }
+
+    /// Random whole numbers spread evenly over a range, keyed as for [`normal`](Self::normal).
+    pub fn randint(range: Range<i64>, shape: &[usize], device: &Device) -> Result<Self> {
+        let draw = next_draw(shape);
+        let call = Call::of("randint", &[], &(&range, draw.key), || {
+            Signature::Random(shape)
+        });
+        if range.is_empty() {
+            return Err(Error::Input(format!("randint: {range:?} holds no number")));
+        }
+        let source = Source::RandomWhole(
+            range.start,
+            range.end.abs_diff(range.start),
+            call.locate(draw, shape),
+        );
+        let numbers = source.fill(device, Layout::standard(DType::I64, shape)?)?;
+        call.gives_constant(numbers.known_within(range.start, range.end - 1))
     }
 
     /// A tensor of this shape and type, on this device, with one value everywhere.
@@ -94,20 +152,14 @@ impl RawTensor {
         if !layout.dtype().is_float() {
             return Self::counting(device, layout, value as i64, 0);
         }
-        let [filled] = device.apply(Fill { layout, value }, &[])?;
-        Ok(filled)
+        Source::Constant(value).fill(device, layout)
     }
 
     /// A tensor whose elements, as they lie, are `start`, `start + step` and so on.
     pub(crate) fn counting(device: &Device, layout: Layout, start: i64, step: i64) -> Result<Self> {
         let steps = i64::try_from(layout.count().saturating_sub(1)).ok();
         let last = steps.and_then(|steps| steps.checked_mul(step)?.checked_add(start));
-        let op = Count {
-            layout,
-            start,
-            step,
-        };
-        let [numbers] = device.apply(op, &[])?;
+        let numbers = Source::Count { start, step }.fill(device, layout)?;
         Ok(match last {
             Some(last) => numbers.known_within(start.min(last), start.max(last)),
             None => numbers,
@@ -115,62 +167,65 @@ impl RawTensor {
     }
 }
 
-#[derive(Debug)]
-struct Fill {
-    layout: Layout,
-    value: f32,
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Constant(f32),
+    Count {
+        start: i64,
+        step: i64,
+    },
+    Random(Distribution, Draw),
+    /// The least number, and how many there are to choose from.
+    RandomWhole(i64, u64, Draw),
 }
+
+impl Source {
+    fn fill(self, device: &Device, layout: Layout) -> Result<RawTensor> {
+        device.apply(Fill(self, layout), &[]).map(|[filled]| filled)
+    }
+}
+
+#[derive(Debug)]
+struct Fill(Source, Layout);
 
 impl Op for Fill {
     fn name(&self) -> &'static str {
-        "full"
+        match self.0 {
+            Source::Constant(_) | Source::Count { step: 0, .. } => "full",
+            Source::Count { .. } => "arange",
+            Source::Random(..) => "random",
+            Source::RandomWhole(..) => "randint",
+        }
     }
 
     fn plan(&self, _: &[Layout]) -> Result<Plan> {
-        Ok(Plan::new([self.layout.clone()]))
+        Ok(Plan::new([self.1.clone()]))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let ([out], formula) = (
-            launch.typed_outputs(),
-            Function::constant.with([self.value, 0.0]),
-        );
-        launch
-            .cpu
-            .map(formula, &[self.layout.count()], &[], out.floats());
+        let ([out], cpu, shape) = (launch.typed_outputs(), launch.cpu, [self.1.count()]);
+        match self.0 {
+            Source::Constant(value) => cpu.map(
+                Function::constant.with([value, 0.0]),
+                &shape,
+                &[],
+                out.floats(),
+            ),
+            Source::Count { start, step } => cpu.count(start, step, out.values()),
+            Source::Random(distribution, draw) => cpu.random(distribution, draw, out.of()),
+            Source::RandomWhole(least, count, draw) => {
+                cpu.random_whole(least, count, draw, out.of())
+            }
+        }
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        Ok(launch.gpu.fill(self.value, launch.outputs[0])?)
-    }
-}
-
-#[derive(Debug)]
-struct Count {
-    layout: Layout,
-    start: i64,
-    step: i64,
-}
-
-impl Op for Count {
-    fn name(&self) -> &'static str {
-        if self.step == 0 { "full" } else { "arange" }
-    }
-
-    fn takes(&self, _: usize, _: DType) -> bool {
-        true
-    }
-
-    fn plan(&self, _: &[Layout]) -> Result<Plan> {
-        Ok(Plan::new([self.layout.clone()]))
-    }
-
-    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [out] = launch.typed_outputs();
-        launch.cpu.count(self.start, self.step, out.values());
-    }
-
-    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        Ok(launch.gpu.count(self.start, self.step, launch.outputs[0])?)
+        let (gpu, out) = (launch.gpu, launch.outputs[0]);
+        Ok(match self.0 {
+            Source::Constant(value) => gpu.fill(value, out),
+            Source::Count { start, step } => gpu.count(start, step, out),
+            Source::Random(distribution, draw) => gpu.random(distribution, draw, out),
+            Source::RandomWhole(least, count, draw) => gpu.random_whole(least, count, draw, out),
+        }?)
     }
 }

@@ -24,16 +24,17 @@ pub fn instance_norm(images: &Tensor, epsilon: f64, slope: Option<f64>) -> Resul
     });
     let norm = geometry(images, epsilon as f32, slope.map(|slope| slope as f32))?;
     let x = images.standard()?;
-    let [y, stats] = x.device().apply(Normalise(norm), &[x.raw()])?;
+    let [y, stats] = x.device().apply(Normalise(norm, false), &[x.raw()])?;
     call.gives(y, move |g, to| {
         if is_composing() {
             return through_twin(g, to, &[&x], &|x| {
                 x[0].standardised(&[2, 3], epsilon)?.then_leaky_relu(slope)
             });
         }
-        let [gradient] = x
-            .device()
-            .apply(NormGradient(norm), &[x.raw(), &stats, &g.raw().standard()?])?;
+        let [gradient] = x.device().apply(
+            Normalise(norm, true),
+            &[x.raw(), &stats, &g.raw().standard()?],
+        )?;
         drop((x, g));
         to.give(0, |_| Ok(Tensor::from_raw(gradient)))
     })
@@ -55,18 +56,26 @@ fn geometry(input: &Tensor, epsilon: f32, slope: Option<f32>) -> Result<Instance
     })
 }
 
+/// The flag asks for the gradient, whose inputs are the images, their statistics and the result's gradient.
 #[derive(Debug)]
-struct Normalise(InstanceNorm);
+struct Normalise(InstanceNorm, bool);
 
 impl Op for Normalise {
     fn name(&self) -> &'static str {
-        "instance norm"
+        if self.1 {
+            "instance norm gradient"
+        } else {
+            "instance norm"
+        }
     }
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         let output = Layout::standard(layouts[0].dtype(), layouts[0].shape())?;
         let stats = Layout::row_major(DType::F32, &[self.0.batch, 2, self.0.channels])?;
-        Ok(Plan::new([output, stats]).flops([6, layouts[0].count()]))
+        Ok(match self.1 {
+            true => Plan::new([output]).flops([12, layouts[0].count()]),
+            false => Plan::new([output, stats]).flops([6, layouts[0].count()]),
+        })
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
@@ -74,11 +83,17 @@ impl Op for Normalise {
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let (cpu, x) = (launch.cpu, launch.input(0).floats());
+        if self.1 {
+            let ([dx], stats, dy) = (
+                launch.typed_outputs(),
+                launch.inputs[1],
+                launch.input(2).floats(),
+            );
+            return cpu.norm_gradient(&self.0, x, stats, dy, dx.floats(), launch.scratch);
+        }
         let [y, stats] = launch.typed_outputs();
-        let (x, y) = (launch.input(0).floats(), y.floats());
-        launch
-            .cpu
-            .norm_forward(&self.0, x, y, stats.of(), launch.scratch);
+        cpu.norm_forward(&self.0, x, y.floats(), stats.of(), launch.scratch);
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
@@ -86,49 +101,10 @@ impl Op for Normalise {
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (x, y, stats) = (launch.inputs[0], launch.outputs[0], launch.outputs[1]);
-        Ok(launch
-            .gpu
-            .norm_forward(&self.0, x, y, stats, launch.scratch)?)
-    }
-}
-
-#[derive(Debug)]
-struct NormGradient(InstanceNorm);
-
-impl Op for NormGradient {
-    fn name(&self) -> &'static str {
-        "instance norm gradient"
-    }
-
-    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
-        let output = Layout::standard(layouts[0].dtype(), layouts[0].shape())?;
-        Ok(Plan::new([output]).flops([12, layouts[0].count()]))
-    }
-
-    fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
-        cpu.norm_scratch(&self.0)
-    }
-
-    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [dx] = launch.typed_outputs();
-        let ([x, dy], stats) = ([0, 2].map(|at| launch.input(at).floats()), launch.inputs[1]);
-        launch
-            .cpu
-            .norm_gradient(&self.0, x, stats, dy, dx.floats(), launch.scratch);
-    }
-
-    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
-        Ok(gpu.norm_scratch(&self.0))
-    }
-
-    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (inputs, dx) = (
-            [0, 1, 2].map(|input| launch.inputs[input]),
-            launch.outputs[0],
-        );
-        Ok(launch
-            .gpu
-            .norm_gradient(&self.0, inputs, dx, launch.scratch)?)
+        let (gpu, out, scratch) = (launch.gpu, launch.outputs, launch.scratch);
+        Ok(match *launch.inputs {
+            [x, stats, dy] => gpu.norm_gradient(&self.0, [x, stats, dy], out[0], scratch),
+            _ => gpu.norm_forward(&self.0, launch.inputs[0], out[0], out[1], scratch),
+        }?)
     }
 }
