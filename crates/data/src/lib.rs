@@ -3,24 +3,17 @@
 #![forbid(unsafe_code)]
 
 mod batch;
-mod classes;
-mod decode;
-mod folder;
-mod image;
-mod image_tensor;
-mod listing;
 mod loader;
+#[cfg(feature = "pictures")]
+mod pictures;
 mod prefetch;
 mod random;
-mod resize;
 mod samples;
 mod share;
 
-pub use crate::image::Image;
 pub use batch::{Batch, Sample};
-pub use classes::ClassFolders;
-pub use decode::{PixelRange, is_picture};
-pub use folder::ImageFolder;
 pub use loader::{Batches, Dataset, Loader, Shares};
+#[cfg(feature = "pictures")]
+pub use pictures::{ClassFolders, Image, ImageFolder, PixelRange, is_picture};
 pub use random::Random;
 pub use share::Share;

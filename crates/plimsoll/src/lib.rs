@@ -52,6 +52,7 @@ pub use plimsoll_trainer::{
     TrainerOptions, wait_for_ranks,
 };
 
+#[cfg(feature = "program")]
 #[doc(inline)]
 pub use plimsoll_run as program;
 
@@ -86,10 +87,9 @@ pub mod optim {
 
 /// Pictures, data sets, batches and the prefetching loader.
 pub mod data {
-    pub use plimsoll_data::{
-        Batch, Batches, ClassFolders, Dataset, Image, ImageFolder, Loader, PixelRange, Random,
-        Sample, Share, Shares,
-    };
+    pub use plimsoll_data::{Batch, Batches, Dataset, Loader, Random, Sample, Share, Shares};
+    #[cfg(feature = "pictures")]
+    pub use plimsoll_data::{ClassFolders, Image, ImageFolder, PixelRange};
 }
 
 /// Compares allocators, your own among them, on recorded traces. It needs the `replay` feature.

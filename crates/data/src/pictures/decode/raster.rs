@@ -10,7 +10,7 @@ use plimsoll_tensor::Result;
 use super::upright::{self, UPRIGHT, Upright};
 use super::{MOST_BYTES, Reservation, Scale, Watched, damaged, unsupported};
 use crate::Image;
-use crate::image::{check_size, zeroed};
+use crate::pictures::image::{check_size, zeroed};
 
 /// How a decoder lays a picture out.
 struct Raster {

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use plimsoll_tensor::{Error, Result, notice};
 
-use crate::{Image, PixelRange, decode, listing};
+use super::{decode, listing};
+use crate::{Image, PixelRange};
 
 /// The pictures under a folder. Only their paths are kept in memory.
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use plimsoll_tensor::Result;
 
 use crate::Image;
-use crate::image::{check_size, zeroed};
+use crate::pictures::image::{check_size, zeroed};
 
 /// Leaves an `i32` room for an 8-bit value, a sign and the filter's overshoot.
 const FRACTION_BITS: u32 = 22;

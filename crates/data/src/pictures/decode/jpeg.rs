@@ -11,7 +11,7 @@ use zune_jpeg::{JpegDecoder, ScanlineReadStatus};
 use super::upright::{self, Upright};
 use super::{Reservation, Watched, damaged, unsupported};
 use crate::Image;
-use crate::image::{check_size, zeroed};
+use crate::pictures::image::{check_size, zeroed};
 
 /// The tallest row of blocks that the format allows.
 const STRIPE_ROWS: usize = 32;

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use plimsoll_tensor::{Error, Result};
 
-use crate::{Image, ImageFolder, PixelRange, listing};
+use super::listing;
+use crate::{Image, ImageFolder, PixelRange};
 
 /// A folder that has a subfolder of pictures for each class. Classes are numbered in the order of
 /// their names, as by torchvision's `ImageFolder`.

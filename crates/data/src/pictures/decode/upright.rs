@@ -4,7 +4,7 @@ use exif::{In, Reader, Tag};
 use plimsoll_tensor::Result;
 
 use crate::Image;
-use crate::image::zeroed;
+use crate::pictures::image::zeroed;
 
 /// The orientation, of EXIF's eight, that asks for nothing.
 pub(super) const UPRIGHT: u32 = 1;

@@ -10,7 +10,7 @@ use tiff::{ColorType, TiffError};
 use super::upright::{UPRIGHT, Upright};
 use super::{MOST_BYTES, Reservation, Scale, Watched, damaged, unsupported};
 use crate::Image;
-use crate::image::{check_size, zeroed};
+use crate::pictures::image::{check_size, zeroed};
 
 pub(super) fn decode(
     file: BufReader<Watched<'_>>,

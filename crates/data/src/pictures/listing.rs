@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use plimsoll_tensor::{Error, Result, notice};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::decode::is_picture;
+use crate::pictures::decode::is_picture;
 
 /// What archivers, file servers and Windows leave behind, beside names that begin with a dot.
 const STRAYS: [&str; 5] = [
