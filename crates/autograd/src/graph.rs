@@ -68,59 +68,54 @@ pub struct Node<V: Value> {
     pub id: NodeId,
     /// What is known of its value.
     pub note: V::Note,
-    is_leaf: bool,
     /// `None` in a leaf, and once a backward pass has used it.
-    step: Mutex<Option<Step<V>>>,
-}
-
-pub(crate) struct Step<V: Value> {
-    // First, so that it is dropped while `inputs` still keeps the nodes of its values alive.
-    pub(crate) rule: Box<dyn Rule<V>>,
+    rule: Mutex<Option<Box<dyn Rule<V>>>>,
     pub(crate) inputs: Inputs<V>,
 }
 
 impl<V: Value> Node<V> {
     /// A value at which gradients end.
     pub fn leaf(note: V::Note) -> Arc<Self> {
-        Self::new(note, None)
+        Self::new(note, Inputs::new(), None)
     }
 
     /// The result of an op.
     pub fn result(note: V::Note, inputs: Inputs<V>, rule: Box<dyn Rule<V>>) -> Arc<Self> {
-        Self::new(note, Some(Step { rule, inputs }))
+        Self::new(note, inputs, Some(rule))
     }
 
     /// Whether gradients end here.
     pub fn is_leaf(&self) -> bool {
-        self.is_leaf
+        self.inputs.is_empty()
     }
 
-    fn new(note: V::Note, step: Option<Step<V>>) -> Arc<Self> {
+    fn new(note: V::Note, inputs: Inputs<V>, rule: Option<Box<dyn Rule<V>>>) -> Arc<Self> {
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             note,
-            is_leaf: step.is_none(),
-            step: Mutex::new(step),
+            rule: Mutex::new(rule),
+            inputs,
         })
     }
 
-    pub(crate) fn step(&self) -> MutexGuard<'_, Option<Step<V>>> {
-        self.step.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn rule(&self) -> MutexGuard<'_, Option<Box<dyn Rule<V>>>> {
+        self.rule.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl<V: Value> Drop for Node<V> {
     /// Unwinds with a list, since recursion would overflow the stack on a long chain.
     fn drop(&mut self) {
-        let inputs_of = |node: &Self| node.step().take().map(|step| step.inputs);
-        let mut pending = inputs_of(self).unwrap_or_default();
+        // The rule goes while the inputs still keep the nodes of its values alive.
+        let inputs_of = |node: &mut Self| {
+            node.rule().take();
+            std::mem::take(&mut node.inputs)
+        };
+        let mut pending = inputs_of(self);
         while let Some(input) = pending.pop() {
-            let last_use = input.and_then(Arc::into_inner);
-            pending.extend(
-                last_use
-                    .and_then(|node| inputs_of(&node))
-                    .unwrap_or_default(),
-            );
+            if let Some(mut last_use) = input.and_then(Arc::into_inner) {
+                pending.extend(inputs_of(&mut last_use));
+            }
         }
     }
 }
@@ -130,7 +125,7 @@ impl<V: Value> Drop for Node<V> {
 pub struct Flow<'a, V: Value> {
     pub(crate) node: &'a Arc<Node<V>>,
     /// Those that lead to nothing wanted are `None`.
-    pub(crate) inputs: Inputs<V>,
+    pub(crate) inputs: SmallVec<[Option<&'a Node<V>>; 3]>,
     pub(crate) totals: &'a mut crate::Totals<V>,
 }
 
@@ -140,9 +135,8 @@ impl<V: Value> Flow<'_, V> {
         self.node
     }
 
-    /// The input at this place, if its gradient is wanted.
-    pub fn input(&self, place: usize) -> Option<&Arc<Node<V>>> {
-        self.inputs.get(place)?.as_ref()
+    fn input(&self, place: usize) -> Option<&Node<V>> {
+        *self.inputs.get(place)?
     }
 
     /// Whether the gradient of the input at this place is wanted.
@@ -194,7 +188,7 @@ impl<V: Value> Flow<'_, V> {
     }
 
     fn add(&mut self, place: usize, part: V) -> Outcome<V> {
-        let input = self.inputs[place].as_ref().expect("it is wanted");
+        let input = self.inputs[place].expect("it is wanted");
         let total = V::add(self.totals.remove(&input.id), part, &input.note)?;
         self.totals.insert(input.id, total);
         Ok(())

@@ -3,8 +3,8 @@
 use plimsoll::data::{Dataset, Loader, Random};
 use plimsoll::nn::{BatchNorm1d, Linear, Sequential, Tanh};
 use plimsoll::{
-    Device, Error, Layer, Precision, Rank, Result, Sgd, Step, Tensor, Trainer, TrainerOptions,
-    WeightFile,
+    Device, Error, GradOptions, Layer, Precision, Rank, Result, Sgd, Step, Tensor, Trainer,
+    TrainerOptions, WeightFile, grad,
 };
 use plimsoll_test_support::relative_error;
 
@@ -80,6 +80,26 @@ fn sums_that_feed_arithmetic_are_the_whole_batchs_with_uneven_lone_and_empty_sha
             !text.contains("couples") && !text.contains(DIFFER),
             "{text}"
         )
+    });
+}
+
+#[test]
+fn a_gradient_penalty_through_batch_norm_is_the_whole_batchs() {
+    ranks_match_one(2, || {
+        let device = Device::open(&cpu())?;
+        let model = normed(&device)?;
+        let (mut trainer, optimizer) = trainer_for(&model, &device)?;
+        for share in Loader::new(Rows(10), 5)?.shares(0, 0)? {
+            trainer.step(&share?, |step, x| {
+                let x = x.requires_grad()?;
+                let loss = model.forward(&x)?.square()?.mean()?.sqrt()?;
+                let penalty = grad(&loss, &[&x], GradOptions::new().create_graph())?[0]
+                    .square()?
+                    .sum()?;
+                step.minimize(&optimizer, [("loss", loss), ("penalty", (penalty * 10.0)?)])
+            })?;
+        }
+        weights(&model)
     });
 }
 

@@ -50,12 +50,14 @@ macro_rules! with_functions {
         /// The lesser of each pair, or NaN if either is. Equal ones share the gradient.
         method exact minimum(x, other) -> y: Same, Plain = if x < other || x.is_nan() { x } else { other },
             cuda "x < other || x != x ? x : other";
-            |g| [g * weight_of_greater(other, x), g * weight_of_greater(x, other)];
+            |g| [unless_less(g, other, x), unless_less(g, x, other)];
         /// The greater of each pair, or NaN if either is. Equal ones share the gradient.
         method exact maximum(x, other) -> y: Same, Plain = if x > other || x.is_nan() { x } else { other },
             cuda "x > other || x != x ? x : other";
-            |g| [g * weight_of_greater(x, other), g * weight_of_greater(other, x)];
-        kernel real weight_of_greater(a, b) -> y: Same, Plain = choose(lt(a, b), 0.0, choose(eq(a, b), 0.5, 1.0)); |g| [];
+            |g| [unless_less(g, x, other), unless_less(g, other, x)];
+        // A weight of zero would turn an infinite gradient into NaN.
+        kernel real unless_less(dy, a, b) -> y: Same, Plain = choose(lt(a, b), 0.0, choose(eq(a, b), 0.5 * dy, dy));
+            |g| [unless_less(g, a, b), 0.0, 0.0];
         /// Each element, or the bound that it passes. For one bound, use [`minimum`](Self::minimum) or
         /// [`maximum`](Self::maximum).
         method exact clamp(x, least, most) -> y: Same, Plain = minimum(maximum(x, least), most); |g| [
@@ -91,7 +93,7 @@ macro_rules! with_functions {
         method real rsqrt(x) -> y: Wide, Light = 1.0 / sqrt(x); |g| [g * rsqrt(x) / x * -0.5];
         // Each mask leaves out a product of zero and infinity.
         kernel exact pow(a, b) -> y: Wide, Library = power(a, b), cuda "power(a, b)"; |g| [
-            choose(eq(b, 0.0), 0.0, g * b * pow(a, b - 1.0)),
+            choose(eq(b, 0.0), 0.0, g * b * pow(a, choose(eq(b, 0.0), 0.0, b - 1.0))),
             choose(logical_and(eq(a, 0.0), ge(b, 0.0)), 0.0, g * pow(a, b) * log(a))
         ];
         /// The exponential of each element.
@@ -125,9 +127,10 @@ macro_rules! with_functions {
         /// The error function of each element.
         method real erf(x) -> y: Same, Library = libm::erff(x), cuda "erff(x)"; |g| [g * exp(-square(x)) * FRAC_2_SQRT_PI];
 
-        // The next layer usually saves the result anyway. A negative slope would hide the sign in it.
+        // The next layer usually saves the result anyway. A negative slope hides the sign in it, so that has the next entry.
         kernel real leaky_relu(x; slope) -> y: Same, Light = choose(lt(x, 0.0), choose(eq(slope, 0.0), 0.0, x * slope), x);
             |g| [leaky_relu_gradient(g, y, slope)];
+        kernel real folding_relu(x; slope) -> y: Same, Plain = leaky_relu(x, slope); |g| [leaky_relu_gradient(g, x, slope)];
         kernel real leaky_relu_gradient(dy, side; slope) -> y: Same, Light = choose(gt(side, 0.0), dy, dy * slope);
             |g| [leaky_relu_gradient(g, side, slope), 0.0];
         /// The hyperbolic tangent of each element.

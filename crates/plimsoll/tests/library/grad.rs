@@ -40,6 +40,15 @@ fn any_tensor_with_a_history_has_a_gradient() -> Result<()> {
     assert_eq!(values(&all.of(&x).unwrap()), expected[0]);
     assert_eq!(values(&all.get(&w).unwrap()), expected[2]);
     assert!(message(grad(&loss, &[&x], plain())).contains("retain_graph"));
+
+    // A freed branch is no obstacle to a pass that does not go through it.
+    let later = x.detach().requires_grad()?;
+    let branch = (&later * 2.0)?;
+    branch.sum()?.backward()?;
+    assert_eq!(
+        values(&grad(&(&x * branch)?.sum()?, &[&x], plain())?[0]),
+        [2.0, 4.0]
+    );
     Ok(())
 }
 
@@ -133,6 +142,11 @@ fn steps_that_use_gradients_split_and_give_the_whole_update() -> Result<()> {
     };
     let linear_in_the_weights_gradient: Loss =
         |x, w| (&grad(&error(x, w)?, &[w], with_graph())?[0] * w)?.sum();
+    let by_a_norms_weight: Loss = |x, w| {
+        let gain = w.select(1, 0)?;
+        let error = x.layer_norm(&gain, None, 1e-5)?.tanh()?.mean()?;
+        (&grad(&error, &[&gain], with_graph())?[0] * gain)?.sum()
+    };
     let meta_learning: Loss = |x, w| error(x, &(w - &grad(&error(x, w)?, &[w], with_graph())?[0])?);
 
     let device = &device();
@@ -141,6 +155,7 @@ fn steps_that_use_gradients_split_and_give_the_whole_update() -> Result<()> {
         (adversarial, true),
         (penalty_of_a_mean, true),
         (linear_in_the_weights_gradient, true),
+        (by_a_norms_weight, true),
         (meta_learning, false),
     ];
     for (number, (loss, splits)) in losses.into_iter().enumerate() {

@@ -1,9 +1,14 @@
 //! Every op's gradient, differentiated again.
 
-use plimsoll::{Device, GradOptions, Result, Tensor, WeightFile, grad, manual_seed};
+use plimsoll::loss::CrossEntropy;
+use plimsoll::nn::{BatchNorm2d, InstanceNorm2d};
+use plimsoll::{
+    AttentionOptions, Device, GradOptions, Layer, Precision, Result, Tensor, WeightFile, grad,
+    manual_seed,
+};
 
 use crate::op_table::{Case, TABLES, cases, error_of, numbers};
-use crate::support::{device, fixture, tensor, values};
+use crate::support::{device, fixture, options, tensor, values};
 
 /// As in `tools/make_op_fixtures.py`.
 fn loss(case: &Case, inputs: &[Tensor]) -> Result<Tensor> {
@@ -122,4 +127,66 @@ fn products_have_their_second_derivatives_at_zero() -> Result<()> {
         );
     }
     Ok(())
+}
+
+#[test]
+fn derivatives_that_are_zero_come_out_so_beside_zeros_and_infinities() -> Result<()> {
+    type Case = (fn(&Tensor) -> Result<Tensor>, usize, [f32; 2]);
+    let cases: [Case; 6] = [
+        (|x| (x - 1.0)?.maximum(0)?.sqrt(), 1, [0.0, 0.25]),
+        (|x| (-(1.0 - x)?.minimum(0)?)?.sqrt(), 1, [0.0, 0.25]),
+        (|x| x.pow(0)? + x.pow(1) + x.pow(2)?, 2, [2.0; 2]),
+        (|x| x.relu(), 2, [0.0; 2]),
+        (|x| x.square(), 4, [0.0; 2]),
+        (|x| x.atan2(i64::MAX)? * 2.0_f64.powi(63), 1, [1.0; 2]),
+    ];
+    let x = Tensor::from_slice(&[0.0, 5.0], &[2], &device())?.requires_grad()?;
+    for (number, (function, order, expected)) in cases.into_iter().enumerate() {
+        let mut y = function(&x)?;
+        for _ in 0..order {
+            y = grad(&y.sum()?, &[&x], GradOptions::new().create_graph())?.remove(0);
+        }
+        assert_eq!(values(&y), expected, "case {number}");
+    }
+    Ok(())
+}
+
+#[test]
+fn twins_agree_with_their_kernels_at_the_edges() -> Result<()> {
+    let agree = |x: Tensor, op: &dyn Fn(&Tensor) -> Result<Tensor>| -> Result<()> {
+        let x = [x.requires_grad()?];
+        let y = op(&x[0])?;
+        let loss = (&y * tensor(0, y.shape(), y.device()))?.sum()?;
+        let composed = joined(&gradients(&loss, &x, GradOptions::new().create_graph())?);
+        let error = error_of(
+            &composed,
+            &joined(&gradients(&loss, &x, GradOptions::new())?),
+        );
+        assert!(error < 5e-3, "{:?}: {error}", x[0]);
+        Ok(())
+    };
+    let (device, half) = (
+        &device(),
+        &Device::open(&options().precision(Precision::F16))?,
+    );
+    let classes = Tensor::from_slice(&[1, -100], &[2], device)?;
+    let logits = Tensor::from_slice(
+        &[0.5, 1.0, f32::NEG_INFINITY, f32::NEG_INFINITY],
+        &[2, 2],
+        device,
+    )?;
+    agree(logits, &|x| {
+        CrossEntropy::new().ignore(-100).each(x, &classes)
+    })?;
+
+    let flat = tensor(1, &[1, 16, 1, 1], device).broadcast_to(&[1, 16, 31, 31])?;
+    agree(flat.clone(), &|x| {
+        InstanceNorm2d::new().leaky_relu(0.2).forward(x)
+    })?;
+    let norm = BatchNorm2d::new(16, device)?.leaky_relu(0.2);
+    agree(flat, &|x| norm.forward(x))?;
+
+    let large = (tensor(1, &[1, 1, 3, 64], half) * 100.0)?;
+    let options = AttentionOptions::new().scale(1e-6);
+    agree(large, &|x| Tensor::attention(x, x, &(x / 100.0)?, &options))
 }

@@ -173,10 +173,8 @@ impl Attending {
             dropout,
             ..
         } = self.geometry;
-        let mut scores = (inputs[0]
-            .matmul(&inputs[1].transposed()?)?
-            .into_dtype(DType::F32)?
-            * f64::from(scale))?;
+        let mut scores =
+            (inputs[0].product_as(DType::F32, &inputs[1].transposed()?, None)? * f64::from(scale))?;
         scores = match &self.mask {
             Some((mask, _)) if mask.dtype() == DType::Bool => {
                 mask.if_else(scores, f64::NEG_INFINITY)?
@@ -200,7 +198,7 @@ impl Attending {
             let kept = as_drawn.dropped(dropout.into(), draw, true)?;
             weights = kept.reshape(&[batch, heads, keys, queries])?.transposed()?;
         }
-        weights.matmul(&inputs[2])
+        weights.product_as(DType::F32, &inputs[2], None)
     }
 
     fn op(&self, result: Option<DType>) -> Attend {

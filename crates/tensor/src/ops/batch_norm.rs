@@ -85,9 +85,16 @@ pub fn batch_norm(
         running.observe(own, if call.is_repeat() { 0 } else { count })?;
     }
     call.gives(output, move |g, to| match is_composing() {
-        true => through_twin(g, to, &saved.inputs.each_ref(), &|inputs| {
-            saved.twin(inputs, epsilon)?.then_leaky_relu(slope)
-        }),
+        true => {
+            let mut plain = saved;
+            let slope = plain.norm.slope.take();
+            let g = g.before_activation(&plain.inputs[0], slope, || {
+                plain.apply(Stage::Output, &[]).map(|[y]| y)
+            })?;
+            through_twin(g, to, &plain.inputs.each_ref(), &|inputs| {
+                plain.twin(inputs, epsilon)
+            })
+        }
         false => saved.backward(g.into_raw(), to),
     })
 }

@@ -153,17 +153,7 @@ impl Saved {
             has_addend,
         } = self;
         if let Some((slope, result)) = activation {
-            let (dtype, inputs) = (
-                g.dtype(),
-                smallvec![g, Tensor::at(to.node(), result).detach()],
-            );
-            g = Tensor::evaluate(
-                "relu gradient",
-                Function::leaky_relu_gradient,
-                inputs,
-                [slope.into(), 0.0],
-                dtype,
-            )?;
+            g = g.through_leaky_relu(Tensor::at(to.node(), result), slope)?;
         }
         let run =
             |pass, operands: [&Tensor; 2]| convolve(conv, pass, operands, Epilogue::of_bias(None));

@@ -77,7 +77,13 @@ fn in_rows(tensor: &Tensor) -> Result<Tensor> {
 
 fn twin(logits: &Tensor, classes: &Tensor, smoothing: f64, ignored: Option<i64>) -> Result<Tensor> {
     let (axis, is_ignored) = (classes.shape().len(), classes.eq(ignored.unwrap_or(-1))?);
-    let logs = logits.log_softmax(axis)?;
+    // An ignored row may hold anything.
+    let logs = match ignored {
+        Some(_) => logits
+            .masked_fill(&is_ignored.unsqueeze(axis)?, 0)?
+            .log_softmax(axis)?,
+        None => logits.log_softmax(axis)?,
+    };
     let mut likelihood =
         logs.picked(axis, &classes.masked_fill(&is_ignored, 0)?.unsqueeze(axis)?)?;
     if smoothing > 0.0 {

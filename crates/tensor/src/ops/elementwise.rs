@@ -141,7 +141,10 @@ impl Saved {
                 let mut g = std::iter::repeat_n(g, uses);
                 interpret(gradient, dtype, settings, &mut |leaf| match leaf {
                     Expr::Gradient => Ok(g.next().expect("its uses were counted")),
-                    Expr::Input(_) | Expr::Output => Ok(self.take(leaf)),
+                    Expr::Input(_) | Expr::Output => match self.take(leaf) {
+                        whole if whole.dtype() == DType::I64 => whole.into_dtype(DType::F32),
+                        saved => Ok(saved),
+                    },
                     number => Tensor::full(number_of(number, settings), &[], &device),
                 })
             }

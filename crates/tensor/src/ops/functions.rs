@@ -45,8 +45,22 @@ impl Tensor {
             0.0.. => self
                 .clone()
                 .with_settings(Function::leaky_relu, [slope, 0.0]),
-            _ => self.gt(0)?.if_else(self, (self * slope)?),
+            _ => self
+                .clone()
+                .with_settings(Function::folding_relu, [slope, 0.0]),
         }
+    }
+
+    /// This gradient after a leaky ReLU whose input, or whose result, is `side`.
+    pub(super) fn through_leaky_relu(self, side: Self, slope: f32) -> Result<Self> {
+        let (dtype, inputs) = (self.dtype(), smallvec![self, side.detach()]);
+        Self::evaluate(
+            "relu gradient",
+            Function::leaky_relu_gradient,
+            inputs,
+            [slope.into(), 0.0],
+            dtype,
+        )
     }
 
     /// Each element to a power. Whole numbers stay exact, and drop the fraction of a negative power.

@@ -4,7 +4,9 @@ use plimsoll_cpu::{Cpu, InstanceNorm};
 use plimsoll_cuda::Gpu;
 
 use crate::tensor::{Call, is_composing, through_twin};
-use crate::{Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, Result, Tensor};
+use crate::{
+    Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, RawTensor, Result, Tensor,
+};
 
 impl Tensor {
     /// Gives each channel of each image mean 0 and variance 1.
@@ -12,8 +14,21 @@ impl Tensor {
         instance_norm(self, epsilon, None)
     }
 
-    pub(super) fn then_leaky_relu(self, slope: Option<f64>) -> Result<Self> {
-        slope.map_or(Ok(self.clone()), |slope| self.leaky_relu(slope))
+    /// This gradient before a fused norm's activation, if it has one. The kernel, run again without
+    /// that, tells the signs: near zero a twin's could differ.
+    pub(super) fn before_activation(
+        self,
+        x: &Self,
+        slope: Option<f32>,
+        kernel: impl FnOnce() -> Result<RawTensor>,
+    ) -> Result<Self> {
+        let Some(slope) = slope else {
+            return Ok(self);
+        };
+        self.through_leaky_relu(
+            Call::elementwise("norm", &[x], &()).gives_constant(kernel()?)?,
+            slope,
+        )
     }
 }
 
@@ -27,9 +42,17 @@ pub fn instance_norm(images: &Tensor, epsilon: f64, slope: Option<f64>) -> Resul
     let [y, stats] = x.device().apply(Normalise(norm, false), &[x.raw()])?;
     call.gives(y, move |g, to| {
         if is_composing() {
-            return through_twin(g, to, &[&x], &|x| {
-                x[0].standardised(&[2, 3], epsilon)?.then_leaky_relu(slope)
-            });
+            let plain = Normalise(
+                InstanceNorm {
+                    slope: None,
+                    ..norm
+                },
+                false,
+            );
+            let g = g.before_activation(&x, norm.slope, || {
+                x.device().apply(plain, &[x.raw()]).map(|[y, _]| y)
+            })?;
+            return through_twin(g, to, &[&x], &|x| x[0].standardised(&[2, 3], epsilon));
         }
         let [gradient] = x.device().apply(
             Normalise(norm, true),

@@ -88,7 +88,12 @@ impl Tensor {
     }
 
     /// Over up to two axes of batch that both factors have, and with `bias` added to each row.
-    fn product_as(&self, dtype: DType, other: &Self, bias: Option<&Self>) -> Result<Self> {
+    pub(super) fn product_as(
+        &self,
+        dtype: DType,
+        other: &Self,
+        bias: Option<&Self>,
+    ) -> Result<Self> {
         let bias = bias.map(Self::standard).transpose()?;
         let inputs = SmallVec::<[_; 3]>::from_iter([self, other].into_iter().chain(&bias));
         let call = Call::new("matmul", &inputs, &dtype, product_axes);

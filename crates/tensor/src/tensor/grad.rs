@@ -4,7 +4,7 @@ use plimsoll_autograd::{Backward, Totals};
 
 use super::{Call, Node, Note, Origin, Tensor};
 use crate::context::scoped;
-use crate::{Error, Linear, Result, Transaction};
+use crate::{Error, Linear, Result, Transaction, enable_grad};
 
 /// The settings of [`grad`]. By default the gradients are constants, and the graph is freed.
 #[derive(Clone, Debug, Default)]
@@ -50,8 +50,8 @@ impl GradOptions {
 }
 
 impl Tensor {
-    /// The same values, as a tensor whose gradient [`grad`] and [`backward`](Self::backward) can find.
-    /// One that has a history keeps it.
+    /// The same values, as a tensor whose gradient [`grad`] can find. One that has a history keeps it.
+    /// [`backward`](Self::backward) finds the gradients of those that had none.
     pub fn requires_grad(&self) -> Result<Self> {
         if !self.dtype().is_float() {
             return Err(Error::Input(format!(
@@ -99,23 +99,33 @@ pub fn grad(output: &Tensor, inputs: &[&Tensor], options: GradOptions) -> Result
         .map(id_of)
         .collect::<Result<Vec<_>>>()?;
     let seed = seed(output, options.output_gradient).map_err(|error| error.context("grad"))?;
-    let mut found = Totals::new();
+    let (mut found, mut reached) = (Totals::new(), Vec::new());
     if let Some((root, &earliest)) = output.node().zip(ids.iter().min()) {
         let backward = Backward::new(root, earliest, &|node| ids.contains(&node.id))?;
         if !options.retains_graph && backward.runs_before(Transaction::first_node()) {
             return Err(refuse(MADE_OUTSIDE.into()));
         }
+        reached.extend(ids.iter().filter(|&&id| backward.reaches(id)));
         let run = || backward.run(|| Ok(seed), &mut found, options.retains_graph);
         scoped(|it| &it.is_recording, options.creates_graph, run)?;
     }
-    let gradient = |(place, (id, input)): (usize, (_, &&Tensor))| match found.get(id) {
-        Some(gradient) if options.creates_graph => Ok(gradient.clone()),
-        Some(gradient) => Ok(gradient.detach().with_origin(Origin::Gradient)),
-        None if options.allows_unused => input.zeros_like(),
-        None => Err(refuse(format!(
-            "the output does not depend on input {place}; was it computed under no_grad or in an evaluation, \
-             outside enable_grad? If that is meant, use allow_unused"
-        ))),
+    let gradient = |(place, (id, &input)): (usize, (_, &&Tensor))| {
+        let gradient = match found.get(id) {
+            Some(gradient) => gradient.clone(),
+            None if options.allows_unused || reached.contains(&id) => input.zeros_like()?,
+            None => {
+                return Err(refuse(format!(
+                    "the output does not depend on input {place}; was it computed under no_grad or in an evaluation, \
+                     outside enable_grad? If that is meant, use allow_unused"
+                )));
+            }
+        };
+        if !options.creates_graph {
+            return Ok(gradient.detach().with_origin(Origin::Gradient));
+        }
+        // It stays tied to the input even where it is flat, so that its own derivative is zero and no error.
+        let call = enable_grad(|| Call::linear("grad", &[&gradient, input], Linear::InOneOf(1)));
+        call.gives_one(gradient.into_raw(), |g, _| Ok(g))
     };
     ids.iter().zip(inputs).enumerate().map(gradient).collect()
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use plimsoll_autograd::{Backward, Inputs, Totals, Value, next_id};
+use plimsoll_autograd::{Backward, Totals, Value, next_id};
 
-use super::Tensor;
+use super::{Call, Tensor};
 use crate::context::{current_layer, in_layer, is_recording};
 use crate::follow::{Mark, is_following};
 use crate::layout::PerAxis;
-use crate::{DType, Error, Order, RawTensor, Result, Usage, enable_grad};
+use crate::{DType, Error, Linear, Order, RawTensor, Result, Usage, enable_grad};
 
 pub(crate) type Node = plimsoll_autograd::Node<Tensor>;
 pub(crate) type Flow<'a> = plimsoll_autograd::Flow<'a, Tensor>;
@@ -95,19 +95,18 @@ pub(crate) fn through_twin(
 ) -> Result<()> {
     // Nodes of their own tell the inputs apart, even where one is made from another or is given twice.
     let earliest = next_id();
-    let stand_in = |(place, &input): (usize, &&Tensor)| match to.input(place) {
-        None => input.clone(),
-        Some(node) => {
-            let inputs = Inputs::from_iter([Some(Arc::clone(node))]);
-            let note = Note::of_result(&input.raw, input.mark, &inputs);
-            let pass_on = |g, to: &mut Flow<'_>| to.give(0, |_| Ok(g));
-            Tensor::at(
-                &Node::result(note, inputs, Box::new(pass_on)),
-                input.raw.clone(),
-            )
-        }
+    let stand_in = |(place, &input): (usize, &&Tensor)| match to.wants(place) {
+        true => Call::linear("an op's input", &[input], Linear::Jointly)
+            .gives_one(input.raw.clone(), |g, _| Ok(g)),
+        false => Ok(input.clone()),
     };
-    let inputs = Vec::from_iter(inputs.iter().enumerate().map(stand_in));
+    let inputs = enable_grad(|| {
+        inputs
+            .iter()
+            .enumerate()
+            .map(stand_in)
+            .collect::<Result<Vec<_>>>()
+    })?;
     let ids = Vec::from_iter(inputs.iter().map(|input| input.node().map(|node| node.id)));
     let mut found = Totals::new();
     if let Some(root) = enable_grad(|| twin(&inputs))?.node {

@@ -196,6 +196,7 @@ fn the_flags_for_dropout_are_obeyed_and_one_that_the_weights_overrule_is_named()
 fn a_generator_within_a_checkpoint_translates_as_the_bare_one() {
     let place = Workplace::with_pictures(2);
     place.train("--steps 1").succeeds();
+    rewrite_generator(&place, str::to_owned, |_| {});
     let translation = || {
         place.run(ONE_GENERATOR).succeeds();
         fs::read(place.path(&format!("{RESULTS}/images/000_fake.png"))).unwrap()
