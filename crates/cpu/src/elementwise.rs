@@ -112,18 +112,33 @@ impl Cpu {
         kernel: BlockKernel,
     ) {
         check::length("the output", out.len(), shape);
-        assert!(inputs.len() <= 2, "too many inputs");
-        let readers = [0, 1].map(|place| inputs.get(place).map(|&x| Reader::new(shape, x)));
-        let readers = readers.iter().flatten();
-        let weight = (readers.clone().map(Reader::weight))
-            .fold(formula.function.cost() as usize, usize::max);
+        match *inputs {
+            [] => self.over_blocks(formula, &[], out, kernel),
+            [a] => self.over_blocks(formula, &[Reader::new(shape, a)], out, kernel),
+            [a, b] => self.over_blocks(
+                formula,
+                &[Reader::new(shape, a), Reader::new(shape, b)],
+                out,
+                kernel,
+            ),
+            _ => panic!("too many inputs"),
+        }
+    }
+
+    fn over_blocks(
+        &self,
+        formula: Formula,
+        readers: &[Reader],
+        out: FloatsMut,
+        kernel: BlockKernel,
+    ) {
+        let weight =
+            (readers.iter().map(Reader::weight)).fold(formula.function.cost() as usize, usize::max);
         let (len, out) = (out.len(), SharedFloats::new(out));
         let run = |range, mut buffers: [&mut [f32]; 2], out_buffer: &mut [f32]| {
             for place in blocks(range, BLOCK) {
                 let mut blocks = [&[][..]; 2];
-                for ((block, reader), buffer) in
-                    blocks.iter_mut().zip(readers.clone()).zip(&mut buffers)
-                {
+                for ((block, reader), buffer) in blocks.iter_mut().zip(readers).zip(&mut buffers) {
                     *block = reader.read(place.start, place.len(), buffer);
                 }
                 // SAFETY: the blocks are disjoint.

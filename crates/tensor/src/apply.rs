@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::device::Backend;
+use crate::layout::{Few, exactly};
 use crate::residency::{Recipe, Value};
 use crate::storage::Storage;
 use crate::widening::Widening;
@@ -19,10 +20,10 @@ const MOST_REPEATS: usize = 1 << 28;
 pub(crate) struct Job<'a> {
     pub(crate) op: Arc<dyn Op>,
     /// The inputs, then the tensors that the op updates.
-    pub(crate) operands: Vec<&'a Arc<Value>>,
+    pub(crate) operands: Few<&'a Arc<Value>>,
     pub(crate) inputs: usize,
     /// Those of the operands, then those of the new outputs.
-    pub(crate) layouts: Vec<Layout>,
+    pub(crate) layouts: Few<Layout>,
     pub(crate) flops: u64,
     /// Whether it updates a tensor only because nothing else holds that.
     pub(crate) overwrites: bool,
@@ -50,9 +51,7 @@ impl Device {
         let outputs = self
             .run(Arc::new(op), inputs, &mut [])
             .map_err(|error| error.context(name))?;
-        Ok(outputs
-            .try_into()
-            .expect("an op is applied for as many outputs as it plans"))
+        Ok(exactly(outputs))
     }
 
     /// Runs an op that gives `targets` new values. It takes over the buffer of a target that
@@ -75,7 +74,7 @@ impl Device {
         op: Arc<dyn Op>,
         inputs: &[&RawTensor],
         targets: &mut [&mut RawTensor],
-    ) -> Result<Vec<RawTensor>> {
+    ) -> Result<Few<RawTensor>> {
         if let Some((fused, inputs)) = fusion::fused(&*op, inputs) {
             return self.run(fused, &Vec::from_iter(&inputs), targets);
         }
@@ -114,10 +113,7 @@ impl Device {
                 odd.dtype()
             )));
         }
-        let mut layouts: Vec<_> = tensors
-            .clone()
-            .map(|tensor| tensor.layout().clone())
-            .collect();
+        let mut layouts = Few::from_iter(tensors.clone().map(|tensor| tensor.layout().clone()));
         let plan = op.plan(&layouts)?;
         layouts.extend(plan.outputs);
         check_repeats(layouts.split_at(inputs.len()))?;
@@ -131,9 +127,9 @@ impl Device {
         })
     }
 
-    fn perform(&self, job: &Job<'_>) -> Result<Vec<Arc<Value>>> {
+    fn perform(&self, job: &Job<'_>) -> Result<Few<Arc<Value>>> {
         if job.op.waits_for_reader() {
-            return Ok(vec![self.put_off(job)?]);
+            return Ok(Few::from_iter([self.put_off(job)?]));
         }
         // Held values cannot be evicted. They are not pinned yet, so they can still be moved.
         let mut held = self.hold(&job.operands)?;
@@ -143,8 +139,8 @@ impl Device {
 
         let targets = job.operands[job.inputs..]
             .iter()
-            .zip(held.split_off(job.inputs));
-        let mut targets: Vec<_> = targets
+            .zip(held.drain(job.inputs..));
+        let mut targets: Few<_> = targets
             .map(|(value, storage)| value.lend(storage))
             .collect();
         let updated = targets.len();
@@ -158,12 +154,12 @@ impl Device {
         let outputs = (0..)
             .zip(outputs)
             .map(|(place, storage)| Value::new(storage, recipe.clone().zip(Some(place))));
-        let outputs: Vec<_> = outputs.collect();
+        let outputs: Few<_> = outputs.collect();
         self.note_uses(job.op.name(), job.operands.iter().copied().chain(&outputs));
         Ok(outputs)
     }
 
-    pub(crate) fn reserve_outputs(&self, layouts: &[Layout]) -> Result<Vec<Storage>> {
+    pub(crate) fn reserve_outputs(&self, layouts: &[Layout]) -> Result<Few<Storage>> {
         layouts
             .iter()
             .map(|layout| self.reserve(layout.dtype(), layout.count(), Usage::Activations))

@@ -7,6 +7,7 @@ use plimsoll_cuda::Gpu;
 
 use crate::apply::are_empty;
 use crate::device::Backend;
+use crate::layout::Few;
 use crate::pin::{DeviceSlice, HostSliceMut};
 use crate::storage::Storage;
 use crate::widening::Widening;
@@ -66,7 +67,7 @@ impl Device {
         updated: usize,
         mut scratch: Option<Storage>,
     ) -> Result<()> {
-        let (inputs, mut written): (Vec<_>, Vec<_>) = (
+        let (inputs, mut written): (Few<_>, Few<_>) = (
             inputs.iter().map(|input| &**input).collect(),
             written.collect(),
         );
@@ -95,8 +96,8 @@ fn pin_for_cpu(
     scratch: Option<&mut Storage>,
     run: impl FnOnce(CpuLaunch<'_>),
 ) {
-    let input_pins: Vec<_> = inputs.iter().map(|input| input.pin_on_host()).collect();
-    let mut output_pins: Vec<_> = written
+    let input_pins: Few<_> = inputs.iter().map(|input| input.pin_on_host()).collect();
+    let mut output_pins: Few<_> = written
         .iter_mut()
         .map(|output| output.pin_on_host_mut())
         .collect();

@@ -1,4 +1,5 @@
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -10,6 +11,16 @@ const MAX_RANK: usize = 8;
 /// One number for each axis. Every op copies several, so the usual few stay off the heap.
 pub(crate) type PerAxis = SmallVec<[usize; 4]>;
 
+/// One thing for each tensor of an op.
+pub(crate) type Few<T> = SmallVec<[T; 4]>;
+
+/// The `N` outputs of an op.
+pub(crate) fn exactly<T, const N: usize>(outputs: Few<T>) -> [T; N] {
+    assert_eq!(outputs.len(), N, "the op planned another number of outputs");
+    let mut outputs = outputs.into_iter();
+    std::array::from_fn(|_| outputs.next().expect("there are N"))
+}
+
 /// Axes from the slowest-varying in memory to the fastest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Order(pub(crate) PerAxis);
@@ -17,7 +28,10 @@ pub struct Order(pub(crate) PerAxis);
 impl Order {
     /// The last axis varies fastest.
     pub fn row_major(rank: usize) -> Self {
-        Self((0..rank).collect())
+        Self(match rank {
+            ..=4 => PerAxis::from_buf_and_len([0, 1, 2, 3], rank),
+            _ => (0..rank).collect(),
+        })
     }
 
     /// Channels-last for four axes, as images and convolution weights lie; otherwise row-major.
@@ -42,13 +56,20 @@ impl Order {
 
     /// Rearranges one value per axis into this order.
     pub(crate) fn arrange(&self, values: &[usize]) -> PerAxis {
-        self.0.iter().map(|&axis| values[axis]).collect()
+        let mut arranged = PerAxis::from_slice(&self.0);
+        arranged.iter_mut().for_each(|it| *it = values[*it]);
+        arranged
     }
 }
 
 /// Where a tensor's elements lie in its storage. Strides and the offset count elements.
+///
+/// It is shared, since every op clones several and every tensor holds one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Layout {
+pub struct Layout(Arc<Parts>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Parts {
     dtype: DType,
     shape: PerAxis,
     strides: PerAxis,
@@ -65,12 +86,12 @@ impl Layout {
             strides[axis] = stride;
             stride *= shape[axis].max(1);
         }
-        Ok(Self {
+        Ok(Self(Arc::new(Parts {
             dtype,
             shape: PerAxis::from_slice(shape),
             strides,
             offset: 0,
-        })
+        })))
     }
 
     /// A dense layout in the [standard order](Order::standard).
@@ -85,27 +106,27 @@ impl Layout {
 
     /// The element type.
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.0.dtype
     }
 
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.0.shape
     }
 
     /// The distance between neighbours along each axis.
     pub fn strides(&self) -> &[usize] {
-        &self.strides
+        &self.0.strides
     }
 
     /// The place of the first element.
     pub fn offset(&self) -> usize {
-        self.offset
+        self.0.offset
     }
 
     /// The number of elements.
     pub fn count(&self) -> usize {
-        self.shape.iter().product()
+        self.0.shape.iter().product()
     }
 
     /// The stretch of storage from the first element to the last.
@@ -114,30 +135,30 @@ impl Layout {
             return 0..0;
         }
         let last: usize = self.axes().map(|(len, stride)| (len - 1) * stride).sum();
-        self.offset..self.offset + last + 1
+        self.0.offset..self.0.offset + last + 1
     }
 
     /// The order in which the axes lie in memory.
     pub fn order(&self) -> Order {
-        Order::of_strides(&self.strides)
+        Order::of_strides(&self.0.strides)
     }
 
     /// Whether the elements lie side by side in this order. Axes of length 1 may be anywhere.
     pub fn is_dense_in(&self, order: &Order) -> bool {
         let mut expected = 1;
-        let mut long_axes = order.0.iter().rev().filter(|&&axis| self.shape[axis] > 1);
+        let mut long_axes = order.0.iter().rev().filter(|&&axis| self.0.shape[axis] > 1);
         self.count() == 0
             || long_axes.all(|&axis| {
-                let in_place = self.strides[axis] == expected;
-                expected *= self.shape[axis];
+                let in_place = self.0.strides[axis] == expected;
+                expected *= self.0.shape[axis];
                 in_place
             })
     }
 
     /// Whether the axes lie in this order, with or without gaps and repeats.
     pub(crate) fn follows(&self, order: &Order) -> bool {
-        let long_axes = order.0.iter().filter(|&&axis| self.shape[axis] > 1);
-        let strides = long_axes.map(|&axis| self.strides[axis]);
+        let long_axes = order.0.iter().filter(|&&axis| self.0.shape[axis] > 1);
+        let strides = long_axes.map(|&axis| self.0.strides[axis]);
         strides
             .filter(|&stride| stride > 0)
             .is_sorted_by_key(Reverse)
@@ -156,20 +177,21 @@ impl Layout {
 
     /// The lengths of exactly `N` axes.
     pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
-        self.shape[..].try_into().map_err(|_| {
+        self.0.shape[..].try_into().map_err(|_| {
             Error::Shape(format!(
                 "expected {N} axes, but the shape is {:?}",
-                self.shape
+                self.0.shape
             ))
         })
     }
 
     /// The length of an axis that must exist.
     pub fn len_of(&self, axis: usize) -> Result<usize> {
-        self.shape
+        self.0
+            .shape
             .get(axis)
             .copied()
-            .ok_or_else(|| Error::Shape(format!("shape {:?} has no axis {axis}", self.shape)))
+            .ok_or_else(|| Error::Shape(format!("shape {:?} has no axis {axis}", self.0.shape)))
     }
 
     /// The elements before `axis`, along it and after it, when the axes lie in this order.
@@ -185,15 +207,15 @@ impl Layout {
     }
 
     pub(crate) fn permute(&self, axes: &[usize]) -> Result<Self> {
-        let rank = self.shape.len();
+        let rank = self.0.shape.len();
         if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
             return Err(Error::Shape(format!(
                 "{axes:?} does not name each axis of {:?} once",
-                self.shape
+                self.0.shape
             )));
         }
         let order = Order(PerAxis::from_slice(axes));
-        Ok(self.view(order.arrange(&self.shape), order.arrange(&self.strides)))
+        Ok(self.view(order.arrange(&self.0.shape), order.arrange(&self.0.strides)))
     }
 
     pub(crate) fn narrow(&self, axis: usize, start: usize, len: usize) -> Result<Self> {
@@ -201,16 +223,16 @@ impl Layout {
         if start > whole || len > whole - start {
             return Err(Error::Shape(format!(
                 "{len} elements from {start} do not fit in axis {axis} of {:?}",
-                self.shape
+                self.0.shape
             )));
         }
-        let mut narrowed = self.clone();
+        let mut narrowed = Parts::clone(&self.0);
         narrowed.shape[axis] = len;
         // An empty view has no first element, and its offset could run past any bound.
         if len > 0 {
-            narrowed.offset += start * self.strides[axis];
+            narrowed.offset += start * self.0.strides[axis];
         }
-        Ok(narrowed)
+        Ok(Self(Arc::new(narrowed)))
     }
 
     /// Every `step`th element of an axis, from the first.
@@ -219,21 +241,21 @@ impl Layout {
         if step == 0 {
             return Err(Error::Input("a step cannot be 0".into()));
         }
-        let mut stepped = self.clone();
+        let mut stepped = Parts::clone(&self.0);
         stepped.shape[axis] = len.div_ceil(step);
         stepped.strides[axis] *= if step < len { step } else { 1 };
-        Ok(stepped)
+        Ok(Self(Arc::new(stepped)))
     }
 
     pub(crate) fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
-        check_size(self.dtype, shape)?;
-        if broadcast_shapes(&self.shape, shape).ok().as_deref() != Some(shape) {
+        check_size(self.0.dtype, shape)?;
+        if broadcast_shapes(&self.0.shape, shape).ok().as_deref() != Some(shape) {
             return Err(Error::Shape(format!(
                 "cannot broadcast {:?} to {shape:?}",
-                self.shape
+                self.0.shape
             )));
         }
-        let mut strides = smallvec![0; shape.len() - self.shape.len()];
+        let mut strides = smallvec![0; shape.len() - self.0.shape.len()];
         strides.extend(
             self.axes()
                 .map(|(len, stride)| if len == 1 { 0 } else { stride }),
@@ -243,15 +265,18 @@ impl Layout {
 
     /// The same elements under another shape, or `None` where that takes a copy.
     pub(crate) fn reshape(&self, shape: &[usize]) -> Result<Option<Self>> {
-        let target = Self::row_major(self.dtype, shape)?;
+        let target = Self::row_major(self.0.dtype, shape)?;
         if target.count() != self.count() {
             return Err(Error::Shape(format!(
                 "cannot reshape {:?} to {shape:?}",
-                self.shape
+                self.0.shape
             )));
         }
-        if self.is_dense_in(&Order::row_major(self.shape.len())) {
-            return Ok(Some(self.view(target.shape, target.strides)));
+        if self.is_dense_in(&Order::row_major(self.0.shape.len())) {
+            return Ok(Some(self.view(
+                PerAxis::from_slice(shape),
+                PerAxis::from_slice(target.strides()),
+            )));
         }
         // Adding or dropping axes of length 1 is free in any layout.
         let mut long_axes = self.axes().filter(|&(len, _)| len != 1);
@@ -264,20 +289,23 @@ impl Layout {
                     .and_then(|(len, stride)| (len == wanted).then_some(stride)),
             })
             .collect();
-        Ok(strides.map(|strides| self.view(target.shape, strides)))
+        Ok(strides.map(|strides| self.view(PerAxis::from_slice(shape), strides)))
     }
 
     fn axes(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.shape.iter().copied().zip(self.strides.iter().copied())
+        self.0
+            .shape
+            .iter()
+            .copied()
+            .zip(self.0.strides.iter().copied())
     }
 
     fn view(&self, shape: PerAxis, strides: PerAxis) -> Self {
-        Self {
-            dtype: self.dtype,
+        Self(Arc::new(Parts {
             shape,
             strides,
-            offset: self.offset,
-        }
+            ..*self.0
+        }))
     }
 }
 

@@ -2,10 +2,10 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use crate::layout::{Few, exactly};
+use crate::{DType, Elements, ElementsMut, Error, Layout, Result};
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::{Gpu, Span};
-
-use crate::{DType, Elements, ElementsMut, Error, Layout, Result};
 
 /// A computation as a value: attributes, and no tensors.
 ///
@@ -66,15 +66,15 @@ pub trait Op: Any + Debug + Send + Sync {
 /// What an op makes and costs.
 #[derive(Debug)]
 pub struct Plan {
-    pub(crate) outputs: Vec<Layout>,
+    pub(crate) outputs: Few<Layout>,
     pub(crate) flops: u64,
     pub(crate) overwrites: bool,
 }
 
 impl Plan {
     /// New dense outputs, at one operation for each element.
-    pub fn new(outputs: impl Into<Vec<Layout>>) -> Self {
-        let outputs = outputs.into();
+    pub fn new(outputs: impl IntoIterator<Item = Layout>) -> Self {
+        let outputs = Few::from_iter(outputs);
         let flops = outputs.iter().map(|output| output.count() as u64).sum();
         Self {
             outputs,
@@ -87,7 +87,7 @@ impl Plan {
     pub(crate) fn one(output: Layout, in_place: bool) -> Self {
         Self {
             flops: output.count() as u64,
-            outputs: Vec::from_iter((!in_place).then_some(output)),
+            outputs: Few::from_iter((!in_place).then_some(output)),
             overwrites: in_place,
         }
     }
@@ -110,11 +110,11 @@ pub struct CpuLaunch<'a> {
     /// The layouts of the inputs, then the updated tensors, then the new outputs.
     pub layouts: &'a [Layout],
     /// The inputs. One that is not `f32` is empty here, and [`input`](Self::input) has it.
-    pub inputs: Vec<&'a [f32]>,
+    pub inputs: Few<&'a [f32]>,
     /// Scratch, holding stale values.
     pub scratch: &'a mut [f32],
-    pub(crate) typed_inputs: Vec<Elements<'a>>,
-    pub(crate) outputs: Vec<ElementsMut<'a>>,
+    pub(crate) typed_inputs: Few<Elements<'a>>,
+    pub(crate) outputs: Few<ElementsMut<'a>>,
 }
 
 impl<'a> CpuLaunch<'a> {
@@ -133,17 +133,14 @@ impl<'a> CpuLaunch<'a> {
 
     /// As [`outputs`](Self::outputs), for tensors of any type.
     pub fn typed_outputs<const N: usize>(&mut self) -> [ElementsMut<'a>; N] {
-        let outputs = std::mem::take(&mut self.outputs);
-        outputs
-            .try_into()
-            .unwrap_or_else(|_| panic!("the op did not plan {N} outputs"))
+        exactly(std::mem::take(&mut self.outputs))
     }
 
     pub(crate) fn new(
         cpu: &'a Cpu,
         layouts: &'a [Layout],
-        typed_inputs: Vec<Elements<'a>>,
-        outputs: Vec<ElementsMut<'a>>,
+        typed_inputs: Few<Elements<'a>>,
+        outputs: Few<ElementsMut<'a>>,
         scratch: &'a mut [f32],
     ) -> Self {
         let inputs = typed_inputs.iter().map(|input| match input.dtype {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use crate::apply::Job;
 use crate::context::{Scope, current_layer, peek, scoped};
+use crate::layout::Few;
 use crate::ledger::{Ledger, booked_size};
 use crate::residency::Value;
 use crate::{DType, Device, Layout, Result, Usage};
@@ -107,7 +108,7 @@ impl Device {
 }
 
 impl Rehearsal {
-    pub(crate) fn apply(&self, device: &Device, job: &Job<'_>) -> Result<Vec<Arc<Value>>> {
+    pub(crate) fn apply(&self, device: &Device, job: &Job<'_>) -> Result<Few<Arc<Value>>> {
         // In a real run a dropped value may be holding what is overwritten, and the result then needs room.
         let overwritten = job.operands.last().filter(|_| job.overwrites);
         let room = overwritten.map_or(0, |value| value.bytes());

@@ -6,6 +6,7 @@ use std::ops::Range;
 use plimsoll_cpu::{Floats, FloatsMut};
 
 use crate::device::Backend;
+use crate::layout::Few;
 use crate::{CpuLaunch, CudaLaunch, Elements, ElementsMut, Layout, Op, Result};
 
 /// What follows a copy stays aligned for cuBLAS and cuDNN.
@@ -47,7 +48,7 @@ impl Widening {
             let copy = rest.split_off_mut(..range.len().next_multiple_of(ALIGNMENT))?;
             Some((&mut copy[..range.len()], range.clone()))
         };
-        let (mut inputs, mut outputs, mut results) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut inputs, mut outputs, mut results) = (Few::new(), Few::new(), Vec::new());
         for (place, input) in launch.typed_inputs.into_iter().enumerate() {
             inputs.push(copy_for(place).map_or(input, |(copy, _)| {
                 cpu.convert(input.floats(), FloatsMut::F32(copy));

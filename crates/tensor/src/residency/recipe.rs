@@ -2,6 +2,7 @@ use std::sync::{Arc, Weak};
 
 use super::Value;
 use crate::apply::Job;
+use crate::layout::Few;
 use crate::{Layout, Op};
 
 /// How to compute a value again, with the same kernel and so the same bits.
@@ -9,12 +10,12 @@ use crate::{Layout, Op};
 /// It keeps nothing alive: a value can be dropped only while the inputs are still there anyway.
 pub(crate) struct Recipe {
     pub(super) op: Arc<dyn Op>,
-    pub(super) layouts: Vec<Layout>,
+    pub(super) layouts: Few<Layout>,
     /// On a GPU the amount of scratch decides the algorithm.
     pub(super) scratch: usize,
     pub(super) flops: u64,
     /// Each input, with the version that the op read.
-    inputs: Vec<(Weak<Value>, u64)>,
+    inputs: Few<(Weak<Value>, u64)>,
 }
 
 impl Recipe {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use super::value::{Place, never_computed};
 use super::{Residents, Value};
 use crate::context::may_evict;
+use crate::layout::Few;
 use crate::storage::Storage;
 use crate::{Device, Result, lock};
 
 impl Device {
     /// Brings values into memory, and keeps them there for as long as the result lives.
-    pub(crate) fn hold(&self, values: &[&Arc<Value>]) -> Result<Vec<Arc<Storage>>> {
+    pub(crate) fn hold(&self, values: &[&Arc<Value>]) -> Result<Few<Arc<Storage>>> {
         // Dropped values are recomputed while nothing is held, so each needs only the room that it
         // first did. This ends, because no value is dropped twice.
         let mut residents = loop {
@@ -21,7 +22,7 @@ impl Device {
             drop(residents);
             self.recompute(dropped)?;
         };
-        let _present: Vec<_> = values
+        let _present: Few<_> = values
             .iter()
             .map(|value| value.place().storage.clone())
             .collect();
