@@ -6,7 +6,8 @@ use clap::Parser;
 use ndarray::{Array2, ArrayView2, linalg::general_mat_mul};
 use plimsoll_cpu::{
     AdamStep, Conv, ConvPass, Cpu, Descent, Direction, Distribution, Draw, Epilogue, Floats,
-    FloatsMut, Function, InstanceNorm, Matmul, PaddingMode, StartError, Strided,
+    FloatsMut, Function, Matmul, Matrices, Norm, NormInputs, Onto, PaddingMode, StartError,
+    Strided,
 };
 
 /// Times the CPU kernels. PLIMSOLL_ISA forces an instruction set.
@@ -135,13 +136,13 @@ fn convolutions(cpu: &Cpu, size: usize, width: usize) {
                 size * size * inputs,
                 weights,
                 pixels * outputs,
-                cpu.conv_scratch(&conv, pass),
+                cpu.conv_scratch(&conv.into(), pass),
             ];
             let mut buffers = lens.map(|len| Buffer::new(cpu, len));
             let [x, weight, y, scratch] = buffers.each_mut().map(Buffer::get);
             let seconds = time(|| match pass {
                 ConvPass::Forward => cpu.conv_forward(
-                    &conv,
+                    &conv.into(),
                     Floats::F32(x),
                     weight,
                     Epilogue::of_bias(None),
@@ -149,7 +150,7 @@ fn convolutions(cpu: &Cpu, size: usize, width: usize) {
                     scratch,
                 ),
                 ConvPass::InputGradient => cpu.conv_input_gradient(
-                    &conv,
+                    &conv.into(),
                     Floats::F32(y),
                     weight,
                     Epilogue::of_bias(None),
@@ -157,7 +158,7 @@ fn convolutions(cpu: &Cpu, size: usize, width: usize) {
                     scratch,
                 ),
                 ConvPass::WeightGradient => cpu.conv_weight_gradient(
-                    &conv,
+                    &conv.into(),
                     Floats::F32(x),
                     Floats::F32(y),
                     weight,
@@ -181,16 +182,19 @@ fn streaming(cpu: &Cpu, size: usize, width: usize) {
     let (pixels, channels) = ((size / 4).pow(2), 4 * width);
     println!("\nStreaming kernels on {pixels} pixels of {channels} channels: microseconds");
     let len = pixels * channels;
-    let norm = InstanceNorm {
-        batch: 1,
-        pixels,
-        channels,
+    let (shape, all) = (
+        Matrices::new([1, pixels, channels]),
+        Matrices::new([1, len, 1]),
+    );
+    let norm = Norm {
+        shape,
+        population: pixels,
         epsilon: 1e-5,
         slope: Some(0.0),
     };
-    let scratch = cpu.norm_scratch(&norm).max(cpu.sum_scratch(1, len, 1));
-    let mut buffers = [len, len, len, len, 2 * channels, scratch].map(|len| Buffer::new(cpu, len));
-    let [x, y, out, square, stats, scratch] = buffers.each_mut().map(Buffer::get);
+    let blocks = shape.blocks() * channels;
+    let mut buffers = [len, len, len, len, blocks, blocks].map(|len| Buffer::new(cpu, len));
+    let [x, y, out, square, first, second] = buffers.each_mut().map(Buffer::get);
     let [a, b] = [&*x, &*y].map(|data| Strided {
         data: Floats::F32(data),
         strides: &[1],
@@ -204,24 +208,31 @@ fn streaming(cpu: &Cpu, size: usize, width: usize) {
         cpu.map(Function::tanh.into(), &[len], &[a], FloatsMut::F32(out))
     });
     report("sum of all", &mut || {
-        cpu.sum(1, len, 1, 1.0, a.data, &mut out[..1], scratch)
+        cpu.sum(all, 1.0, a.data, &mut out[..all.blocks()])
     });
     report("sum of each channel", &mut || {
-        cpu.sum(
-            1,
-            pixels,
-            channels,
-            1.0,
-            a.data,
-            &mut out[..channels],
-            scratch,
+        cpu.sum(shape, 1.0, a.data, first)
+    });
+    report("moments", &mut || {
+        cpu.moments(shape, a.data, [first, second])
+    });
+    let moments = [&first[..channels], &second[..channels]];
+    let inputs = NormInputs {
+        x: a.data,
+        moments,
+        affine: None,
+    };
+    report("norm", &mut || cpu.norm(&norm, inputs, FloatsMut::F32(out)));
+    report("its gradient's sums", &mut || {
+        cpu.norm_sums(
+            &norm,
+            inputs,
+            b.data,
+            [&mut out[..blocks], &mut square[..blocks]],
         )
     });
-    report("instance norm", &mut || {
-        cpu.norm_forward(&norm, a.data, FloatsMut::F32(out), stats, scratch)
-    });
     report("its gradient", &mut || {
-        cpu.norm_gradient(&norm, a.data, stats, b.data, FloatsMut::F32(out), scratch)
+        cpu.norm_gradient(&norm, inputs, b.data, Some(moments), FloatsMut::F32(out))
     });
     report("dropout", &mut || {
         cpu.dropout(0.5, Draw::starting_at(1, 0), a.data, FloatsMut::F32(out))
@@ -261,7 +272,7 @@ fn products(cpu: &Cpu) -> Result<(), StartError> {
             let factors = [(&*a, &strides[0]), (&*b, &strides[1])]
                 .map(|(data, strides)| Strided { data, strides });
             rate(time(|| {
-                cpu.matmul(&matmul, factors, None, out, scratch.get())
+                cpu.matmul(&matmul, factors, Onto::Bias(None), out, scratch.get())
             }))
         });
         let [a, b] = [((m, k), &*a), ((k, n), &*b)].map(|(shape, data)| {

@@ -4,49 +4,30 @@
 use crate::{
     Cpu, Floats, FloatsMut, check,
     floats::SharedFloats,
-    pool::Shared,
     reduce::{Matrices, Strip, Totals, WIDTH},
     simd::vectorised,
 };
 
-fn matrices([outer, len, inner]: [usize; 3]) -> Matrices {
-    Matrices { outer, len, inner }
-}
-
 /// Images are dense `[samples, pixels, channels]`, and tables are `[samples, channels]`.
 impl Cpu {
-    /// The scratch that [`Cpu::centred_sums`] needs.
-    pub fn centred_sums_scratch(&self, shape: [usize; 3]) -> usize {
-        2 * matrices(shape).scratch()
-    }
-
-    /// Makes `sums` the `[samples, 2, channels]` totals of `g` and of `g * (x - centre)` over the
-    /// pixels. Without a `g`, it is `x - centre` too.
+    /// Each block's totals of `g` and of `g * (x - centre)`. Without a `g`, it is `x - centre` too.
     pub fn centred_sums(
         &self,
-        shape @ [samples, _, channels]: [usize; 3],
+        shape: Matrices,
         (x, g): (Floats, Option<Floats>),
         centres: &[f32],
-        sums: &mut [f32],
-        scratch: &mut [f32],
+        sums: [&mut [f32]; 2],
     ) {
         let images = [x, g.unwrap_or(x)];
         for image in images {
-            check::length("an image", image.len(), &shape);
+            check::length("an image", image.len(), &shape.extents());
         }
-        check::dense("the centres", centres, &[samples, channels]);
-        check::dense("the sums", sums, &[samples, 2, channels]);
-        let total = |strip: &Strip, totals: &mut Totals<2>| {
-            let of_x = strip.spread(|channel| centres[strip.matrix * channels + channel]);
+        check::dense("the centres", centres, &[shape.outer, shape.inner]);
+        self.reduce(shape, sums, |strip, totals| {
+            let of_x = strip.spread(|channel| centres[strip.matrix * shape.inner + channel]);
             let of_g = if g.is_some() { &[0.0; WIDTH] } else { &of_x };
             vectorised!(self, add_terms(images, [&of_x, of_g], strip, totals));
-        };
-        let sums = Shared::new(sums);
-        self.reduce(matrices(shape), scratch, &total, |sample, channel, both| {
-            for (row, sum) in (2 * sample..).zip(both) {
-                // SAFETY: each sample and channel is finished once.
-                unsafe { *sums.at(row * channels + channel) = sum as f32 };
-            }
+            |_, sums| sums
         });
     }
 
@@ -67,7 +48,7 @@ impl Cpu {
             check::dense("a table", table, &[samples, channels]);
         }
         let out = SharedFloats::new(out);
-        self.for_strips(matrices(shape), &|strip| {
+        self.for_strips(Matrices::new(shape), &|strip| {
             let tables = tables.map(|table| strip.spread(|at| table[strip.matrix * channels + at]));
             // SAFETY: strips are disjoint.
             vectorised!(self, unsafe {

@@ -39,6 +39,10 @@ pub struct Filtering {
     pub size: [usize; 2],
     /// Down, and across.
     pub filters: [Filter; 2],
+    /// Down and across, the sides of the input and the output that these may be only a tile of.
+    pub whole: [[usize; 2]; 2],
+    /// Likewise, where in those the tile starts.
+    pub origin: [[usize; 2]; 2],
 }
 
 /// The input pixels of an output pixel along one axis, with the weight of the first and of the rest.
@@ -82,9 +86,35 @@ impl Filtering {
         [self.input[0], self.size[0], self.size[1], self.input[3]]
     }
 
-    /// Neither end of it ever moves back as `index` grows.
+    /// The pixels of the whole input that some of the whole output's are made of.
+    pub fn sources(&self, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        let of = |index| self.whole_footprint(axis, index).pixels;
+        of(outputs.start).start..of(outputs.end - 1).end
+    }
+
+    /// The pixels of the whole output that some of the whole input's go into, and at least one.
+    pub fn targets(&self, axis: usize, inputs: Range<usize>) -> Range<usize> {
+        let (of, count) = (
+            |index| self.whole_footprint(axis, index).pixels,
+            self.whole[axis][1],
+        );
+        let first = first_where(count - 1, |index| of(index).end > inputs.start);
+        first..first_where(count, |index| of(index).start >= inputs.end).max(first + 1)
+    }
+
+    /// As far as it lies in the tile. Neither end of it ever moves back as `index` grows.
     fn footprint(&self, axis: usize, index: usize) -> Footprint {
-        let [at, from, to] = [index, self.input[1 + axis], self.size[axis]].map(|n| n as u64);
+        let [first, first_output] = self.origin[axis];
+        let whole = self.whole_footprint(axis, first_output + index);
+        let place = |pixel: usize| pixel.saturating_sub(first).min(self.input[1 + axis]);
+        Footprint {
+            pixels: place(whole.pixels.start)..place(whole.pixels.end),
+            weights: [whole.weight(first), whole.weights[1]],
+        }
+    }
+
+    fn whole_footprint(&self, axis: usize, index: usize) -> Footprint {
+        let [at, from, to] = [index, self.whole[axis][0], self.whole[axis][1]].map(|n| n as u64);
         let mean = |pixels: Range<usize>, count: Option<usize>| Footprint {
             weights: [(count.unwrap_or(pixels.len()) as f32).recip(); 2],
             pixels,
@@ -119,14 +149,9 @@ impl Filtering {
 
     /// The output rows that an input row goes into, each with its weight there.
     fn rows_using(&self, row: usize) -> impl Iterator<Item = (usize, f32)> {
-        let (mut first, mut end) = (0, self.size[0]);
-        while first < end {
-            let middle = first.midpoint(end);
-            match self.footprint(0, middle).pixels.end <= row {
-                true => first = middle + 1,
-                false => end = middle,
-            }
-        }
+        let first = first_where(self.size[0], |index| {
+            self.footprint(0, index).pixels.end > row
+        });
         (first..self.size[0]).map_while(move |index| {
             let footprint = self.footprint(0, index);
             (footprint.pixels.start <= row).then(|| (index, footprint.weight(row)))
@@ -149,6 +174,20 @@ impl Filtering {
             cost: input.saturating_add(output).saturating_mul(2),
         }
     }
+}
+
+/// The first number below `end` from which on `holds`, or else `end`.
+fn first_where(mut end: usize, holds: impl Fn(usize) -> bool) -> usize {
+    let mut first = 0;
+    while first < end {
+        let middle = first.midpoint(end);
+        if holds(middle) {
+            end = middle
+        } else {
+            first = middle + 1
+        }
+    }
+    first
 }
 
 impl Cpu {

@@ -26,7 +26,6 @@
 #![allow(unsafe_code)]
 
 mod attention;
-mod batch_norm;
 mod ceiling;
 mod centred;
 mod check;
@@ -60,18 +59,19 @@ mod update;
 mod values;
 
 pub use attention::{Attention, AttentionInputs};
-pub use batch_norm::{BatchNorm, BatchNormInputs, MomentBlend};
-pub use conv::{Conv, ConvPass, Epilogue, PaddingMode};
+pub use conv::{Conv, ConvPass, ConvTile, Epilogue, PaddingMode, window_halo};
 pub use cross_entropy::CrossEntropy;
 pub use filter::{Filter, Filtering};
 pub use floats::{Floats, FloatsMut};
 pub use function::{Cost, Definition, Expr, Formula, Function, Source, Yields};
 pub use isa::{Isa, IsaError};
 pub use lanes::Fold;
-pub use matmul::Matmul;
+pub use matmul::{Matmul, Onto};
 pub use max_pool::MaxPool;
-pub use norm::InstanceNorm;
+pub use moments::MomentBlend;
+pub use norm::{Norm, NormInputs};
 pub use random::{Distribution, Draw, random_bits};
+pub use reduce::Matrices;
 pub use resample::Upsample;
 pub use rows::{RowFunction, RowNorm};
 pub use strided::Strided;
@@ -121,6 +121,14 @@ impl Cpu {
         }
         let pool = Pool::new(threads).map_err(StartError::Threads)?;
         Ok(Cpu { pool, isa })
+    }
+
+    /// The same threads, of which fewer work at once. Kernels then need less scratch.
+    pub fn with_at_most(&self, threads: usize) -> Cpu {
+        Cpu {
+            pool: self.pool.with_at_most(threads),
+            isa: self.isa,
+        }
     }
 
     /// The most threads that work on one kernel.

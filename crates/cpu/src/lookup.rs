@@ -1,4 +1,5 @@
-//! Reading and adding by index. An index outside its axis counts as the nearest one inside.
+//! Reading and adding by index. The table may be a stretch of a longer one, and an index outside
+//! that stretch is passed over.
 
 use std::ops::Range;
 
@@ -9,13 +10,14 @@ use crate::{
     values::{Number, SharedValues, Source},
 };
 
-fn inside(index: i64, len: usize) -> usize {
-    index.clamp(0, len as i64 - 1) as usize
+/// The place of an index in a stretch of `len` from `first`.
+fn inside(index: i64, first: usize, len: usize) -> Option<usize> {
+    Some((index as usize).wrapping_sub(first)).filter(|&place| place < len)
 }
 
 fn gather_range<T: Number>(
     [x, indices]: &[Source; 2],
-    [len, stride]: [usize; 2],
+    [first, len, stride]: [usize; 3],
     range: Range<usize>,
     out: SharedValues,
 ) {
@@ -23,20 +25,34 @@ fn gather_range<T: Number>(
     for block in blocks(range, TILE) {
         i64::load(indices, block.start, &mut chosen[..block.len()]);
         x.layout.runs(block.clone(), |start, place| {
-            let (chosen, values) = (&chosen[place.clone()], &mut values[place]);
-            let start_of = |index| start + inside(index, len) * stride;
+            let (chosen, values) = (&chosen[place.clone()], &mut values[place.clone()]);
+            let start_of = |index| Some(start + inside(index, first, len)? * stride);
+            // SAFETY: the blocks are disjoint.
+            let write = |at: usize, values: &[T]| unsafe {
+                out.write(block.start + place.start + at, values)
+            };
             if chosen
                 .iter()
                 .fold(true, |same, &index| same & (index == chosen[0]))
             {
-                return x.data.read(start_of(chosen[0]), step, values);
+                if let Some(start) = start_of(chosen[0]) {
+                    x.data.read(start, step, values);
+                    write(0, values);
+                }
+                return;
             }
-            for (at, (value, &index)) in values.iter_mut().zip(chosen).enumerate() {
-                *value = x.data.at(start_of(index) + at * step);
+            let mut unwritten = 0;
+            for (at, &index) in chosen.iter().enumerate() {
+                match start_of(index) {
+                    Some(start) => values[at] = x.data.at(start + at * step),
+                    None => {
+                        write(unwritten, &values[unwritten..at]);
+                        unwritten = at + 1;
+                    }
+                }
             }
+            write(unwritten, &values[unwritten..]);
         });
-        // SAFETY: the blocks are disjoint.
-        unsafe { out.write(block.start, &values[..block.len()]) };
     }
 }
 
@@ -54,12 +70,12 @@ fn add<T: Number>(totals: &mut [T], x: Values, start: usize) {
 }
 
 impl Cpu {
-    /// Each element of `out` is that of `x`, moved by its index along an axis of this length and
-    /// stride. `x` has a stride of zero for that axis.
+    /// Each element of `out` is that of `x`, moved by its index along an axis of this first index,
+    /// length and stride. `x` has a stride of zero for that axis.
     pub fn gather(
         &self,
         shape: &[usize],
-        axis: [usize; 2],
+        axis: [usize; 3],
         x: Strided<Values>,
         indices: Strided<Values>,
         out: ValuesMut,
@@ -81,7 +97,7 @@ impl Cpu {
     pub fn scatter_add(
         &self,
         extents: [usize; 3],
-        len: usize,
+        [first, len]: [usize; 2],
         indices: &[i64],
         x: Values,
         totals: ValuesMut,
@@ -102,7 +118,11 @@ impl Cpu {
             for row in 0..count {
                 for columns in blocks(columns.clone(), if is_shared { TILE } else { 1 }) {
                     let from = (matrix * count + row) * inner + columns.start;
-                    let index = inside(indices[if is_shared { row } else { from }], len);
+                    let Some(index) =
+                        inside(indices[if is_shared { row } else { from }], first, len)
+                    else {
+                        continue;
+                    };
                     let to = (matrix * len + index) * inner + columns.start;
                     // SAFETY: each tile has columns of its own.
                     match unsafe { totals.slice(to..to + columns.len()) } {

@@ -2,13 +2,13 @@
 
 use crate::{
     Cpu, Strided, check,
-    pool::{Shared, Work, block, blocks, even_step},
+    pool::{Shared, Work, block, blocks},
     product::{Ahead, Base, MAX_ROWS, Matrix, Product, Rows, Steps, TILE_ROWS},
     simd::{MAX_LANES, Vector, dispatch},
 };
 
 /// The largest block of a task: its rows, the terms summed in registers at a time, and its columns.
-const MAX_BLOCK: [usize; 3] = [88 * TILE_ROWS, 256, 2048];
+const MAX_BLOCK: [usize; 3] = [88 * TILE_ROWS, Matmul::DEPTH, 2048];
 /// No block is made smaller than this to give another thread work.
 const MIN_SIDE: usize = 32;
 /// The rows that share a table of offsets. Two tables cover a block.
@@ -25,10 +25,35 @@ pub struct Matmul {
 }
 
 impl Matmul {
+    /// The CPU adds up so many terms at a time, so `k` can be cut at its multiples without changing a bit.
+    pub const DEPTH: usize = 256;
+
     /// The shapes of the two factors and the result.
     pub fn shapes(&self) -> [[usize; 4]; 3] {
         let ([outer, inner], [m, k, n]) = (self.batch, self.extents);
         [[m, k], [k, n], [m, n]].map(|[rows, columns]| [outer, inner, rows, columns])
+    }
+}
+
+/// What a product is added to.
+#[derive(Clone, Copy, Debug)]
+pub enum Onto<Bias> {
+    /// Zeros, or a bias in each row.
+    Bias(Option<Bias>),
+    /// What the output holds.
+    Output,
+}
+
+impl<Bias> Onto<Bias> {
+    fn bias(self) -> Option<Bias> {
+        match self {
+            Self::Bias(bias) => bias,
+            Self::Output => None,
+        }
+    }
+
+    fn is_output(&self) -> bool {
+        matches!(self, Self::Output)
     }
 }
 
@@ -62,7 +87,7 @@ impl Plan {
         };
         let (rows, columns) = (step(m, down, TILE_ROWS), step(n, across, panel));
         let tasks = count * m.div_ceil(rows) * n.div_ceil(columns);
-        let depth = even_step(k, MAX_BLOCK[1], 1);
+        let depth = k.clamp(1, MAX_BLOCK[1]);
         Plan {
             block: [rows, depth, columns],
             // Packing B costs about as much as a dozen rows.
@@ -88,12 +113,12 @@ impl Cpu {
         self.pool.scratch(plan.work, plan.per_worker)
     }
 
-    /// Multiplies the factors, and adds the bias to each row.
+    /// Multiplies the factors, and adds the result to `onto`.
     pub fn matmul(
         &self,
         matmul: &Matmul,
         factors: [Strided; 2],
-        bias: Option<&[f32]>,
+        onto: Onto<&[f32]>,
         out: &mut [f32],
         scratch: &mut [f32],
     ) {
@@ -101,18 +126,19 @@ impl Cpu {
         for (factor, shape) in factors.iter().zip(shapes) {
             check::strided(factor.data, &shape, factor.strides);
         }
-        bias.inspect(|bias| check::dense("the bias", bias, &[n]));
+        onto.bias()
+            .inspect(|bias| check::dense("the bias", bias, &[n]));
         check::dense("the output", out, &shapes[2]);
         let plan = Plan::new(self, matmul);
         check::scratch(scratch, self.pool.scratch(plan.work, plan.per_worker));
-        if k == 0 {
-            let value = |at: usize| bias.map_or(0.0, |bias| bias[at % n]);
+        if k == 0 && !onto.is_output() {
+            let value = |at: usize| onto.bias().map_or(0.0, |bias| bias[at % n]);
             return (out.iter_mut().enumerate()).for_each(|(at, out)| *out = value(at));
         }
         let out = Shared::new(out);
         self.pool.run_with(plan.work, scratch, plan.per_worker, &|task, own| {
             // SAFETY: everything was checked, and each task has a block of its own.
-            dispatch!(self, V => unsafe { multiply::<V>(matmul, &plan, task, factors, bias, out, own) });
+            dispatch!(self, V => unsafe { multiply::<V>(matmul, &plan, task, factors, onto, out, own) });
         });
     }
 
@@ -183,7 +209,7 @@ unsafe fn multiply<V: Vector>(
     plan: &Plan,
     task: usize,
     [a, b]: [Strided; 2],
-    bias: Option<&[f32]>,
+    onto: Onto<&[f32]>,
     out: Shared,
     scratch: &mut [f32],
 ) {
@@ -234,8 +260,8 @@ unsafe fn multiply<V: Vector>(
             window(b, first, [depth.len(), columns.len()])
                 .pack_and_fetch::<V>(packed_b, pitch, false);
             let c = out.at((number * m + rows.start) * n + columns.start);
-            let mut base = Base::matrix_if(depth.start > 0, c);
-            if let (Some(bias), 0) = (bias, depth.start) {
+            let mut base = Base::matrix_if(depth.start > 0 || onto.is_output(), c);
+            if let (Some(bias), 0) = (onto.bias(), depth.start) {
                 base.row = bias[columns.clone()].as_ptr();
             }
             let product = Product {

@@ -1,200 +1,181 @@
-//! Instance normalisation of channels-last images, with an optional leaky ReLU.
+//! Batch and instance normalisation of channels-last images by given moments, with an optional leaky ReLU.
 
 use crate::{
     Cpu, Floats, FloatsMut, check,
     floats::SharedFloats,
     function::real,
-    pool::{Shared, blocks},
     reduce::{Matrices, Strip, Totals, WIDTH},
     simd::vectorised,
 };
 
-/// Samples are taken in groups of about this many elements, so that the second pass over a group
-/// finds it in the cache.
-const GROUP_ELEMENTS: usize = 1 << 19;
-
-/// Normalises each channel of each sample over its pixels, by the biased variance, with no learned
-/// scale or shift. Images are dense `[batch, pixels, channels]`.
+/// Normalises each column of each matrix. Batch norm has one matrix, and instance norm one for each sample.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct InstanceNorm {
-    /// Samples.
-    pub batch: usize,
-    /// Height times width.
-    pub pixels: usize,
-    /// Channels.
-    pub channels: usize,
+pub struct Norm {
+    /// A row is a pixel, and a column is a channel.
+    pub shape: Matrices,
+    /// The rows that the moments are of, of which `shape` may have only some.
+    pub population: usize,
     /// Added to the variance.
     pub epsilon: f32,
     /// The slope of a leaky ReLU that follows, if one does.
     pub slope: Option<f32>,
 }
 
-impl InstanceNorm {
-    fn samples(&self, outer: usize) -> Matrices {
-        Matrices {
-            outer,
-            len: self.pixels,
-            inner: self.channels,
-        }
-    }
+/// What a [`Norm`] reads.
+#[derive(Clone, Copy, Debug)]
+pub struct NormInputs<T, X = T> {
+    /// The matrices.
+    pub x: X,
+    /// The means and the variances, each `[outer, inner]`.
+    pub moments: [T; 2],
+    /// A weight and a bias for each column.
+    pub affine: Option<[T; 2]>,
+}
 
-    fn group(&self) -> usize {
-        let sample = self.pixels.max(1).saturating_mul(self.channels.max(1));
-        (GROUP_ELEMENTS / sample).clamp(1, self.batch.max(1))
-    }
+type Inputs<'a> = NormInputs<&'a [f32], Floats<'a>>;
 
+impl Norm {
     #[track_caller]
-    fn check(&self, images: &[(&str, usize)], stats: &[f32]) {
-        for &(name, len) in images {
-            check::length(name, len, &[self.batch, self.pixels, self.channels]);
+    fn check(&self, inputs: Inputs, images: &[Floats], tables: &[&[f32]]) {
+        let Matrices { outer, inner, .. } = self.shape;
+        for image in images.iter().chain([&inputs.x]) {
+            check::length("an image", image.len(), &self.shape.extents());
         }
-        check::dense("stats", stats, &[self.batch, 2, self.channels]);
+        for table in tables.iter().chain(&inputs.moments) {
+            check::dense("a table", table, &[outer, inner]);
+        }
+        for vector in inputs.affine.into_iter().flatten() {
+            check::dense("a vector", vector, &[inner]);
+        }
     }
 
-    /// Spreads the two rows that `pairs`, a `[batch, 2, channels]` array, has for a strip's sample.
-    fn spread(&self, pairs: &[f32], strip: &Strip) -> [[f32; WIDTH]; 2] {
-        [0, 1].map(|row| strip.spread(|c| pairs[(2 * strip.matrix + row) * self.channels + c]))
+    /// Spreads the row that an `[outer, inner]` table has for a strip's matrix.
+    fn spread_row(&self, table: &[f32], strip: &Strip) -> [f32; WIDTH] {
+        strip.spread(|column| table[strip.matrix * self.shape.inner + column])
     }
 
-    /// Writes a sample's and channel's two entries in a `[batch, 2, channels]` array.
-    ///
-    /// # Safety
-    /// The entries must exist, and no other task may use them.
-    unsafe fn set(&self, pairs: Shared, sample: usize, channel: usize, values: [f64; 2]) {
-        for (row, value) in values.into_iter().enumerate() {
-            // SAFETY: the caller vouches for the entry.
-            unsafe { *pairs.at((2 * sample + row) * self.channels + channel) = value as f32 };
+    fn spread(&self, inputs: Inputs, strip: &Strip) -> Spread {
+        let [means, mut scales] = inputs.moments.map(|table| self.spread_row(table, strip));
+        for scale in &mut scales[..strip.width] {
+            *scale = (*scale + self.epsilon).sqrt().recip();
+        }
+        let [weights, biases] = inputs.affine.map_or([[1.0; WIDTH], [0.0; WIDTH]], |both| {
+            both.map(|vector| strip.spread(|column| vector[column]))
+        });
+        Spread {
+            vectors: [means, scales, weights, biases],
+            slope: self.slope.unwrap_or(1.0),
         }
     }
 }
 
 impl Cpu {
-    /// The scratch that [`Cpu::norm_forward`] and [`Cpu::norm_gradient`] need.
-    pub fn norm_scratch(&self, norm: &InstanceNorm) -> usize {
-        let group = norm.group().min(norm.batch);
-        2 * (group * norm.channels + norm.samples(group).scratch())
+    /// Normalises into `y`.
+    pub fn norm(&self, norm: &Norm, inputs: Inputs, y: FloatsMut) {
+        norm.check(inputs, &[y.as_floats()], &[]);
+        let y = SharedFloats::new(y);
+        self.for_strips(norm.shape, &|strip| {
+            let spread = norm.spread(inputs, strip);
+            // SAFETY: strips are disjoint.
+            vectorised!(self, unsafe {
+                strip.map(
+                    [inputs.x],
+                    y,
+                    #[inline(always)]
+                    |[x], y| spread.normalise(x, y),
+                )
+            });
+        });
     }
 
-    /// Normalises `x` into `y`. `stats` becomes `[batch, 2, channels]`: each sample's means, then
-    /// its values of `1 / sqrt(variance + epsilon)`.
-    pub fn norm_forward(
-        &self,
-        norm: &InstanceNorm,
-        x: Floats,
-        mut y: FloatsMut,
-        stats: &mut [f32],
-        scratch: &mut [f32],
-    ) {
-        norm.check(&[("x", x.len()), ("y", y.len())], stats);
-        check::scratch(scratch, self.norm_scratch(norm));
-        let (sample, slope) = (norm.pixels * norm.channels, norm.slope.unwrap_or(1.0));
-        for group in blocks(0..norm.batch, norm.group()) {
-            let shape = norm.samples(group.len());
-            let elements = group.start * sample..group.end * sample;
-            let (x, y) = (
-                x.slice(elements.clone()),
-                SharedFloats::new(y.slice(elements)),
-            );
-            let stats = &mut stats[2 * group.start * norm.channels..];
-            let results = Shared::new(stats);
-            self.moments(shape, x, scratch, |sample, channel, [mean, variance]| {
-                let scale = 1.0 / (variance + f64::from(norm.epsilon)).sqrt();
-                // SAFETY: each sample and channel is finished once.
-                unsafe { norm.set(results, sample, channel, [mean, scale]) };
-            });
-            self.for_strips(shape, &|strip| {
-                let stats = norm.spread(stats, strip);
-                // SAFETY: strips are disjoint.
-                vectorised!(self, unsafe {
-                    strip.map(
-                        [x],
-                        y,
-                        #[inline(always)]
-                        |[x], y| normalise(x, &stats, slope, y),
-                    )
-                });
-            });
-        }
+    /// From `dy`, each block's terms of the gradients of the weight and of the bias.
+    pub fn norm_sums(&self, norm: &Norm, inputs: Inputs, dy: Floats, sums: [&mut [f32]; 2]) {
+        norm.check(inputs, &[dy], &[]);
+        self.reduce(norm.shape, sums, |strip, totals| {
+            let spread = norm.spread(inputs, strip);
+            vectorised!(self, spread.add_terms([inputs.x, dy], strip, totals));
+            |_, sums| sums
+        });
     }
 
-    /// Computes `dx` from `dy`, and from the `x` and `stats` of the forward pass.
+    /// From `dy`, the gradient of `x`. Where the moments are those of `x` itself, `through_moments`
+    /// holds each matrix's totals of the [sums](Self::norm_sums).
     pub fn norm_gradient(
         &self,
-        norm: &InstanceNorm,
-        x: Floats,
-        stats: &[f32],
+        norm: &Norm,
+        inputs: Inputs,
         dy: Floats,
-        mut dx: FloatsMut,
-        scratch: &mut [f32],
+        through_moments: Option<[&[f32]; 2]>,
+        dx: FloatsMut,
     ) {
-        norm.check(&[("x", x.len()), ("dy", dy.len()), ("dx", dx.len())], stats);
-        check::scratch(scratch, self.norm_scratch(norm));
-        let sample = norm.pixels * norm.channels;
-        for group in blocks(0..norm.batch, norm.group()) {
-            let shape = norm.samples(group.len());
-            let elements = group.start * sample..group.end * sample;
-            let images = [x, dy].map(|image| image.slice(elements.clone()));
-            let backward = |strip: &Strip| Backward {
-                stats: norm.spread(&stats[2 * group.start * norm.channels..], strip),
-                slope: norm.slope.unwrap_or(1.0),
-            };
-            let (means, scratch) = scratch.split_at_mut(2 * group.len() * norm.channels);
-            let results = Shared::new(means);
-            let total = |strip: &Strip, totals: &mut Totals<2>| {
-                let backward = backward(strip);
-                vectorised!(self, backward.add_terms(images, strip, totals));
-            };
-            // SAFETY: each sample and channel is finished once.
-            self.reduce(shape, scratch, &total, |sample, channel, sums| unsafe {
-                norm.set(
-                    results,
-                    sample,
-                    channel,
-                    sums.map(|sum| sum / norm.pixels as f64),
-                );
+        norm.check(
+            inputs,
+            &[dy, dx.as_floats()],
+            through_moments.as_slice().as_flattened(),
+        );
+        let (dx, each) = (SharedFloats::new(dx), (norm.population as f32).recip());
+        self.for_strips(norm.shape, &|strip| {
+            let spread = norm.spread(inputs, strip);
+            let means = through_moments.map_or([[0.0; WIDTH]; 2], |sums| {
+                sums.map(|sums| norm.spread_row(sums, strip).map(|sum| sum * each))
             });
-            let dx = SharedFloats::new(dx.slice(elements));
-            self.for_strips(shape, &|strip| {
-                let (backward, means) = (backward(strip), norm.spread(means, strip));
-                // SAFETY: strips are disjoint.
-                vectorised!(self, unsafe {
-                    strip.map(
-                        images,
-                        dx,
-                        #[inline(always)]
-                        |spans, dx| backward.project(spans, &means, dx),
-                    )
-                });
+            // SAFETY: strips are disjoint.
+            vectorised!(self, unsafe {
+                strip.map(
+                    [inputs.x, dy],
+                    dx,
+                    #[inline(always)]
+                    |spans, dx| spread.project(spans, &means, dx),
+                )
             });
-        }
+        });
     }
 }
 
-#[inline(always)]
-fn normalise(x: &[f32], [means, scales]: &[[f32; WIDTH]; 2], slope: f32, y: &mut [f32]) {
-    for ((y, x), (mean, scale)) in y.iter_mut().zip(x).zip(means.iter().zip(scales)) {
-        *y = real::leaky_relu((x - mean) * scale, slope);
-    }
-}
-
-/// What the gradient needs in one strip, beside `x` and `dy`.
-struct Backward {
-    stats: [[f32; WIDTH]; 2],
+/// The means, scales, weights and biases, laid out as the columns lie in a strip's spans.
+struct Spread {
+    vectors: [[f32; WIDTH]; 4],
     slope: f32,
 }
 
-impl Backward {
-    /// For each element of a span, its normalised value and the gradient that reaches that.
+struct Element {
+    normal: f32,
+    /// Before the leaky ReLU.
+    result: f32,
+    /// The derivative of the result by the input, were the moments fixed.
+    gain: f32,
+}
+
+impl Spread {
     #[inline(always)]
-    fn terms(&self, [x, dy]: [&[f32]; 2]) -> impl Iterator<Item = (f32, f32)> {
-        let ([means, scales], slope) = (&self.stats, self.slope);
-        x.iter()
-            .zip(dy)
-            .zip(means.iter().zip(scales))
-            .map(move |((x, &dy), (mean, scale))| {
-                let normal = (x - mean) * scale;
-                (normal, real::leaky_relu_gradient(dy, normal, slope))
-            })
+    fn elements(&self, x: &[f32]) -> impl Iterator<Item = Element> {
+        let [means, scales, weights, biases] = &self.vectors;
+        let channels = means.iter().zip(scales).zip(weights.iter().zip(biases));
+        (x.iter().zip(channels)).map(|(x, ((mean, scale), (weight, bias)))| {
+            let normal = (x - mean) * scale;
+            Element {
+                normal,
+                result: normal * weight + bias,
+                gain: scale * weight,
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn normalise(&self, x: &[f32], y: &mut [f32]) {
+        for (y, element) in y.iter_mut().zip(self.elements(x)) {
+            *y = real::leaky_relu(element.result, self.slope);
+        }
+    }
+
+    /// Each element, with the gradient that reaches its result.
+    #[inline(always)]
+    fn terms(&self, [x, dy]: [&[f32]; 2]) -> impl Iterator<Item = (Element, f32)> {
+        let slope = self.slope;
+        (self.elements(x).zip(dy)).map(move |(element, &dy)| {
+            let gradient = real::leaky_relu_gradient(dy, element.result, slope);
+            (element, gradient)
+        })
     }
 
     #[inline(always)]
@@ -203,25 +184,22 @@ impl Backward {
             strip,
             images,
             #[inline(always)]
-            |spans, [sums, products]| {
-                for ((normal, gradient), (sum, product)) in
-                    self.terms(spans).zip(sums.iter_mut().zip(products))
-                {
+            |spans, [products, sums]| {
+                let totals = products.iter_mut().zip(sums);
+                for ((element, gradient), (product, sum)) in self.terms(spans).zip(totals) {
+                    *product += gradient * element.normal;
                     *sum += gradient;
-                    *product += gradient * normal;
                 }
             },
         );
     }
 
-    /// Takes out of the gradient its mean and its component along the normalised value.
+    /// Takes out of the gradient its component along the normalised value, and its mean.
     #[inline(always)]
-    fn project(&self, spans: [&[f32]; 2], [means, alongs]: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
-        let columns = means.iter().zip(alongs).zip(&self.stats[1]);
-        for ((dx, (normal, gradient)), ((mean, along), scale)) in
-            dx.iter_mut().zip(self.terms(spans)).zip(columns)
-        {
-            *dx = (gradient - mean - normal * along) * scale;
+    fn project(&self, spans: [&[f32]; 2], means: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
+        let terms = self.terms(spans).zip(means[0].iter().zip(&means[1]));
+        for (dx, ((element, gradient), (along, mean))) in dx.iter_mut().zip(terms) {
+            *dx = (gradient - mean - element.normal * along) * element.gain;
         }
     }
 }

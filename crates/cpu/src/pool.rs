@@ -4,7 +4,10 @@ use std::{
     cell::Cell,
     marker::PhantomData,
     ops::Range,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -48,12 +51,16 @@ impl Work {
 #[derive(Debug)]
 pub struct Pool {
     /// One fewer than the threads, because the caller works too.
-    helpers: Option<ThreadPool>,
+    helpers: Option<Arc<ThreadPool>>,
+    threads: usize,
 }
 
 impl Pool {
     /// Runs every task on the calling thread, for work inside a task.
-    pub const CALLER: Pool = Pool { helpers: None };
+    pub const CALLER: Pool = Pool {
+        helpers: None,
+        threads: 1,
+    };
 
     pub fn new(threads: usize) -> Result<Pool, ThreadPoolBuildError> {
         let threads = match threads {
@@ -63,15 +70,21 @@ impl Pool {
         let builder = ThreadPoolBuilder::new()
             .num_threads(threads - 1)
             .thread_name(|index| format!("plimsoll-cpu-{index}"));
-        let helpers = (threads > 1).then(|| builder.build()).transpose()?;
-        Ok(Pool { helpers })
+        let helpers = (threads > 1)
+            .then(|| builder.build().map(Arc::new))
+            .transpose()?;
+        Ok(Pool { helpers, threads })
+    }
+
+    pub fn with_at_most(&self, threads: usize) -> Pool {
+        Pool {
+            helpers: self.helpers.clone(),
+            threads: threads.clamp(1, self.threads),
+        }
     }
 
     pub fn threads(&self) -> usize {
-        1 + self
-            .helpers
-            .as_ref()
-            .map_or(0, ThreadPool::current_num_threads)
+        self.threads
     }
 
     fn workers(&self, work: Work) -> usize {

@@ -36,7 +36,8 @@ impl Draw {
         }
     }
 
-    fn counter(self, element: usize) -> u64 {
+    /// The counter of an element.
+    pub fn counter(self, element: usize) -> u64 {
         let skipped = ((element / self.run) as u64).wrapping_mul(self.skip);
         (self.offset.wrapping_add(element as u64)).wrapping_add(skipped)
     }

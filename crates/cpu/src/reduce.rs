@@ -1,14 +1,14 @@
-//! Sums down the middle axis of a dense `[outer, len, inner]` array.
+//! Sums down blocks of the middle axis of a dense `[outer, len, inner]` array.
 //!
-//! A few dozen terms are added in `f32` and those subtotals in `f64`, so the error does not grow
-//! with `len`. The order of the additions depends on `len` and `inner` alone.
+//! A few dozen terms are added in `f32` and those subtotals in `f64`. The order of the additions
+//! depends on the block's own rows and on `inner` alone.
 
 use std::ops::Range;
 
 use crate::{
     Cpu, Floats, check,
     floats::SharedFloats,
-    pool::{Shared, blocks, part},
+    pool::{Shared, block},
     simd::{MAX_LANES, vectorised},
 };
 
@@ -16,24 +16,31 @@ use crate::{
 pub const WIDTH: usize = 512;
 /// Rows added in `f32` before their subtotal moves to `f64`.
 const BURST: usize = 32;
-/// One matrix is cut into at most this many parts, of at least `PART_ELEMENTS` each.
-const MAX_PARTS: usize = 64;
-const PART_ELEMENTS: usize = 1 << 15;
-/// The most partial sums held at once.
-const MAX_PARTIALS: usize = 1 << 17;
+/// The elements and the fewest rows of a block that suits the CPU.
+const BLOCK_ELEMENTS: usize = 1 << 16;
+const BLOCK_ROWS: usize = 128;
 
-/// `outer` dense matrices of `len` rows and `inner` columns.
-#[derive(Clone, Copy)]
+/// Dense matrices whose rows come in blocks. A reduction gives a row of results for each block, and
+/// no block's bits depend on another's, so the rows can be cut wherever a block ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Matrices {
+    /// The matrices.
     pub outer: usize,
+    /// The rows of each.
     pub len: usize,
+    /// The columns.
     pub inner: usize,
+    /// The rows of each block but the last.
+    pub block: usize,
 }
 
 /// Some rows and columns of one matrix, as a series of dense spans. Narrow rows are joined into
 /// wide spans, in which the columns repeat.
 pub struct Strip {
     pub matrix: usize,
+    /// Counts the blocks of all the matrices.
+    pub block: usize,
+    pub rows: Range<usize>,
     pub columns: Range<usize>,
     pub width: usize,
     elements: Range<usize>,
@@ -141,43 +148,56 @@ impl<const N: usize> Totals<N> {
 }
 
 impl Matrices {
-    pub fn parts(self) -> usize {
-        let by_size = self.len.saturating_mul(self.inner) / PART_ELEMENTS;
-        let by_memory = MAX_PARTIALS / self.inner.max(1);
-        by_size
-            .min(by_memory)
-            .min(self.len / BURST)
-            .clamp(1, MAX_PARTS)
+    /// Columns can be cut at multiples of this without changing a bit.
+    pub const COLUMN_GRAIN: usize = WIDTH / 2;
+
+    /// In the blocks that suit the CPU.
+    pub fn new(extents: [usize; 3]) -> Self {
+        Self::in_blocks(extents, BLOCK_ELEMENTS, BLOCK_ROWS)
     }
 
-    /// Matrices whose partial sums are held at once.
-    fn group(self) -> usize {
-        (MAX_PARTIALS / (self.parts() * self.inner.max(1))).clamp(1, self.outer.max(1))
-    }
-
-    /// The scratch that [`Cpu::reduce`] needs for each quantity.
-    pub fn scratch(self) -> usize {
-        match self.parts() {
-            1 => 0,
-            parts => self.group().min(self.outer) * parts * self.inner,
+    /// In even blocks of up to so many `elements`, or so many `rows` if that is more.
+    pub fn in_blocks([outer, len, inner]: [usize; 3], elements: usize, rows: usize) -> Self {
+        let most = rows.max(elements / inner.max(1));
+        let block = len.div_ceil(len.div_ceil(most).max(1)).max(1);
+        Self {
+            outer,
+            len,
+            inner,
+            block,
         }
     }
 
+    /// `[outer, len, inner]`.
+    pub fn extents(self) -> [usize; 3] {
+        [self.outer, self.len, self.inner]
+    }
+
+    /// The blocks of one matrix. An empty matrix has one.
+    pub fn blocks(self) -> usize {
+        self.len.div_ceil(self.block).max(1)
+    }
+
+    /// The shape of a reduction's results.
+    pub fn results(self) -> [usize; 3] {
+        [self.outer, self.blocks(), self.inner]
+    }
+
     /// Strips in one matrix.
-    pub fn strips(self) -> usize {
-        self.parts() * self.inner.div_ceil(WIDTH)
+    fn strips(self) -> usize {
+        self.blocks() * self.inner.div_ceil(WIDTH)
     }
 
     /// Elements in a full strip.
-    pub fn strip_size(self) -> usize {
-        self.len / self.parts() * self.inner.min(WIDTH)
+    fn strip_size(self) -> usize {
+        self.block.min(self.len) * self.inner.min(WIDTH)
     }
 
     /// Strip number `index`, counting through all the matrices.
-    pub fn strip(self, index: usize) -> Strip {
+    fn strip(self, index: usize) -> Strip {
         let (matrix, index) = (index / self.strips(), index % self.strips());
-        let rows = part(index % self.parts(), self.parts(), self.len);
-        let first = index / self.parts() * WIDTH;
+        let rows = block(index % self.blocks(), self.block, self.len);
+        let first = index / self.blocks() * WIDTH;
         let columns = first..self.inner.min(first + WIDTH);
         let joined = match (WIDTH / 2 / self.inner).min(rows.len() / 8) {
             // A whole number of vectors leaves no scalar tail.
@@ -187,78 +207,50 @@ impl Matrices {
         let row = |row: usize| (matrix * self.len + row) * self.inner;
         Strip {
             matrix,
+            block: matrix * self.blocks() + index % self.blocks(),
             width: columns.len() * joined,
             columns,
             elements: row(rows.start) + first..row(rows.end),
+            rows,
             pitch: self.inner * joined,
         }
     }
 }
 
 impl Cpu {
-    /// Sums `N` quantities down each column. `total` feeds a strip's terms to [`Totals::of`], and
-    /// `finish` is called exactly once for each matrix and column, with its sums.
-    pub(crate) fn reduce<const N: usize>(
+    /// Sums `N` quantities down each column of each block. `total` feeds a strip's terms to
+    /// [`Totals::of`], and gives what turns a column's number in the strip and its sums into its results.
+    pub(crate) fn reduce<const N: usize, Finish: Fn(usize, [f64; N]) -> [f64; N]>(
         &self,
         shape: Matrices,
-        scratch: &mut [f32],
-        total: &(dyn Fn(&Strip, &mut Totals<N>) + Sync),
-        finish: impl Fn(usize, usize, [f64; N]) + Sync,
+        results: [&mut [f32]; N],
+        total: impl Fn(&Strip, &mut Totals<N>) -> Finish + Sync,
     ) {
-        check::scratch(scratch, N * shape.scratch());
-        let (parts, strips) = (shape.parts(), shape.strips());
-        let partials = Shared::new(scratch);
-        let group = if parts == 1 {
-            shape.outer.max(1)
-        } else {
-            shape.group()
-        };
-        for matrices in blocks(0..shape.outer, group) {
-            let slot = |matrix: usize, part: usize, column: usize| {
-                let row = (matrix - matrices.start) * parts + part;
-                partials
-                    .at((row * shape.inner + column) * N)
-                    .cast::<[f32; N]>()
-            };
-            let weight = N * shape.strip_size() + 64;
-            self.pool
-                .ranges(matrices.len() * strips, weight, &|indices| {
-                    let mut totals = Totals {
-                        recent: [[0.0; WIDTH]; N],
-                        settled: [[0.0; WIDTH]; N],
-                    };
-                    for index in indices {
-                        let strip = shape.strip(matrices.start * strips + index);
-                        total(&strip, &mut totals);
-                        for column in strip.columns.clone() {
-                            let sums = totals.take(&strip, column - strip.columns.start);
-                            if parts == 1 {
-                                finish(strip.matrix, column, sums);
-                            } else {
-                                let slot = slot(strip.matrix, index % parts, column);
-                                // SAFETY: the scratch has one slot for each part and column.
-                                unsafe { *slot = sums.map(|sum| sum as f32) };
-                            }
+        for results in &results {
+            check::dense("the results", results, &shape.results());
+        }
+        let (results, weight) = (results.map(Shared::new), N * shape.strip_size() + 64);
+        self.pool
+            .ranges(shape.outer * shape.strips(), weight, &|indices| {
+                let mut totals = Totals {
+                    recent: [[0.0; WIDTH]; N],
+                    settled: [[0.0; WIDTH]; N],
+                };
+                for strip in indices.map(|index| shape.strip(index)) {
+                    let finish = total(&strip, &mut totals);
+                    for (index, column) in strip.columns.clone().enumerate() {
+                        for (results, value) in results
+                            .iter()
+                            .zip(finish(index, totals.take(&strip, index)))
+                        {
+                            // SAFETY: one strip has this column of this block.
+                            unsafe {
+                                *results.at(strip.block * shape.inner + column) = value as f32
+                            };
                         }
                     }
-                });
-            if parts > 1 {
-                self.pool
-                    .ranges(matrices.len() * shape.inner, 2 * parts, &|indices| {
-                        for index in indices {
-                            let (matrix, column) =
-                                (matrices.start + index / shape.inner, index % shape.inner);
-                            let mut sums = [0.0; N];
-                            for part in 0..parts {
-                                // SAFETY: every slot was written above, and is now only read.
-                                let partial = unsafe { *slot(matrix, part, column) };
-                                (0..N).for_each(|n| sums[n] += f64::from(partial[n]));
-                            }
-                            finish(matrix, column, sums);
-                        }
-                    });
-            }
-        }
+                }
+            });
     }
 
     /// Calls `job` for each strip.
@@ -269,35 +261,13 @@ impl Cpu {
         });
     }
 
-    /// The scratch that [`Cpu::sum`] needs.
-    pub fn sum_scratch(&self, outer: usize, len: usize, inner: usize) -> usize {
-        Matrices { outer, len, inner }.scratch()
-    }
-
-    /// Makes `out[o, i]` the sum of `x[o, .., i]` times `scale`, where `x` is `[outer, len, inner]`.
-    #[allow(clippy::too_many_arguments)]
-    pub fn sum(
-        &self,
-        outer: usize,
-        len: usize,
-        inner: usize,
-        scale: f64,
-        x: Floats,
-        out: &mut [f32],
-        scratch: &mut [f32],
-    ) {
-        check::length("x", x.len(), &[outer, len, inner]);
-        check::dense("the output", out, &[outer, inner]);
-        let out = Shared::new(out);
-        self.reduce(
-            Matrices { outer, len, inner },
-            scratch,
-            &|strip, totals| vectorised!(self, add_elements(x, strip, totals)),
-            // SAFETY: each element of `out` is finished once.
-            |matrix, column, [sum]| unsafe {
-                *out.at(matrix * inner + column) = (sum * scale) as f32;
-            },
-        );
+    /// The sum of each column of each block, times `scale`.
+    pub fn sum(&self, shape: Matrices, scale: f64, x: Floats, out: &mut [f32]) {
+        check::length("x", x.len(), &shape.extents());
+        self.reduce(shape, [out], |strip, totals| {
+            vectorised!(self, add_elements(x, strip, totals));
+            |_, [sum]| [sum * scale]
+        });
     }
 }
 

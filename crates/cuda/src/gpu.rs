@@ -174,12 +174,17 @@ impl Gpu {
         &self.module.context
     }
 
-    /// How many items of `flops` each one launch may take. It is at least one.
-    pub(crate) fn items_in_a_launch(&self, flops: usize) -> usize {
+    /// The most arithmetic that one launch may take.
+    pub fn most_flops(&self) -> usize {
         if self.card().has_watchdog {
-            (WATCHDOG_FLOPS / flops.max(1)).max(1)
+            WATCHDOG_FLOPS
         } else {
             usize::MAX
         }
+    }
+
+    /// How many items of `flops` each one launch may take. It is at least one.
+    pub(crate) fn items_in_a_launch(&self, flops: usize) -> usize {
+        (self.most_flops() / flops.max(1)).max(1)
     }
 }

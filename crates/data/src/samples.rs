@@ -27,16 +27,13 @@ impl<T: Element> Sample for Vec<T> {
                 row.len()
             )));
         }
-        let fill = |values: &mut [T]| {
-            for (place, row) in values.chunks_mut(len.max(1)).zip(samples) {
-                place.copy_from_slice(row);
-            }
-        };
+        let rows = Vec::from_iter(samples.iter().map(|row| row.as_slice()));
         let (shape, row) = ([samples.len(), len], |place: usize| {
             bytemuck::cast_slice(samples[place])
         });
         stacked(&shape, Contents::Rows(&row), || {
-            RawTensor::from_host(device, &shape, &Order::row_major(2), fill).map(Tensor::from_raw)
+            RawTensor::from_rows(device, &shape, &Order::row_major(2), &rows, |&value| value)
+                .map(Tensor::from_raw)
         })
     }
 }

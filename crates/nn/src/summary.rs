@@ -93,7 +93,7 @@ impl Summary {
     ) -> Result<Self> {
         let mut forward = || eval_mode(&mut *forward);
         let outputs = watch_layers(|| match inventory.cells().next() {
-            Some((_, cell)) => rehearse(cell.cell().value().device(), forward).map(drop),
+            Some((_, cell)) => rehearse(cell.cell().value().device(), forward),
             None => forward(),
         })?;
         // A layer's label may start further out than this walk did.

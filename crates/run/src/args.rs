@@ -32,6 +32,9 @@ pub struct RunArgs {
     /// Where the CPU offloads tensors that do not fit. By default a temporary folder on a disk
     #[arg(long, value_name = "DIR")]
     pub offload_dir: Option<PathBuf>,
+    /// The most that may be offloaded at once. By default all that there is room for
+    #[arg(long, value_name = "SIZE", value_parser = in_bytes)]
+    pub offload_limit: Option<usize>,
     /// The most host memory to which a GPU offloads. By default half of what is free
     #[arg(long, value_name = "SIZE")]
     pub host_limit: Option<MemoryLimit>,
@@ -75,6 +78,10 @@ impl RunArgs {
             .iter()
             .fold(options, DeviceOptions::offload_dir);
         let options = self
+            .offload_limit
+            .into_iter()
+            .fold(options, DeviceOptions::offload_limit);
+        let options = self
             .host_limit
             .into_iter()
             .fold(options, DeviceOptions::host_limit);
@@ -103,4 +110,11 @@ pub(crate) struct Files {
     pub(crate) inputs: Vec<PathBuf>,
     pub(crate) outputs: Vec<PathBuf>,
     pub(crate) folders: Vec<PathBuf>,
+}
+
+fn in_bytes(text: &str) -> Result<usize, String> {
+    match text.parse() {
+        Ok(MemoryLimit::Bytes(bytes)) => Ok(bytes),
+        _ => Err("expected a size such as 20GiB".into()),
+    }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use plimsoll_alloc::Usage;
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Device, Error, Rank, Result, manual_seed, size};
+use plimsoll_tensor::{Device, Error, Memory, Rank, Result, manual_seed, size};
 use serde::Serialize;
 use tracing::info;
 
@@ -262,9 +262,28 @@ impl Run {
     fn describe_evictions(&self) {
         let evictions = self.device.evictions();
         if evictions.recomputed_bytes + evictions.offloaded_bytes > 0 {
-            let [recomputed, offloaded] = [evictions.recomputed_bytes, evictions.offloaded_bytes]
-                .map(|bytes| size((bytes / self.steps.max(1)) as usize));
-            info!("to fit, a step on average recomputed {recomputed} and offloaded {offloaded}");
+            let average = |count: u64| count / self.steps.max(1);
+            let [recomputed, offloaded, fetched] = [
+                evictions.recomputed_bytes,
+                evictions.offloaded_bytes,
+                evictions.fetched_bytes,
+            ]
+            .map(|bytes| size(average(bytes) as usize));
+            let tiles = match evictions.tiles {
+                0 => String::new(),
+                tiles => format!(
+                    ", and cut {} ops into {} tiles",
+                    average(evictions.tiled_ops),
+                    average(tiles)
+                ),
+            };
+            info!(
+                "to fit, a step on average recomputed {recomputed}, offloaded {offloaded} and fetched {fetched}{tiles}"
+            );
+            info!(
+                "offloading takes {} of space",
+                size(Memory(&self.device).most_offloaded())
+            );
         }
         if evictions.leaner_algorithms > 0 {
             info!(

@@ -69,6 +69,8 @@ impl Summary {
             "retries": report.retries,
             "recomputed_bytes": report.evictions.recomputed_bytes,
             "offloaded_bytes": report.evictions.offloaded_bytes,
+            "fetched_bytes": report.evictions.fetched_bytes,
+            "tiles": report.evictions.tiles,
             "leaner_algorithms": report.evictions.leaner_algorithms,
             "source_calls": after.source_calls - before.source_calls,
             "layout_conversions": after.layout_conversions - before.layout_conversions,
@@ -87,11 +89,12 @@ impl Summary {
         write_atomically(&self.path, |out| {
             write!(
                 out,
-                r#"{{"device": "{device}", "limit_bytes": {}, "peak_live_bytes": {}, "peak_reserved_bytes": {}, "peak_activation_bytes": {}, "#,
+                r#"{{"device": "{device}", "limit_bytes": {}, "peak_live_bytes": {}, "peak_reserved_bytes": {}, "peak_activation_bytes": {}, "peak_offloaded_bytes": {}, "#,
                 Memory(device).highest_limit(),
                 stats.peak_live,
                 stats.peak_reserved,
-                stats.at_peak_by(Usage::Activations)
+                stats.at_peak_by(Usage::Activations),
+                Memory(device).most_offloaded()
             )?;
             for (key, value) in &self.results {
                 write!(out, "{}: {value}, ", json!(key))?;

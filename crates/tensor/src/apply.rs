@@ -1,13 +1,19 @@
-//! The one path by which every op runs: plan, hold the inputs, reserve, launch, note the recipe.
+//! The one path by which every op runs: plan, hold the inputs, reserve, launch, note the recipe. An op that
+//! does not fit goes on to be [tiled](crate::tiling).
 
 use std::sync::Arc;
 
 use crate::device::Backend;
+use crate::launch::Launch;
 use crate::layout::{Few, exactly};
-use crate::residency::{Recipe, Value};
+use crate::ledger::booked_size;
+use crate::residency::{Contents, Recipe, Value};
 use crate::storage::Storage;
+use crate::tiling::Cutter;
 use crate::widening::Widening;
-use crate::{DType, Device, Error, Layout, Op, RawTensor, Result, Usage, fusion, rehearsal};
+use crate::{
+    DType, Device, Error, Evictable, Layout, Op, RawTensor, Result, Usage, fusion, rehearsal,
+};
 
 /// On a GPU, an op that can choose takes at most one part in this many of the limit as scratch.
 const SCRATCH_PARTS: usize = 4;
@@ -25,17 +31,68 @@ pub(crate) struct Job<'a> {
     /// Those of the operands, then those of the new outputs.
     pub(crate) layouts: Few<Layout>,
     pub(crate) flops: u64,
-    /// Whether it updates a tensor only because nothing else holds that.
-    pub(crate) overwrites: bool,
+}
+
+/// What an op may use to go faster, at a price in scratch.
+#[derive(Clone, Copy)]
+pub(crate) struct Effort {
+    pub(crate) threads: usize,
+    /// The most elements of scratch for an op on a GPU that has a choice.
+    pub(crate) scratch: usize,
+}
+
+impl Effort {
+    pub(crate) const LEAST: Self = Self {
+        threads: 1,
+        scratch: 0,
+    };
+
+    /// The most, where the op has `room` bytes in all.
+    pub(crate) fn within(device: &Device, room: usize) -> Self {
+        let threads = match device.backend() {
+            Backend::Cpu(cpu) => cpu.threads(),
+            Backend::Cuda(_) => 1,
+        };
+        Self {
+            threads,
+            scratch: device
+                .most_scratch()
+                .min(room / SCRATCH_PARTS / DType::F32.size()),
+        }
+    }
 }
 
 impl Job<'_> {
-    pub(crate) fn operand_layouts(&self) -> &[Layout] {
-        &self.layouts[..self.operands.len()]
-    }
-
     pub(crate) fn output_layouts(&self) -> &[Layout] {
         &self.layouts[self.operands.len()..]
+    }
+
+    /// The bytes of all its tensors, were each whole in memory.
+    pub(crate) fn bytes(&self) -> usize {
+        let is_first = |&(place, value): &(usize, &&Arc<Value>)| {
+            !self.operands[..place]
+                .iter()
+                .any(|other| Arc::ptr_eq(other, value))
+        };
+        let operands = self
+            .operands
+            .iter()
+            .enumerate()
+            .filter(is_first)
+            .map(|(_, value)| value.bytes());
+        let outputs = self
+            .output_layouts()
+            .iter()
+            .map(|it| booked_size(it.dtype(), it.count()));
+        operands.chain(outputs).fold(0, usize::saturating_add)
+    }
+
+    /// Whether it reads only some of a value that is not in memory.
+    fn reads_a_part(&self) -> bool {
+        let mut operands = self.operands.iter().zip(&self.layouts);
+        operands.any(|(value, view)| {
+            view.without_repeats().count() < value.count && value.storage().is_none()
+        })
     }
 }
 
@@ -83,7 +140,7 @@ impl Device {
             Some(rehearsal) => rehearsal.apply(self, &job)?,
             None => self
                 .perform(&job)
-                .map_err(|error| self.explain(error, || self.working_set(&job)))?,
+                .map_err(|error| self.explain(error, || Cutter::new(self, &job).floor()))?,
         };
         let outputs = values.into_iter().zip(job.output_layouts());
         Ok(outputs
@@ -123,7 +180,6 @@ impl Device {
             inputs: inputs.len(),
             layouts,
             flops: plan.flops,
-            overwrites: plan.overwrites,
         })
     }
 
@@ -131,32 +187,85 @@ impl Device {
         if job.op.waits_for_reader() {
             return Ok(Few::from_iter([self.put_off(job)?]));
         }
-        // Held values cannot be evicted. They are not pinned yet, so they can still be moved.
-        let mut held = self.hold(&job.operands)?;
-        let mut outputs = self.reserve_outputs(job.output_layouts())?;
-        let scratch = self.reserve_scratch(job)?;
-        let recipe = Recipe::of(job, scratch.as_ref().map_or(0, |scratch| scratch.count));
-
-        let targets = job.operands[job.inputs..]
-            .iter()
-            .zip(held.drain(job.inputs..));
-        let mut targets: Few<_> = targets
-            .map(|(value, storage)| value.lend(storage))
-            .collect();
-        let updated = targets.len();
-        let written = targets
-            .iter_mut()
-            .map(|loan| loan.storage())
-            .chain(&mut outputs);
-        self.launch_or_evict(&*job.op, &job.layouts, &held, written, updated, scratch)?;
-        drop(targets);
-
-        let outputs = (0..)
-            .zip(outputs)
-            .map(|(place, storage)| Value::new(storage, recipe.clone().zip(Some(place))));
+        let (outputs, scratch) = self.compute(job, None)?;
+        let recipe = scratch.and_then(|scratch| Recipe::of(job, scratch));
+        let outputs =
+            (0..)
+                .zip(outputs)
+                .zip(job.output_layouts())
+                .map(|((place, contents), layout)| {
+                    Value::new(self, layout, contents, recipe.clone().zip(Some(place)))
+                });
         let outputs: Few<_> = outputs.collect();
         self.note_uses(job.op.name(), job.operands.iter().copied().chain(&outputs));
         Ok(outputs)
+    }
+
+    /// Gives the new outputs and, unless it took tiles, the scratch with which they can be made again.
+    /// That is `scratch`, if it is given.
+    pub(crate) fn compute(
+        &self,
+        job: &Job<'_>,
+        scratch: Option<usize>,
+    ) -> Result<(Few<Contents>, Option<usize>)> {
+        let wanted = scratch.map_or_else(|| self.scratch_within(job, usize::MAX), Ok)?;
+        // A caller with a cheaper remedy gets the shortage, unless that would not help with a large value.
+        let may_tile = || Evictable::now() == Evictable::Anything || job.reads_a_part();
+        let is_too_long = self.longest_launch(&*job.op) > self.most_flops();
+        if !(is_too_long || (self.is_too_large(job, wanted)? && may_tile())) {
+            match self.compute_whole(job, wanted, scratch.is_some()) {
+                Err(error) if error.is_for_want_of_room() && may_tile() => {}
+                outcome => return outcome.map(|(outputs, scratch)| (outputs, Some(scratch))),
+            }
+        }
+        Ok((Cutter::new(self, job).run()?, None))
+    }
+
+    pub(crate) fn is_too_large(&self, job: &Job<'_>, scratch: usize) -> Result<bool> {
+        let with = |scratch| job.bytes().saturating_add(booked_size(DType::F32, scratch));
+        let passes = |bytes| bytes > self.allocator().limit();
+        Ok(passes(with(scratch)) && passes(with(self.scratch_within(job, 0)?)))
+    }
+
+    fn compute_whole(
+        &self,
+        job: &Job<'_>,
+        scratch: usize,
+        is_settled: bool,
+    ) -> Result<(Few<Contents>, usize)> {
+        // Held values cannot be evicted. They are not pinned yet, so they can still be moved.
+        let mut held = self.hold(&job.operands)?;
+        let mut outputs = self.reserve_outputs(job.output_layouts())?;
+        let mut scratch = if is_settled {
+            self.scratch(scratch)
+        } else {
+            self.reserve_scratch(job, scratch)
+        }?;
+
+        let targets = job.operands[job.inputs..].iter().map(|value| value.lend());
+        let mut targets = targets.collect::<Result<Few<_>>>()?;
+        held.truncate(job.inputs);
+        let launch = Launch {
+            op: &*job.op,
+            layouts: &job.layouts,
+            places: &job.layouts,
+            updated: targets.len(),
+            threads: None,
+        };
+        let written = targets
+            .iter_mut()
+            .filter_map(|loan| loan.contents().storage())
+            .chain(&mut outputs);
+        self.launch_or_evict(
+            launch,
+            held.iter().map(|input| &**input),
+            written,
+            scratch.as_mut(),
+        )?;
+        Ok((
+            outputs.into_iter().map(Contents::from).collect(),
+            scratch.map_or(0, |scratch| scratch.count),
+        ))
     }
 
     pub(crate) fn reserve_outputs(&self, layouts: &[Layout]) -> Result<Few<Storage>> {
@@ -168,9 +277,8 @@ impl Device {
 
     /// Where scratch is refused, an op on a GPU may get by on less. That changes its algorithm and
     /// so its bits, which is why eviction, where it is allowed, comes first.
-    fn reserve_scratch(&self, job: &Job<'_>) -> Result<Option<Storage>> {
-        let best = self.scratch_within(job, usize::MAX)?;
-        let mut count = if best <= self.most_scratch() {
+    fn reserve_scratch(&self, job: &Job<'_>, best: usize) -> Result<Option<Storage>> {
+        let mut count = if best == 0 || best <= self.most_scratch() {
             best
         } else {
             self.scratch_within(job, self.most_scratch())?
@@ -202,15 +310,46 @@ impl Device {
 
     /// The elements of scratch that the op wants, which are at most `most` if it has a choice.
     pub(crate) fn scratch_within(&self, job: &Job<'_>, most: usize) -> Result<usize> {
-        if are_empty(&job.layouts[job.inputs..]) {
+        self.scratch_of(
+            &*job.op,
+            &job.layouts,
+            job.inputs,
+            Effort {
+                threads: usize::MAX,
+                scratch: most,
+            },
+        )
+    }
+
+    pub(crate) fn scratch_of(
+        &self,
+        op: &dyn Op,
+        layouts: &[Layout],
+        inputs: usize,
+        effort: Effort,
+    ) -> Result<usize> {
+        if are_empty(&layouts[inputs..]) {
             return Ok(0);
         }
-        let copies = Widening::new(self.backend(), &*job.op, &job.layouts).scratch();
-        let (layouts, most) = (job.operand_layouts(), most.saturating_sub(copies));
+        let copies = Widening::new(self.backend(), op, layouts).scratch();
         Ok(copies.saturating_add(match self.backend() {
-            Backend::Cpu(cpu) => job.op.cpu_scratch(cpu, layouts),
-            Backend::Cuda(gpu) => job.op.cuda_scratch(gpu, layouts, most)?,
+            Backend::Cpu(cpu) if effort.threads < cpu.threads() => {
+                op.cpu_scratch(&cpu.with_at_most(effort.threads), layouts)
+            }
+            Backend::Cpu(cpu) => op.cpu_scratch(cpu, layouts),
+            Backend::Cuda(gpu) => {
+                op.cuda_scratch(gpu, layouts, effort.scratch.saturating_sub(copies))?
+            }
         }))
+    }
+
+    /// The most arithmetic that one launch may take.
+    pub(crate) fn most_flops(&self) -> usize {
+        self.gpu().map_or(usize::MAX, |gpu| gpu.most_flops())
+    }
+
+    pub(crate) fn longest_launch(&self, op: &dyn Op) -> usize {
+        self.gpu().map_or(0, |_| op.longest_cuda_launch())
     }
 
     /// Names a tensor that is elsewhere, beside one that is here.

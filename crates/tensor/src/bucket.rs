@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use plimsoll_cuda::Nccl;
 
+use crate::ledger::booked_size;
 use crate::storage::Storage;
-use crate::{DType, Device, Error, Memory, RawTensor, Result, Staging, Usage};
+use crate::{DType, Device, Error, Layout, Memory, RawTensor, Result, Usage};
 
 /// Room for `f32` elements that is on the books and is never evicted.
 pub struct Bucket {
@@ -26,9 +27,10 @@ impl Bucket {
     /// Room for `len` elements.
     pub fn reserve(device: &Device, len: usize) -> Result<Self> {
         let count = Self::room_for(device, len);
-        let storage = device.reserve(DType::F32, count, Usage::Scratch);
-        let explain = |error| device.explain(error, || Ok(Staging::buffer_size(count)));
-        let storage = storage.map_err(|error| explain(error).context(Self::NAME))?;
+        let floor = || Ok(Self::bytes_for(device, len));
+        let storage =
+            device.within_room(floor, |_| device.reserve(DType::F32, count, Usage::Scratch));
+        let storage = storage.map_err(|error| device.explain(error, floor).context(Self::NAME))?;
         Ok(Self { storage, len })
     }
 
@@ -41,11 +43,16 @@ impl Bucket {
         }
     }
 
+    /// The memory that it takes.
+    pub fn bytes_for(device: &Device, len: usize) -> usize {
+        booked_size(DType::F32, Self::room_for(device, len))
+    }
+
     /// Copies a stretch of a [kept](RawTensor::kept_as) `f32` tensor to the place `at`.
     pub fn put(&mut self, at: usize, tensor: &RawTensor, stretch: Range<usize>) -> Result<()> {
-        let held = self.storage.device.hold(&[tensor.value()]);
-        let held = held.map_err(|error| error.context(Self::NAME))?;
-        copy(&held[0], stretch, &mut self.storage, at)
+        let [window, place] = windows(stretch, at)?;
+        let read = tensor.value().read(&window, &mut self.storage, &place);
+        read.map_err(|error| error.context(Self::NAME))
     }
 
     /// Fills it with negative zeros, since adding those changes no bit of any number.
@@ -60,10 +67,13 @@ impl Bucket {
     /// Undoes [`put`](Self::put).
     pub fn take(&self, at: usize, tensor: &mut RawTensor, stretch: Range<usize>) -> Result<()> {
         tensor.make_exclusive()?;
-        let held = self.storage.device.hold(&[tensor.value()]);
-        let mut held = held.map_err(|error| error.context(Self::NAME))?;
-        let (mut loan, ours) = (tensor.value().lend(held.remove(0)), at..at + stretch.len());
-        copy(&self.storage, ours, loan.storage(), stretch.start)
+        let [window, place] = windows(stretch, at)?;
+        let written = tensor
+            .value()
+            .lend()?
+            .contents()
+            .write(&window, &self.storage, &place);
+        written.map_err(|error| error.context(Self::NAME))
     }
 
     /// On the CPU, lends the first `len` elements and as many spare ones.
@@ -80,16 +90,11 @@ impl Bucket {
     }
 }
 
-fn copy(from: &Storage, stretch: Range<usize>, to: &mut Storage, at: usize) -> Result<()> {
-    let (device, window) = (&from.device, at..at + stretch.len());
-    match device.gpu() {
-        _ if device.is_dry_run() => {}
-        None => to.pin_on_host_mut().elements().of::<f32>()[window]
-            .copy_from_slice(&from.pin_on_host().elements().of()[stretch]),
-        Some(gpu) => gpu.convert(
-            from.pin_on_gpu()?.span().slice(stretch),
-            to.pin_on_gpu()?.span().slice(window),
-        )?,
-    }
-    Ok(())
+/// A stretch of a tensor, and as many elements from `at` in the bucket.
+fn windows(stretch: Range<usize>, at: usize) -> Result<[Layout; 2]> {
+    let all = Layout::row_major(DType::F32, &[stretch.end + at])?;
+    Ok([
+        all.within(0, stretch.clone()),
+        all.within(0, at..at + stretch.len()),
+    ])
 }

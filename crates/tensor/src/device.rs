@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use plimsoll_alloc::Allocator;
-use plimsoll_cpu::Cpu;
+use plimsoll_cpu::{Cpu, Matrices};
 use plimsoll_cuda::Gpu;
 
 use crate::open::{Opened, open};
@@ -80,6 +80,14 @@ impl Device {
         match self.precision().dtype() {
             DType::F32 => a.dtype().promoted(b.dtype()),
             half => half,
+        }
+    }
+
+    /// `[outer, len, inner]`, in the blocks that this device reduces.
+    pub(crate) fn matrices(&self, extents: [usize; 3]) -> Matrices {
+        match self.backend() {
+            Backend::Cpu(_) => Matrices::new(extents),
+            Backend::Cuda(_) => Gpu::matrices(extents),
         }
     }
 

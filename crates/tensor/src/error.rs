@@ -2,7 +2,7 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
-use plimsoll_alloc::OutOfMemory;
+use plimsoll_alloc::{Cause, OutOfMemory};
 use plimsoll_cuda::Fault;
 
 /// The result of anything in Plimsoll that can fail.
@@ -96,6 +96,13 @@ impl Error {
     /// Wraps an error of your own, or a message, as in `.map_err(Error::other)`.
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Other(error.into())
+    }
+
+    /// Whether it is a shortage on a device that a smaller request might not meet.
+    #[doc(hidden)]
+    pub fn is_for_want_of_room(&self) -> bool {
+        self.out_of_memory()
+            .is_some_and(|it| !matches!(it.cause(), Cause::Injected | Cause::System(_)))
     }
 
     /// Says what was being done when this happened.

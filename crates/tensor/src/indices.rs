@@ -68,7 +68,7 @@ impl RawTensor {
         if self.is_known_below(len, ignored) || !self.device().computes() {
             return Ok(());
         }
-        let indices = self.without_repeats()?.to_vec::<i64>()?;
+        let indices = self.without_repeats().to_vec::<i64>()?;
         if indices.len() == self.value().count {
             *lock(&self.value().bounds) = Bounds::of(&indices);
         }
@@ -91,7 +91,7 @@ impl RawTensor {
         );
         if is_known
             || !self.device().computes()
-            || !self.without_repeats()?.to_vec::<i64>()?.contains(&0)
+            || !self.without_repeats().to_vec::<i64>()?.contains(&0)
         {
             return Ok(());
         }

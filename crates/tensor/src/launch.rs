@@ -1,41 +1,66 @@
 //! The end of an op's path: pinning its tensors, and handing them to its kernel.
 
-use std::sync::Arc;
-
 use plimsoll_cpu::Cpu;
 use plimsoll_cuda::Gpu;
 
 use crate::apply::are_empty;
 use crate::device::Backend;
 use crate::layout::Few;
-use crate::pin::{DeviceSlice, HostSliceMut};
+use crate::pin::DeviceSlice;
 use crate::storage::Storage;
 use crate::widening::Widening;
 use crate::{CpuLaunch, CudaLaunch, Device, Error, Layout, Op, Result};
 
 const ROOM_FOR_CODE: usize = 64 << 20;
 
+/// One run of an op's kernel.
+#[derive(Clone, Copy)]
+pub(crate) struct Launch<'a> {
+    pub(crate) op: &'a dyn Op,
+    pub(crate) layouts: &'a [Layout],
+    /// Where each tensor lies in its storage.
+    pub(crate) places: &'a [Layout],
+    /// How many of the written tensors hold values already. They come before the new outputs.
+    pub(crate) updated: usize,
+    /// The most that may work on it, if not all.
+    pub(crate) threads: Option<usize>,
+}
+
 impl Device {
-    /// `written` has the tensors to update, of which there are `updated`, then the new outputs.
     pub(crate) fn launch(
         &self,
-        op: &dyn Op,
-        layouts: &[Layout],
+        launch: Launch<'_>,
         inputs: &[&Storage],
         written: &mut [&mut Storage],
-        updated: usize,
         scratch: Option<&mut Storage>,
     ) -> Result<()> {
+        let Launch {
+            op,
+            layouts,
+            places,
+            updated,
+            threads,
+        } = launch;
         let widening = Widening::new(self.backend(), op, layouts);
         match self.backend() {
             _ if self.is_dry_run() || are_empty(&layouts[inputs.len()..]) => {}
-            Backend::Cpu(cpu) => pin_for_cpu(cpu, layouts, inputs, written, scratch, |launch| {
-                widening.launch_on_cpu(op, launch, updated);
-            }),
+            Backend::Cpu(cpu) => {
+                let fewer = threads.map(|threads| cpu.with_at_most(threads));
+                pin_for_cpu(
+                    fewer.as_ref().unwrap_or(cpu),
+                    [layouts, places],
+                    inputs,
+                    written,
+                    scratch,
+                    |launch| {
+                        widening.launch_on_cpu(op, launch, updated);
+                    },
+                );
+            }
             Backend::Cuda(gpu) => {
                 pin_for_gpu(
                     gpu,
-                    layouts,
+                    [layouts, places],
                     inputs,
                     written,
                     scratch.as_deref(),
@@ -60,27 +85,13 @@ impl Device {
     /// their code, some are evicted.
     pub(crate) fn launch_or_evict<'a>(
         &self,
-        op: &dyn Op,
-        layouts: &[Layout],
-        inputs: &[Arc<Storage>],
+        launch: Launch<'_>,
+        inputs: impl Iterator<Item = &'a Storage>,
         written: impl Iterator<Item = &'a mut Storage>,
-        updated: usize,
-        mut scratch: Option<Storage>,
+        mut scratch: Option<&mut Storage>,
     ) -> Result<()> {
-        let (inputs, mut written): (Few<_>, Few<_>) = (
-            inputs.iter().map(|input| &**input).collect(),
-            written.collect(),
-        );
-        let mut launch = || {
-            self.launch(
-                op,
-                layouts,
-                &inputs,
-                &mut written,
-                updated,
-                scratch.as_mut(),
-            )
-        };
+        let (inputs, mut written): (Few<_>, Few<_>) = (inputs.collect(), written.collect());
+        let mut launch = || self.launch(launch, &inputs, &mut written, scratch.as_deref_mut());
         match launch() {
             Err(Error::OutOfMemory(_)) if self.give_back(ROOM_FOR_CODE)? => launch(),
             outcome => outcome,
@@ -90,7 +101,7 @@ impl Device {
 
 fn pin_for_cpu(
     cpu: &Cpu,
-    layouts: &[Layout],
+    [layouts, places]: [&[Layout]; 2],
     inputs: &[&Storage],
     written: &mut [&mut Storage],
     scratch: Option<&mut Storage>,
@@ -102,10 +113,12 @@ fn pin_for_cpu(
         .map(|output| output.pin_on_host_mut())
         .collect();
     let mut scratch_pin = scratch.map(Storage::pin_on_host_mut);
-    let inputs = (input_pins.iter().zip(layouts))
+    let inputs = (input_pins.iter().zip(places))
         .map(|(pin, layout)| pin.elements().slice(layout.span()))
         .collect();
-    let outputs = output_pins.iter_mut().map(HostSliceMut::elements).collect();
+    let outputs = (output_pins.iter_mut().zip(&places[input_pins.len()..]))
+        .map(|(pin, place)| pin.elements().slice(place.span()))
+        .collect();
     let scratch = scratch_pin.as_mut().map(|pin| pin.elements().of());
     run(CpuLaunch::new(
         cpu,
@@ -118,7 +131,7 @@ fn pin_for_cpu(
 
 fn pin_for_gpu(
     gpu: &Gpu,
-    layouts: &[Layout],
+    [layouts, places]: [&[Layout]; 2],
     inputs: &[&Storage],
     written: &[&mut Storage],
     scratch: Option<&Storage>,
@@ -128,7 +141,7 @@ fn pin_for_gpu(
         .chain(written.iter().map(|output| output.pin_on_gpu()))
         .collect::<Result<Vec<_>>>()?;
     let scratch = scratch.map(Storage::pin_on_gpu).transpose()?;
-    let spans: Vec<_> = (pins.iter().zip(layouts))
+    let spans: Vec<_> = (pins.iter().zip(places))
         .map(|(pin, layout)| pin.span().slice(layout.span()))
         .collect();
     let (inputs, outputs) = spans.split_at(inputs.len());

@@ -235,6 +235,59 @@ impl Layout {
         Ok(Self(Arc::new(narrowed)))
     }
 
+    /// As [`narrow`](Self::narrow), for a range that is known to fit.
+    pub(crate) fn within(&self, axis: usize, range: std::ops::Range<usize>) -> Self {
+        let start = if range.is_empty() { 0 } else { range.start };
+        self.narrow(axis, start, range.len())
+            .expect("the range lies in the axis")
+    }
+
+    /// With length 1 along each axis that only repeats an element.
+    pub(crate) fn without_repeats(&self) -> Self {
+        let shape = self
+            .axes()
+            .map(|(len, stride)| if stride == 0 { len.min(1) } else { len });
+        self.view(shape.collect(), self.0.strides.clone())
+    }
+
+    /// That of a copy without gaps, with the same order and repeats.
+    pub(crate) fn packed(&self, dtype: DType) -> Self {
+        let (mut strides, mut next) = (self.0.strides.clone(), 1);
+        for &axis in self
+            .order()
+            .0
+            .iter()
+            .rev()
+            .filter(|&&axis| self.0.strides[axis] > 0)
+        {
+            strides[axis] = next;
+            next *= self.0.shape[axis].max(1);
+        }
+        Self(Arc::new(Parts {
+            dtype,
+            shape: self.0.shape.clone(),
+            strides,
+            offset: 0,
+        }))
+    }
+
+    /// The same, in a slice that starts at its first element.
+    pub(crate) fn at_start(&self) -> Self {
+        Self(Arc::new(Parts {
+            offset: 0,
+            ..Parts::clone(&self.0)
+        }))
+    }
+
+    /// The elements of a dense layout, as they lie, under another shape.
+    pub(crate) fn seen_as(&self, shape: &[usize]) -> Self {
+        let array = Self::row_major(self.0.dtype, shape)
+            .ok()
+            .filter(|it| it.count() == self.count());
+        let array = array.expect("the shape has as many elements");
+        self.view(array.0.shape.clone(), array.0.strides.clone())
+    }
+
     /// Every `step`th element of an axis, from the first.
     pub(crate) fn step_by(&self, axis: usize, step: usize) -> Result<Self> {
         let len = self.len_of(axis)?;

@@ -35,6 +35,7 @@ mod shortage;
 mod state;
 mod storage;
 mod tensor;
+mod tiling;
 mod transfer;
 mod widening;
 
@@ -63,8 +64,8 @@ pub use plimsoll_cuda::{CudaKernel, Fault, Nccl};
 pub use random_stream::{MicroBatchScope, manual_seed, random_calls, sample_keys, shared_by_batch};
 pub use rank::Rank;
 pub use raw::RawTensor;
-pub use rehearsal::{Demand, LargestOp, is_rehearsing, rehearse};
-pub use residency::{Evictions, Memory, Staging};
+pub use rehearsal::{Demand, LargestOp, is_rehearsing, measure, rehearse};
+pub use residency::{Evictions, MORE_ROOM, Memory};
 pub use state::{
     Buffer, Counter, Observation, Parameter, ParameterCell, PreparedTransaction, RunningStatistics,
     Stash, Transaction,
@@ -73,6 +74,8 @@ pub use tensor::{
     Axis, GradOptions, Gradients, Operand, Position, Size2d, Tensor, accumulation, check_teaches,
     grad,
 };
+pub use tiling::Staging;
+use tiling::{Index, Indices, Reach, Rows, Tile};
 
 /// Locks a cell whose value is whole at every moment, so a panic elsewhere cannot have spoilt it.
 pub fn lock<T>(cell: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

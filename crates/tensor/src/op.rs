@@ -3,14 +3,15 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use crate::layout::{Few, exactly};
-use crate::{DType, Elements, ElementsMut, Error, Layout, Result};
+use crate::widening::ALIGNMENT;
+use crate::{DType, Elements, ElementsMut, Error, Indices, Layout, Result, Tile};
 use plimsoll_cpu::Cpu;
-use plimsoll_cuda::{Gpu, Span};
+use plimsoll_cuda::{Gpu, Span, Strided};
 
 /// A computation as a value: attributes, and no tensors.
 ///
 /// Wherever layouts are passed, those of the inputs come first, then those of the tensors that the
-/// op [updates](crate::Device::update).
+/// op [updates](crate::Device::update), and then, except in [`plan`](Self::plan), those of its outputs.
 pub trait Op: Any + Debug + Send + Sync {
     /// The name that errors give.
     fn name(&self) -> &'static str;
@@ -23,6 +24,16 @@ pub trait Op: Any + Debug + Send + Sync {
 
     /// Checks the arguments, and says what the op makes and costs.
     fn plan(&self, layouts: &[Layout]) -> Result<Plan>;
+
+    /// Where it can be cut into tiles without changing a bit of what the CPU computes.
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        Indices::over(layouts)
+    }
+
+    /// The op that does one tile, if that is not this one on the tile's layouts.
+    fn on_tile(&self, _tile: &Tile) -> Option<Box<dyn Op>> {
+        None
+    }
 
     /// Whether to put off the launch until the one output is needed, so that the op that reads it
     /// may [absorb](Self::absorb) this one. If none does, it is launched then.
@@ -56,6 +67,11 @@ pub trait Op: Any + Debug + Send + Sync {
         Ok(0)
     }
 
+    /// The arithmetic of the longest kernel that it queues, if a watchdog could end that.
+    fn longest_cuda_launch(&self) -> usize {
+        0
+    }
+
     /// Queues the kernels. After an error the updated tensors must be as they were, unless the
     /// device has failed: a launch that runs out of memory is tried again.
     fn launch_cuda(&self, _launch: CudaLaunch<'_>) -> Result<()> {
@@ -68,7 +84,6 @@ pub trait Op: Any + Debug + Send + Sync {
 pub struct Plan {
     pub(crate) outputs: Few<Layout>,
     pub(crate) flops: u64,
-    pub(crate) overwrites: bool,
 }
 
 impl Plan {
@@ -76,11 +91,7 @@ impl Plan {
     pub fn new(outputs: impl IntoIterator<Item = Layout>) -> Self {
         let outputs = Few::from_iter(outputs);
         let flops = outputs.iter().map(|output| output.count() as u64).sum();
-        Self {
-            outputs,
-            flops,
-            overwrites: false,
-        }
+        Self { outputs, flops }
     }
 
     /// One output: new, or `in_place` of the last operand, which nothing else holds.
@@ -88,7 +99,6 @@ impl Plan {
         Self {
             flops: output.count() as u64,
             outputs: Few::from_iter((!in_place).then_some(output)),
-            overwrites: in_place,
         }
     }
 
@@ -172,4 +182,35 @@ pub struct CudaLaunch<'a> {
     pub outputs: &'a [Span<'a>],
     /// Scratch, holding stale values.
     pub scratch: Span<'a>,
+}
+
+impl CudaLaunch<'_> {
+    /// The scratch that an `f32` copy of a tensor takes, if one is wanted. [`onto_output`](Self::onto_output) takes one.
+    pub(crate) fn room_for(tensor: &Layout, is_wanted: bool) -> usize {
+        if is_wanted {
+            tensor.count().next_multiple_of(ALIGNMENT)
+        } else {
+            0
+        }
+    }
+
+    /// Lends `run` a place for the first output, and scratch. If it `adds`, what it makes is then added to that output.
+    pub(crate) fn onto_output(
+        self,
+        adds: bool,
+        run: impl FnOnce(Span, Span) -> Result<()>,
+    ) -> Result<()> {
+        let total = self.outputs[0];
+        if !adds {
+            return run(total, self.scratch);
+        }
+        let (room, scratch) = self
+            .scratch
+            .split_at(Self::room_for(&self.layouts[self.inputs.len()], true));
+        let (data, strides) = (room.slice(0..total.len()), &[1]);
+        run(data, scratch)?;
+        Ok(self
+            .gpu
+            .accumulate(&[total.len()], Strided { data, strides }, total)?)
+    }
 }

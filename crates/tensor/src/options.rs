@@ -147,6 +147,7 @@ pub struct DeviceOptions {
     pub(crate) own_kernels: bool,
     pub(crate) dry_run: bool,
     pub(crate) offload_dir: Option<PathBuf>,
+    pub(crate) offload_limit: Option<usize>,
     pub(crate) host_limit: Option<MemoryLimit>,
     pub(crate) ignores_neighbours: bool,
     pub(crate) patience: Option<Duration>,
@@ -200,6 +201,15 @@ impl DeviceOptions {
     pub fn offload_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self {
             offload_dir: Some(folder.into()),
+            ..self
+        }
+    }
+
+    /// The most bytes that may be offloaded at once, as on a disk that others need too.
+    #[must_use]
+    pub fn offload_limit(self, bytes: usize) -> Self {
+        Self {
+            offload_limit: Some(bytes),
             ..self
         }
     }

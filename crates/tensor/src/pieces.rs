@@ -1,54 +1,168 @@
 //! Values on their way to and from the host a piece at a time, so that it never holds a large tensor.
 
-use bytemuck::cast_slice;
+use std::ops::Range;
 
-use crate::ledger::booked_size;
-use crate::residency::Value;
-use crate::transfer::UPLOAD;
-use crate::{DType, Device, Element, Error, Layout, Order, RawTensor, Result, Usage};
+use bytemuck::cast_slice_mut;
 
-/// The most elements in a piece that is read.
+use crate::indices::Bounds;
+use crate::residency::{Contents, Value};
+use crate::{
+    DType, Device, Element, Error, Evictable, Layout, Order, RawTensor, Result, Usage, rehearsal,
+};
+
+/// The most elements in a piece that passes through the host's own memory.
 const PIECE: usize = 1 << 18;
 
 /// Takes the next values.
 pub type Sink<'a, T> = dyn FnMut(&[T]) -> Result<()> + 'a;
 
+/// A new tensor that the host is filling. It is in memory if it fits, and offloaded otherwise.
+struct Upload<'a> {
+    device: &'a Device,
+    layout: Layout,
+    contents: Contents,
+    bounds: Option<Bounds>,
+}
+
+impl<'a> Upload<'a> {
+    fn new(device: &'a Device, layout: Layout) -> Result<Self> {
+        let contents = match device.reserve(layout.dtype(), layout.count(), Usage::Activations) {
+            Err(error)
+                if error.is_for_want_of_room() && Evictable::now() == Evictable::Anything =>
+            {
+                Contents::offloaded(device, &layout)?
+            }
+            reserved => reserved?.into(),
+        };
+        Ok(Self {
+            device,
+            layout,
+            contents,
+            bounds: None,
+        })
+    }
+
+    /// Has `fill` write these elements, and tells it where each piece of them starts.
+    fn fill<T: Element>(
+        &mut self,
+        places: Range<usize>,
+        mut fill: impl FnMut(usize, &mut [T]),
+    ) -> Result<()> {
+        let (device, size) = (self.device, T::DTYPE.size());
+        let mut fill = |start: usize, bytes: &mut [u8]| {
+            fill(start, T::view_mut(bytes));
+            if T::DTYPE == DType::I64 {
+                let own = Bounds::of(bytemuck::cast_slice(bytes));
+                self.bounds = self
+                    .bounds
+                    .zip(own)
+                    .map_or(self.bounds.or(own), |(a, b)| a.join(b));
+            }
+        };
+        if let Contents::Offloaded(copy) = &mut self.contents {
+            let mut words = vec![0_u64; places.len().min(PIECE)];
+            return places.clone().step_by(PIECE).try_for_each(|start| {
+                let bytes = &mut cast_slice_mut(&mut words)[..PIECE.min(places.end - start) * size];
+                if !device.is_dry_run() {
+                    fill(start, bytes);
+                }
+                copy.write_from_host(device, start * size, bytes)
+            });
+        }
+        let storage = self.contents.storage().expect("it is in memory");
+        match device.gpu() {
+            _ if device.is_dry_run() => {}
+            None => fill(
+                places.start,
+                storage.pin_on_host_mut().elements().slice(places).bytes,
+            ),
+            Some(gpu) => gpu.upload(
+                storage.pin_on_gpu()?.span().slice(places.clone()),
+                |bytes| fill(places.start, bytes),
+            )?,
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> RawTensor {
+        let value = Value::new(self.device, &self.layout, self.contents, None);
+        self.device.note_uses("upload", [&value]);
+        RawTensor::new(value, self.layout).bounded_by(self.bounds)
+    }
+}
+
 impl RawTensor {
-    /// An `f32` tensor whose values `source` hands over in the given order of axes. Where nothing is
-    /// computed it is not called.
-    pub fn from_pieces(
+    /// A tensor whose values `fill` writes in the given order of axes, in one piece or several. It gets
+    /// the place of each piece's first value. This does not wait for a GPU.
+    pub fn from_host<T: Element>(
         device: &Device,
         shape: &[usize],
         order: &Order,
-        source: impl FnOnce(&mut Sink<f32>) -> Result<()>,
+        fill: impl FnMut(usize, &mut [T]),
+    ) -> Result<Self> {
+        let layout = Layout::dense(T::DTYPE, shape, order)?;
+        if let Some(rehearsal) = rehearsal::current() {
+            return Ok(Self::new(rehearsal.value(device, &layout), layout));
+        }
+        let mut upload = Upload::new(device, layout)?;
+        upload.fill(0..upload.layout.count(), fill)?;
+        Ok(upload.finish())
+    }
+
+    /// As [`from_host`](Self::from_host), where the values are those of `rows` of one length, converted.
+    pub fn from_rows<S, T: Element>(
+        device: &Device,
+        shape: &[usize],
+        order: &Order,
+        rows: &[&[S]],
+        convert: impl Fn(&S) -> T,
+    ) -> Result<Self> {
+        Self::from_host(device, shape, order, |mut start, mut values: &mut [T]| {
+            while !values.is_empty() {
+                let row = &rows[start / rows[0].len()][start % rows[0].len()..];
+                let piece = values
+                    .split_off_mut(..row.len().min(values.len()))
+                    .unwrap_or_default();
+                start += piece.len();
+                piece
+                    .iter_mut()
+                    .zip(row)
+                    .for_each(|(value, own)| *value = convert(own));
+            }
+        })
+    }
+
+    /// A tensor whose values `source` hands over in the given order of axes. Where nothing is
+    /// computed it is not called.
+    pub fn from_pieces<T: Element>(
+        device: &Device,
+        shape: &[usize],
+        order: &Order,
+        source: impl FnOnce(&mut Sink<T>) -> Result<()>,
     ) -> Result<Self> {
         if !device.computes() {
-            return Self::from_host::<f32>(device, shape, order, |_| {});
+            return Self::from_host::<T>(device, shape, order, |_, _| {});
         }
-        let layout = Layout::dense(DType::F32, shape, order)?;
-        let (count, mut filled) = (layout.count(), 0);
-        let mut storage = (device.reserve(DType::F32, count, Usage::Activations))
-            .map_err(|error| device.explain(error, || Ok(booked_size(DType::F32, count))))?;
-        let misfit = || Error::Shape(format!("the values do not fill shape {shape:?}"));
+        let (mut upload, mut filled) = (
+            Upload::new(device, Layout::dense(T::DTYPE, shape, order)?)?,
+            0,
+        );
+        let (count, misfit) = (upload.layout.count(), || {
+            Error::Shape(format!("the values do not fill shape {shape:?}"))
+        });
         source(&mut |values| {
             let places = filled..filled + values.len();
             filled = Some(places.end)
                 .filter(|&end| end <= count)
                 .ok_or_else(misfit)?;
-            match device.gpu() {
-                Some(gpu) => gpu.upload(storage.pin_on_gpu()?.span().slice(places), |bytes| {
-                    bytes.copy_from_slice(cast_slice(values));
-                })?,
-                None => storage.pin_on_host_mut().elements().of()[places].copy_from_slice(values),
-            }
-            Ok(())
+            upload.fill(places.clone(), |start, piece| {
+                piece.copy_from_slice(&values[start - places.start..][..piece.len()])
+            })
         })?;
         if filled < count {
             return Err(misfit());
         }
-        let value = Value::new(storage, None);
-        device.note_uses(UPLOAD, [&value]);
-        Ok(Self::new(value, layout))
+        Ok(upload.finish())
     }
 
     /// Hands over what [`to_vec`](Self::to_vec) would give.

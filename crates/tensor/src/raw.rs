@@ -87,14 +87,8 @@ impl RawTensor {
     }
 
     /// A view with length 1 along each axis that only repeats an element.
-    pub(crate) fn without_repeats(&self) -> Result<Self> {
-        let mut stored = self.clone();
-        for (axis, &len) in self.shape().iter().enumerate() {
-            if len > 1 && self.layout.strides()[axis] == 0 {
-                stored = stored.narrow(axis, 0, 1)?;
-            }
-        }
-        Ok(stored)
+    pub(crate) fn without_repeats(&self) -> Self {
+        self.view(self.layout.without_repeats())
     }
 
     /// Undoes [`without_repeats`](Self::without_repeats).

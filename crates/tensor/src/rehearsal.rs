@@ -1,9 +1,8 @@
 //! Running code only to count its memory. Ops are planned, and nothing is reserved or launched, so
 //! it works on a real device with a real model, and whatever the limit.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
-use std::collections::HashSet;
 use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,9 +12,10 @@ use crate::context::{Scope, current_layer, peek, scoped};
 use crate::layout::Few;
 use crate::ledger::{Ledger, booked_size};
 use crate::residency::Value;
+use crate::tiling::Cutter;
 use crate::{DType, Device, Layout, Result, Usage};
 
-/// The op that needs the most memory at once. No eviction can go below it.
+/// The op whose smallest tile needs the most memory. No limit can go below it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LargestOp {
@@ -23,12 +23,12 @@ pub struct LargestOp {
     pub name: &'static str,
     /// The path of its layer, if it ran in one.
     pub layer: Option<String>,
-    /// Its inputs, outputs and least scratch.
+    /// That tile's inputs, outputs and least scratch.
     pub bytes: usize,
 }
 
 /// The memory that some work needs.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Demand {
     /// The bytes of each kind when their sum is highest, with nothing evicted.
     pub by_kind: Vec<(Usage, usize)>,
@@ -36,11 +36,19 @@ pub struct Demand {
     pub by_layer: Vec<(String, usize)>,
     /// The floor.
     pub largest_op: LargestOp,
+    /// The ops that are too large for the device's limit.
+    pub tiled_ops: usize,
+    /// The fraction of all results' bytes that those ops make, none of which can be recomputed.
+    pub tiled_fraction: f64,
 }
 
 pub(crate) struct Rehearsal {
     ledger: Arc<Ledger>,
     largest_op: RefCell<LargestOp>,
+    is_measuring: bool,
+    tiled_ops: Cell<usize>,
+    /// The bytes that ops made whole, and in tiles.
+    made: [Cell<f64>; 2],
 }
 
 pub(crate) fn current() -> Option<Rc<Rehearsal>> {
@@ -61,7 +69,16 @@ pub(crate) fn pause() -> Paused {
 
 /// Runs `work` without computing anything. The tensors that it makes read as zeros inside it,
 /// and are errors afterwards.
-pub fn rehearse(device: &Device, work: impl FnOnce() -> Result<()>) -> Result<Demand> {
+pub fn rehearse(device: &Device, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    run(device, false, work).map(drop)
+}
+
+/// [Rehearses](rehearse) `work`, and finds the memory that it needs.
+pub fn measure(device: &Device, work: impl FnOnce() -> Result<()>) -> Result<Demand> {
+    run(device, true, work)
+}
+
+fn run(device: &Device, is_measuring: bool, work: impl FnOnce() -> Result<()>) -> Result<Demand> {
     // An outer rehearsal may have built the model.
     let outer = current().map(|outer| outer.ledger.now());
     let start = outer.unwrap_or_else(|| device.residency().ledger.now());
@@ -69,6 +86,9 @@ pub fn rehearse(device: &Device, work: impl FnOnce() -> Result<()>) -> Result<De
     let rehearsal = Rc::new(Rehearsal {
         ledger,
         largest_op: RefCell::default(),
+        is_measuring,
+        tiled_ops: Cell::default(),
+        made: Default::default(),
     });
     scoped(|it| &it.rehearsal, Some(Rc::clone(&rehearsal)), work)?;
     let peak = rehearsal.ledger.peak();
@@ -77,6 +97,7 @@ pub fn rehearse(device: &Device, work: impl FnOnce() -> Result<()>) -> Result<De
         .map(|(layer, &bytes)| (layer.to_string(), bytes))
         .collect();
     by_layer.sort_by_cached_key(|(layer, bytes)| (Reverse(*bytes), layer.clone()));
+    let [whole, tiled] = rehearsal.made.each_ref().map(Cell::get);
     Ok(Demand {
         by_kind: Usage::ALL
             .iter()
@@ -84,45 +105,40 @@ pub fn rehearse(device: &Device, work: impl FnOnce() -> Result<()>) -> Result<De
             .collect(),
         by_layer,
         largest_op: rehearsal.largest_op.take(),
+        tiled_ops: rehearsal.tiled_ops.get(),
+        tiled_fraction: tiled / (whole + tiled).max(1.0),
     })
-}
-
-impl Device {
-    /// The bytes that an op cannot do without.
-    pub(crate) fn working_set(&self, job: &Job<'_>) -> Result<usize> {
-        let mut seen = HashSet::new();
-        let operands = job
-            .operands
-            .iter()
-            .filter(|value| seen.insert(Arc::as_ptr(value)));
-        let outputs = job
-            .output_layouts()
-            .iter()
-            .map(|layout| booked_size(layout.dtype(), layout.count()));
-        let scratch = booked_size(DType::F32, self.scratch_within(job, 0)?);
-        Ok(operands
-            .map(|value| value.bytes())
-            .chain(outputs)
-            .fold(scratch, usize::saturating_add))
-    }
 }
 
 impl Rehearsal {
     pub(crate) fn apply(&self, device: &Device, job: &Job<'_>) -> Result<Few<Arc<Value>>> {
-        // In a real run a dropped value may be holding what is overwritten, and the result then needs room.
-        let overwritten = job.operands.last().filter(|_| job.overwrites);
-        let room = overwritten.map_or(0, |value| value.bytes());
-        self.note_op(job.op.name(), device.working_set(job)?.saturating_add(room));
-        let outputs = job
+        let outputs: Few<_> = job
             .output_layouts()
             .iter()
             .map(|layout| self.value(device, layout))
             .collect();
-        let scratch = booked_size(
-            DType::F32,
-            device.scratch_within(job, device.most_scratch())?,
+        if !self.is_measuring {
+            return Ok(outputs);
+        }
+        let scratch = device.scratch_within(job, device.most_scratch())?;
+        drop(
+            self.ledger
+                .enter(booked_size(DType::F32, scratch), Usage::Scratch, None),
         );
-        drop(self.ledger.enter(scratch, Usage::Scratch, None));
+        if job.bytes().saturating_add(booked_size(DType::F32, scratch))
+            > self.largest_op.borrow().bytes
+        {
+            self.largest_op
+                .borrow_mut()
+                .compare(job.op.name(), Cutter::new(device, job).floor()?);
+        }
+        let is_tiled = device.is_too_large(job, scratch)?;
+        self.tiled_ops.update(|count| count + usize::from(is_tiled));
+        let made = outputs
+            .iter()
+            .map(|value| value.bytes() as f64)
+            .sum::<f64>();
+        self.made[usize::from(is_tiled)].update(|bytes| bytes + made);
         Ok(outputs)
     }
 
@@ -133,10 +149,6 @@ impl Rehearsal {
             current_layer(),
         );
         Value::rehearsed(device, layout, entry)
-    }
-
-    pub(crate) fn note_op(&self, name: &'static str, bytes: usize) {
-        self.largest_op.borrow_mut().compare(name, bytes);
     }
 }
 

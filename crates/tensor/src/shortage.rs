@@ -1,21 +1,14 @@
 //! What a user is told when even eviction cannot make room.
 
-use plimsoll_alloc::{Cause, OutOfMemory, host_memory};
+use plimsoll_alloc::host_memory;
 
 use crate::{Device, Error, Evictable, Result, Usage, size};
 
 impl Device {
     /// Adds the state of memory to a shortage for which there is no remedy left.
-    pub(crate) fn explain(
-        &self,
-        error: Error,
-        working_set: impl FnOnce() -> Result<usize>,
-    ) -> Error {
-        let is_final = |shortage: &&OutOfMemory| {
-            Evictable::now() == Evictable::Anything
-                && !matches!(shortage.cause(), Cause::Injected | Cause::System(_))
-        };
-        let Some(shortage) = error.out_of_memory().filter(is_final).cloned() else {
+    pub(crate) fn explain(&self, error: Error, floor: impl FnOnce() -> Result<usize>) -> Error {
+        let is_final = Evictable::now() == Evictable::Anything && error.is_for_want_of_room();
+        let Some(shortage) = error.out_of_memory().filter(|_| is_final).cloned() else {
             return error;
         };
         let reserved = self.allocator().stats().reserved;
@@ -49,12 +42,15 @@ impl Device {
         }
         error = error.advise(
             "tried",
-            "freeing the cache, compacting, and evicting all that this op does not use",
+            "freeing the cache, compacting, evicting all that this op does not use, and tiling it",
         );
-        match working_set() {
+        match floor() {
             Ok(bytes) => error.advise(
                 "needed",
-                format_args!("this op alone works on {} at once", size(bytes)),
+                format_args!(
+                    "this op works on {} at once, however it is tiled",
+                    size(bytes)
+                ),
             ),
             Err(_) => error,
         }

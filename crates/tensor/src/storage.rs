@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use plimsoll_alloc::{Block, Usage};
 
 use crate::{DType, Device, Result};
@@ -28,5 +30,13 @@ impl Storage {
             count,
             device: device.clone(),
         })
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.count * self.dtype.size()
+    }
+
+    pub(crate) fn elements_in(&self, bytes: &Range<usize>) -> Range<usize> {
+        bytes.start / self.dtype.size()..bytes.end / self.dtype.size()
     }
 }

@@ -7,53 +7,15 @@ use plimsoll_alloc::OutOfMemory;
 use plimsoll_cuda::Gpu;
 
 use crate::free::Room;
-use crate::indices::Bounds;
-use crate::ledger::booked_size;
-use crate::residency::{Found, Value};
-use crate::storage::Storage;
-use crate::{
-    DType, Device, Element, Elements, Error, Layout, Order, RawTensor, Result, Usage, rehearsal,
-};
 
-pub(crate) const UPLOAD: &str = "upload";
+use crate::residency::Found;
+use crate::storage::Storage;
+use crate::{DType, Device, Element, Elements, Error, Layout, Order, RawTensor, Result};
 
 /// A copy on the host of up to so many bytes is made without asking what is free.
 const SMALL_COPY: usize = 256 << 20;
 
 impl RawTensor {
-    /// A tensor whose values `fill` writes in the given order of axes, straight into place
-    /// or into the pinned memory from which a GPU fetches them. It does not wait for the GPU.
-    pub fn from_host<T: Element>(
-        device: &Device,
-        shape: &[usize],
-        order: &Order,
-        fill: impl FnOnce(&mut [T]),
-    ) -> Result<Self> {
-        let layout = Layout::dense(T::DTYPE, shape, order)?;
-        let bytes = booked_size(T::DTYPE, layout.count());
-        if let Some(rehearsal) = rehearsal::current() {
-            rehearsal.note_op(UPLOAD, bytes);
-            return Ok(Self::new(rehearsal.value(device, &layout), layout));
-        }
-        let reserved = device.reserve(T::DTYPE, layout.count(), Usage::Activations);
-        let mut storage = reserved.map_err(|error| device.explain(error, || Ok(bytes)))?;
-        let mut bounds = None;
-        let fill = |bytes: &mut [u8]| {
-            fill(T::view_mut(bytes));
-            if T::DTYPE == DType::I64 {
-                bounds = Bounds::of(cast_slice(bytes));
-            }
-        };
-        match device.gpu() {
-            _ if device.is_dry_run() => {}
-            None => fill(storage.pin_on_host_mut().elements().bytes),
-            Some(gpu) => gpu.upload(storage.pin_on_gpu()?.span(), fill)?,
-        }
-        let value = Value::new(storage, None);
-        device.note_uses(UPLOAD, [&value]);
-        Ok(Self::new(value, layout).bounded_by(bounds))
-    }
-
     /// A tensor of row-major values.
     pub fn from_slice<T: Element>(device: &Device, shape: &[usize], values: &[T]) -> Result<Self> {
         if Layout::row_major(T::DTYPE, shape)?.count() != values.len() {
@@ -63,9 +25,7 @@ impl RawTensor {
             )));
         }
         let order = Order::row_major(shape.len());
-        Self::from_host(device, shape, &order, |elements| {
-            elements.copy_from_slice(values)
-        })
+        Self::from_rows(device, shape, &order, &[values], |&value| value)
     }
 
     /// The values in row-major order, as a type of their own kind or a later one among booleans,
@@ -115,26 +75,19 @@ impl RawTensor {
         if self.device() == device {
             return Ok(self.clone());
         }
-        let stored = self.without_repeats()?;
+        let stored = self.without_repeats();
         let moved = match self.dtype() {
             DType::I64 => stored.copy_as::<i64>(device),
             DType::Bool => stored.copy_as::<bool>(device),
-            dtype => {
-                let order = stored.layout().order();
-                let lying = stored.permute(&order.0)?;
-                Self::from_pieces(device, stored.shape(), &order, |put| lying.in_pieces(put))?
-                    .to_dtype(dtype)
-            }
+            dtype => stored.copy_as::<f32>(device)?.to_dtype(dtype),
         };
         moved?.repeated_to(self.shape())
     }
 
     fn copy_as<T: Element>(&self, device: &Device) -> Result<Self> {
         let order = self.layout().order();
-        let values = self.permute(&order.0)?.to_vec::<T>()?;
-        Self::from_host(device, self.shape(), &order, |elements| {
-            elements.copy_from_slice(&values)
-        })
+        let lying = self.permute(&order.0)?;
+        Self::from_pieces::<T>(device, self.shape(), &order, |put| lying.in_pieces(put))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::layout::Few;
 use crate::{CpuLaunch, CudaLaunch, Elements, ElementsMut, Layout, Op, Result};
 
 /// What follows a copy stays aligned for cuBLAS and cuDNN.
-const ALIGNMENT: usize = 64;
+pub(crate) const ALIGNMENT: usize = 64;
 
 /// The places, among an op's layouts, of the tensors to copy, and where each copy lies.
 pub(crate) struct Widening(Vec<(usize, Range<usize>)>);

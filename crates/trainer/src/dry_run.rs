@@ -6,12 +6,14 @@ use plimsoll_alloc::{Cause, OutOfMemory};
 use plimsoll_data::Batch;
 use plimsoll_tensor::follow::Follower;
 use plimsoll_tensor::{
-    Demand, Device, Error, LargestOp, Memory, MicroBatchScope, Result, Usage, size,
+    Demand, Device, Error, LargestOp, MORE_ROOM, Memory, MicroBatchScope, Result, Usage, notice,
+    size,
 };
 
 use crate::attempt::{Attempt, Task, Work};
 use crate::examine::Examiner;
 use crate::ranks::{book_bucket, measure_bucket};
+use crate::recovery::are_weights_streamed;
 use crate::split::{held_of, share_of};
 use crate::{Step, Trainer, TrainerOptions};
 
@@ -40,13 +42,19 @@ pub struct DryRun {
     pub evicting_micro_batch: usize,
     /// What couples the samples, if anything does.
     pub coupling: Option<String>,
-    /// The op that needs the most at once, with the fewest samples that may run together.
+    /// The ops of one micro-batch that are too large for the limit, and so run in tiles.
+    pub tiled_ops: usize,
+    /// The most that a step could need to offload at once. Recomputing spares some of it.
+    pub offload_bytes: usize,
+    /// The op whose smallest tile needs the most, with the fewest samples that may run together.
     pub largest_op: LargestOp,
-    /// The smallest limit that works: that op, in whole pages.
+    /// The smallest limit that works: that tile, in whole pages.
     pub smallest_limit_bytes: usize,
     /// Whether that is more than the device could give an op just now, and than is free at all.
     is_past_limit: bool,
     is_past_free: bool,
+    /// Whether halving would cost more than it saves.
+    streams_weights: bool,
     /// Why what does not fit could not be offloaded either.
     overflow: Option<String>,
 }
@@ -81,7 +89,7 @@ impl Trainer {
         batch: &B,
         body: impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<()>,
     ) -> Result<()> {
-        (self.dry_run(batch, body)).map_or(Ok(()), |needs| needs.check_offloading())
+        (self.dry_run(batch, body)).map_or(Ok(()), |needs| needs.check_room(&self.device))
     }
 
     /// A later op may be larger than the one that failed, so the whole step is measured.
@@ -92,13 +100,9 @@ impl Trainer {
         work: Work,
         body: &impl Fn(&Step<'_, B::Piece>, &B::Piece) -> Result<T>,
     ) -> Error {
-        let is_for_want_of_room = |shortage: &&OutOfMemory| {
-            !matches!(shortage.cause(), Cause::Injected | Cause::System(_))
-        };
         match error
-            .out_of_memory()
-            .filter(is_for_want_of_room)
-            .map(|_| self.measure(batch, work, body))
+            .is_for_want_of_room()
+            .then(|| self.measure(batch, work, body))
         {
             Some(Ok(needs)) => needs.explain(error),
             _ => error,
@@ -136,7 +140,7 @@ impl Trainer {
                     loss_scale: self.loss_scale.map_or(1.0, |scale| scale.factor),
                     ..Attempt::new(task, batch, split)
                 };
-                plimsoll_tensor::rehearse(device, || {
+                plimsoll_tensor::measure(device, || {
                     let _staged = attempt.run_first(micro_batches, body)?;
                     optimizers.map_or(Ok(()), |optimizers| book_bucket(device, optimizers))
                 })
@@ -182,10 +186,24 @@ impl Trainer {
                 &mut too_many
             }) = middle;
         }
-        let overflow = match fitting >= fewest {
+        // The micro-batch that a step runs, and what it then needs beyond the limit.
+        let evicting = match fitting >= fewest {
             true => None,
-            false if fewest == micro_batch => overflow(device, &whole),
-            false => overflow(device, &rehearse(fewest, TELLING_MICRO_BATCHES)?),
+            false if fewest == micro_batch => Some(whole.clone()),
+            false => Some(rehearse(fewest, TELLING_MICRO_BATCHES)?),
+        };
+        let overflow = evicting
+            .as_ref()
+            .and_then(|demand| overflow(device, demand));
+        let (evicting, micro_batches) = match are_weights_streamed(device) {
+            true => (
+                Some(&whole),
+                TELLING_MICRO_BATCHES.min(samples.div_ceil(micro_batch)),
+            ),
+            false => (
+                evicting.as_ref(),
+                TELLING_MICRO_BATCHES.min(samples.div_ceil(fewest)),
+            ),
         };
         let smallest_limit_bytes = Memory(device).limit_for(largest_op.bytes);
         let [is_past_limit, is_past_free] = Memory(device)
@@ -195,6 +213,9 @@ impl Trainer {
             is_past_limit,
             is_past_free,
             overflow,
+            tiled_ops: evicting.map_or(0, |demand| demand.tiled_ops / micro_batches),
+            offload_bytes: evicting.map_or(0, |demand| peak(demand).saturating_sub(limit_bytes)),
+            streams_weights: are_weights_streamed(device),
             micro_batch,
             peak_bytes: peak(&whole),
             by_kind: whole.by_kind,
@@ -228,7 +249,7 @@ fn peak(demand: &Demand) -> usize {
 }
 
 /// Only where there is no doubt: recomputing spares some activations their place, but a value's
-/// inputs must stay, so not most of them.
+/// inputs must stay, so not most of them, and none that tiles made.
 fn overflow(device: &Device, demand: &Demand) -> Option<String> {
     let (place, room) = Memory(device).offload_room()?;
     let beyond_limit = peak(demand).saturating_sub(device.allocator().limit());
@@ -237,22 +258,37 @@ fn overflow(device: &Device, demand: &Demand) -> Option<String> {
         .iter()
         .find(|kind| kind.0 == Usage::Activations)?
         .1;
-    (beyond_limit.saturating_sub(activations / 3 * 2) > room).then(|| {
+    let spared = activations as f64 * (1.0 - demand.tiled_fraction) * 2.0 / 3.0;
+    (beyond_limit.saturating_sub(spared as usize) > room).then(|| {
         let [peak, beyond_limit, room] = [peak(demand), beyond_limit, room].map(size);
         format!("a step needs {peak}, so it would offload up to {beyond_limit} to {place}, which has room for {room}")
     })
 }
 
 impl DryRun {
+    /// Refuses a step that clearly has too little room to offload, and warns of one that may.
+    fn check_room(&self, device: &Device) -> Result<()> {
+        self.check_offloading()?;
+        if let Some((place, room)) = Memory(device)
+            .offload_room()
+            .filter(|(_, room)| self.offload_bytes > *room)
+        {
+            notice!(
+                warn,
+                "a step may offload up to {} to {place}, which has room for {}; --dry-run tells how much it takes",
+                size(self.offload_bytes),
+                size(room)
+            );
+        }
+        Ok(())
+    }
+
     fn check_offloading(&self) -> Result<()> {
         let Some(overflow) = &self.overflow else {
             return Ok(());
         };
         let error = Error::from(OutOfMemory::system("offloading cannot make up for it"));
-        Err(error.context(overflow).advise(
-            "fix",
-            "choose a smaller model or batch, or give more room with --offload-dir or, for a GPU, --host-limit",
-        ))
+        Err(error.context(overflow).advise("fix", MORE_ROOM))
     }
 
     /// An out-of-memory error if the device's limit is below the smallest that works, or if there is
@@ -278,7 +314,7 @@ impl DryRun {
         } = self;
         let limit = as_flag(*smallest_limit_bytes);
         let cause = format!(
-            "the largest op, {largest_op}, works on {} at once",
+            "{largest_op} works on {} at once, however it is tiled",
             size(largest_op.bytes)
         );
         let is_refused =
@@ -342,6 +378,11 @@ impl fmt::Display for DryRun {
                 1 => writeln!(out, "not even one sample fits")?,
                 _ => writeln!(out, "the step does not fit")?,
             },
+            _ if self.streams_weights && self.micro_batch > floor => writeln!(
+                out,
+                "the weights do not fit, so all {} run together by recomputing and offloading",
+                self.micro_batch
+            )?,
             _ if floor == 1 => writeln!(out, "one sample fits by recomputing and offloading")?,
             _ => writeln!(
                 out,
@@ -351,10 +392,17 @@ impl fmt::Display for DryRun {
                     .unwrap_or("its samples are coupled")
             )?,
         }
+        if self.tiled_ops > 0 {
+            writeln!(
+                out,
+                "{} ops are too large for it, and run in tiles",
+                self.tiled_ops
+            )?;
+        }
         let (limit, op) = (as_flag(self.smallest_limit_bytes), &self.largest_op);
         write!(
             out,
-            "the smallest limit that works is {limit}: {op} works on {} at once",
+            "the smallest limit that works is {limit}: {op} works on {} at once, however it is tiled",
             size(op.bytes)
         )
     }
@@ -382,7 +430,7 @@ pub fn build_measured<T>(
     let _ = apart.run(|| plimsoll_tensor::rehearse(device, measure));
     // A dry run prints its report first.
     if let Some(needs) = measured.as_ref().filter(|_| !device.is_dry_run()) {
-        needs.check_offloading()?;
+        needs.check_room(device)?;
     }
     build(device, Trainer::new(device, options)?).map_err(|error| match measured {
         Some(needs) if error.out_of_memory().is_some() => needs.explain(error),

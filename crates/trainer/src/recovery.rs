@@ -1,6 +1,8 @@
 //! Halving the micro-batch when memory runs out, and climbing back later.
 
-use plimsoll_alloc::Cause;
+use std::io;
+
+use plimsoll_alloc::{Cause, OutOfMemory};
 use plimsoll_tensor::follow::{Coupling, Follower};
 use plimsoll_tensor::{Device, Error, Evictable, Memory, Rank, Result, Usage, notice};
 use serde::{Deserialize, Serialize};
@@ -113,7 +115,13 @@ impl Recovery {
                 }
                 Ok(Err(error)) => error,
             };
-            let Some(shortage) = error.out_of_memory() else {
+            let next = next_smaller(split, &sizes);
+            // Smaller micro-batches offload less.
+            let is_disk_full = matches!(error.root(), Error::Io(cause) if cause.kind() == io::ErrorKind::StorageFull);
+            let cause = error.out_of_memory().map(OutOfMemory::cause);
+            let Some(cause) =
+                cause.or((is_disk_full && next < split.micro_batch).then_some(Cause::Limit))
+            else {
                 // Below the floor a piece may be too small for the step, as one value is for batch norm.
                 let is_too_small =
                     split.micro_batch < sizes.floor && matches!(error.root(), Error::Shape(_));
@@ -124,11 +132,9 @@ impl Recovery {
                 return Err(does_not_fit(shortage, task.name, &mode, tried));
             };
             task.device.allocator().release_cache();
-            let next = next_smaller(split, &sizes);
             if next < split.micro_batch {
                 self.note_halving(next);
-            } else if shortage.cause() != Cause::Limit && !has_repeated_floor && !mode.is_lockstep()
-            {
+            } else if cause != Cause::Limit && !has_repeated_floor && !mode.is_lockstep() {
                 // Unlike our own limit, a neighbour's hold on memory may have ended.
                 has_repeated_floor = true;
             } else {
@@ -265,20 +271,34 @@ fn does_not_fit(error: Error, work: &str, mode: &Mode, split: Split) -> Error {
         .advise("choice", choices)
 }
 
-/// Halving costs less than evicting, so it goes first. But where the model's own state is what does
-/// not fit, each further micro-batch would only move that state once more.
-fn evictable(device: &Device, split: Split, floor: usize) -> Evictable {
-    // Frozen weights have neither gradients nor an optimizer's state.
-    let gradients =
-        match [Usage::Weights, Usage::Optimizer].map(|usage| Memory(device).bytes_of(usage)) {
-            [weights, 0] => weights,
-            [weights, kept] => weights.min(kept),
-        };
-    let state = [Usage::Weights, Usage::Optimizer, Usage::State]
+/// The bytes of the weights and their gradients, and of the rest of the model's state.
+fn model_bytes(device: &Device) -> [usize; 2] {
+    let [weights, optimizer, state] = [Usage::Weights, Usage::Optimizer, Usage::State]
         .map(|usage| Memory(device).bytes_of(usage));
-    if split.micro_batch <= floor {
+    // Frozen weights have neither gradients nor an optimizer's state.
+    let gradients = if optimizer == 0 {
+        weights
+    } else {
+        weights.min(optimizer)
+    };
+    [
+        weights.saturating_add(gradients),
+        optimizer.saturating_add(state),
+    ]
+}
+
+/// Each further micro-batch would then move all the weights and gradients once more. That costs more than
+/// evicting the activations that it spares, which are at most the limit.
+pub(crate) fn are_weights_streamed(device: &Device) -> bool {
+    model_bytes(device)[0] > device.allocator().limit()
+}
+
+/// Halving goes first where it costs less than evicting. It does not shrink the model's own state.
+fn evictable(device: &Device, split: Split, floor: usize) -> Evictable {
+    let [streamed, rest] = model_bytes(device);
+    if split.micro_batch <= floor || are_weights_streamed(device) {
         Evictable::Anything
-    } else if state.iter().sum::<usize>() + gradients > device.allocator().limit() {
+    } else if streamed.saturating_add(rest) > device.allocator().limit() {
         Evictable::AllButActivations
     } else {
         Evictable::Nothing

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::{Conv, ConvPass, scratch_for};
+use super::{Conv, ConvPass, ConvTile, scratch_for};
 use crate::{
     Cpu,
     pool::{LINE, Pool, Work, block},
@@ -50,8 +50,20 @@ impl Bundle {
         }
     }
 
+    /// What this bundle of a tile is a part of, which chooses the method.
+    pub fn within(&self, whole: &Conv) -> Conv {
+        match whole.groups == 1 || whole.is_depthwise() {
+            true => *whole,
+            false => Conv {
+                batch: whole.batch,
+                in_size: whole.in_size,
+                ..self.conv
+            },
+        }
+    }
+
     /// The groups to distribute, and how many go in a bundle. A depthwise convolution stays whole.
-    fn members(whole: &Conv) -> [usize; 2] {
+    pub fn members(whole: &Conv) -> [usize; 2] {
         let count = if whole.is_depthwise() {
             1
         } else {
@@ -82,9 +94,19 @@ impl Bundle {
     }
 
     /// Has `compute` make the gradient of [`conv`](Self::conv)'s weights, and keeps the groups' own.
-    pub fn gather(&self, own: &mut [f32], room: &mut [f32], compute: impl FnOnce(&mut [f32])) {
+    /// It starts from what those hold, if it `adds`.
+    pub fn gather(
+        &self,
+        own: &mut [f32],
+        adds: bool,
+        room: &mut [f32],
+        compute: impl FnOnce(&mut [f32]),
+    ) {
         if self.groups == 1 {
             return compute(own);
+        }
+        if adds {
+            self.spread(own, room);
         }
         compute(&mut room[..self.conv.weights()]);
         for (packed, spread) in self.runs() {
@@ -107,15 +129,22 @@ impl Bundle {
 type Job<'a> = &'a (dyn Fn(&Cpu, Bundle, &mut [f32], &mut [f32]) + Sync);
 
 impl Cpu {
-    pub(super) fn bundles_scratch(&self, conv: &Conv, pass: ConvPass) -> usize {
-        match self.apart(conv) {
-            Some((alone, work)) => self.pool.scratch(work, alone.bundle_scratch(conv, pass)),
-            None => self.bundle_scratch(conv, pass),
+    pub(super) fn bundles_scratch(&self, tile: &ConvTile, pass: ConvPass) -> usize {
+        match self.apart(&tile.part) {
+            Some((alone, work)) => self.pool.scratch(work, alone.bundle_scratch(tile, pass)),
+            None => self.bundle_scratch(tile, pass),
         }
     }
 
     /// Calls `job` once for each bundle.
-    pub(super) fn for_bundles(&self, conv: &Conv, pass: ConvPass, scratch: &mut [f32], job: Job) {
+    pub(super) fn for_bundles(
+        &self,
+        tile: &ConvTile,
+        pass: ConvPass,
+        scratch: &mut [f32],
+        job: Job,
+    ) {
+        let conv = &tile.part.flattened();
         let run = |cpu: &Cpu, index: usize, scratch: &mut [f32]| {
             let bundle = Bundle::new(conv, index);
             let (room, scratch) = scratch.split_at_mut(bundle.room());
@@ -123,7 +152,7 @@ impl Cpu {
         };
         match self.apart(conv) {
             Some((alone, work)) => {
-                let each = alone.bundle_scratch(conv, pass);
+                let each = alone.bundle_scratch(tile, pass);
                 (self.pool).run_with(work, scratch, each, &|index, own| run(&alone, index, own));
             }
             None => (0..Bundle::count(conv)).for_each(|index| run(self, index, scratch)),
@@ -141,10 +170,11 @@ impl Cpu {
         })
     }
 
-    fn bundle_scratch(&self, conv: &Conv, pass: ConvPass) -> usize {
+    fn bundle_scratch(&self, tile: &ConvTile, pass: ConvPass) -> usize {
+        let conv = &tile.part.flattened();
         let need = |index: usize| {
             let bundle = Bundle::new(conv, index);
-            bundle.room() + dispatch!(self, V => scratch_for::<V>(self, &bundle.conv, pass))
+            bundle.room() + dispatch!(self, V => scratch_for::<V>(self, tile, &bundle, pass))
         };
         match Bundle::count(conv) {
             1 => need(0),

@@ -6,6 +6,7 @@ mod image;
 mod partitions;
 mod sweep;
 mod target;
+mod tile;
 mod weights;
 mod winograd;
 
@@ -14,10 +15,13 @@ use crate::{
     pool::Shared,
     simd::{Vector, dispatch},
 };
+use bundle::Bundle;
 use image::Image;
+use partitions::Partitions;
 pub use target::Epilogue;
 pub(crate) use target::OnSlices;
 use target::Target;
+pub use tile::{ConvTile, window_halo};
 
 /// A convolution of dense `[batch, height, width, channels]` images with dense
 /// `[out_channels, kernel height, kernel width, in_channels / groups]` weights. Pairs are height
@@ -147,6 +151,7 @@ impl Conv {
         match self.is_pointwise() && self.batch > 0 {
             true => Conv {
                 batch: 1,
+                dilation: [1; 2],
                 in_size: [1, check::elements(&[self.batch, height, width])],
                 ..*self
             },
@@ -187,28 +192,28 @@ struct Gradients<'a> {
 /// weights that multiply a bf16 image may first be rounded to bf16.
 impl Cpu {
     /// The scratch that `pass` needs, whatever its types and its epilogue.
-    pub fn conv_scratch(&self, conv: &Conv, pass: ConvPass) -> usize {
-        self.bundles_scratch(&conv.flattened(), pass)
+    pub fn conv_scratch(&self, tile: &ConvTile, pass: ConvPass) -> usize {
+        self.bundles_scratch(tile, pass)
     }
 
     /// Convolves `x` with `weight`.
     pub fn conv_forward(
         &self,
-        conv: &Conv,
+        tile: &ConvTile,
         x: Floats,
         weight: &[f32],
         epilogue: OnSlices,
         y: FloatsMut,
         scratch: &mut [f32],
     ) {
-        conv.check(x.len(), weight.len(), y.len());
-        let conv = &conv.flattened();
+        tile.part.check(x.len(), weight.len(), y.len());
+        let conv = &tile.part.flattened();
         let operands = Operands {
             source: conv.input(x),
             weight,
             target: Target::new(y, conv.out_channels, epilogue),
         };
-        self.slide_bundles(conv, ConvPass::Forward, operands, scratch);
+        self.slide_bundles(tile, ConvPass::Forward, operands, scratch);
     }
 
     /// Computes the gradient of the input from that of the output.
@@ -217,43 +222,42 @@ impl Cpu {
     /// the epilogue of zero.
     pub fn conv_input_gradient(
         &self,
-        conv: &Conv,
+        tile: &ConvTile,
         dy: Floats,
         weight: &[f32],
         epilogue: OnSlices,
         dx: FloatsMut,
         scratch: &mut [f32],
     ) {
-        conv.check(dx.len(), weight.len(), dy.len());
-        let conv = &conv.flattened();
+        tile.part.check(dx.len(), weight.len(), dy.len());
+        let conv = &tile.part.flattened();
         let operands = Operands {
             source: conv.output(dy),
             weight,
             target: Target::new(dx, conv.in_channels, epilogue),
         };
-        self.slide_bundles(conv, ConvPass::InputGradient, operands, scratch);
+        self.slide_bundles(tile, ConvPass::InputGradient, operands, scratch);
     }
 
     /// Computes the gradient of the weight and, at little cost, that of the bias: each channel of
     /// `dy`, summed. Both are summed over the batch.
     pub fn conv_weight_gradient(
         &self,
-        conv: &Conv,
+        tile: &ConvTile,
         x: Floats,
         dy: Floats,
         dweight: &mut [f32],
         dbias: Option<&mut [f32]>,
         scratch: &mut [f32],
     ) {
-        conv.check(x.len(), dweight.len(), dy.len());
+        tile.part.check(x.len(), dweight.len(), dy.len());
+        let conv = &tile.part.flattened();
         if let Some(dbias) = &dbias {
             check::length("the bias", dbias.len(), &[conv.out_channels]);
         }
-        check::scratch(scratch, self.conv_scratch(conv, ConvPass::WeightGradient));
-        let conv = &conv.flattened();
+        check::scratch(scratch, self.conv_scratch(tile, ConvPass::WeightGradient));
         let (dweight, dbias) = (Shared::new(dweight), dbias.map(Shared::new));
-        self.for_bundles(
-            conv,
+        self.for_bundles( tile,
             ConvPass::WeightGradient,
             scratch,
             &|cpu, bundle, room, scratch| {
@@ -266,17 +270,17 @@ impl Cpu {
                     let bias = dbias.map(|all| all.slice(bundle.outputs.clone()));
                     (dweight.slice(bundle.weights.clone()), bias)
                 };
-                bundle.gather(own, room, |weight| {
-                let (conv, gradients) = (&bundle.conv, Gradients { weight, bias });
-                dispatch!(cpu, V => weight_gradient::<V>(cpu, conv, images, gradients, scratch));
-            });
+                bundle.gather(own, tile.adds, room, |weight| {
+                    let gradients = Gradients { weight, bias };
+                    dispatch!(cpu, V => weight_gradient::<V>(cpu, tile, &bundle, images, gradients, scratch));
+                });
             },
         );
     }
 
-    fn slide_bundles(&self, conv: &Conv, pass: ConvPass, whole: Operands, scratch: &mut [f32]) {
-        check::scratch(scratch, self.conv_scratch(conv, pass));
-        self.for_bundles(conv, pass, scratch, &|cpu, bundle, room, scratch| {
+    fn slide_bundles(&self, tile: &ConvTile, pass: ConvPass, whole: Operands, scratch: &mut [f32]) {
+        check::scratch(scratch, self.conv_scratch(tile, pass));
+        self.for_bundles(tile, pass, scratch, &|cpu, bundle, room, scratch| {
             let (sources, targets) = match pass {
                 ConvPass::Forward => (&bundle.inputs, &bundle.outputs),
                 _ => (&bundle.outputs, &bundle.inputs),
@@ -286,19 +290,21 @@ impl Cpu {
                 weight: bundle.spread(&whole.weight[bundle.weights.clone()], room),
                 target: whole.target.of(targets),
             };
-            dispatch!(cpu, V => slide::<V>(cpu, &bundle.conv, pass, operands, scratch));
+            dispatch!(cpu, V => slide::<V>(cpu, tile, &bundle, pass, operands, scratch));
         });
     }
 }
 
-fn scratch_for<V: Vector>(cpu: &Cpu, conv: &Conv, pass: ConvPass) -> usize {
-    match (pass, winograd::suits::<V>(conv)) {
+fn scratch_for<V: Vector>(cpu: &Cpu, tile: &ConvTile, bundle: &Bundle, pass: ConvPass) -> usize {
+    let (conv, whole) = (&bundle.conv, &bundle.within(&tile.whole));
+    let partitions = || Partitions::new(cpu, tile, conv);
+    match (pass, winograd::suits::<V>(whole)) {
         _ if conv.batch == 0 => 0,
         (ConvPass::WeightGradient, true) => {
-            winograd::weight_gradient::Plan::<V>::new(cpu, conv).scratch()
+            winograd::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions()).scratch()
         }
         (ConvPass::WeightGradient, false) => {
-            direct::weight_gradient::Plan::<V>::new(cpu, conv).scratch()
+            direct::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions()).scratch()
         }
         (_, true) => winograd::slide::Plan::<V>::new(cpu, conv, pass).scratch(),
         (_, false) => direct::slide::Plan::<V>::new(cpu, conv, pass).scratch(),
@@ -307,31 +313,36 @@ fn scratch_for<V: Vector>(cpu: &Cpu, conv: &Conv, pass: ConvPass) -> usize {
 
 fn weight_gradient<V: Vector>(
     cpu: &Cpu,
-    conv: &Conv,
+    tile: &ConvTile,
+    bundle: &Bundle,
     images: [Image; 2],
     gradients: Gradients,
     scratch: &mut [f32],
 ) {
-    match winograd::suits::<V>(conv) {
+    let (conv, whole) = (&bundle.conv, &bundle.within(&tile.whole));
+    let partitions = Partitions::new(cpu, tile, conv);
+    match winograd::suits::<V>(whole) {
         _ if conv.batch == 0 => {
             gradients.weight.fill(0.0);
             gradients.bias.unwrap_or_default().fill(0.0);
         }
-        true => {
-            winograd::weight_gradient::Plan::<V>::new(cpu, conv).run(images, gradients, scratch)
-        }
-        false => direct::weight_gradient::Plan::<V>::new(cpu, conv).run(images, gradients, scratch),
+        true => winograd::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions)
+            .run(images, gradients, scratch),
+        false => direct::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions)
+            .run(images, gradients, scratch),
     }
 }
 
 fn slide<V: Vector>(
     cpu: &Cpu,
-    conv: &Conv,
+    tile: &ConvTile,
+    bundle: &Bundle,
     pass: ConvPass,
     operands: Operands,
     scratch: &mut [f32],
 ) {
-    match winograd::suits::<V>(conv) {
+    let conv = &bundle.conv;
+    match winograd::suits::<V>(&bundle.within(&tile.whole)) {
         _ if conv.batch == 0 => {}
         true => winograd::slide::Plan::<V>::new(cpu, conv, pass).run(operands, scratch),
         false => direct::slide::Plan::<V>::new(cpu, conv, pass).run(operands, scratch),

@@ -48,7 +48,7 @@ fn verify_all(convs: impl IntoIterator<Item = Conv>) {
                 .into_iter()
                 .zip(case.reference())
             {
-                let scratch = |cpu: &Cpu| cpu.conv_scratch(&conv, pass);
+                let scratch = |cpu: &Cpu| cpu.conv_scratch(&conv.into(), pass);
                 verify(
                     (pass, conv, types),
                     &expected,
@@ -345,7 +345,7 @@ fn scratch_stays_small_for_huge_images_and_batches() {
         for [_, cpu, _] in CPUS.iter() {
             for pass in [Forward, InputGradient, WeightGradient] {
                 let mib = cpu
-                    .conv_scratch(&conv, pass)
+                    .conv_scratch(&conv.into(), pass)
                     .saturating_sub(transformed_weights)
                     >> 18;
                 assert!(mib < 7, "{pass:?} of {conv:?} takes {mib} MiB");
@@ -370,7 +370,7 @@ fn no_cyclegan_layer_needs_as_much_as_the_largest_norm() {
         let weight = conv.kernel[0].pow(2) * conv.in_channels * conv.out_channels;
         for cpu in CPUS.iter().flatten() {
             for (pass, addend) in [(Forward, y), (InputGradient, x), (WeightGradient, 0)] {
-                let total = x + y + weight + addend + cpu.conv_scratch(&conv, pass);
+                let total = x + y + weight + addend + cpu.conv_scratch(&conv.into(), pass);
                 assert!(
                     total < NORM,
                     "{pass:?} of {conv:?} takes {} MiB on {cpu:?}",

@@ -184,7 +184,7 @@ impl Case {
     }
 
     pub fn run(&self, cpu: &Cpu, pass: ConvPass, out: FloatsMut, scratch: &mut [f32]) {
-        let (conv, x, weight, dy) = (&self.conv, self.x.get(), &self.weight, self.dy.get());
+        let (conv, x, weight, dy) = (&self.conv.into(), self.x.get(), &self.weight, self.dy.get());
         match (pass, out) {
             (Forward, y) => cpu.conv_forward(conv, x, weight, self.endings[0].get(), y, scratch),
             (InputGradient, dx) => {
@@ -209,7 +209,7 @@ impl Case {
     pub fn image(&self, cpu: &Cpu, pass: ConvPass, of: Type) -> Vec<f32> {
         let len = if pass == Forward { &self.dy } else { &self.x }.get().len();
         let mut out = Pixels::new(of, &vec![f32::NAN; len]);
-        with_garbage(cpu.conv_scratch(&self.conv, pass), |scratch| {
+        with_garbage(cpu.conv_scratch(&self.conv.into(), pass), |scratch| {
             self.run(cpu, pass, out.get_mut(), scratch)
         });
         out.values()

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Matmul, Strided};
+use crate::{Matmul, Onto, Strided};
 
 fn factors<'a>(data: [&'a [f32]; 2], strides: &'a [[usize; 4]; 2]) -> [Strided<'a>; 2] {
     [0, 1].map(|at| Strided {
@@ -71,7 +71,9 @@ fn products_match_the_reference_for_any_strides() {
             (matmul, strides),
             &expected,
             |cpu| cpu.matmul_scratch(&matmul),
-            |cpu, out, scratch| cpu.matmul(&matmul, factors, bias.as_deref(), out, scratch),
+            |cpu, out, scratch| {
+                cpu.matmul(&matmul, factors, Onto::Bias(bias.as_deref()), out, scratch)
+            },
         );
     }
 }
@@ -86,7 +88,7 @@ fn a_row_of_a_product_does_not_depend_on_the_other_rows() {
             let (matmul, factors) = (single([m, k, n]), factors([&a[first * k..], &b], &strides));
             let scratch = |cpu: &Cpu| cpu.matmul_scratch(&matmul);
             output(cpu, m * n, scratch, |cpu, out, scratch| {
-                cpu.matmul(&matmul, factors, None, out, scratch)
+                cpu.matmul(&matmul, factors, Onto::Bias(None), out, scratch)
             })
         };
         assert_eq!(bits(&rows(0, 20)[19 * n..]), bits(&rows(19, 1)));
@@ -100,7 +102,7 @@ fn a_short_operand_is_refused() {
     CPUS[0][0].matmul(
         &single([2, 3, 2]),
         factors,
-        None,
+        Onto::Bias(None),
         &mut [0.0; 4],
         &mut [0.0; 4096],
     );

@@ -2,12 +2,12 @@
 //!
 //! These are unit tests because only those can reach `Isa::Wide`.
 
-mod batch_norm;
 mod conv;
 mod conv_case;
 mod elementwise;
 mod floats;
 mod matmul;
+mod norm;
 mod random;
 mod reduce;
 mod resample;

@@ -1,12 +1,12 @@
-// Reading and adding by index. An index outside its axis counts as the nearest one inside.
-
-DEVICE u64 index_inside(i64 index, u64 len) { return index < 0 ? 0 : (u64)index < len ? index : len - 1; }
+// Reading and adding by index. The table is the stretch of `len` from `first` of one that may be longer,
+// and an index outside that stretch is passed over.
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-gather_along(Axes<3> axes, u64 len, u64 stride, Values x, Values indices, Values out) {
+gather_along(Axes<3> axes, u64 first, u64 len, u64 stride, Values x, Values indices, Values out) {
     u64 at[3] = {};
     if (!locate(axes, at)) return;
-    u64 from = at[0] + index_inside(indices.whole(at[1]), len) * stride;
+    u64 index = (u64)indices.whole(at[1]) - first, from = at[0] + index * stride;
+    if (index >= len) return;
     if (x.is_float()) out.set(at[2], x[from]);
     else out.set(at[2], x.whole(from));
 }
@@ -14,13 +14,14 @@ gather_along(Axes<3> axes, u64 len, u64 stride, Values x, Values indices, Values
 // `order` sorts the indices. The thread at the first of several equal ones adds all their elements,
 // so that no two threads share a total and the order of the additions is fixed.
 extern "C" __global__ void __launch_bounds__(THREADS) scatter_sorted(
-    Lanes lanes, u64 len, unsigned is_shared, const i64* indices, const i64* order, Values x, Values totals) {
+    Lanes lanes, u64 first, u64 len, unsigned is_shared, const i64* indices, const i64* order, Values x,
+    Values totals) {
     InLane in(lanes, lanes.len);
     if (in.matrix >= lanes.outer) return;
     auto place = [&](u64 row) { return is_shared ? row : in.place(lanes.len, row); };
-    auto index_at = [&](u64 row) { return index_inside(indices[place(order[place(row)])], len); };
+    auto index_at = [&](u64 row) { return (u64)indices[place(order[place(row)])] - first; };
     u64 index = index_at(in.row), to = in.place(len, index);
-    if (in.row > 0 && index_at(in.row - 1) == index) return;
+    if (index >= len || (in.row > 0 && index_at(in.row - 1) == index)) return;
     bool is_float = totals.is_float();
     float real = is_float ? totals[to] : 0.0f;
     i64 whole = is_float ? 0 : totals.whole(to);

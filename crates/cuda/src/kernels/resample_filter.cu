@@ -14,10 +14,19 @@ struct Footprint {
 
 struct FilterAxis {
     Filter filter;
+    // The sides of the whole input and output, and the window.
     int from, to, kernel, stride, padding;
+    // Where the tile starts in each, and its sides.
+    int first_input, first_output, inputs, outputs;
 
-    // Neither end of it ever moves back as `index` grows.
+    // In the tile's pixels. It may reach outside them only going backward. Neither end of it ever
+    // moves back as `index` grows.
     DEVICE Footprint footprint(int index) const {
+        Footprint whole = whole_footprint(first_output + index);
+        return {whole.start - first_input, whole.end - first_input, whole.first, whole.rest};
+    }
+
+    DEVICE Footprint whole_footprint(int index) const {
         int start = index * stride - padding, end = start + kernel;
         if (filter >= LINEAR) {
             u64 distance = (u64)index * (from - 1), unit = to > 1 ? to - 1 : 1;
@@ -38,13 +47,13 @@ struct FilterAxis {
     // The source pixels of a target pixel. Going backward, only its ends have a meaning.
     DEVICE Footprint sources(bool backward, int at) const {
         if (!backward) return footprint(at);
-        int start = 0, end = to;
+        int start = 0, end = outputs;
         while (start < end) {
             int middle = (start + end) / 2;
             if (footprint(middle).end <= at) start = middle + 1;
             else end = middle;
         }
-        while (end < to && footprint(end).start <= at) end++;
+        while (end < outputs && footprint(end).start <= at) end++;
         return {start, end, 0.0f, 0.0f};
     }
 };
@@ -60,7 +69,7 @@ filter_pixels(Pixels all, Filtering job, Floats source, Floats target) {
     if (thread_number() >= all.count) return;
     Pixel pixel(all, all.wide ? 4 : 1);
     bool backward = job.backward;
-    int height = backward ? job.y.to : job.y.from, width = backward ? job.x.to : job.x.from;
+    int height = backward ? job.y.outputs : job.y.inputs, width = backward ? job.x.outputs : job.x.inputs;
     Footprint rows = job.y.sources(backward, pixel.row), columns = job.x.sources(backward, pixel.column);
     Pack<4> sum = {};
 #pragma unroll 1

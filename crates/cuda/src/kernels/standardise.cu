@@ -9,8 +9,8 @@ struct Centred {
     unsigned has_gradient;
 };
 
-template <int N> DEVICE void centred_sums_part(Partition<N> partition, Centred in, float* partials) {
-    Pack<N> centre = partition.read(in.centres, 1, 0), sum = {}, products = {};
+template <int N> DEVICE void centred_sums_part(Partition<N> partition, Centred in, float* sums, float* along) {
+    Pack<N> centre = partition.read(in.centres), sum = {}, products = {};
     partition.for_each_pair(in.x, in.g, [&](u64, Pack<N> x, Pack<N> g) {
 #pragma unroll
         for (int i = 0; i < N; i++) {
@@ -19,14 +19,14 @@ template <int N> DEVICE void centred_sums_part(Partition<N> partition, Centred i
             products.at[i] = fmaf(term, deviation, products.at[i]);
         }
     });
-    partition.write_partial(partials, 0, sum);
-    partition.write_partial(partials, 1, products);
+    partition.write(sums, partition.total(sum));
+    partition.write(along, partition.total(products));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-centred_sums(Columns columns, Centred in, float* partials) {
-    if (columns.wide) centred_sums_part(Partition<4>(columns), in, partials);
-    else centred_sums_part(Partition<1>(columns), in, partials);
+centred_sums(Columns columns, Centred in, float* sums, float* along) {
+    if (columns.wide) centred_sums_part(Partition<4>(columns), in, sums, along);
+    else centred_sums_part(Partition<1>(columns), in, sums, along);
 }
 
 template <int N> DEVICE void centred_line_pack(Pixels all, Centred in, Floats out) {

@@ -1,6 +1,8 @@
 //! The two passes of group norm. Each method computes what the CPU's of the same name does.
 
-use super::reduce::{Columns, SHORT};
+use plimsoll_cpu::Matrices;
+
+use super::reduce::Columns;
 use super::resample::for_samples;
 use crate::module::launch;
 use crate::span::Floats;
@@ -15,41 +17,30 @@ struct Centred {
 }
 
 impl Gpu {
-    /// The scratch that [`centred_sums`](Self::centred_sums) needs.
-    pub fn centred_sums_scratch(&self, [samples, pixels, channels]: [usize; 3]) -> usize {
-        2 * samples * Columns::new(pixels, channels, SHORT, &[]).partials()
-    }
-
-    /// Makes `sums` the `[samples, 2, channels]` totals of `g` and of `g * (x - centre)`.
+    /// Each block's totals of `g` and of `g * (x - centre)`.
     pub fn centred_sums(
         &self,
-        shape @ [samples, pixels, channels]: [usize; 3],
+        shape: Matrices,
         (x, g): (Span, Option<Span>),
         centres: Span,
-        sums: Span,
-        scratch: Span,
+        sums: [Span; 2],
     ) -> Result<()> {
         let (has_gradient, g) = (g.is_some().into(), g.unwrap_or(x));
-        x.expect_floats(&shape);
-        g.expect_floats(&shape);
-        centres.expect(&[samples, channels]);
-        let partials = scratch.slice(0..self.centred_sums_scratch(shape));
-        let columns = Columns::new(pixels, channels, SHORT, &[x, g, centres, partials]);
+        let (columns, grid) = Columns::over(shape, [&[x, g], &[centres], &sums]);
         let inputs = Centred {
             images: [x.floats(), g.floats()],
             tables: [centres.address, 0, 0, 0],
             has_gradient,
         };
-        let grid @ [_, parts] = columns.grid(samples);
+        let [sums, along] = sums.map(|span| span.address);
         // SAFETY: the lengths were just checked.
         unsafe {
             launch!(
                 self.module,
                 grid,
-                centred_sums(columns, inputs, partials.address)
+                centred_sums(columns, inputs, sums, along)
             )
-        }?;
-        self.sum_short([samples, parts, 2 * channels], 1.0, false, partials, sums)
+        }
     }
 
     /// Makes `out` equal `(x - centre) * gain + offset`, plus `g * factor` if there is a `g`.

@@ -76,7 +76,7 @@ impl Gpu {
     }
 
     /// `total += x`, where `total` is dense over `shape`.
-    pub(crate) fn accumulate(&self, shape: &[usize], x: Strided, total: Span) -> Result<()> {
+    pub fn accumulate(&self, shape: &[usize], x: Strided, total: Span) -> Result<()> {
         total.expect_floats(shape);
         let (data, strides) = (total, &dense_strides(shape));
         let total = Strided { data, strides };

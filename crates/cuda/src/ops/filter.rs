@@ -10,12 +10,12 @@ use crate::{Gpu, Result, Span};
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Job {
-    axes: [[u32; 6]; 2],
+    axes: [[u32; 10]; 2],
     backward: u32,
 }
 
 /// The kernels' `FilterAxis`.
-fn axis(filtering: &Filtering, axis: usize) -> [u32; 6] {
+fn axis(filtering: &Filtering, axis: usize) -> [u32; 10] {
     let (filter, [kernel, stride, padding]) = match filtering.filters[axis] {
         Filter::Window {
             kernel,
@@ -26,8 +26,21 @@ fn axis(filtering: &Filtering, axis: usize) -> [u32; 6] {
         Filter::Bins => (2, [0; 3]),
         Filter::Linear { aligns_corners } => (3 + usize::from(aligns_corners), [0; 3]),
     };
-    let (from, to) = (filtering.input[1 + axis], filtering.size[axis]);
-    [filter, from, to, kernel, stride, padding].map(|number| number as u32)
+    let ([from, to], [first_input, first_output]) = (filtering.whole[axis], filtering.origin[axis]);
+    let (inputs, outputs) = (filtering.input[1 + axis], filtering.size[axis]);
+    [
+        filter,
+        from,
+        to,
+        kernel,
+        stride,
+        padding,
+        first_input,
+        first_output,
+        inputs,
+        outputs,
+    ]
+    .map(|number| number as u32)
 }
 
 impl Gpu {

@@ -4,12 +4,12 @@ use crate::module::{launch, threads_for};
 use crate::{Format, Gpu, Result, Span, Strided};
 
 impl Gpu {
-    /// Each element of `out` is that of `x`, moved by its index along an axis of this length and
-    /// stride. `x` has a stride of zero for that axis.
+    /// Each element of `out` is that of `x`, moved by its index along an axis of this first index,
+    /// length and stride. `x` has a stride of zero for that axis.
     pub fn gather(
         &self,
         shape: &[usize],
-        [len, stride]: [usize; 2],
+        [first, len, stride]: [usize; 3],
         x: Strided,
         indices: Strided,
         out: Span,
@@ -19,7 +19,7 @@ impl Gpu {
             return Ok(());
         }
         assert!(len > 0 && indices.data.format() == Format::I64);
-        let first = Strided {
+        let nearest = Strided {
             data: x
                 .data
                 .slice(0..x.data.len().saturating_sub((len - 1) * stride)),
@@ -29,17 +29,28 @@ impl Gpu {
             data: out,
             strides: &dense_strides(shape),
         };
-        self.in_pieces(Walk::new(shape, [first, indices, out].map(Some)), &|walk| {
-            let ([x, indices, out], grid) = (walk.starts, threads_for(walk.count()));
-            // SAFETY: the walk was checked with room for the last index, and none goes further.
-            unsafe {
-                launch!(
-                    self.module,
-                    grid,
-                    gather_along(walk.axes(), len as u64, stride as u64, x, indices, out)
-                )
-            }
-        })
+        self.in_pieces(
+            Walk::new(shape, [nearest, indices, out].map(Some)),
+            &|walk| {
+                let ([x, indices, out], grid) = (walk.starts, threads_for(walk.count()));
+                // SAFETY: the walk was checked with room for the last index, and none goes further.
+                unsafe {
+                    launch!(
+                        self.module,
+                        grid,
+                        gather_along(
+                            walk.axes(),
+                            first as u64,
+                            len as u64,
+                            stride as u64,
+                            x,
+                            indices,
+                            out
+                        )
+                    )
+                }
+            },
+        )
     }
 
     /// The scratch for [`scatter_add`](Self::scatter_add) with so many indices.
@@ -52,7 +63,7 @@ impl Gpu {
     pub fn scatter_add(
         &self,
         extents: [usize; 3],
-        len: usize,
+        [first, len]: [usize; 2],
         [indices, x, totals]: [Span; 3],
         mut scratch: Span,
     ) -> Result<()> {
@@ -69,13 +80,14 @@ impl Gpu {
         let sorted = if is_shared { [1, count, 1] } else { extents };
         self.sorted_places(sorted, false, indices, order, scratch)?;
         let (grid, is_shared) = (threads_for(x.len()), u32::from(is_shared));
-        // SAFETY: the lengths are checked, `order` holds places in a lane, and indices are clamped.
+        // SAFETY: the lengths are checked, `order` holds places in a lane, and the kernel checks the indices.
         unsafe {
             launch!(
                 self.module,
                 grid,
                 scatter_sorted(
                     lanes(extents),
+                    first as u64,
                     len as u64,
                     is_shared,
                     indices.address,

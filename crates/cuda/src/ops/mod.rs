@@ -1,7 +1,6 @@
 //! The kernels' callers. Each `repr(C)` structure here mirrors one of that name in `kernels/`.
 
 mod attention;
-mod batch_norm;
 mod centred;
 mod conv;
 mod copies;
@@ -11,6 +10,7 @@ mod filter;
 mod lanes;
 mod lookup;
 mod matmul;
+mod norm;
 mod random;
 mod reduce;
 mod resample;

@@ -26,21 +26,15 @@ impl Sample for Image {
             )));
         }
         let shape = [images.len(), channels, height, width];
-        let fill = |values: &mut [f32]| {
-            for (image, values) in images
-                .iter()
-                .zip(values.chunks_mut((channels * height * width).max(1)))
-            {
-                (values.iter_mut().zip(image.pixels()))
-                    .for_each(|(value, &byte)| *value = f32::from(byte) / 255.0);
-            }
-        };
+        let rows = Vec::from_iter(images.iter().map(|image| image.pixels()));
         stacked(
             &shape,
             Contents::Rows(&|place| images[place].pixels()),
             || {
-                RawTensor::from_host(device, &shape, &Order::standard(4), fill)
-                    .map(Tensor::from_raw)
+                RawTensor::from_rows(device, &shape, &Order::standard(4), &rows, |&byte| {
+                    f32::from(byte) / 255.0
+                })
+                .map(Tensor::from_raw)
             },
         )
     }

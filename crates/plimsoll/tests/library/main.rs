@@ -34,6 +34,7 @@ mod second_derivatives;
 mod splitting;
 mod support;
 mod tensors;
+mod tiling;
 mod updates;
 mod weights;
 mod whole_numbers;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use plimsoll::nn::{Conv2d, Embedding, Linear, Sequential};
 use plimsoll::{Layer, Module, Result, Tensor};
 
-use crate::support::{device, device_with, message, tensor};
+use crate::support::{device, message, tensor, without_offloading};
 use wild::Wild;
 
 /// Makes a table of calls, each with its own text for a name.
@@ -52,7 +52,7 @@ fn try_all(calls: &'static [Call]) {
     let trials = std::env::var("PLIMSOLL_TEST_TRIALS").map_or(TRIALS, |text| text.parse().unwrap());
     let (progress, reports) = mpsc::channel();
     let worker = std::thread::spawn(move || {
-        let (device, mut failures) = (device_with(4 << 20), Vec::new());
+        let (device, mut failures) = (without_offloading(4 << 20), Vec::new());
         for call in calls.iter().filter(|call| call.0.contains(&only)) {
             let (mut seed, mut has_worked) = (0, false);
             while seed < trials || (!has_worked && seed < MOST_TRIALS) {

@@ -147,7 +147,7 @@ impl plimsoll::data::Batch for Probed {
 
 #[test]
 fn a_step_that_cannot_fit_stops_with_the_state_intact() {
-    let device = device_with(limit_for(1, 2, SIDE));
+    let device = crate::support::without_offloading(limit_for(1, 2, SIDE));
     let mut learner = Learner::new(&device, TrainerOptions::default());
     learner.step(&learner.batch(2, 8)).unwrap();
     let batch = learner

@@ -14,7 +14,14 @@ use crate::op_table::numbers;
 
 pub fn options() -> DeviceOptions {
     let kind = std::env::var("PLIMSOLL_TEST_DEVICE").unwrap_or("cpu".into());
-    DeviceOptions::new(kind.parse().unwrap()).threads(2)
+    // What should be refused must not fill the disk instead.
+    DeviceOptions::new(kind.parse().unwrap())
+        .threads(2)
+        .offload_limit(1 << 30)
+}
+
+pub fn is_cpu() -> bool {
+    std::env::var("PLIMSOLL_TEST_DEVICE").map_or(true, |device| device == "cpu")
 }
 
 /// A device with plenty of room.
@@ -24,6 +31,16 @@ pub fn device() -> Device {
 
 pub fn device_with(limit: usize) -> Device {
     Device::open(&options().memory_limit(MemoryLimit::Bytes(limit))).unwrap()
+}
+
+/// A device that has nowhere to put what does not fit.
+pub fn without_offloading(limit: usize) -> Device {
+    Device::open(
+        &options()
+            .offload_limit(0)
+            .memory_limit(MemoryLimit::Bytes(limit)),
+    )
+    .unwrap()
 }
 
 /// A device on which no limit changes an algorithm, and so none changes a bit.

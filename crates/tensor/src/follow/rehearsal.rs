@@ -37,7 +37,7 @@ pub(super) fn rehearse(
 ) -> (Pass, Result<()>) {
     let attempt = |computes| {
         Pass::run(side(), computes, || {
-            Evictable::Nothing.during(|| crate::rehearse(device, || without_panic(body)).map(drop))
+            Evictable::Nothing.during(|| crate::rehearse(device, || without_panic(body)))
         })
     };
     match attempt(if is_rehearsing() {

@@ -8,8 +8,8 @@ use crate::context::is_recording;
 use crate::random_stream::next_draw;
 use crate::tensor::{Call, Flow, is_composing, through_twin};
 use crate::{
-    AttentionOptions, Axes, CpuLaunch, CudaLaunch, DType, Draw, Error, Layout, Op, Order, Plan,
-    RawTensor, Result, Tensor,
+    AttentionOptions, Axes, CpuLaunch, CudaLaunch, DType, Draw, Error, Index, Indices, Layout, Op,
+    Order, Plan, RawTensor, Result, Tensor, Tile,
 };
 
 impl Tensor {
@@ -268,6 +268,41 @@ impl Op for Attend {
             None => (Plan::new([gradient(0)?, gradient(1)?, gradient(2)?]), 5),
         };
         Ok(plan.flops(self.geometry.cost().into_iter().chain([passes])))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let Attention {
+            batch,
+            heads,
+            dropout,
+            ..
+        } = self.geometry;
+        let index = |len, axis| {
+            let index = Index::independent(len).along(0..layouts.len(), axis);
+            // Dropout draws one run of numbers.
+            if dropout > 0.0 { index.nested() } else { index }
+        };
+        Indices::over(layouts)
+            .with(index(batch, 0))
+            .with(index(heads, 1))
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        let (whole, [batch, heads, _, _]) = (self.geometry, tile.dims(0));
+        let earlier = (tile.start(0, 0) * whole.heads + tile.start(0, 1)) as u64;
+        let skipped = earlier
+            .wrapping_mul(whole.keys as u64)
+            .wrapping_mul(whole.queries as u64);
+        let draw = [whole.draw[0], whole.draw[1].wrapping_add(skipped)];
+        Some(Box::new(Self {
+            geometry: Attention {
+                batch,
+                heads,
+                draw,
+                ..whole
+            },
+            ..*self
+        }))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {

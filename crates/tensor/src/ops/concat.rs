@@ -7,8 +7,8 @@ use super::elementwise::{evaluate_on_cpu, evaluate_on_gpu};
 use crate::follow::Signature;
 use crate::tensor::Call;
 use crate::{
-    Axis, CpuLaunch, CudaLaunch, DType, Error, Evictable, Layout, Op, Plan, RawTensor, Result,
-    Tensor,
+    Axis, CpuLaunch, CudaLaunch, DType, Error, Evictable, Index, Indices, Layout, Op, Plan,
+    RawTensor, Reach, Result, Tensor, Tile,
 };
 
 impl Tensor {
@@ -146,6 +146,29 @@ impl Op for Place {
         Ok(Plan::new([]).flops([part.count()]))
     }
 
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let (axis, reach) = (self.axis, Reach::Spaced(self.start * self.step, self.step));
+        let along = || {
+            Index::independent(layouts[0].shape()[axis])
+                .along([0], axis)
+                .reaching([1], axis, reach.clone())
+        };
+        layouts[1]
+            .order()
+            .axes()
+            .iter()
+            .fold(Indices::over(layouts), |indices, &next| {
+                match next == axis {
+                    true => indices.with(along()),
+                    false => indices.along_all(next),
+                }
+            })
+    }
+
+    fn on_tile(&self, _: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self { start: 0, ..*self }))
+    }
+
     fn takes(&self, _: usize, _: DType) -> bool {
         true
     }
@@ -164,5 +187,27 @@ impl Op for Place {
             None,
             launch,
         )
+    }
+}
+
+/// Copies between windows of any strides, for tiles on their way in and out.
+#[derive(Debug)]
+pub(crate) struct CopyWindow;
+
+impl Op for CopyWindow {
+    fn name(&self) -> &'static str {
+        "copy"
+    }
+
+    fn plan(&self, _: &[Layout]) -> Result<Plan> {
+        Ok(Plan::new([]))
+    }
+
+    fn launch_cpu(&self, launch: CpuLaunch<'_>) {
+        evaluate_on_cpu(Function::copy.into(), &launch.layouts[1], launch);
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        evaluate_on_gpu(Function::copy.into(), &launch.layouts[1], None, launch)
     }
 }

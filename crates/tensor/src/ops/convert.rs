@@ -45,7 +45,7 @@ impl RawTensor {
         if self.dtype() == dtype {
             return Ok(self.clone());
         }
-        let stored = self.without_repeats()?;
+        let stored = self.without_repeats();
         let converted = stored.converted(dtype, &stored.layout().order())?;
         converted.repeated_to(self.shape())
     }

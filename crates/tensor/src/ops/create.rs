@@ -8,8 +8,8 @@ use crate::follow::Signature;
 use crate::random_stream::next_draw;
 use crate::tensor::{Call, Placed};
 use crate::{
-    Axes, CpuLaunch, CudaLaunch, DType, Device, Draw, Error, Layout, Op, Order, Plan, RawTensor,
-    Result, Tensor,
+    Axes, CpuLaunch, CudaLaunch, DType, Device, Draw, Error, Index, Indices, Layout, Op, Order,
+    Plan, RawTensor, Result, Tensor, Tile,
 };
 
 impl Tensor {
@@ -185,6 +185,28 @@ impl Source {
     }
 }
 
+/// Those of dense tensors whose elements draw numbers in turn: the runs between gaps, and each run.
+pub(super) fn drawn_indices(layouts: &[Layout], draw: Draw) -> Indices {
+    let count = layouts[0].count();
+    let shape @ [runs, run] = [count.div_ceil(draw.run), count.min(draw.run)];
+    let index = |len, axis| {
+        Index::independent(len)
+            .nested()
+            .along(0..layouts.len(), axis)
+    };
+    Indices::over_arrays(layouts, |_| shape)
+        .with(index(runs, 0))
+        .with(index(run, 1))
+}
+
+/// The numbers that a tile of those has in the whole.
+pub(super) fn drawn_in(tile: &Tile, draw: Draw) -> Draw {
+    Draw {
+        offset: draw.counter(tile.start(0, 0) * draw.run + tile.start(0, 1)),
+        ..draw
+    }
+}
+
 #[derive(Debug)]
 struct Fill(Source, Layout);
 
@@ -200,6 +222,30 @@ impl Op for Fill {
 
     fn plan(&self, _: &[Layout]) -> Result<Plan> {
         Ok(Plan::new([self.1.clone()]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        match self.0 {
+            Source::Random(_, draw) | Source::RandomWhole(.., draw) => drawn_indices(layouts, draw),
+            _ => Indices::over_arrays(layouts, |_| [self.1.count()]).along_all(0),
+        }
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        let source = match self.0 {
+            Source::Constant(_) => self.0,
+            Source::Count { start, step } => Source::Count {
+                start: start.wrapping_add(step.wrapping_mul(tile.start(0, 0) as i64)),
+                step,
+            },
+            Source::Random(distribution, draw) => {
+                Source::Random(distribution, drawn_in(tile, draw))
+            }
+            Source::RandomWhole(least, count, draw) => {
+                Source::RandomWhole(least, count, drawn_in(tile, draw))
+            }
+        };
+        Some(Box::new(Self(source, tile.layouts[0].clone())))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

@@ -4,7 +4,8 @@ use plimsoll_cpu::{Cpu, CrossEntropy};
 
 use crate::tensor::{Call, is_composing, through_twin};
 use crate::{
-    Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result, Tensor,
+    Axes, CpuLaunch, CudaLaunch, DType, Error, Indices, Layout, Op, Order, Plan, RawTensor, Result,
+    Tensor, Tile,
 };
 
 const NAME: &str = "cross-entropy";
@@ -109,6 +110,19 @@ fn gradient(
     Ok(logits.with_layout(layout))
 }
 
+/// The rows, of which a tensor that is not like the logits has one number each.
+fn row_indices(
+    layouts: &[Layout],
+    loss: CrossEntropy,
+    is_like_logits: fn(usize) -> bool,
+) -> Indices {
+    let [rows, len] = loss.shape;
+    Indices::over_arrays(layouts, |place| {
+        [rows, if is_like_logits(place) { len } else { 1 }]
+    })
+    .along_all(0)
+}
+
 #[derive(Debug)]
 struct Losses(CrossEntropy);
 
@@ -130,6 +144,17 @@ impl Op for Losses {
         }
         let each = Layout::row_major(DType::F32, layouts[0].shape())?;
         Ok(Plan::new([each.clone(), each]).flops([12, layouts[1].count()]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        row_indices(layouts, self.0, |place| place == 1)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self(CrossEntropy {
+            shape: tile.dims(1),
+            ..self.0
+        })))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {
@@ -168,6 +193,18 @@ impl Op for Gradient {
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         let output = Layout::row_major(layouts[3].dtype(), layouts[3].shape())?;
         Ok(Plan::one(output, self.in_place).flops([12, layouts[3].count()]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        row_indices(layouts, self.loss, |place| place >= 3)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        let loss = CrossEntropy {
+            shape: tile.dims(3),
+            ..self.loss
+        };
+        Some(Box::new(Self { loss, ..*self }))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {

@@ -1,8 +1,9 @@
 //! Dropout.
 
+use super::create::{drawn_in, drawn_indices};
 use crate::random_stream::next_draw;
 use crate::tensor::Call;
-use crate::{CpuLaunch, CudaLaunch, Draw, Error, Layout, Op, Plan, Result, Tensor};
+use crate::{CpuLaunch, CudaLaunch, Draw, Error, Indices, Layout, Op, Plan, Result, Tensor, Tile};
 
 impl Tensor {
     /// Zeroes each element with this probability and scales the rest to keep the mean, in any mode.
@@ -49,6 +50,17 @@ impl Op for Dropout {
             layouts[0].dtype(),
             layouts[0].shape(),
         )?]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        drawn_indices(layouts, self.draw)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            draw: drawn_in(tile, self.draw),
+            ..*self
+        }))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

@@ -7,8 +7,8 @@ use smallvec::{SmallVec, smallvec};
 use crate::layout::{PerAxis, broadcast_shapes};
 use crate::tensor::{Call, Flow, is_composing};
 use crate::{
-    Axes, CpuLaunch, CudaLaunch, DType, Layout, Linear, Op, Order, Plan, RawTensor, Result, Tensor,
-    Usage,
+    Axes, CpuLaunch, CudaLaunch, DType, Indices, Layout, Linear, Op, Order, Plan, RawTensor,
+    Result, Tensor, Tile, Usage,
 };
 
 /// The inputs of a function. One that nothing else holds may give its buffer to the result.
@@ -338,6 +338,19 @@ impl Op for Map {
     fn plan(&self, _: &[Layout]) -> Result<Plan> {
         let factors = [self.formula.function.cost() as usize, self.output.count()];
         Ok(Plan::one(self.output.clone(), self.target.is_some()).flops(factors))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        (self.order.axes().iter().copied()).fold(Indices::over(layouts), Indices::along_all)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        let (order, output) = (self.order.clone(), tile.layouts.last()?.clone());
+        Some(Box::new(Self {
+            order,
+            output,
+            ..*self
+        }))
     }
 
     fn launch_cpu(&self, launch: CpuLaunch<'_>) {

@@ -1,12 +1,19 @@
 //! Extremes, their places, and products, for tensors of any type.
 
-use plimsoll_cpu::{Cpu, Fold};
+use std::ops::Range;
+
+use plimsoll_cpu::{Cpu, Fold, Function, Matrices};
 use plimsoll_cuda::Gpu;
+use smallvec::smallvec;
 
 use crate::tensor::{Call, is_composing, through_twin};
 use crate::{
-    Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Plan, RawTensor, Result, Tensor,
+    Axes, Axis, CpuLaunch, CudaLaunch, DType, ElementsMut, Error, Indices, Layout, Op, Plan,
+    RawTensor, Result, Rows, Tensor, Tile,
 };
+
+/// The elements and the fewest rows of a block.
+const BLOCK: [usize; 2] = [1 << 20, 1 << 10];
 
 impl Tensor {
     /// The product of all elements.
@@ -102,37 +109,53 @@ impl RawTensor {
     /// Folds `axes`, which stay with length 1. Sums and products are `F32` or `I64`.
     pub(super) fn fold_over(&self, fold: Fold, axes: &[usize]) -> Result<Self> {
         let (shape, order, extents) = self.reduction(axes)?;
-        let dtype = match fold {
-            Fold::Max | Fold::Min => self.dtype(),
-            Fold::ArgMax | Fold::ArgMin => DType::I64,
-            Fold::Sum | Fold::Product => self.dtype().of_totals(),
-        };
-        let (fold, output) = (Some(fold), Layout::dense(dtype, &shape, &order)?);
-        let [folded] = self.device().apply(
-            Folding {
-                fold,
-                extents,
-                output,
-            },
-            &[&self.dense_in(&order)?],
-        )?;
-        Ok(match fold {
-            Some(Fold::ArgMax | Fold::ArgMin) => folded.known_within(0, extents[1] as i64 - 1),
-            _ => folded,
+        let folded = self.dense_in(&order)?.fold_columns(fold, extents)?;
+        let layout = Layout::dense(folded.dtype(), &shape, &order)?;
+        Ok(match fold.finds_place() {
+            true => folded
+                .with_layout(layout)
+                .known_within(0, extents[1] as i64 - 1),
+            false => folded.with_layout(layout),
         })
+    }
+
+    /// Folds the middle axis of a dense array: down each block of rows, and then down the blocks.
+    fn fold_columns(&self, fold: Fold, extents: [usize; 3]) -> Result<Self> {
+        let shape = Matrices::in_blocks(extents, BLOCK[0], BLOCK[1]);
+        let of_blocks = |fold| {
+            self.device()
+                .apply(
+                    Folding {
+                        fold: Some(fold),
+                        shape,
+                    },
+                    &[self],
+                )
+                .map(|[folded]| folded)
+        };
+        let extreme = match fold {
+            _ if shape.blocks() == 1 => return of_blocks(fold),
+            Fold::ArgMax => Fold::Max,
+            Fold::ArgMin => Fold::Min,
+            _ => return of_blocks(fold)?.fold_columns(fold, shape.results()),
+        };
+        let starts = Layout::row_major(DType::I64, &[shape.blocks(), 1])?;
+        let terms = smallvec![
+            of_blocks(fold)?,
+            Self::counting(self.device(), starts, 0, shape.block as i64)?
+        ];
+        let best = of_blocks(extreme)?.fold_columns(fold, shape.results())?;
+        Self::evaluate(name(fold), Function::add.into(), terms, DType::I64)?.gather(1, &best)
     }
 
     /// The sum of the squares of all elements, as one `f32`. A dense tensor is read once, and not copied.
     pub fn sum_of_squares(&self) -> Result<Self> {
-        let op = Folding {
-            fold: None,
-            extents: [1, self.layout().count(), 1],
-            output: Layout::row_major(DType::F32, &[])?,
-        };
-        let [sum] = self
+        let shape = Matrices::in_blocks([1, self.layout().count(), 1], BLOCK[0], BLOCK[1]);
+        let dense = self.dense_in(&self.layout().order())?;
+        let [sums] = self
             .device()
-            .apply(op, &[&self.dense_in(&self.layout().order())?])?;
-        Ok(sum)
+            .apply(Folding { fold: None, shape }, &[&dense])?;
+        sums.over_blocks(shape)?.reshape(&[])
     }
 }
 
@@ -147,13 +170,41 @@ fn name(fold: Fold) -> &'static str {
     }
 }
 
-/// Folds the middle one of three dense axes.
+/// Folds each block of rows.
 #[derive(Debug)]
 struct Folding {
     /// `None` sums the squares.
     fold: Option<Fold>,
-    extents: [usize; 3],
-    output: Layout,
+    shape: Matrices,
+}
+
+impl Folding {
+    /// The blocks as dense arrays that a kernel can take: the extents of each, its elements and its results.
+    fn arrays(&self) -> Vec<([usize; 3], Range<usize>, Range<usize>)> {
+        let (
+            Matrices {
+                outer,
+                len,
+                inner,
+                block,
+            },
+            blocks,
+        ) = (self.shape, self.shape.blocks());
+        let lengths = match len % block {
+            _ if blocks == 1 => vec![[outer, len]],
+            0 if self.fold.is_some() => vec![[outer * blocks, block]],
+            _ => Vec::from_iter(
+                (0..outer * blocks).map(|at| [1, block.min(len - at % blocks * block)]),
+            ),
+        };
+        let mut ends = [0; 2];
+        let array = |[count, rows]: [usize; 2]| {
+            let starts = ends;
+            ends = [starts[0] + count * rows * inner, starts[1] + count * inner];
+            ([count, rows, inner], starts[0]..ends[0], starts[1]..ends[1])
+        };
+        lengths.into_iter().map(array).collect()
+    }
 }
 
 impl Op for Folding {
@@ -166,37 +217,75 @@ impl Op for Folding {
     }
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
-        if self.extents[1] == 0 && !matches!(self.fold, None | Some(Fold::Sum | Fold::Product)) {
+        if self.shape.len == 0 && !matches!(self.fold, None | Some(Fold::Sum | Fold::Product)) {
             let shape = layouts[0].shape();
             return Err(Error::Shape(format!(
                 "an empty axis of {shape:?} has no element to choose"
             )));
         }
-        Ok(Plan::new([self.output.clone()]).flops(self.extents))
+        let dtype = match self.fold {
+            Some(Fold::Max | Fold::Min) => layouts[0].dtype(),
+            Some(Fold::ArgMax | Fold::ArgMin) => DType::I64,
+            _ => layouts[0].dtype().of_totals(),
+        };
+        Ok(
+            Plan::new([Layout::row_major(dtype, &self.shape.results())?])
+                .flops(self.shape.extents()),
+        )
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        Indices::of_matrices(layouts, self.shape, |place| {
+            [Rows::Each, Rows::Block][place]
+        })
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            shape: tile.matrices(0, self.shape),
+            ..*self
+        }))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
         self.fold
-            .map_or(cpu.sum_of_squares_scratch(self.extents[1]), |_| 0)
+            .map_or(cpu.sum_of_squares_scratch(self.shape.block), |_| 0)
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
         let (cpu, x, [out]) = (launch.cpu, launch.input(0), launch.typed_outputs());
-        match self.fold {
-            Some(fold) => cpu.fold(fold, self.extents, x.values(), out.values()),
-            None => out.of()[0] = cpu.sum_of_squares(x.floats(), launch.scratch),
+        for (extents, elements, results) in self.arrays() {
+            let (x, out) = (
+                x.slice(elements),
+                ElementsMut {
+                    dtype: out.dtype,
+                    bytes: &mut *out.bytes,
+                }
+                .slice(results),
+            );
+            match self.fold {
+                Some(fold) => cpu.fold(fold, extents, x.values(), out.values()),
+                None => out.of()[0] = cpu.sum_of_squares(x.floats(), launch.scratch),
+            }
         }
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
-        Ok(gpu.fold_scratch(self.extents))
+        Ok(gpu.fold_scratch(self.arrays()[0].0))
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (gpu, x, out) = (launch.gpu, launch.inputs[0], launch.outputs[0]);
-        Ok(match self.fold {
-            Some(fold) => gpu.fold(fold, self.extents, x, out, launch.scratch),
-            None => gpu.sum_of_squares(x, out, launch.scratch),
-        }?)
+        let CudaLaunch { gpu, scratch, .. } = launch;
+        for (extents, elements, results) in self.arrays() {
+            let (x, out) = (
+                launch.inputs[0].slice(elements),
+                launch.outputs[0].slice(results),
+            );
+            match self.fold {
+                Some(fold) => gpu.fold(fold, extents, x, out, scratch),
+                None => gpu.sum_of_squares(x, out, scratch),
+            }?;
+        }
+        Ok(())
     }
 }

@@ -1,13 +1,13 @@
 //! Group norm. Two ops pass over the images, and ordinary ones work on small tables between them.
 
-use plimsoll_cpu::Cpu;
 use plimsoll_cpu::Function::{self, div, mul};
-use plimsoll_cuda::Gpu;
+use plimsoll_cpu::Matrices;
 use smallvec::smallvec;
 
 use crate::tensor::{Call, is_composing, through_twin};
 use crate::{
-    Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result, Tensor,
+    Axes, CpuLaunch, CudaLaunch, DType, Error, Indices, Layout, Op, Order, Plan, RawTensor, Result,
+    Rows, Tensor, Tile,
 };
 
 impl Tensor {
@@ -211,9 +211,16 @@ fn sums(
     table: [usize; 3],
 ) -> Result<[RawTensor; 2]> {
     let images = Vec::from_iter([x].into_iter().chain(g));
-    let [both] = Pass::Sums.apply(&images, &[centres], table)?;
-    let row = |row| both.narrow(1, row, 1)?.reshape(&table);
-    Ok([row(0)?, row(1)?])
+    let [sums, products] = Pass::Sums.apply(&images, &[centres], table)?;
+    let total = |blocks: RawTensor| blocks.over_blocks(matrices(x)?)?.reshape(&table);
+    Ok([total(sums)?, total(products)?])
+}
+
+fn matrices(images: &RawTensor) -> Result<Matrices> {
+    let [samples, channels, height, width] = images.layout().dims()?;
+    Ok(images
+        .device()
+        .matrices([samples, height * width, channels]))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -223,17 +230,17 @@ enum Pass {
 }
 
 impl Pass {
-    fn apply(
+    fn apply<const N: usize>(
         self,
         images: &[&RawTensor],
         tables: &[&RawTensor],
         table: [usize; 3],
-    ) -> Result<[RawTensor; 1]> {
-        let [samples, channels, height, width] = images[0].layout().dims()?;
+    ) -> Result<[RawTensor; N]> {
         let op = Centred {
             pass: self,
-            shape: [samples, height * width, channels],
+            shape: matrices(images[0])?,
             images: images.len(),
+            inputs: images.len() + tables.len(),
         };
         let tables = tables
             .iter()
@@ -248,8 +255,9 @@ impl Pass {
 #[derive(Debug)]
 struct Centred {
     pass: Pass,
-    shape: [usize; 3],
+    shape: Matrices,
     images: usize,
+    inputs: usize,
 }
 
 impl Centred {
@@ -265,18 +273,11 @@ impl Op for Centred {
     }
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
-        let output = match self.pass {
-            Pass::Sums => Layout::row_major(DType::F32, &[self.shape[0], 2, self.shape[2]]),
-            Pass::Line => Layout::standard(layouts[0].dtype(), layouts[0].shape()),
+        let outputs = match self.pass {
+            Pass::Sums => vec![Layout::row_major(DType::F32, &self.shape.results())?; 2],
+            Pass::Line => vec![Layout::standard(layouts[0].dtype(), layouts[0].shape())?],
         };
-        Ok(Plan::new([output?]).flops([4, layouts[0].count()]))
-    }
-
-    fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
-        match self.pass {
-            Pass::Sums => cpu.centred_sums_scratch(self.shape),
-            Pass::Line => 0,
-        }
+        Ok(Plan::new(outputs).flops([4, layouts[0].count()]))
     }
 
     /// A bias that is not a parameter may have 16 bits, and is lent as `f32`.
@@ -284,36 +285,43 @@ impl Op for Centred {
         place == self.images + 2
     }
 
-    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let ([out], cpu, tables) = (
-            launch.typed_outputs(),
-            launch.cpu,
-            self.tables(&launch.inputs),
-        );
-        let image = |place| launch.input(place).floats();
-        let images = (image(0), (self.images > 1).then(|| image(1)));
-        match self.pass {
-            Pass::Sums => cpu.centred_sums(self.shape, images, tables[0], out.of(), launch.scratch),
-            Pass::Line => cpu.centred_line(self.shape, images, tables, out.floats()),
-        }
-    }
-
-    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
-        Ok(match self.pass {
-            Pass::Sums => gpu.centred_sums_scratch(self.shape),
-            Pass::Line => 0,
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        Indices::of_matrices(layouts, self.shape, |place| match self.pass {
+            _ if (self.images..self.inputs).contains(&place) => Rows::Matrix,
+            Pass::Sums if place >= self.inputs => Rows::Block,
+            _ => Rows::Each,
         })
     }
 
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            shape: tile.matrices(0, self.shape),
+            ..*self
+        }))
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let (cpu, tables) = (launch.cpu, self.tables(&launch.inputs));
+        let image = |place| launch.input(place).floats();
+        let images = (image(0), (self.images > 1).then(|| image(1)));
+        match self.pass {
+            Pass::Sums => cpu.centred_sums(self.shape, images, tables[0], launch.outputs()),
+            Pass::Line => {
+                let [out] = launch.typed_outputs();
+                cpu.centred_line(self.shape.extents(), images, tables, out.floats());
+            }
+        }
+    }
+
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (gpu, inputs, out) = (launch.gpu, launch.inputs, launch.outputs[0]);
+        let (gpu, inputs, out) = (launch.gpu, launch.inputs, launch.outputs);
         let (images, tables) = (
             (inputs[0], inputs[..self.images].get(1).copied()),
             self.tables(inputs),
         );
         Ok(match self.pass {
-            Pass::Sums => gpu.centred_sums(self.shape, images, tables[0], out, launch.scratch),
-            Pass::Line => gpu.centred_line(self.shape, images, tables, out),
+            Pass::Sums => gpu.centred_sums(self.shape, images, tables[0], [out[0], out[1]]),
+            Pass::Line => gpu.centred_line(self.shape.extents(), images, tables, out[0]),
         }?)
     }
 }

@@ -9,8 +9,8 @@ use crate::follow::is_following;
 use crate::layout::PerAxis;
 use crate::tensor::{Call, is_composing};
 use crate::{
-    Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Layout, Linear, Op, Order, Plan,
-    RawTensor, Result, Tensor,
+    Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, Index, IndexKind, Indices, Layout, Linear, Op,
+    Order, Plan, RawTensor, Result, Tensor, Tile,
 };
 
 impl Tensor {
@@ -180,7 +180,7 @@ fn lookup_axes(shapes: &[&[usize]], axis: usize) -> (Axes, usize) {
 impl RawTensor {
     /// The elements at `indices` along `axis`. Those are a list, which picks whole slices, or have
     /// this tensor's shape but for the length of `axis`.
-    fn gather(&self, axis: usize, indices: &Self) -> Result<Self> {
+    pub(super) fn gather(&self, axis: usize, indices: &Self) -> Result<Self> {
         let shape = picked_shape(self.layout(), axis, indices.layout())?;
         let mut spread = indices.clone();
         if indices.shape() != &shape[..] {
@@ -189,9 +189,14 @@ impl RawTensor {
             spread = indices.reshape(&upright)?.broadcast_to(&shape)?;
         }
         let order = leading_order(std::slice::from_ref(self));
-        let [picked] = self
-            .device()
-            .apply(Gather { axis, order }, &[self, &spread])?;
+        let [picked] = self.device().apply(
+            Gather {
+                axis,
+                order,
+                first: 0,
+            },
+            &[self, &spread],
+        )?;
         Ok(picked.bounded_by(self.bounds()))
     }
 
@@ -215,7 +220,7 @@ impl RawTensor {
         };
         let op = Scatter {
             extents: terms.layout().extents(axis, &order),
-            len: self.shape()[axis],
+            stretch: [0, self.shape()[axis]],
         };
         (terms.device()).update(op, &[&indices, &terms.dense_in(&order)?], &mut [self])
     }
@@ -240,14 +245,17 @@ fn picked_shape(whole: &Layout, axis: usize, indices: &Layout) -> Result<PerAxis
 struct Gather {
     axis: usize,
     order: Order,
+    /// The index at which the table starts.
+    first: usize,
 }
 
 impl Gather {
-    /// The output's shape and both inputs' strides, as the output lies; and the axis's length and stride.
-    fn geometry(&self, layouts: &[Layout]) -> ([PerAxis; 3], [usize; 2]) {
+    /// The output's shape and both inputs' strides, as the output lies; and the axis's first index, length and stride.
+    fn geometry(&self, layouts: &[Layout]) -> ([PerAxis; 3], [usize; 3]) {
         let (x, indices) = (&layouts[0], &layouts[1]);
         let mut strides = PerAxis::from_slice(x.strides());
         let axis = [
+            self.first,
             x.shape()[self.axis],
             std::mem::take(&mut strides[self.axis]),
         ];
@@ -268,6 +276,31 @@ impl Op for Gather {
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         let output = Layout::dense(layouts[0].dtype(), layouts[1].shape(), &self.order)?;
         Ok(Plan::new([output]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let along = |places: &[usize], index: fn(usize) -> Index| {
+            index(layouts[places[0]].shape()[self.axis]).along(places.iter().copied(), self.axis)
+        };
+        let indices = self
+            .order
+            .axes()
+            .iter()
+            .fold(Indices::over(layouts), |indices, &axis| {
+                match axis == self.axis {
+                    true => indices.with(along(&[1, 2], Index::independent)),
+                    false => indices.along_all(axis),
+                }
+            });
+        indices.with(along(&[0], Index::reduced))
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            first: tile.start(0, self.axis),
+            order: self.order.clone(),
+            ..*self
+        }))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
@@ -296,8 +329,8 @@ impl Op for Gather {
 struct Scatter {
     /// Those of the terms.
     extents: [usize; 3],
-    /// That of the totals' axis.
-    len: usize,
+    /// The first index of the totals' axis, and its length.
+    stretch: [usize; 2],
 }
 
 impl Op for Scatter {
@@ -318,10 +351,33 @@ impl Op for Scatter {
         Ok(Plan::new([]).flops(self.extents))
     }
 
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let [outer, count, inner] = self.extents;
+        let list = if layouts[0].count() == count {
+            [1, count, 1]
+        } else {
+            self.extents
+        };
+        Indices::over_arrays(layouts, |place| {
+            [list, self.extents, [outer, self.stretch[1], inner]][place]
+        })
+        .along_all(0)
+        .with(Index::independent(self.stretch[1]).along([2], 1))
+        .along_all(2)
+        .with(Index::reduced(count).along([0, 1], 1))
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            extents: tile.dims(1),
+            stretch: [tile.start(2, 1), tile.layouts[2].shape()[1]],
+        }))
+    }
+
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
         let (indices, terms) = (launch.input(0).of(), launch.input(1).values());
         let [totals] = launch.typed_outputs();
-        (launch.cpu).scatter_add(self.extents, self.len, indices, terms, totals.values());
+        (launch.cpu).scatter_add(self.extents, self.stretch, indices, terms, totals.values());
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, layouts: &[Layout], _: usize) -> Result<usize> {
@@ -330,6 +386,6 @@ impl Op for Scatter {
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
         let arrays = [launch.inputs[0], launch.inputs[1], launch.outputs[0]];
-        Ok((launch.gpu).scatter_add(self.extents, self.len, arrays, launch.scratch)?)
+        Ok((launch.gpu).scatter_add(self.extents, self.stretch, arrays, launch.scratch)?)
     }
 }

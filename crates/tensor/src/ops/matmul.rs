@@ -1,6 +1,6 @@
 //! Matrix products. Vectors and batches are brought to what the op takes by views.
 
-use plimsoll_cpu::{Cpu, Matmul, Strided};
+use plimsoll_cpu::{Cpu, Matmul, Onto, Strided};
 use plimsoll_cuda::Gpu;
 use smallvec::SmallVec;
 
@@ -8,7 +8,8 @@ use crate::follow::as_for_whole_batch;
 use crate::layout::broadcast_shapes;
 use crate::tensor::Call;
 use crate::{
-    Axes, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Layout, Linear, Op, Plan, Result, Tensor,
+    Axes, CpuLaunch, CudaLaunch, DType, Error, Index, IndexKind, Indices, Layout, Linear, Op, Plan,
+    Result, Tensor, Tile,
 };
 
 impl Tensor {
@@ -98,7 +99,9 @@ impl Tensor {
         let inputs = SmallVec::<[_; 3]>::from_iter([self, other].into_iter().chain(&bias));
         let call = Call::new("matmul", &inputs, &dtype, product_axes);
         let inputs = SmallVec::<[_; 3]>::from_iter(inputs.into_iter().map(Self::raw));
-        let [product] = self.device().apply(Multiply(dtype), &inputs)?;
+        let [product] = self
+            .device()
+            .apply(Multiply { dtype, adds: false }, &inputs)?;
         let (a, b) = (
             call.needs(1).then(|| self.clone()),
             call.needs(0).then(|| other.clone()),
@@ -153,7 +156,11 @@ fn product_axes(shapes: &[&[usize]]) -> Axes {
 }
 
 #[derive(Debug)]
-struct Multiply(DType);
+struct Multiply {
+    dtype: DType,
+    /// Whether the output holds earlier terms, and the bias.
+    adds: bool,
+}
 
 /// One number for each of four axes, with `missing` for those that a tensor lacks.
 fn four_of(numbers: &[usize], missing: usize) -> [usize; 4] {
@@ -186,7 +193,7 @@ impl Op for Multiply {
                 }
                 let mut shape = four_of(layouts[0].shape(), 1);
                 shape[3] = *n;
-                let output = Layout::row_major(self.0, &shape[2 - batch.len()..])?;
+                let output = Layout::row_major(self.dtype, &shape[2 - batch.len()..])?;
                 let flops = [2, *k, output.count()];
                 Ok(Plan::new([output]).flops(flops))
             }
@@ -194,6 +201,21 @@ impl Op for Multiply {
                 "expected [m, k] and [k, n], but got {a:?} and {b:?}"
             ))),
         }
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let shapes = Vec::from_iter(layouts[..layouts.len() - 1].iter().map(Layout::shape));
+        let across = shapes[0].len() - 1;
+        let depth = Index::reduced(shapes[0][across]).grain(Matmul::DEPTH);
+        Indices::of_axes(layouts, &product_axes(&shapes))
+            .with(depth.along([0], across).along([1], across - 1))
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            dtype: tile.layouts.last()?.dtype(),
+            adds: tile.continues,
+        }))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {
@@ -212,14 +234,20 @@ impl Op for Multiply {
             strides: &strides[at],
         });
         let (cpu, bias) = (launch.cpu, launch.inputs.get(2).copied());
-        cpu.matmul(&matmul, factors, bias, out, launch.scratch);
+        let onto = if self.adds {
+            Onto::Output
+        } else {
+            Onto::Bias(bias)
+        };
+        cpu.matmul(&matmul, factors, onto, out, launch.scratch);
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, layouts: &[Layout], most: usize) -> Result<usize> {
         let matmul = geometry(layouts);
         let strides = [0, 1].map(|at| four_of(layouts[at].strides(), 0));
-        let formats = [layouts[0].dtype(), layouts[1].dtype(), self.0].map(DType::format);
-        Ok(gpu.matmul_scratch(&matmul, strides, formats, most))
+        let formats = [layouts[0].dtype(), layouts[1].dtype(), self.dtype].map(DType::format);
+        let room = CudaLaunch::room_for(&layouts[layouts.len() - 1], self.adds);
+        Ok(room + gpu.matmul_scratch(&matmul, strides, formats, most.saturating_sub(room)))
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
@@ -229,7 +257,9 @@ impl Op for Multiply {
             strides: &strides[at],
         });
         let (matmul, bias) = (geometry(launch.layouts), launch.inputs.get(2).copied());
-        let (gpu, out) = (launch.gpu, launch.outputs[0]);
-        Ok(gpu.matmul(&matmul, factors, bias, out, launch.scratch)?)
+        let (gpu, bias) = (launch.gpu, bias.filter(|_| !self.adds));
+        launch.onto_output(self.adds, |out, scratch| {
+            Ok(gpu.matmul(&matmul, factors, bias, out, scratch)?)
+        })
     }
 }

@@ -1,9 +1,12 @@
 //! Max pooling. The gradient finds the maxima again, so no indices are stored.
 
-use plimsoll_cpu::{Fold, MaxPool};
+use plimsoll_cpu::{Fold, MaxPool, window_halo};
 
 use crate::tensor::{Call, is_composing, through_twin};
-use crate::{Axes, CpuLaunch, CudaLaunch, ElementsMut, Error, Layout, Op, Plan, Result, Tensor};
+use crate::{
+    Axes, CpuLaunch, CudaLaunch, ElementsMut, Error, Index, Indices, Layout, Op, Plan, Reach,
+    Result, Tensor, Tile,
+};
 
 /// Larger kernels and strides are refused, which keeps arithmetic on sizes from overflowing.
 const MAX_SIDE: usize = 1 << 15;
@@ -137,6 +140,39 @@ impl Op for Pool {
             layouts[0].dtype(),
             &[n, channels, height, width],
         )?]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let MaxPool {
+            kernel,
+            stride,
+            padding,
+            ..
+        } = self.pool;
+        // A gradient comes from the windows around it, and each of those must be whole.
+        let halo =
+            window_halo(kernel - 1, stride, padding, false) * (1 + usize::from(self.is_gradient));
+        let side = |axis: usize| {
+            Index::independent(self.pool.output()[axis - 1])
+                .halo(halo)
+                .grain(halo)
+                .along([1], axis)
+                .reaching([0, 2], axis, Reach::Sliding(stride))
+        };
+        Indices::over(layouts)
+            .along_all(0)
+            .with(side(2))
+            .with(side(3))
+            .along_all(1)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        let [batch, channels, height, width] = tile.dims(0);
+        let pool = MaxPool {
+            input: [batch, height, width, channels],
+            ..self.pool
+        };
+        Some(Box::new(Self { pool, ..*self }))
     }
 
     /// Overlapping windows add to a gradient in turn, which should be rounded only once.

@@ -1,10 +1,11 @@
-//! The moments of batch norm, blended over steps, micro-batches and ranks.
+//! The moments that norms go by, and blending them over steps, micro-batches and ranks.
 
-use plimsoll_cpu::MomentBlend;
+use plimsoll_cpu::{Matrices, MomentBlend};
 
 use crate::follow::AllReduce;
 use crate::{
-    CpuLaunch, CudaLaunch, DType, Device, Error, Layout, Op, Plan, RawTensor, Result, Tensor,
+    CpuLaunch, CudaLaunch, DType, Device, Error, Indices, Layout, Op, Plan, RawTensor, Result,
+    Rows, Tensor, Tile,
 };
 
 /// The mean and the biased variance of each channel.
@@ -15,6 +16,16 @@ pub(crate) struct Moments {
 }
 
 impl Moments {
+    /// Those of each column of each matrix of a dense array. Errors give `name`.
+    pub(super) fn of(name: &'static str, x: &RawTensor, shape: Matrices) -> Result<Self> {
+        let op = |pools| Measure { name, shape, pools };
+        let [mut mean, mut variance] = x.device().apply(op(false), &[x])?;
+        if shape.blocks() > 1 {
+            [mean, variance] = x.device().apply(op(true), &[&mean, &variance])?;
+        }
+        Ok(Self { mean, variance })
+    }
+
     pub(super) fn into_tensors(self) -> [Tensor; 2] {
         [self.mean, self.variance].map(Tensor::from_raw)
     }
@@ -89,6 +100,72 @@ pub(crate) fn moments_of_sums(device: &Device, sums: &[f64]) -> Result<Moments> 
     })
 }
 
+/// Takes the moments of each block, or `pools` those of each matrix's blocks.
+#[derive(Debug)]
+struct Measure {
+    name: &'static str,
+    shape: Matrices,
+    pools: bool,
+}
+
+impl Op for Measure {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let [outer, blocks, inner] = self.shape.results();
+        let vector = Layout::row_major(
+            DType::F32,
+            &[outer * if self.pools { 1 } else { blocks } * inner],
+        )?;
+        Ok(Plan::new([vector.clone(), vector]).flops([6, layouts[0].count()]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        if !self.pools {
+            return Indices::of_matrices(layouts, self.shape, |place| {
+                if place == 0 { Rows::Each } else { Rows::Block }
+            });
+        }
+        let [outer, blocks, inner] = self.shape.results();
+        Indices::over_arrays(layouts, |place| {
+            [outer, if place < 2 { blocks } else { 1 }, inner]
+        })
+        .along_all(0)
+        .along_all(2)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        let part = tile.matrices(0, self.shape);
+        let len = if self.pools { self.shape.len } else { part.len };
+        Some(Box::new(Self {
+            shape: Matrices { len, ..part },
+            ..*self
+        }))
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let (cpu, moments) = (launch.cpu, launch.outputs());
+        match self.pools {
+            true => cpu.pool_moments(self.shape, [launch.inputs[0], launch.inputs[1]], moments),
+            false => cpu.moments(self.shape, launch.input(0).floats(), moments),
+        }
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (gpu, inputs, moments) = (
+            launch.gpu,
+            launch.inputs,
+            [launch.outputs[0], launch.outputs[1]],
+        );
+        Ok(match self.pools {
+            true => gpu.pool_moments(self.shape, [inputs[0], inputs[1]], moments),
+            false => gpu.moments(self.shape, inputs[0], moments),
+        }?)
+    }
+}
+
 #[derive(Debug)]
 struct Blend(MomentBlend);
 
@@ -114,6 +191,10 @@ impl Op for Blend {
             ))),
             None => Ok(Plan::new(vec![vector; 2])),
         }
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        Indices::over(layouts).along_all(0)
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

@@ -10,13 +10,13 @@ use crate::context::is_recording;
 use crate::follow::Signature;
 use crate::tensor::{Call, shapes_of};
 use crate::{
-    Axes, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result, Tensor,
-    lock,
+    Axes, CpuLaunch, CudaLaunch, DType, Error, Indices, Layout, Op, Order, Plan, RawTensor, Result,
+    Tensor, lock,
 };
 
 /// A computation of your own on arrays of `f32`, for `Tensor::from_kernel`.
 ///
-/// Its memory is on the books like any op's, so it takes part in halving, dry runs and eviction.
+/// Its memory is on the books like any op's, so it takes part in halving, dry runs, eviction and tiling.
 /// It may be run again to recompute its result, and must then give the same bits.
 pub trait Kernel: Debug + Send + Sync + 'static {
     /// The name that errors give.
@@ -26,7 +26,7 @@ pub trait Kernel: Debug + Send + Sync + 'static {
     fn output_shape(&self, shapes: &[&[usize]]) -> Result<Vec<usize>>;
 
     /// How the inputs' axes correspond to the output's. By default they do not, so a trainer keeps
-    /// whole any batch whose samples the kernel reads.
+    /// whole any batch whose samples the kernel reads, and the kernel must fit in memory whole.
     ///
     /// A trainer compares kernels by their `Debug` text, so let that show every setting.
     fn axes(&self, _shapes: &[&[usize]]) -> Axes {
@@ -233,6 +233,10 @@ fn shapes(layouts: &[Layout]) -> Vec<&[usize]> {
     layouts.iter().map(Layout::shape).collect()
 }
 
+fn input_shapes(layouts: &[Layout]) -> Vec<&[usize]> {
+    shapes(&layouts[..layouts.len() - 1])
+}
+
 impl Op for Own {
     fn name(&self) -> &'static str {
         self.0.name()
@@ -249,8 +253,12 @@ impl Op for Own {
         Ok(Plan::new([output]).flops([100, touched]))
     }
 
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        Indices::of_axes(layouts, &self.0.axes(&input_shapes(layouts)))
+    }
+
     fn cpu_scratch(&self, _: &Cpu, layouts: &[Layout]) -> usize {
-        self.0.scratch(&shapes(layouts))
+        self.0.scratch(&input_shapes(layouts))
     }
 
     fn needs_f32(&self, _: usize, _: bool) -> bool {
@@ -260,7 +268,7 @@ impl Op for Own {
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
         let [output] = launch.outputs();
         launch.cpu.fill(0.0, output);
-        let shapes = shapes(&launch.layouts[..launch.inputs.len()]);
+        let shapes = input_shapes(launch.layouts);
         self.0.run(Arrays {
             shapes: &shapes,
             inputs: &launch.inputs,
@@ -270,7 +278,7 @@ impl Op for Own {
     }
 
     fn cuda_scratch(&self, _: &Gpu, layouts: &[Layout], _: usize) -> Result<usize> {
-        Ok(self.0.scratch(&shapes(layouts)))
+        Ok(self.0.scratch(&input_shapes(layouts)))
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
@@ -281,7 +289,7 @@ impl Op for Own {
             scratch,
             ..
         } = launch;
-        let Some(kernel) = self.0.cuda(&shapes(&launch.layouts[..inputs.len()])) else {
+        let Some(kernel) = self.0.cuda(&input_shapes(launch.layouts)) else {
             return Err(Error::Device(
                 "it has no CUDA kernel; give it one, or move its inputs to the CPU with to_device"
                     .into(),

@@ -1,9 +1,14 @@
 //! Average pooling and bilinear interpolation. Each is linear, and so is its gradient's gradient.
 
+use std::rc::Rc;
+
 use plimsoll_cpu::{Cpu, Filter, Filtering};
 
 use crate::tensor::Call;
-use crate::{Axes, CpuLaunch, CudaLaunch, Error, Layout, Op, Plan, Result, Size2d, Tensor};
+use crate::{
+    Axes, CpuLaunch, CudaLaunch, Error, Index, Indices, Layout, Op, Plan, Reach, Result, Size2d,
+    Tensor, Tile,
+};
 
 const MAX_SIDE: usize = Filtering::MAX_SIDE;
 
@@ -93,6 +98,8 @@ impl Resizing {
             input: [batch, height, width, channels],
             size,
             filters,
+            whole: [[height, size[0]], [width, size[1]]],
+            origin: [[0; 2]; 2],
         })
     }
 }
@@ -188,6 +195,37 @@ impl Op for Resize {
         let output = Layout::standard(layouts[0].dtype(), &[n, channels, height, width])?;
         let larger = output.count().max(layouts[0].count());
         Ok(Plan::new([output]).flops([4, larger]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let (filtering, is_gradient) = (self.filtering, self.is_gradient);
+        let side = |axis: usize| {
+            let read = move |range| match is_gradient {
+                true => filtering.targets(axis, range),
+                false => filtering.sources(axis, range),
+            };
+            Index::independent(layouts[1].shape()[2 + axis])
+                .along([1], 2 + axis)
+                .reaching([0], 2 + axis, Reach::Mapped(Rc::new(read)))
+        };
+        Indices::over(layouts)
+            .along_all(0)
+            .with(side(0))
+            .with(side(1))
+            .along_all(1)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        let [x, y] = [self.is_gradient, !self.is_gradient].map(usize::from);
+        let ([batch, channels, height, width], [_, _, size @ ..]) =
+            (tile.dims(x), tile.dims::<4>(y));
+        let filtering = Filtering {
+            input: [batch, height, width, channels],
+            size,
+            origin: [2, 3].map(|axis| [tile.start(x, axis), tile.start(y, axis)]),
+            ..self.filtering
+        };
+        Some(Box::new(Self { filtering, ..*self }))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {

@@ -4,8 +4,8 @@ use plimsoll_cpu::{Cpu, RowFunction, RowNorm};
 
 use crate::tensor::{Call, is_composing, through_twin};
 use crate::{
-    Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, Layout, Op, Order, Plan, RawTensor, Result,
-    Tensor,
+    Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, Indices, Layout, Op, Order, Plan, RawTensor,
+    Result, Tensor, Tile,
 };
 
 impl Tensor {
@@ -192,6 +192,20 @@ impl Op for Rowwise {
 
     fn plan(&self, _: &[Layout]) -> Result<Plan> {
         Ok(Plan::new([self.output.clone()]).flops([12, self.output.count()]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let len = self.shape[1];
+        Indices::over_arrays(layouts, |place| [layouts[place].count() / len.max(1), len])
+            .along_all(0)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            shape: tile.dims(0),
+            output: self.output.clone(),
+            ..*self
+        }))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {

@@ -1,7 +1,10 @@
 //! Running totals along an axis: `y[i] = factors[i] * y[i - 1] + terms[i]`. The gradient of one is another.
 
 use crate::tensor::Call;
-use crate::{Axes, Axis, CpuLaunch, CudaLaunch, DType, Layout, Linear, Op, Plan, Result, Tensor};
+use crate::{
+    Axes, Axis, CpuLaunch, CudaLaunch, DType, Indices, Layout, Linear, Op, Plan, Result, Tensor,
+    Tile,
+};
 
 impl Tensor {
     /// The running sum along `axis`.
@@ -103,6 +106,20 @@ impl Op for Scan {
 
     fn plan(&self, _: &[Layout]) -> Result<Plan> {
         Ok(Plan::new([self.output.clone()]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        Indices::over_arrays(layouts, |_| self.extents)
+            .along_all(0)
+            .along_all(2)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            extents: tile.dims(0),
+            output: tile.layouts.last()?.clone(),
+            ..*self
+        }))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

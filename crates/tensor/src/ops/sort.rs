@@ -4,7 +4,10 @@ use plimsoll_cpu::Fold;
 use plimsoll_cuda::Gpu;
 
 use crate::tensor::Call;
-use crate::{Axes, Axis, CpuLaunch, CudaLaunch, DType, Layout, Op, Order, Plan, Result, Tensor};
+use crate::{
+    Axes, Axis, CpuLaunch, CudaLaunch, DType, Indices, Layout, Op, Order, Plan, Result, Tensor,
+    Tile,
+};
 
 impl Tensor {
     /// The `k` greatest elements along `axis`, greatest first, and their places. Equal ones keep
@@ -82,6 +85,20 @@ impl Op for Sort {
 
     fn plan(&self, _: &[Layout]) -> Result<Plan> {
         Ok(Plan::new([self.output.clone()]).flops([256, self.output.count()]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        Indices::over_arrays(layouts, |_| self.extents)
+            .along_all(0)
+            .along_all(2)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            extents: tile.dims(0),
+            output: tile.layouts.last()?.clone(),
+            ..*self
+        }))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

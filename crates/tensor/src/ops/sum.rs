@@ -1,13 +1,12 @@
 //! Sums and means. A reduction whose name ends in `_over` keeps its axes, with length 1.
 
-use plimsoll_cpu::{Cpu, Fold};
-use plimsoll_cuda::Gpu;
+use plimsoll_cpu::{Fold, Matrices};
 
 use crate::follow::{as_for_whole_batch, is_following};
 use crate::tensor::{Call, Placed};
 use crate::{
-    Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Layout, Linear, Op, Order, Plan,
-    RawTensor, Result, Tensor,
+    Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Indices, Layout, Linear, Op, Order,
+    Plan, RawTensor, Result, Rows, Tensor, Tile,
 };
 
 impl Tensor {
@@ -90,13 +89,51 @@ impl RawTensor {
     /// `scale` times the sum over `axes`, which stay with length 1, in `f32`.
     pub(super) fn sum_over(&self, axes: &[usize], scale: f64) -> Result<Self> {
         let (shape, order, extents) = self.reduction(axes)?;
-        let op = Sum {
+        self.dense_in(&order)?.column_sums(
             extents,
             scale,
-            output: Layout::dense(DType::F32, &shape, &order)?,
+            Layout::dense(DType::F32, &shape, &order)?,
+        )
+    }
+
+    /// The same over the middle axis of a dense `[outer, len, inner]` array: down each block of rows, and
+    /// then down the blocks.
+    pub(super) fn column_sums(
+        &self,
+        extents: [usize; 3],
+        scale: f64,
+        output: Layout,
+    ) -> Result<Self> {
+        let shape = self.device().matrices(extents);
+        let sum = |scale, output| {
+            self.device()
+                .apply(
+                    Sum {
+                        shape,
+                        scale,
+                        output,
+                    },
+                    &[self],
+                )
+                .map(|[sums]| sums)
         };
-        let [sum] = self.device().apply(op, &[&self.dense_in(&order)?])?;
-        Ok(sum)
+        match shape.blocks() {
+            1 => sum(scale, output),
+            _ => sum(1.0, Layout::row_major(DType::F32, &shape.results())?)?.column_sums(
+                shape.results(),
+                scale,
+                output,
+            ),
+        }
+    }
+
+    /// The totals of a result that has a row for each block, as a vector.
+    pub(super) fn over_blocks(self, shape: Matrices) -> Result<Self> {
+        let vector = Layout::row_major(DType::F32, &[shape.outer * shape.inner])?;
+        match shape.blocks() {
+            1 => Ok(self.with_layout(vector)),
+            _ => self.column_sums(shape.results(), 1.0, vector),
+        }
     }
 
     /// The shape without `axes`, an order in which those lie together, and the elements before
@@ -125,10 +162,10 @@ impl RawTensor {
     }
 }
 
-/// Sums the middle one of three dense axes.
+/// Sums each block of rows.
 #[derive(Debug)]
 struct Sum {
-    extents: [usize; 3],
+    shape: Matrices,
     scale: f64,
     output: Layout,
 }
@@ -139,33 +176,33 @@ impl Op for Sum {
     }
 
     fn plan(&self, _: &[Layout]) -> Result<Plan> {
-        Ok(Plan::new([self.output.clone()]).flops(self.extents))
+        Ok(Plan::new([self.output.clone()]).flops(self.shape.extents()))
     }
 
-    fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
-        let [outer, len, inner] = self.extents;
-        cpu.sum_scratch(outer, len, inner)
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        Indices::of_matrices(layouts, self.shape, |place| {
+            [Rows::Each, Rows::Block][place]
+        })
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        Some(Box::new(Self {
+            shape: tile.matrices(0, self.shape),
+            output: self.output.clone(),
+            ..*self
+        }))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let ([out], [outer, len, inner]) = (launch.outputs(), self.extents);
-        launch.cpu.sum(
-            outer,
-            len,
-            inner,
-            self.scale,
-            launch.input(0).floats(),
-            out,
-            launch.scratch,
-        );
-    }
-
-    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
-        Ok(gpu.sum_scratch(self.extents))
+        let [out] = launch.outputs();
+        launch
+            .cpu
+            .sum(self.shape, self.scale, launch.input(0).floats(), out);
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (gpu, x, out) = (launch.gpu, launch.inputs[0], launch.outputs[0]);
-        Ok(gpu.sum(self.extents, self.scale, x, out, launch.scratch)?)
+        Ok(launch
+            .gpu
+            .sum(self.shape, self.scale, launch.inputs[0], launch.outputs[0])?)
     }
 }

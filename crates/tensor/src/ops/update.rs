@@ -1,6 +1,6 @@
 use crate::{
-    CpuLaunch, CudaLaunch, Descent, ElementsMut, Error, Layout, Op, Plan, RawTensor, Result,
-    Staging,
+    CpuLaunch, CudaLaunch, Descent, ElementsMut, Error, Indices, Layout, Op, Plan, RawTensor,
+    Result, Staging,
 };
 
 impl RawTensor {
@@ -48,6 +48,14 @@ impl Op for Update {
             }
         }
         Ok(Plan::new([]).flops([4, targets.iter().map(Layout::count).sum()]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        match layouts.len() == 1 + self.0.targets() {
+            true => Indices::over_arrays(layouts, |_| [layouts[0].count()]).along_all(0),
+            // Several parameters share a launch only when all are in memory.
+            false => Indices::over(layouts),
+        }
     }
 
     fn launch_cpu(&self, launch: CpuLaunch<'_>) {

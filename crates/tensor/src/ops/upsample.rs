@@ -3,7 +3,10 @@
 use plimsoll_cpu::Upsample;
 
 use crate::tensor::Call;
-use crate::{Axes, CpuLaunch, CudaLaunch, ElementsMut, Error, Layout, Op, Plan, Result, Tensor};
+use crate::{
+    Axes, CpuLaunch, CudaLaunch, ElementsMut, Error, Index, Indices, Layout, Op, Plan, Reach,
+    Result, Tensor, Tile,
+};
 
 /// Larger scales are refused, which keeps arithmetic on sizes from overflowing.
 const MAX_SCALE: usize = 1 << 15;
@@ -98,6 +101,32 @@ impl Op for Repeat {
             layouts[0].dtype().promoted(addend.dtype()),
             &shape,
         )?]))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let [_, height, width, _] = self.upsample.input;
+        let (all, low) = (0..layouts.len(), usize::from(self.is_gradient));
+        let side = |len, axis| {
+            Index::independent(len).along([low], axis).reaching(
+                all.clone().filter(|&place| place != low),
+                axis,
+                Reach::Steps(self.upsample.scale),
+            )
+        };
+        Indices::over(layouts)
+            .along_all(0)
+            .with(side(height, 2))
+            .with(side(width, 3))
+            .along_all(1)
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        let [batch, channels, height, width] = tile.dims(self.is_gradient.into());
+        let upsample = Upsample {
+            input: [batch, height, width, channels],
+            ..self.upsample
+        };
+        Some(Box::new(Self { upsample, ..*self }))
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

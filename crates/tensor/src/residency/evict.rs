@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 use plimsoll_alloc::{Cause, OutOfMemory};
 
 use super::value::Place;
-use super::{Residents, Value};
+use super::{Rates, Residents, Value};
 use crate::context::may_evict;
 use crate::ledger::booked_size;
 use crate::storage::Storage;
@@ -19,26 +19,6 @@ const LEAST_SHARE: usize = 64;
 /// Pricing one value takes about as long as remapping this many bytes.
 const BYTES_A_LOOK: usize = 512;
 
-/// Rough rates for a modest machine, by the second. Only their ratios matter.
-struct Rates {
-    flops: f64,
-    memory_bytes: f64,
-    offload_bytes: f64,
-    fetch_bytes: f64,
-}
-
-const CPU: Rates = Rates {
-    flops: 200e9,
-    memory_bytes: 15e9,
-    offload_bytes: 1e9,
-    fetch_bytes: 2e9,
-};
-const GPU: Rates = Rates {
-    flops: 5e12,
-    memory_bytes: 200e9,
-    offload_bytes: 10e9,
-    fetch_bytes: 10e9,
-};
 /// The fixed cost of any op or transfer, which is why small values stay.
 const OVERHEAD_SECONDS: f64 = 10e-6;
 
@@ -54,6 +34,10 @@ impl Device {
     /// Books room for `count` elements, evicting other values if that is needed and allowed.
     pub(crate) fn reserve(&self, dtype: DType, count: usize, usage: Usage) -> Result<Storage> {
         lock(&self.residency().residents).reserve(self, dtype, count, usage)
+    }
+
+    pub(super) fn announce_eviction(&self) {
+        lock(&self.residency().residents).announce(self);
     }
 
     /// Evicts about `bytes`, if that is allowed, and returns their memory to the system.
@@ -83,7 +67,7 @@ impl Residents {
                 Err(Error::OutOfMemory(shortage))
                     if may_evict()
                         && (self.make_room(device, &shortage)?
-                            || self.stretch_limit(device, &shortage)) => {}
+                            || self.has_limit_fallen(device, &shortage)) => {}
                 outcome => return outcome,
             }
         }
@@ -222,10 +206,7 @@ impl Residents {
                     .for_each(|source| source.place().recipe = None);
                 place.sources = Some(sources);
             }
-            Way::Offload => {
-                place.copy = Some(device.residency().store.offload(storage)?);
-                self.evictions.offloaded_bytes += value.bytes() as u64;
-            }
+            Way::Offload => place.copy = Some(device.residency().store.offload(storage)?),
         }
         place.storage = None;
         self.order.await_use(value, place.uses);
@@ -236,7 +217,7 @@ impl Residents {
         if !std::mem::replace(&mut self.has_evicted, true) {
             notice!(
                 warn,
-                "out of memory with {} in use and nothing to gain by halving; from here on tensors are recomputed, or offloaded to {}",
+                "out of memory with {} in use and nothing to gain by halving; from here on ops that do not fit are tiled, and tensors are recomputed, or offloaded to {}",
                 size(device.allocator().stats().live),
                 device.residency().store
             );
@@ -261,10 +242,7 @@ fn cheapest_way(
         .storage
         .as_ref()
         .filter(|storage| Arc::strong_count(storage) == 1)?;
-    let (rates, bytes) = (
-        if device.gpu().is_some() { GPU } else { CPU },
-        value.bytes() as f64,
-    );
+    let (rates, bytes) = (Rates::of(device), value.bytes() as f64);
     let fetch = OVERHEAD_SECONDS + bytes / rates.fetch_bytes;
     if place.copy.is_some() {
         return Some((Way::Release, fetch));

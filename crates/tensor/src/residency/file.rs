@@ -5,22 +5,26 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use plimsoll_cpu::Cpu;
 
-use super::folder;
+use super::positioned::{read_exact_at, write_all_at};
+use super::{Runs, folder};
 use crate::{Error, Result, lock};
 
 const FILES: usize = 4;
 const STRIPE: usize = 512 << 10;
+/// The most bytes that are read at once for the short runs among them.
+const CLUSTER: usize = 128 << 10;
 
 pub(super) struct OffloadFile {
     folder: PathBuf,
     /// Each is made when it is first written.
-    files: [Mutex<Option<File>>; FILES],
+    files: [OnceLock<File>; FILES],
     extents: Mutex<Extents>,
 }
 
@@ -72,12 +76,19 @@ impl OffloadFile {
         }
     }
 
-    pub(super) fn write(&self, cpu: &Cpu, offset: u64, mut bytes: &[u8]) -> Result<()> {
-        let len = bytes.len();
-        let parts = stripes(offset, len)
-            .map(|stripe| (stripe, bytes.split_off(..stripe.len).unwrap_or_default()));
-        let written = cpu.in_parallel(parts, len, |(stripe, part)| {
-            self.at(stripe, |file| file.write_all(part))
+    /// Writes runs of a buffer to the value at `offset`.
+    pub(super) fn write(&self, cpu: &Cpu, offset: u64, runs: &Runs, buffer: &[u8]) -> Result<()> {
+        let written = cpu.in_parallel(pieces(offset, runs), runs.bytes(), |(numbers, piece)| {
+            let at = offset + piece.start as u64;
+            if numbers.len() == 1 {
+                let [run, own] = runs.at(numbers.start);
+                return self.write_at(at, &buffer[own][piece.start - run.start..][..piece.len()]);
+            }
+            let mut cluster = vec![0; piece.len()];
+            // Whatever lies past the end of the file has yet to be written.
+            self.read_at(at, &mut cluster, true)?;
+            runs.scatter(numbers, (buffer, 0), (&mut cluster, piece.start));
+            self.write_at(at, &cluster)
         });
         written.map_err(|cause| {
             let error = Error::Io(cause).context(format_args!("cannot offload to {}", self.folder.display()));
@@ -85,16 +96,27 @@ impl OffloadFile {
         })
     }
 
-    pub(super) fn read(&self, cpu: &Cpu, offset: u64, mut bytes: &mut [u8]) -> Result<()> {
-        let len = bytes.len();
-        let parts = stripes(offset, len).map(|stripe| {
-            (
-                stripe,
-                bytes.split_off_mut(..stripe.len).unwrap_or_default(),
-            )
+    /// Reads runs of the value at `offset`, side by side.
+    pub(super) fn read(
+        &self,
+        cpu: &Cpu,
+        offset: u64,
+        runs: &Runs,
+        mut to: &mut [u8],
+    ) -> Result<()> {
+        let parts = pieces(offset, runs).map(|(numbers, piece)| {
+            let len = piece.len().min(numbers.len() * runs.len);
+            (numbers, piece, to.split_off_mut(..len).unwrap_or_default())
         });
-        let read = cpu.in_parallel(parts, len, |(stripe, part)| {
-            self.at(stripe, |file| file.read_exact(part))
+        let read = cpu.in_parallel(parts, runs.bytes(), |(numbers, piece, to)| {
+            let at = offset + piece.start as u64;
+            if piece.len() == to.len() {
+                return self.read_at(at, to, false);
+            }
+            let mut cluster = vec![0; piece.len()];
+            self.read_at(at, &mut cluster, false)?;
+            runs.gather(numbers, (&cluster, piece.start), to);
+            Ok(())
         });
         read.map_err(|cause| {
             let folder = self.folder.display();
@@ -104,31 +126,63 @@ impl OffloadFile {
         })
     }
 
-    /// Asks the system to bring these bytes into its cache. Only Linux is asked.
+    /// Asks the system to bring these runs into its cache. Only Linux is asked.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub(super) fn read_ahead(&self, offset: u64, len: usize) {
+    pub(super) fn read_ahead(&self, offset: u64, runs: &Runs) {
         #[cfg(target_os = "linux")]
-        for stripe in stripes(offset, len) {
-            if let Some(file) = &*lock(&self.files[stripe.file]) {
-                let len = std::num::NonZeroU64::new(stripe.len as u64);
-                let _ = rustix::fs::fadvise(file, stripe.offset, len, rustix::fs::Advice::WillNeed);
+        for (_, piece) in pieces(offset, runs).filter(|(_, piece)| piece.len() >= CLUSTER / 4) {
+            for stripe in stripes(offset + piece.start as u64, piece.len()) {
+                if let Some(file) = self.files[stripe.file].get() {
+                    let len = std::num::NonZeroU64::new(stripe.len as u64);
+                    let _ =
+                        rustix::fs::fadvise(file, stripe.offset, len, rustix::fs::Advice::WillNeed);
+                }
             }
         }
     }
 
-    fn at(
-        &self,
-        stripe: Stripe,
-        transfer: impl FnOnce(&mut File) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let mut slot = lock(&self.files[stripe.file]);
-        let file = match &mut *slot {
-            Some(file) => file,
-            None => slot.insert(tempfile::tempfile_in(&self.folder)?),
-        };
-        file.seek(SeekFrom::Start(stripe.offset))?;
-        transfer(file)
+    fn write_at(&self, offset: u64, mut bytes: &[u8]) -> io::Result<()> {
+        stripes(offset, bytes.len()).try_for_each(|stripe| {
+            let part = bytes.split_off(..stripe.len).unwrap_or_default();
+            write_all_at(self.file(stripe)?, part, stripe.offset)
+        })
     }
+
+    fn read_at(&self, offset: u64, mut bytes: &mut [u8], may_end: bool) -> io::Result<()> {
+        stripes(offset, bytes.len()).try_for_each(|stripe| {
+            let part = bytes.split_off_mut(..stripe.len).unwrap_or_default();
+            match read_exact_at(self.file(stripe)?, part, stripe.offset) {
+                Err(error) if may_end && error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+                outcome => outcome,
+            }
+        })
+    }
+
+    fn file(&self, stripe: Stripe) -> io::Result<&File> {
+        let slot = &self.files[stripe.file];
+        if let Some(file) = slot.get() {
+            return Ok(file);
+        }
+        let file = tempfile::tempfile_in(&self.folder)?;
+        Ok(slot.get_or_init(|| file))
+    }
+}
+
+/// What is moved at once: the numbers of some runs and their bytes of the value, or one run's bytes in a stripe.
+fn pieces(offset: u64, runs: &Runs) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    runs.clusters(CLUSTER).flat_map(move |numbers| {
+        let Range { mut start, end } = runs.in_value(numbers.clone());
+        std::iter::from_fn(move || {
+            let rest = STRIPE - ((offset + start as u64) % STRIPE as u64) as usize;
+            let piece = start..if numbers.len() == 1 {
+                end.min(start + rest)
+            } else {
+                end
+            };
+            start = piece.end;
+            (!piece.is_empty()).then(|| (numbers.clone(), piece))
+        })
+    })
 }
 
 /// Bytes that lie together in one of the files.
@@ -154,7 +208,7 @@ fn stripes(offset: u64, len: usize) -> impl Iterator<Item = Stripe> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Cpu, FILES, OffloadFile, STRIPE};
+    use super::{Cpu, FILES, OffloadFile, Runs, STRIPE};
     use crate::random_bits;
 
     #[test]
@@ -162,7 +216,8 @@ mod tests {
         let (file, cpu) = (OffloadFile::new(None, false).unwrap(), Cpu::new(3).unwrap());
         let whole = (2 * FILES + 1) * STRIPE;
         let mut expected = vec![0; whole];
-        file.write(&cpu, 0, &expected).unwrap();
+        file.write(&cpu, 0, &Runs::one(0..whole), &expected)
+            .unwrap();
         for round in 0..12 {
             let [written, read] = [1, 3].map(|key| {
                 let [a, b] = [key, key + 1].map(|key| random_bits(key, round) as usize % whole);
@@ -171,13 +226,17 @@ mod tests {
             for place in written.clone() {
                 expected[place] = (place % 251) as u8 ^ round as u8;
             }
-            file.write(&cpu, written.start as u64, &expected[written])
+            file.write(&cpu, 0, &Runs::one(written.clone()), &expected[written])
                 .unwrap();
             let mut found = vec![0; read.len()];
-            file.read(&cpu, read.start as u64, &mut found).unwrap();
+            file.read(&cpu, 0, &Runs::one(read.clone()), &mut found)
+                .unwrap();
             assert!(found == expected[read], "round {round}");
         }
-        assert!(file.read(&cpu, whole as u64, &mut [0; 8]).is_err());
+        assert!(
+            file.read(&cpu, whole as u64, &Runs::one(0..8), &mut [0; 8])
+                .is_err()
+        );
     }
 
     #[test]

@@ -166,28 +166,24 @@ impl Residents {
         self.limit.looked_at = Instant::now();
     }
 
-    /// The last resort of a request that eviction cannot meet because of neighbours: it takes the
+    /// Where the system refused a request, looks at what is free, and says whether that lowered the limit.
+    pub(super) fn has_limit_fallen(&mut self, device: &Device, shortage: &OutOfMemory) -> bool {
+        if shortage.cause() != Cause::SourceRefused || Evictable::now() != Evictable::Anything {
+            return false;
+        }
+        self.update_limit(device);
+        !self.limit.is_fixed && self.limit.present < shortage.limit
+    }
+
+    /// The last resort of work that needs `bytes` at once, and has less because of neighbours: it takes the
     /// margin too, and waits a while for them if even that is too little. Says whether to try again.
-    pub(super) fn stretch_limit(&mut self, device: &Device, shortage: &OutOfMemory) -> bool {
-        if self.limit.is_fixed || Evictable::now() != Evictable::Anything {
-            return false;
-        }
-        if shortage.cause() == Cause::SourceRefused {
-            self.update_limit(device);
-            return self.limit.present < shortage.limit;
-        }
-        if shortage.cause() != Cause::Limit {
-            return false;
-        }
-        let evictable: usize = (self.victims(device).iter())
-            .map(|(_, it)| it.bytes())
-            .sum();
-        let needed = shortage
-            .live
-            .saturating_sub(evictable)
-            .saturating_add(shortage.requested);
-        let needed = needed.checked_next_multiple_of(device.allocator().stats().page_size);
-        let Some(needed) = needed.filter(|&needed| needed > shortage.limit) else {
+    fn stretch_limit(&mut self, device: &Device, bytes: usize) -> bool {
+        let (stats, victims) = (device.allocator().stats(), self.victims(device));
+        let evictable: usize = victims.into_iter().map(|(_, it)| it.bytes()).sum();
+        let needed = stats.live.saturating_sub(evictable).saturating_add(bytes);
+        let needed = needed.checked_next_multiple_of(stats.page_size);
+        let Some(needed) = needed.filter(|&needed| needed > stats.limit && !self.limit.is_fixed)
+        else {
             return false;
         };
         let (limit, mut waited) = (&mut self.limit, Duration::ZERO);
@@ -244,6 +240,33 @@ impl Memory<'_> {
 }
 
 impl Device {
+    /// The limit, in whole pages.
+    pub(crate) fn room(&self) -> usize {
+        let stats = self.allocator().stats();
+        stats.limit - stats.limit % stats.page_size
+    }
+
+    /// Calls `reserve` with ever less room, down to the `floor`, until it gets what it asks for.
+    pub(crate) fn within_room<T>(
+        &self,
+        floor: impl Fn() -> Result<usize>,
+        mut reserve: impl FnMut(usize) -> Result<T>,
+    ) -> Result<T> {
+        let mut room = self.room();
+        loop {
+            let error = match reserve(room) {
+                Err(error) if error.is_for_want_of_room() => error,
+                outcome => return outcome,
+            };
+            let floor = floor()?;
+            if room > floor {
+                room = (room - room.div_ceil(4)).min(self.room()).max(floor);
+            } else if !lock(&self.residency().residents).stretch_limit(self, floor) {
+                return Err(error);
+            }
+        }
+    }
+
     /// What NCCL takes from here on shows in what is free.
     pub(crate) fn note_nccl_loaded(&self) {
         lock(&self.residency().residents).limit.awaits_nccl = false;

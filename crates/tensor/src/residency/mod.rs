@@ -4,23 +4,29 @@
 //! Locks are taken in this order: the [`Residents`], a value, that value's sources, then anything
 //! else. Dropping a value takes none of the first three.
 
+mod contents;
 mod evict;
 mod file;
 mod folder;
 mod limit;
 mod offload;
 mod order;
+mod positioned;
+mod rates;
 mod recipe;
 mod restore;
-mod staging;
+mod runs;
 mod value;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+pub(crate) use contents::Contents;
 pub(crate) use limit::Limit;
+pub use offload::MORE_ROOM;
+pub(crate) use rates::Rates;
 pub(crate) use recipe::Recipe;
-pub use staging::Staging;
+pub(crate) use runs::Runs;
 pub(crate) use value::{Found, Value};
 
 use self::offload::Store;
@@ -41,6 +47,10 @@ pub struct Evictions {
     pub fetched_bytes: u64,
     /// Bytes asked for ahead of their use.
     pub prefetched_bytes: u64,
+    /// Ops that ran in several tiles.
+    pub tiled_ops: u64,
+    /// The tiles of those ops.
+    pub tiles: u64,
     /// Ops on a GPU that took another algorithm for want of scratch, and so may give other bits.
     pub leaner_algorithms: u64,
 }
@@ -105,7 +115,12 @@ impl Memory<'_> {
     /// Where this device offloads to, and the most that it could put there.
     pub fn offload_room(self) -> Option<(String, usize)> {
         let store = &self.0.residency().store;
-        Some((store.to_string(), store.room()?))
+        Some((store.to_string(), store.room(self.0.is_dry_run())?))
+    }
+
+    /// The most that has been offloaded at once.
+    pub fn most_offloaded(self) -> usize {
+        self.0.residency().store.peak()
     }
 
     /// Says that work which repeats, such as a step, starts again here.
@@ -145,7 +160,25 @@ impl Memory<'_> {
 impl Device {
     /// What this device has recomputed and offloaded so far.
     pub fn evictions(&self) -> Evictions {
-        lock(&self.residency().residents).evictions
+        let [offloaded_bytes, fetched_bytes] = self.residency().store.moved();
+        Evictions {
+            offloaded_bytes,
+            fetched_bytes,
+            ..lock(&self.residency().residents).evictions
+        }
+    }
+
+    /// Whether it has evicted since its limit last rose.
+    pub(crate) fn is_evicting(&self) -> bool {
+        lock(&self.residency().residents).has_evicted
+    }
+
+    pub(crate) fn note_tiles(&self, tiles: usize) {
+        if tiles > 1 {
+            let evictions = &mut lock(&self.residency().residents).evictions;
+            evictions.tiled_ops += 1;
+            evictions.tiles += tiles as u64;
+        }
     }
 
     pub(crate) fn note_leaner_algorithm(&self) {
@@ -160,18 +193,15 @@ impl std::ops::Sub for Evictions {
 
     /// What was done between two readings.
     fn sub(self, earlier: Self) -> Self {
+        let since = |count: fn(&Self) -> u64| count(&self).saturating_sub(count(&earlier));
         Self {
-            recomputed_bytes: self
-                .recomputed_bytes
-                .saturating_sub(earlier.recomputed_bytes),
-            offloaded_bytes: self.offloaded_bytes.saturating_sub(earlier.offloaded_bytes),
-            fetched_bytes: self.fetched_bytes.saturating_sub(earlier.fetched_bytes),
-            prefetched_bytes: self
-                .prefetched_bytes
-                .saturating_sub(earlier.prefetched_bytes),
-            leaner_algorithms: self
-                .leaner_algorithms
-                .saturating_sub(earlier.leaner_algorithms),
+            recomputed_bytes: since(|it| it.recomputed_bytes),
+            offloaded_bytes: since(|it| it.offloaded_bytes),
+            fetched_bytes: since(|it| it.fetched_bytes),
+            prefetched_bytes: since(|it| it.prefetched_bytes),
+            tiled_ops: since(|it| it.tiled_ops),
+            tiles: since(|it| it.tiles),
+            leaner_algorithms: since(|it| it.leaner_algorithms),
         }
     }
 }

@@ -3,22 +3,37 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::cast_slice_mut;
 use plimsoll_alloc::OutOfMemory;
 use plimsoll_cuda::{Gpu, HostBuffer};
 
+use super::Runs;
 use super::file::OffloadFile;
 use crate::device::Backend;
 use crate::free::Room;
 use crate::storage::Storage;
 use crate::transfer::host_vec;
-use crate::{Device, DeviceOptions, Error, Result, lock, size};
+use crate::{Device, DeviceOptions, Error, Layout, Result, lock, size};
 
 const PAGE: usize = 4096;
 
-pub(super) enum Store {
+/// What to do where offloading has too little room.
+pub const MORE_ROOM: &str = "choose a smaller model or batch, or give more room with --offload-dir and --offload-limit or, for a GPU, --host-limit";
+
+pub(super) struct Store {
+    medium: Medium,
+    limit: usize,
+    /// The bytes written, and read.
+    moved: [AtomicU64; 2],
+    /// The bytes of all slots, and the most that they have been.
+    taken: AtomicUsize,
+    peak: AtomicUsize,
+}
+
+enum Medium {
     File(OffloadFile),
     Host {
         limit: usize,
@@ -44,7 +59,7 @@ enum Slot {
 }
 
 /// A value's elements in a slot, which goes back to the store when this is dropped.
-pub(super) struct Offloaded {
+pub(crate) struct Offloaded {
     store: Arc<Store>,
     slot: Slot,
     slot_size: usize,
@@ -52,8 +67,8 @@ pub(super) struct Offloaded {
 
 impl Store {
     pub(super) fn new(backend: &Backend, options: &DeviceOptions) -> Result<Self> {
-        Ok(match backend {
-            Backend::Cpu(_) => Self::File(OffloadFile::new(
+        let medium = match backend {
+            Backend::Cpu(_) => Medium::File(OffloadFile::new(
                 options.offload_dir.as_deref(),
                 options.dry_run,
             )?),
@@ -61,33 +76,84 @@ impl Store {
                 let room = Room::of_host(0);
                 let limit =
                     (options.host_limit).map_or(room.ours / 2, |limit| limit.in_bytes(room.total));
-                Self::Host {
+                Medium::Host {
                     limit,
                     buffers: Mutex::default(),
                 }
             }
+        };
+        Ok(Self {
+            medium,
+            limit: options.offload_limit.unwrap_or(usize::MAX),
+            moved: Default::default(),
+            taken: 0.into(),
+            peak: 0.into(),
         })
     }
 
-    /// The most that it could still take, where that can be told.
-    pub(super) fn room(&self) -> Option<usize> {
-        match self {
-            Self::File(file) => fs4::available_space(file.folder()).ok()?.try_into().ok(),
-            Self::Host { limit, .. } => Some(*limit),
+    pub(super) fn moved(&self) -> [u64; 2] {
+        self.moved.each_ref().map(|bytes| bytes.load(Relaxed))
+    }
+
+    pub(super) fn peak(&self) -> usize {
+        self.peak.load(Relaxed)
+    }
+
+    /// The most that it could hold, where that can be told. A file keeps the space that it once took.
+    pub(super) fn room(&self, is_dry_run: bool) -> Option<usize> {
+        let room = match &self.medium {
+            Medium::File(file) => {
+                let free = usize::try_from(fs4::available_space(file.folder()).ok()?).ok()?;
+                free.saturating_add(if is_dry_run { 0 } else { self.peak() })
+            }
+            Medium::Host { limit, .. } => *limit,
+        };
+        Some(room.min(self.limit))
+    }
+
+    /// Refuses at once a value that there is no room for, before its tiles fill the disk.
+    pub(super) fn check_room(&self, device: &Device, bytes: usize) -> Result<()> {
+        let wanted = self.taken.load(Relaxed).saturating_add(bytes);
+        match (wanted > self.peak())
+            .then(|| self.room(device.is_dry_run()))
+            .flatten()
+        {
+            Some(room) if wanted > room => {
+                let error = Error::from(OutOfMemory::system("offloading cannot make up for it"));
+                let [bytes, wanted, room] = [bytes, wanted, room].map(size);
+                Err(error.context(format_args!("a tensor of {bytes} would make {wanted} offloaded to {self}, which has room for {room}")).advise("fix", MORE_ROOM))
+            }
+            _ => Ok(()),
         }
     }
 
     pub(super) fn offload(self: &Arc<Self>, storage: &Storage) -> Result<Offloaded> {
-        let (device, mut slot_size) = (
-            &storage.device,
-            (storage.count * storage.dtype.size()).next_multiple_of(PAGE),
-        );
-        let slot = match &**self {
-            Self::File(_) if device.is_dry_run() => Slot::Counted,
-            Self::File(file) => Slot::File {
+        let mut copy = self.take(&storage.device, storage.bytes())?;
+        copy.write_runs(&Runs::one(0..storage.bytes()), storage)?;
+        Ok(copy)
+    }
+
+    /// A slot of so many bytes, which hold stale values.
+    pub(super) fn take(self: &Arc<Self>, device: &Device, bytes: usize) -> Result<Offloaded> {
+        let mut slot_size = bytes.max(1).next_multiple_of(PAGE);
+        if self.taken.load(Relaxed).saturating_add(slot_size) > self.limit {
+            let shortage = Error::from(OutOfMemory::system(
+                "the device and the offload limit are both full",
+            ));
+            return Err(shortage.advise(
+                "fix",
+                format_args!(
+                    "raise the offload limit (--offload-limit), which is {}",
+                    size(self.limit)
+                ),
+            ));
+        }
+        let slot = match &self.medium {
+            Medium::File(_) if device.is_dry_run() => Slot::Counted,
+            Medium::File(file) => Slot::File {
                 offset: file.take(slot_size as u64),
             },
-            Self::Host { limit, buffers } => {
+            Medium::Host { limit, buffers } => {
                 // Eight sizes to each doubling: few enough to be reused, and little is wasted.
                 slot_size = slot_size.next_multiple_of((1 << slot_size.ilog2() >> 3).max(PAGE));
                 lock(buffers).take(
@@ -97,13 +163,15 @@ impl Store {
                 )?
             }
         };
-        let mut copy = Offloaded {
+        self.peak.fetch_max(
+            self.taken.fetch_add(slot_size, Relaxed) + slot_size,
+            Relaxed,
+        );
+        Ok(Offloaded {
             store: Arc::clone(self),
             slot,
             slot_size,
-        };
-        copy.write(storage)?;
-        Ok(copy)
+        })
     }
 }
 
@@ -155,41 +223,107 @@ impl Buffers {
 }
 
 impl Offloaded {
-    /// Replaces the contents. On a GPU this only queues the copy, yet `storage` may be freed at once.
-    pub(super) fn write(&mut self, storage: &Storage) -> Result<()> {
-        match (&mut self.slot, &*self.store, storage.device.backend()) {
-            (Slot::File { offset }, Store::File(file), Backend::Cpu(cpu)) => {
-                file.write(cpu, *offset, storage.pin_on_host().elements().bytes)
-            }
-            (Slot::Host(buffer), _, Backend::Cuda(gpu)) => {
-                Ok(gpu.copy_to_host(storage.pin_on_gpu()?.span(), buffer, 0)?)
-            }
-            _ => Ok(()),
-        }
+    /// As [`Contents::write`](super::Contents::write).
+    pub(super) fn write(
+        &mut self,
+        window: &Layout,
+        buffer: &Storage,
+        place: &Layout,
+    ) -> Result<()> {
+        self.write_runs(&Runs::between([window, place]), buffer)
+    }
+
+    /// As [`Contents::read`](super::Contents::read).
+    pub(super) fn read(
+        &mut self,
+        window: &Layout,
+        buffer: &mut Storage,
+        place: &Layout,
+    ) -> Result<()> {
+        self.read_runs(&Runs::between([window, place]), buffer)
     }
 
     pub(super) fn fetch(&mut self, storage: &mut Storage) -> Result<()> {
-        let device = storage.device.clone();
-        match (&mut self.slot, &*self.store, device.backend()) {
-            (Slot::File { offset }, Store::File(file), Backend::Cpu(cpu)) => {
-                file.read(cpu, *offset, storage.pin_on_host_mut().elements().bytes)
+        self.read_runs(&Runs::one(0..storage.bytes()), storage)
+    }
+
+    /// On a GPU one run is only queued, yet `buffer` may be freed at once.
+    fn write_runs(&mut self, runs: &Runs, buffer: &Storage) -> Result<()> {
+        self.store.moved[0].fetch_add(runs.bytes() as u64, Relaxed);
+        match (&mut self.slot, &self.store.medium, buffer.device.backend()) {
+            (Slot::File { offset }, Medium::File(file), Backend::Cpu(cpu)) => {
+                file.write(cpu, *offset, runs, buffer.pin_on_host().elements().bytes)
             }
-            (Slot::Host(buffer), _, Backend::Cuda(gpu)) => {
-                Ok(gpu.copy_to_device(buffer, 0, storage.pin_on_gpu()?.span())?)
+            (Slot::Host(host), _, Backend::Cuda(gpu)) if runs.count() > 0 => {
+                let (pin, reach) = (buffer.pin_on_gpu()?, runs.in_buffer(0..runs.count()));
+                let span = pin.span().slice(buffer.elements_in(&reach));
+                if runs.count() == 1 {
+                    return Ok(gpu.copy_to_host(span, host, runs.at(0)[0].start)?);
+                }
+                let host = host.bytes()?;
+                Ok(gpu.read(&[span], |read| {
+                    runs.scatter(0..runs.count(), (read[0], reach.start), (host, 0))
+                })?)
             }
             _ => Ok(()),
         }
     }
 
+    fn read_runs(&mut self, runs: &Runs, buffer: &mut Storage) -> Result<()> {
+        self.store.moved[1].fetch_add(runs.bytes() as u64, Relaxed);
+        let (device, reach) = (buffer.device.clone(), runs.in_buffer(0..runs.count()));
+        match (&mut self.slot, &self.store.medium, device.backend()) {
+            (Slot::File { offset }, Medium::File(file), Backend::Cpu(cpu)) => file.read(
+                cpu,
+                *offset,
+                runs,
+                &mut buffer.pin_on_host_mut().elements().bytes[reach],
+            ),
+            (Slot::Host(host), _, Backend::Cuda(gpu)) if runs.count() > 0 => {
+                let pin = buffer.pin_on_gpu()?;
+                let span = pin.span().slice(buffer.elements_in(&reach));
+                if runs.count() == 1 {
+                    return Ok(gpu.copy_to_device(host, runs.at(0)[0].start, span)?);
+                }
+                let host = host.bytes()?;
+                Ok(gpu.upload(span, |bytes| runs.gather(0..runs.count(), (host, 0), bytes))?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Sets the bytes from `start` on, straight from the host.
+    pub(crate) fn write_from_host(
+        &mut self,
+        device: &Device,
+        start: usize,
+        bytes: &[u8],
+    ) -> Result<()> {
+        self.store.moved[0].fetch_add(bytes.len() as u64, Relaxed);
+        let range = start..start + bytes.len();
+        match (&mut self.slot, &self.store.medium, device.backend()) {
+            (Slot::File { offset }, Medium::File(file), Backend::Cpu(cpu)) => {
+                file.write(cpu, *offset, &Runs::one(range), bytes)?
+            }
+            (Slot::Host(host), ..) => host.bytes()?[range].copy_from_slice(bytes),
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// Some of the bytes, straight to the host, in words that align them for any type.
-    pub(super) fn read(&mut self, device: &Device, range: Range<usize>) -> Result<Vec<u64>> {
+    pub(super) fn read_to_host(
+        &mut self,
+        device: &Device,
+        range: Range<usize>,
+    ) -> Result<Vec<u64>> {
         let count = range.len().div_ceil(size_of::<u64>());
         let mut words = host_vec(count)?;
         words.resize(count, 0);
-        let (start, bytes) = (range.start, &mut cast_slice_mut(&mut words)[..range.len()]);
-        match (&mut self.slot, &*self.store, device.backend()) {
-            (Slot::File { offset }, Store::File(file), Backend::Cpu(cpu)) => {
-                file.read(cpu, *offset + start as u64, bytes)?
+        let bytes = &mut cast_slice_mut(&mut words)[..range.len()];
+        match (&mut self.slot, &self.store.medium, device.backend()) {
+            (Slot::File { offset }, Medium::File(file), Backend::Cpu(cpu)) => {
+                file.read(cpu, *offset, &Runs::one(range), bytes)?
             }
             (Slot::Host(buffer), ..) => bytes.copy_from_slice(&buffer.bytes()?[range]),
             _ => {}
@@ -197,23 +331,24 @@ impl Offloaded {
         Ok(words)
     }
 
-    pub(super) fn read_ahead(&self) {
-        if let (Slot::File { offset }, Store::File(file)) = (&self.slot, &*self.store) {
-            file.read_ahead(*offset, self.slot_size);
+    pub(super) fn read_ahead(&self, runs: &Runs) {
+        if let (Slot::File { offset }, Medium::File(file)) = (&self.slot, &self.store.medium) {
+            file.read_ahead(*offset, runs);
         }
     }
 }
 
 impl Drop for Offloaded {
     fn drop(&mut self) {
+        self.store.taken.fetch_sub(self.slot_size, Relaxed);
         match (
             std::mem::replace(&mut self.slot, Slot::Counted),
-            &*self.store,
+            &self.store.medium,
         ) {
-            (Slot::File { offset }, Store::File(file)) => {
+            (Slot::File { offset }, Medium::File(file)) => {
                 file.give_back(offset, self.slot_size as u64)
             }
-            (slot, Store::Host { buffers, .. }) => lock(buffers)
+            (slot, Medium::Host { buffers, .. }) => lock(buffers)
                 .idle
                 .entry(self.slot_size)
                 .or_default()
@@ -225,9 +360,9 @@ impl Drop for Offloaded {
 
 impl fmt::Display for Store {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File(file) => write!(out, "a file in {}", file.folder().display()),
-            Self::Host { limit, .. } => write!(out, "at most {} of host memory", size(*limit)),
+        match &self.medium {
+            Medium::File(file) => write!(out, "a file in {}", file.folder().display()),
+            Medium::Host { limit, .. } => write!(out, "at most {} of host memory", size(*limit)),
         }
     }
 }

@@ -37,6 +37,16 @@ impl Recipe {
         })
     }
 
+    pub(super) fn job<'a>(&self, sources: &'a [Arc<Value>]) -> Job<'a> {
+        Job {
+            op: Arc::clone(&self.op),
+            operands: sources.iter().collect(),
+            inputs: sources.len(),
+            layouts: self.layouts.clone(),
+            flops: self.flops,
+        }
+    }
+
     /// The inputs, if they are all alive and unchanged, and none is itself dropped. Recomputing is
     /// therefore always one op, however long the chain that made the value.
     pub(super) fn sources(&self) -> Option<Vec<Arc<Value>>> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::value::{Place, never_computed};
-use super::{Residents, Value};
+use super::{Contents, Residents, Runs, Value};
 use crate::context::may_evict;
 use crate::layout::Few;
 use crate::storage::Storage;
@@ -38,17 +38,8 @@ impl Device {
         let Some(((recipe, output), sources)) = dropped else {
             return Ok(());
         };
-        let inputs = self.hold(&sources.iter().collect::<Vec<_>>())?;
-        let mut outputs = self.reserve_outputs(&recipe.layouts[inputs.len()..])?;
-        let scratch = self.scratch(recipe.scratch)?;
-        self.launch_or_evict(
-            &*recipe.op,
-            &recipe.layouts,
-            &inputs,
-            outputs.iter_mut(),
-            0,
-            scratch,
-        )?;
+        let job = recipe.job(&sources);
+        let (mut outputs, _) = self.compute(&job, Some(recipe.scratch))?;
 
         let (mut residents, mut place) = (lock(&self.residency().residents), value.place());
         // Another thread may have been quicker.
@@ -66,7 +57,7 @@ impl Device {
         for (position, value) in values.into_iter().enumerate() {
             residents.order.note_use(op, position, value);
             let place = value.place();
-            // An update through staging leaves its values offloaded.
+            // Tiles leave their values offloaded.
             if place.storage.is_none() {
                 residents.order.await_use(value, place.uses);
             }
@@ -102,8 +93,9 @@ impl Residents {
             .as_mut()
             .ok_or_else(never_computed)?
             .fetch(&mut storage)?;
-        self.evictions.fetched_bytes += value.bytes() as u64;
-        Ok(self.admit(value, &mut place, storage))
+        let storage = Arc::new(storage);
+        self.admit(value, &mut place, Contents::InMemory(Arc::clone(&storage)));
+        Ok(storage)
     }
 
     /// A GPU starts the copy, if there is room without evicting or moving. For a file the system is told to
@@ -119,8 +111,12 @@ impl Residents {
         else {
             return;
         };
+        // One that will be read in tiles is asked for a tile at a time.
+        if value.bytes() > device.allocator().limit() {
+            return;
+        }
         let is_asked_for = if device.gpu().is_none() {
-            copy.read_ahead();
+            copy.read_ahead(&Runs::one(0..value.count * value.dtype.size()));
             true
         } else {
             let usage = entry.usage();
@@ -139,9 +135,11 @@ impl Residents {
         };
     }
 
-    fn admit(&mut self, value: &Arc<Value>, place: &mut Place, storage: Storage) -> Arc<Storage> {
-        storage.block.set_usage(place.entry.usage());
-        self.add(value);
-        Arc::clone(place.storage.insert(Arc::new(storage)))
+    fn admit(&mut self, value: &Arc<Value>, place: &mut Place, contents: Contents) {
+        place.put(contents);
+        if let Some(storage) = &place.storage {
+            storage.block.set_usage(place.entry.usage());
+            self.add(value);
+        }
     }
 }

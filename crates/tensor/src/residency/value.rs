@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::offload::Offloaded;
 use super::order::Uses;
 use super::recipe::Recipe;
+use super::{Contents, Runs};
 use crate::indices::Bounds;
 use crate::ledger::{Entry, booked_size};
 use crate::storage::Storage;
@@ -50,22 +51,30 @@ pub(crate) enum Found {
     Nowhere,
 }
 
-/// A value's storage while an op writes it. Dropping the loan gives it back.
+/// A value's elements while an op writes them. Dropping the loan gives them back.
 pub(crate) struct Loan<'a> {
     value: &'a Value,
-    storage: Arc<Storage>,
+    contents: Option<Contents>,
 }
 
 impl Value {
-    pub(crate) fn new(storage: Storage, recipe: Option<(Arc<Recipe>, usize)>) -> Arc<Self> {
-        let (device, dtype, count) = (storage.device.clone(), storage.dtype, storage.count);
-        let place = Place {
-            storage: Some(Arc::new(storage)),
+    /// The whole of a dense tensor.
+    pub(crate) fn new(
+        device: &Device,
+        layout: &Layout,
+        contents: Contents,
+        recipe: Option<(Arc<Recipe>, usize)>,
+    ) -> Arc<Self> {
+        let (dtype, count) = (layout.dtype(), layout.count());
+        let mut place = Place {
             recipe,
-            ..Place::on(&device, dtype, count)
+            ..Place::on(device, dtype, count)
         };
-        let value = Self::at(place, device, dtype, count);
-        lock(&value.device.residency().residents).add(&value);
+        let is_in_memory = place.put(contents);
+        let value = Self::at(place, device.clone(), dtype, count);
+        if is_in_memory {
+            lock(&device.residency().residents).add(&value);
+        }
         value
     }
 
@@ -107,7 +116,7 @@ impl Value {
 
     fn at(place: Place, device: Device, dtype: DType, count: usize) -> Arc<Self> {
         let waited = place.sources.is_some();
-        let is_real = waited || place.storage.is_some();
+        let is_real = waited || place.storage.is_some() || place.copy.is_some();
         Arc::new(Self {
             id: is_real.then(|| NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             device,
@@ -169,22 +178,52 @@ impl Value {
         match (&place.storage, &mut place.copy) {
             (Some(storage), _) => Ok(Found::OnDevice(Arc::clone(storage))),
             (None, Some(copy)) => copy
-                .read(&self.device, span.start * size..span.end * size)
+                .read_to_host(&self.device, span.start * size..span.end * size)
                 .map(Found::OnHost),
             (None, None) if is_rehearsing() => Ok(Found::Nowhere),
             (None, None) => Err(never_computed()),
         }
     }
 
-    /// Lends a [claimed](Self::claim) value's held storage for writing.
-    pub(crate) fn lend(&self, storage: Arc<Storage>) -> Loan<'_> {
+    /// The elements, if they are in memory. They stay there while the result lives.
+    pub(crate) fn storage(&self) -> Option<Arc<Storage>> {
+        self.place().storage.clone()
+    }
+
+    /// As [`Contents::read`], for a [settled](Self::settle) value.
+    pub(crate) fn read(&self, window: &Layout, buffer: &mut Storage, at: &Layout) -> Result<()> {
+        let place = &mut *self.place();
+        match (&place.storage, &mut place.copy) {
+            (Some(storage), _) => buffer.copy_from(at, storage, window),
+            (None, Some(copy)) => copy.read(window, buffer, at),
+            (None, None) => Err(never_computed()),
+        }
+    }
+
+    /// Says that this window will soon be [read](Self::read).
+    pub(crate) fn read_ahead(&self, window: &Layout) {
+        if let Place {
+            storage: None,
+            copy: Some(copy),
+            ..
+        } = &*self.place()
+        {
+            copy.read_ahead(&Runs::between([window, window]));
+        }
+    }
+
+    /// Lends a [claimed](Self::claim) value's elements for writing, wherever they lie.
+    pub(crate) fn lend(&self) -> Result<Loan<'_>> {
         *lock(&self.bounds) = None;
         let mut place = self.place();
-        (place.storage, place.copy) = (None, None);
-        Loan {
+        let (storage, copy) = (place.storage.take(), place.copy.take());
+        let contents = storage
+            .map(Contents::InMemory)
+            .or(copy.map(Contents::Offloaded));
+        Ok(Loan {
             value: self,
-            storage,
-        }
+            contents: Some(contents.ok_or_else(never_computed)?),
+        })
     }
 
     pub(super) fn place(&self) -> MutexGuard<'_, Place> {
@@ -197,6 +236,15 @@ pub(super) fn never_computed() -> Error {
 }
 
 impl Place {
+    /// Says whether the elements are in memory.
+    pub(super) fn put(&mut self, contents: Contents) -> bool {
+        match contents {
+            Contents::InMemory(storage) => self.storage = Some(storage),
+            Contents::Offloaded(copy) => self.copy = Some(copy),
+        }
+        self.storage.is_some()
+    }
+
     fn on(device: &Device, dtype: DType, count: usize) -> Self {
         let ledger = &device.residency().ledger;
         Self::nowhere(ledger.enter(booked_size(dtype, count), Usage::Activations, None))
@@ -216,13 +264,15 @@ impl Place {
 }
 
 impl Loan<'_> {
-    pub(crate) fn storage(&mut self) -> &mut Storage {
-        Arc::get_mut(&mut self.storage).expect("nothing else holds a claimed value")
+    pub(crate) fn contents(&mut self) -> &mut Contents {
+        self.contents.as_mut().expect("the loan has not ended")
     }
 }
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
-        self.value.place().storage = Some(Arc::clone(&self.storage));
+        self.contents
+            .take()
+            .map(|contents| self.value.place().put(contents));
     }
 }

@@ -1,7 +1,7 @@
 use plimsoll_nn::Module;
 use plimsoll_tensor::{
     Descent, Error, Gradients, LargestOp, Memory, Parameter, Rank, RawTensor, Result, Staging,
-    Tensor, Transaction, Usage, notice, rehearse,
+    Tensor, Transaction, Usage, measure, notice,
 };
 
 use super::bounds::{ANY_SIZE, check_within};
@@ -252,27 +252,22 @@ impl Optimizer {
         groups
     }
 
-    /// Notes the most memory that an update needs at once.
+    /// Notes the most memory that a user's rule needs at once. Our own need next to none.
     pub(crate) fn measure(&self, largest: &mut LargestOp) -> Result<()> {
         for slot in self.slots.iter().filter(|slot| !slot.parameter.is_frozen()) {
             let (weight, pace) = (
                 slot.parameter.cell().value(),
                 pace(slot, self.learning_rate(), 1.0),
             );
-            let staged = |tensors| tensors * Staging::buffer_size(weight.layout().count());
-            let bytes = match self.settings.rule.method(pace) {
-                Method::Kernel(descent) => staged(1 + descent.targets()),
-                Method::Own(rule) => {
-                    let demand = rehearse(weight.device(), || {
-                        let mut twin = Slot::new("", slot.parameter.clone(), &self.settings);
-                        twin.start(&self.settings)?;
-                        twin.replacement(rule, &weight.zeros_like()?, pace)
-                            .map(drop)
-                    })?;
-                    demand.largest_op.bytes.max(staged(2))
-                }
-            };
-            largest.compare(self.algorithm(), bytes);
+            if let Method::Own(rule) = self.settings.rule.method(pace) {
+                let demand = measure(weight.device(), || {
+                    let mut twin = Slot::new("", slot.parameter.clone(), &self.settings);
+                    twin.start(&self.settings)?;
+                    twin.replacement(rule, &weight.zeros_like()?, pace)
+                        .map(drop)
+                })?;
+                largest.compare(self.algorithm(), demand.largest_op.bytes);
+            }
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::ops::{AddAssign, Range};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use plimsoll_tensor::{
-    Bucket, Device, LargestOp, Memory, Nccl, Order, Rank, RawTensor, Result, Staging, Usage,
+    Bucket, Device, LargestOp, Memory, Nccl, Order, Rank, RawTensor, Result, Usage,
 };
 
 use super::rendezvous::agree;
@@ -37,8 +37,8 @@ pub(super) fn bucket_len(device: &Device, sizes: &[usize]) -> usize {
     len.next_multiple_of(Rank::current().count)
 }
 
-/// With several ranks: the elements that the gradients' bucket reserves, and the largest gradient's.
-fn room_to_sum(device: &Device, optimizers: &Optimizers) -> Option<[usize; 2]> {
+/// With several ranks: the elements of the gradients' bucket.
+fn len_to_sum(device: &Device, optimizers: &Optimizers) -> Option<usize> {
     (Rank::current().count > 1).then(|| {
         let parameters = optimizers
             .values()
@@ -46,14 +46,14 @@ fn room_to_sum(device: &Device, optimizers: &Optimizers) -> Option<[usize; 2]> {
         let trained = parameters.filter(|parameter| !parameter.is_frozen());
         let sizes =
             Vec::from_iter(trained.map(|parameter| parameter.cell().value().layout().count()));
-        let room = Bucket::room_for(device, bucket_len(device, &sizes));
-        [room, sizes.into_iter().max().unwrap_or(0)]
+        bucket_len(device, &sizes)
     })
 }
 
 /// A dry run sums nothing, so it takes the bucket's memory for a moment instead.
 pub(crate) fn book_bucket(device: &Device, optimizers: &Optimizers) -> Result<()> {
-    if let Some([room, _]) = room_to_sum(device, optimizers) {
+    if let Some(len) = len_to_sum(device, optimizers) {
+        let room = Bucket::room_for(device, len);
         RawTensor::full(device, &[room], &Order::row_major(1), 0.0)?.book_as(Usage::Scratch);
     }
     Ok(())
@@ -61,8 +61,8 @@ pub(crate) fn book_bucket(device: &Device, optimizers: &Optimizers) -> Result<()
 
 /// Notes the most memory that summing needs at once.
 pub(crate) fn measure_bucket(device: &Device, optimizers: &Optimizers, largest: &mut LargestOp) {
-    if let Some(counts) = room_to_sum(device, optimizers) {
-        largest.compare(Bucket::NAME, counts.map(Staging::buffer_size).iter().sum());
+    if let Some(len) = len_to_sum(device, optimizers) {
+        largest.compare(Bucket::NAME, Bucket::bytes_for(device, len));
     }
 }
 

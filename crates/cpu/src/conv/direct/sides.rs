@@ -34,8 +34,9 @@ pub struct Side {
 
 pub struct Sides {
     /// With dilation there are several grids, which interleave: one for each pair of stripes.
-    pub grid: [usize; 2],
     pub stripes: [usize; 2],
+    /// The distances in the output between the pixels of a stripe.
+    spacing: [usize; 2],
     pub rows: Side,
     pub columns: Side,
     /// Whether `x` gives the rows, which makes the product the gradient's transpose.
@@ -45,9 +46,10 @@ pub struct Sides {
 }
 
 impl Sides {
-    pub fn new<V: Vector>(conv: &Conv) -> Sides {
+    /// Those of `conv`, arranged as suits the `whole` that it is a tile of.
+    pub fn new<V: Vector>(conv: &Conv, whole: &Conv) -> Sides {
         let steps = [0, 1].map(|axis| coprime([conv.stride[axis], conv.dilation[axis]]));
-        let (size, spacing) = (conv.out_size(), steps.map(|[_, dilation]| dilation));
+        let (size, spacing) = (whole.out_size(), steps.map(|[_, dilation]| dilation));
         let x = Side {
             channels: conv.in_channels / conv.groups,
             kernel: conv.kernel,
@@ -66,17 +68,16 @@ impl Sides {
             padding: [0; 2],
             flipped: false,
         };
-        // A shorter stripe ends past the edge of `dy`, where it reads zeros.
-        let grid = [0, 1].map(|axis| size[axis].div_ceil(spacing[axis]));
         let plain = Sides {
-            grid,
+            spacing,
             stripes: [0, 1].map(|axis| size[axis].min(spacing[axis])),
             rows: dy,
             columns: x,
             transposed: false,
             depthwise: conv.is_depthwise(),
         };
-        if x.channels < V::PANEL && x.channels < dy.channels {
+        let [inputs, outputs] = [whole.in_channels / whole.groups, whole.out_channels];
+        if inputs < V::PANEL && inputs < outputs {
             return Sides {
                 rows: x,
                 columns: dy,
@@ -85,16 +86,12 @@ impl Sides {
             };
         }
         // With few output channels, windows of `dy` about each padded input pixel give more rows.
-        let padded = [0, 1].map(|axis| span(grid[axis], 1, conv.kernel[axis]));
-        let border_is_thin = padded[0] * padded[1] < 2 * grid[0] * grid[1];
-        if dy.channels >= TILE_ROWS
-            || [conv.stride, conv.dilation] != [[1; 2]; 2]
-            || !border_is_thin
-        {
+        let padded = [0, 1].map(|axis| span(size[axis], 1, conv.kernel[axis]));
+        let border_is_thin = padded[0] * padded[1] < 2 * size[0] * size[1];
+        if outputs >= TILE_ROWS || [conv.stride, conv.dilation] != [[1; 2]; 2] || !border_is_thin {
             return plain;
         }
         Sides {
-            grid: padded,
             rows: Side {
                 kernel: conv.kernel,
                 padding: conv.kernel.map(|taps| taps - 1),
@@ -109,15 +106,21 @@ impl Sides {
         }
     }
 
+    /// The cells of each grid along an axis, for some `pixels` of the output that may be its last.
+    pub fn cells(&self, axis: usize, pixels: &Range<usize>, are_last: bool) -> Range<usize> {
+        let border = if self.rows.flipped && are_last {
+            self.rows.kernel[axis] - 1
+        } else {
+            0
+        };
+        // A shorter stripe ends past the edge of `dy`, where it reads zeros.
+        pixels.start / self.spacing[axis]..pixels.end.div_ceil(self.spacing[axis]) + border
+    }
+
     /// Some `cells` of a stripe along an axis, as pixels of the output.
     pub fn pixels(&self, axis: usize, stripe: usize, cells: Range<usize>) -> Stripe {
-        let dy = if self.transposed {
-            self.columns
-        } else {
-            self.rows
-        };
         Stripe {
-            first: stripe + cells.start * dy.gap[axis],
+            first: stripe + cells.start * self.spacing[axis],
             count: cells.len(),
         }
     }

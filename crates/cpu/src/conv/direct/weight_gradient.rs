@@ -1,6 +1,6 @@
 //! The weight gradient.
 //!
-//! A task owns some channels of each side, and a partition of the tiles.
+//! A task owns some channels of each side, and a partition of the pixels.
 
 use std::{marker::PhantomData, ops::Range};
 
@@ -10,17 +10,13 @@ use crate::{
     conv::{
         Conv, Gradients,
         image::{Image, depthwise_tile_size, tile_size},
-        partitions::{Copies, Partitions},
+        partitions::{Copies, Partitions, Pixels},
     },
-    pool::{LINE, Work, block, even_step, part},
+    pool::{LINE, Work, block, blocks, even_step, part},
     product::Matrix,
     simd::Vector,
 };
 
-/// Small weights make few tasks, so the pixels are shared out too, up to about this many tasks.
-const WANTED_TASKS: usize = 64;
-/// The pixels that pay for writing a partition's copy and adding it to the others.
-const MIN_PARTITION: usize = 1024;
 /// Pixels in a tile, so that what one register tile reads stays in the first-level cache.
 const PIXELS: usize = 128;
 /// The most channels of each side in a task: with one tap, and with several.
@@ -35,23 +31,21 @@ pub struct Plan<'a, V> {
     /// The channels of the rows and of the columns in a task.
     steps: [usize; 2],
     tile: [usize; 2],
-    /// Tiles down and across one grid.
-    tiles: [usize; 2],
+
     partitions: Partitions,
     work: Work,
     vector: PhantomData<fn() -> V>,
 }
 
 impl<'a, V: Vector> Plan<'a, V> {
-    pub fn new(cpu: &'a Cpu, conv: &'a Conv) -> Self {
-        let sides = Sides::new::<V>(conv);
-        let Sides {
-            grid,
-            stripes,
-            rows,
-            columns,
-            ..
-        } = sides;
+    pub fn new(cpu: &'a Cpu, conv: &'a Conv, whole: &Conv, partitions: Partitions) -> Self {
+        let sides = Sides::new::<V>(conv, whole);
+        let Sides { rows, columns, .. } = sides;
+        let grid = [0, 1].map(|axis| {
+            sides
+                .cells(axis, &(0..partitions.size()[1 + axis]), true)
+                .len()
+        });
         let limits = match conv.taps() {
             _ if sides.depthwise => [1, MAX_CHANNELS],
             1 => [MAX_CHANNELS, MAX_CHANNELS],
@@ -61,25 +55,29 @@ impl<'a, V: Vector> Plan<'a, V> {
             even_step(rows.channels, limits[0], LINE),
             even_step(columns.channels, limits[1], V::PANEL),
         ];
-        let (windowed, step) = if sides.transposed || rows.taps() > 1 {
-            (rows, steps[0])
+        let (windowed, limit) = if sides.transposed || rows.taps() > 1 {
+            (rows, limits[0])
         } else {
-            (columns, steps[1])
+            (columns, limits[1])
+        };
+        // The tile fixes the order of the sums, so it goes by the channels of the whole.
+        let depth = if rows.taps() > 1 && !sides.transposed {
+            whole.out_channels
+        } else {
+            whole.in_channels / whole.groups
         };
         let (stride, kernel) = (windowed.stride, windowed.kernel);
         let mut tile = match sides.depthwise {
             true => depthwise_tile_size(grid, stride, kernel),
-            false => tile_size(grid, PIXELS, stride, kernel, step.min(windowed.channels)),
+            false => tile_size(grid, PIXELS, stride, kernel, limit.min(depth)),
         };
         // An even width lets pixels go in pairs.
         tile[1] = even_step(grid[1], tile[1], tile[1].min(2));
         let blocks = |steps: [usize; 2]| {
             rows.channels.div_ceil(steps[0]) * columns.channels.div_ceil(steps[1])
         };
-        let by_pixels = conv.batch * stripes[0] * stripes[1] * grid[0] * grid[1] / MIN_PARTITION;
-        let partitions = Partitions::new(conv, by_pixels.min(WANTED_TASKS / blocks(steps)));
         // Sharing out channels changes no sum, so it may follow the threads.
-        while partitions.count * blocks(steps) < 4 * (cpu.threads() - 1)
+        while partitions.wave * blocks(steps) < 4 * (cpu.threads() - 1)
             && steps[0].max(steps[1]) > 64
         {
             let wider = usize::from(steps[1] >= steps[0]);
@@ -91,9 +89,8 @@ impl<'a, V: Vector> Plan<'a, V> {
             sides,
             steps,
             tile,
-            tiles: [0, 1].map(|axis| grid[axis].div_ceil(tile[axis])),
+            work: Work::multiplying(partitions.wave * blocks(steps), &conv.products()),
             partitions,
-            work: Work::multiplying(partitions.count * blocks(steps), &conv.products()),
             vector: PhantomData,
         }
     }
@@ -132,60 +129,89 @@ impl<'a, V: Vector> Plan<'a, V> {
         if !self.sides.transposed {
             images.reverse();
         }
-        self.partitions
-            .sum(self.cpu, &mut gradients, scratch, &|copies, scratch| {
-                let each = self.patch_lens().iter().sum();
-                self.cpu
-                    .pool
-                    .run_with(self.work, scratch, each, &|task, scratch| {
-                        self.run_task(task, images, copies, scratch);
-                    });
-            });
-        if self.sides.transposed {
-            let (data, outputs) = (
-                &mut scratch[..gradients.weight.len()],
-                self.conv.out_channels,
-            );
-            data.copy_from_slice(gradients.weight);
-            let shape = [outputs, data.len() / outputs];
+        let (outputs, len) = (self.conv.out_channels, gradients.weight.len());
+        let transpose = |matrix: &mut [f32], rows: usize, scratch: &mut [f32]| {
+            let (data, shape) = (&mut scratch[..len], [rows, len / rows]);
+            data.copy_from_slice(matrix);
             Matrix {
                 data,
                 shape,
-                strides: [1, outputs],
+                strides: [1, rows],
             }
-            .pack::<V>(gradients.weight, shape[1]);
+            .pack::<V>(matrix, shape[1]);
+        };
+        if self.sides.transposed && self.partitions.adds {
+            transpose(gradients.weight, len / outputs, scratch);
+        }
+        let (blocks, each) = (
+            self.work.tasks / self.partitions.wave,
+            self.patch_lens().iter().sum(),
+        );
+        self.partitions.sum(
+            self.cpu,
+            &mut gradients,
+            scratch,
+            &|wave, copies, scratch| {
+                let work = Work {
+                    tasks: wave.len() * blocks,
+                    ..self.work
+                };
+                self.cpu
+                    .pool
+                    .run_with(work, scratch, each, &|task, scratch| {
+                        let (copy, channels) = (task / blocks, self.channels(task % blocks));
+                        let pixels = self.partitions.pixels(wave.start + copy);
+                        self.run_task((pixels, channels), images, (copies, copy), scratch);
+                    });
+            },
+        );
+        if self.sides.transposed {
+            transpose(gradients.weight, outputs, scratch);
         }
     }
 
-    fn run_task(&self, task: usize, images: [Image; 2], copies: Copies, scratch: &mut [f32]) {
-        let (blocks, [down, across]) = (self.work.tasks / self.partitions.count, self.tiles);
-        let (partition, channels) = (task / blocks, self.channels(task % blocks));
+    fn run_task(
+        &self,
+        ([samples, pixels @ ..], channels): (Pixels, [Range<usize>; 2]),
+        images: [Image; 2],
+        (copies, copy): (Copies, usize),
+        scratch: &mut [f32],
+    ) {
         let dy = usize::from(self.sides.transposed);
         let mut bias = match channels[1 - dy].start {
             // SAFETY: one task of each partition has these output channels and the first input channel.
-            0 => unsafe { copies.bias(partition, &channels[dy]) },
+            0 => unsafe { copies.bias(copy, &channels[dy]) },
             _ => None,
         };
         let (first, second) = scratch.split_at_mut(self.patch_lens()[0]);
-        let (sides, stripes) = (&self.sides, self.sides.stripes);
-        let grids = self.conv.batch * stripes[0] * stripes[1];
-        let tiles = part(partition, self.partitions.count, grids * down * across);
-        for index in tiles.clone() {
-            let grid = index / across / down;
-            let rows = part(index / across % down, down, sides.grid[0]);
-            let columns = block(index % across, self.tile[1], sides.grid[1]);
-            let pixels = [
-                sides.pixels(0, grid / stripes[1] % stripes[0], rows),
-                sides.pixels(1, grid % stripes[1], columns),
-            ];
-            let place = (grid / stripes[1] / stripes[0], pixels);
-            let tile = Tile::copy::<V>(&self.sides, images, place, &channels, [first, second]);
-            if let Some(bias) = &mut bias {
-                tile.add_to_bias::<V>(bias);
+        let (sides, stripes, size) = (&self.sides, self.sides.stripes, self.conv.out_size());
+        let [rows, columns] =
+            [0, 1].map(|axis| sides.cells(axis, &pixels[axis], pixels[axis].end == size[axis]));
+        let (down, mut accumulate) = (rows.len().div_ceil(self.tile[0]), false);
+        let grids = stripes[0] * stripes[1];
+        for grid in samples.start * grids..samples.end * grids {
+            for own in (0..down).map(|index| part(index, down, rows.len())) {
+                let rows = sides.pixels(
+                    0,
+                    grid / stripes[1] % stripes[0],
+                    rows.start + own.start..rows.start + own.end,
+                );
+                for columns in blocks(columns.clone(), self.tile[1]) {
+                    let place = (
+                        grid / grids,
+                        [rows, sides.pixels(1, grid % stripes[1], columns)],
+                    );
+                    let tile = Tile::copy::<V>(sides, images, place, &channels, [first, second]);
+                    if let Some(bias) = &mut bias {
+                        tile.add_to_bias::<V>(bias);
+                    }
+                    // SAFETY: these channels of this copy are the task's.
+                    unsafe {
+                        tile.add_to_weight::<V>(self.cpu.isa, copies.weight(copy), accumulate)
+                    };
+                    accumulate = true;
+                }
             }
-            let accumulate = index > tiles.start;
-            // SAFETY: these channels of this partition's copy are the task's.
-            unsafe { tile.add_to_weight::<V>(self.cpu.isa, copies.weight(partition), accumulate) };
         }
     }
 }

@@ -28,22 +28,26 @@ const POINTS: usize = 36;
 const MAX_CHANNELS: usize = ZEROS.len();
 
 /// Pixels along the side of an output tile: the windows that fit in six.
-fn side(conv: &Conv) -> usize {
+pub fn side(conv: &Conv) -> usize {
     7 - conv.kernel[0]
+}
+
+/// Whether it has the window and the channels that this method takes.
+pub fn may_suit(conv: &Conv) -> bool {
+    matches!((conv.kernel, conv.stride), ([3, 3] | [4, 4], [1, 1]))
+        && conv.in_channels.min(conv.out_channels) >= 16
+        && !conv.is_depthwise()
 }
 
 /// Whether this method applies and is faster than the direct one. The batch has no say, because
 /// the two round differently.
 pub fn suits<V: Vector>(conv: &Conv) -> bool {
-    let fits = |channels: usize| {
-        (16..=MAX_CHANNELS).contains(&channels) && channels.is_multiple_of(V::LANES)
-    };
+    let fits = |channels: usize| channels <= MAX_CHANNELS && channels.is_multiple_of(V::LANES);
     let [height, width] = conv.out_size();
     // With only a few tiles, transforming the weights costs more than it saves: sooner if they
     // outgrow the cache.
     let fewest_pixels = if conv.weights() <= 1 << 18 { 64 } else { 144 };
-    matches!((conv.kernel, conv.stride), ([3, 3] | [4, 4], [1, 1]))
-        && conv.groups == 1
+    may_suit(conv)
         && (conv.dilation == [1; 2] || suits_dilation(conv))
         && fits(conv.in_channels)
         && fits(conv.out_channels)

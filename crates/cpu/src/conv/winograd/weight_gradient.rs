@@ -11,8 +11,12 @@ use std::{marker::PhantomData, ops::Range};
 use super::{Corner, POINTS, Planes, side, tile_count, tile_start, transform::transform_runs};
 use crate::{
     Cpu,
-    conv::{Conv, Gradients, image::Image, partitions::Partitions},
-    pool::{Pool, Shared, Work, block, blocks, even_step, part},
+    conv::{
+        Conv, Gradients,
+        image::Image,
+        partitions::{Partitions, Pixels},
+    },
+    pool::{Pool, Shared, Work, block, blocks, even_step},
     product::{Ahead, Base, Product, Rows, Steps, TILE_ROWS},
     simd::Vector,
 };
@@ -20,9 +24,6 @@ use crate::{
 /// The most tiles in a round, and the most tiles times channels, which comes to 6 MiB.
 const MAX_TILES: usize = 64;
 const MAX_TILE_CHANNELS: usize = 86 * 512;
-/// The tiles that pay for transforming a partition's gradient back, and the most partitions.
-const MIN_PARTITION: usize = 128;
-const MAX_PARTITIONS: usize = 16;
 /// Channels that lie together in a transformed tile: enough that writing them is not one cache miss
 /// after another, and few enough that reading down a column stays in the first-level cache.
 const GROUP: usize = 64;
@@ -34,6 +35,22 @@ const ROWS_PER_TASK: usize = 4;
 /// tile of 3 by 3.
 const SUM_POINT: usize = 6 + 1;
 
+/// Samples, and the numbers of tiles down and across them.
+type Tiles = [Range<usize>; 3];
+
+fn tiles_of(conv: &Conv, [samples, rows, columns]: Pixels) -> Tiles {
+    let before = |axis: usize, pixel| tile_count(pixel, side(conv), conv.dilation[axis]);
+    [
+        samples,
+        before(0, rows.start)..before(0, rows.end),
+        before(1, columns.start)..before(1, columns.end),
+    ]
+}
+
+fn count(tiles: &Tiles) -> usize {
+    tiles.iter().map(Range::len).product()
+}
+
 pub struct Plan<'a, V> {
     cpu: &'a Cpu,
     conv: &'a Conv,
@@ -42,8 +59,7 @@ pub struct Plan<'a, V> {
     outputs: Planes,
     /// The transformed gradient, with a row for each output channel.
     gradient: Planes,
-    /// Tiles down and across one sample.
-    tiles: [usize; 2],
+
     partitions: Partitions,
     /// The partitions as tasks, if there are enough to keep every thread busy.
     apart: Option<Work>,
@@ -51,23 +67,20 @@ pub struct Plan<'a, V> {
 }
 
 impl<'a, V: Vector> Plan<'a, V> {
-    pub fn new(cpu: &'a Cpu, conv: &'a Conv) -> Self {
-        let size = conv.out_size();
-        let tiles = [0, 1].map(|axis| tile_count(size[axis], side(conv), conv.dilation[axis]));
-        let limit = MAX_TILE_CHANNELS / (conv.in_channels + conv.out_channels);
-        let count = conv.batch * tiles[0] * tiles[1];
-        let partitions = Partitions::new(conv, (count / MIN_PARTITION).min(MAX_PARTITIONS));
-        let round = even_step(count.div_ceil(partitions.count), limit.min(MAX_TILES), 1);
+    pub fn new(cpu: &'a Cpu, conv: &'a Conv, whole: &Conv, partitions: Partitions) -> Self {
+        // The round fixes the order of the sums, so it goes by the whole.
+        let limit = MAX_TILE_CHANNELS / (whole.in_channels + whole.out_channels);
+        let tiles = tiles_of(conv, partitions.size().map(|len| 0..len));
+        let round = even_step(count(&tiles), limit.min(MAX_TILES), 1);
         Plan {
             cpu,
             conv,
             inputs: Planes::new(round, conv.in_channels, GROUP),
             outputs: Planes::new(round, conv.out_channels, GROUP),
             gradient: Planes::new(conv.out_channels, conv.in_channels, V::PANEL),
-            tiles,
+            apart: (partitions.wave >= cpu.threads())
+                .then(|| Work::multiplying(partitions.wave, &conv.products())),
             partitions,
-            apart: (partitions.count >= cpu.threads())
-                .then(|| Work::multiplying(partitions.count, &conv.products())),
             vector: PhantomData,
         }
     }
@@ -85,40 +98,34 @@ impl<'a, V: Vector> Plan<'a, V> {
     }
 
     pub fn run(&self, images: [Image; 2], mut gradients: Gradients, scratch: &mut [f32]) {
-        self.partitions
-            .sum(self.cpu, &mut gradients, scratch, &|copies, scratch| {
-                let run_partition = |pool: &Pool, partition: usize, scratch: &mut [f32]| {
-                    let tiles = part(
-                        partition,
-                        self.partitions.count,
-                        self.conv.batch * self.tiles[0] * self.tiles[1],
-                    );
-                    // SAFETY: each partition is run once.
-                    self.run_tiles(
-                        pool,
-                        tiles,
-                        images,
-                        unsafe { copies.whole(partition) },
-                        scratch,
-                    );
+        self.partitions.sum(
+            self.cpu,
+            &mut gradients,
+            scratch,
+            &|wave, copies, scratch| {
+                let run = |pool: &Pool, copy: usize, scratch: &mut [f32]| {
+                    let tiles = tiles_of(self.conv, self.partitions.pixels(wave.start + copy));
+                    // SAFETY: each copy is made once.
+                    self.run_tiles(pool, &tiles, images, unsafe { copies.whole(copy) }, scratch);
                 };
+                let (pool, tasks) = (&self.cpu.pool, wave.len());
                 match self.apart {
-                    Some(work) => self.cpu.pool.run_with(
-                        work,
+                    Some(work) => pool.run_with(
+                        Work { tasks, ..work },
                         scratch,
                         self.per_partition(),
-                        &|partition, scratch| run_partition(&Pool::CALLER, partition, scratch),
+                        &|copy, scratch| run(&Pool::CALLER, copy, scratch),
                     ),
-                    None => (0..self.partitions.count)
-                        .for_each(|partition| run_partition(&self.cpu.pool, partition, scratch)),
+                    None => (0..tasks).for_each(|copy| run(pool, copy, scratch)),
                 }
-            });
+            },
+        );
     }
 
     fn run_tiles(
         &self,
         pool: &Pool,
-        tiles: Range<usize>,
+        tiles: &Tiles,
         images: [Image; 2],
         mut gradients: Gradients,
         scratch: &mut [f32],
@@ -126,16 +133,16 @@ impl<'a, V: Vector> Plan<'a, V> {
         let (inputs, scratch) = scratch.split_at_mut(self.inputs.len());
         let (outputs, scratch) = scratch.split_at_mut(self.outputs.len());
         let gradient = &mut scratch[..self.gradient.len()];
-        for round in blocks(tiles.clone(), self.inputs.rows) {
+        for round in blocks(0..count(tiles), self.inputs.rows) {
             self.transform_tiles(
                 pool,
-                &round,
+                (tiles, &round),
                 images,
                 [Shared::new(inputs), Shared::new(outputs)],
             );
             self.multiply(
                 pool,
-                (round.len(), round.start > tiles.start),
+                (round.len(), round.start > 0),
                 [inputs, outputs],
                 Shared::new(gradient),
             );
@@ -170,11 +177,11 @@ impl<'a, V: Vector> Plan<'a, V> {
     fn transform_tiles(
         &self,
         pool: &Pool,
-        round: &Range<usize>,
+        ([samples, rows, columns], round): (&Tiles, &Range<usize>),
         [x, dy]: [Image; 2],
         [inputs, outputs]: [Shared; 2],
     ) {
-        let ([down, across], side) = (self.tiles, side(self.conv));
+        let ([down, across], side) = ([rows.len(), columns.len()], side(self.conv));
         let work = Work {
             tasks: round.len().div_ceil(ROWS_PER_TASK),
             cost: round.len() * POINTS * (x.channels + dy.channels),
@@ -182,8 +189,11 @@ impl<'a, V: Vector> Plan<'a, V> {
         pool.run(work, &|task| {
             for row in block(task, ROWS_PER_TASK, round.len()) {
                 let tile = round.start + row;
-                let sample = tile / across / down;
-                let (place, gap) = ([tile / across % down, tile % across], self.conv.dilation);
+                let (sample, gap) = (samples.start + tile / across / down, self.conv.dilation);
+                let place = [
+                    rows.start + tile / across % down,
+                    columns.start + tile % across,
+                ];
                 let origin = [0, 1].map(|axis| tile_start(place[axis], side, gap[axis]) as isize);
                 let corner = Corner {
                     sample,

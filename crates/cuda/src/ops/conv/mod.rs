@@ -87,6 +87,11 @@ fn written_out(conv: &Conv) -> Option<Conv> {
 }
 
 impl Gpu {
+    /// What one sample costs our own kernels, which is the least that a launch takes.
+    pub fn conv_flops(conv: &Conv, pass: ConvPass) -> usize {
+        own::flops_of_a_sample(conv, pass)
+    }
+
     /// The scratch, within `most`, with which `pass` is expected to be fastest, given the formats
     /// of its two inputs and its result.
     pub fn conv_scratch(

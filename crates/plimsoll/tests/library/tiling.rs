@@ -1,0 +1,366 @@
+//! Every op gives the same bits in tiles as whole, forward and backward.
+
+use plimsoll::data::Random;
+use plimsoll::nn::{AvgPool2d, BatchNorm2d, MaxPool2d};
+use plimsoll::ops::{Arrays, Axes, Kernel};
+use plimsoll::{
+    AttentionOptions, ConvOptions, DType, Device, Layer, MemoryLimit, PaddingMode, Parameter,
+    Precision, Result, Tensor, loss, manual_seed,
+};
+
+use crate::op_table::{numbers, relative_error};
+use crate::support::{is_cpu, live, options};
+
+const PLENTY: usize = 1 << 30;
+const PAGE: usize = 4096;
+
+type Body<'a> = &'a dyn Fn(&[Tensor]) -> Result<Tensor>;
+
+fn open(limit: usize, precision: Precision) -> Device {
+    let options = options().precision(precision).own_kernels(true).threads(3);
+    Device::open(&options.memory_limit(MemoryLimit::Bytes(limit))).unwrap()
+}
+
+/// The result, and each input's gradient.
+fn outcome(device: &Device, shapes: &[&[usize]], body: Body<'_>) -> Result<Vec<Vec<f32>>> {
+    manual_seed(5);
+    let tensor = |seed, shape: &[usize]| {
+        Tensor::from_slice(&numbers(seed, shape.iter().product()), shape, device)
+    };
+    let inputs = (1..)
+        .zip(shapes)
+        .map(|(seed, shape)| Parameter::new(&tensor(seed, shape)?));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let y = body(&Vec::from_iter(inputs.iter().map(Parameter::tensor)))?;
+    let mut all = vec![y.to_dtype(DType::F32)?.to_vec()?];
+    if y.dtype() != DType::I64 {
+        // A sum would have a floor of its own.
+        let weights = tensor(0, y.shape())?;
+        let gradients = Tensor::zeros(&[], device)?
+            .with_gradient(&y, |_| Ok(weights))
+            .backward()?;
+        for input in &inputs {
+            all.push(gradients.get(input).expect("each input is used").to_vec()?);
+        }
+    }
+    Ok(all)
+}
+
+/// Compares the floor, and limits from there up, with no limit. Returns the floor.
+fn check_in(precision: Precision, name: &str, shapes: &[&[usize]], body: Body<'_>) -> usize {
+    let roomy = open(PLENTY, precision);
+    let expected = outcome(&roomy, shapes, body).unwrap_or_else(|error| panic!("{name}: {error}"));
+    let demand = plimsoll_tensor::measure(&roomy, || outcome(&roomy, shapes, body).map(drop));
+    let floor = demand.unwrap().largest_op.bytes;
+    // Smaller tiles would only make the test slow.
+    let least = floor
+        .max(if is_cpu() { 4 * PAGE } else { 16 * PAGE })
+        .next_multiple_of(PAGE);
+    let peak = roomy.allocator().stats().peak_live;
+    let middle = (least * peak.max(least)).isqrt();
+    for limit in [least, middle, peak / 3]
+        .into_iter()
+        .filter(|&limit| limit >= least)
+    {
+        let page = (limit / 256).next_power_of_two().max(PAGE);
+        let device = open(limit.next_multiple_of(page), precision);
+        let found = outcome(&device, shapes, body)
+            .unwrap_or_else(|error| panic!("{name} in {limit}: {error}"));
+        for (part, (found, expected)) in found.iter().zip(&expected).enumerate() {
+            let tolerance = if precision == Precision::F32 {
+                1e-5
+            } else {
+                1e-2
+            };
+            let agrees = match is_cpu() {
+                true => found
+                    .iter()
+                    .map(|x| x.to_bits())
+                    .eq(expected.iter().map(|x| x.to_bits())),
+                false => found == expected || relative_error(found, expected) < tolerance,
+            };
+            assert!(
+                agrees,
+                "{name}, part {part}, in {limit}: {}",
+                relative_error(found, expected)
+            );
+        }
+        assert_eq!(live(&device), 0, "{name} leaks");
+    }
+    floor
+}
+
+/// The floor must be below the largest input, which has to be tiled then.
+fn check(name: &str, shapes: &[&[usize]], body: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    let largest = shapes
+        .iter()
+        .map(|shape| 4 * shape.iter().product::<usize>())
+        .max();
+    let floor = check_in(Precision::F32, name, shapes, &body);
+    assert!(Some(floor) < largest, "{name} needs {floor} of {largest:?}");
+    if is_cpu() {
+        let halved = |x: &[Tensor]| body(&[&[x[0].to_dtype(DType::Bf16)?], &x[1..]].concat());
+        check_in(Precision::Bf16, name, shapes, &halved);
+    }
+}
+
+/// Large enough for several blocks of a reduction. A GPU's are smaller, and the stand-in is slow.
+fn images() -> [usize; 4] {
+    if is_cpu() {
+        [2, 5, 211, 233]
+    } else {
+        [2, 5, 101, 103]
+    }
+}
+
+fn below(classes: usize, shape: &[usize], like: &Tensor) -> Result<Tensor> {
+    Tensor::randint(0..classes as i64, shape, like.device())
+}
+
+#[test]
+fn elementwise_ops_copies_and_random_numbers() {
+    let (x, row): (&[usize], &[usize]) = (&[3, 5, 121, 67], &[5, 1, 67]);
+    check("broadcast", &[x, row], |x| (x[0].tanh()? * &x[1])?.exp());
+    check("select", &[x, x], |x| {
+        x[0].gt(0)?.if_else(&x[0], x[1].erf()?)
+    });
+    check("transposed", &[x], |x| {
+        x[0].permute(&[3, 1, 0, 2])?.reshape(&[67, 1815])?.relu()
+    });
+    check("sliced", &[x], |x| {
+        x[0].narrow(1, 1, 2)?
+            .narrow(3, 5, 41)?
+            .slice_step(2, 1..60, 3)?
+            .square()
+    });
+    for axis in 0..4 {
+        check("joined", &[x, x], |x| Tensor::concat(x, axis));
+    }
+    check("dropout", &[x], |x| x[0].dropout(0.3));
+    check("noise", &[x], |x| {
+        &x[0] * Tensor::normal(0.0, 1.0, x[0].shape(), x[0].device())?
+    });
+    check("counted", &[&[70_001]], |x| {
+        &x[0] * Tensor::arange(70_001, x[0].device())?
+    });
+}
+
+#[test]
+fn reductions() {
+    let x = &images();
+    for axes in [&[0, 1, 2, 3][..], &[0, 2, 3], &[2, 3], &[1], &[0]] {
+        check("sum", &[x], |x| x[0].mean_over(axes));
+    }
+    check("wide sum", &[&[301, 1301]], |x| x[0].sum_over(&[0]));
+    check("max", &[x], |x| x[0].max_over(&[1]));
+    check("cumsum", &[x], |x| x[0].cumsum(2));
+    check("sort", &[&[301, 101]], |x| Ok(x[0].sort(1, true)?.0));
+    check("softmax", &[x], |x| x[0].softmax(3));
+}
+
+#[test]
+fn a_fold_of_millions_is_cut_into_blocks() {
+    let (len, device) = (3_500_017, open(6 << 20, Precision::F32));
+    let mut values = numbers(1, len);
+    [values[2_345_678], values[3_000_000], values[len - 1]] = [9.0, 9.0, -9.0];
+    let x = Tensor::from_slice(&values, &[len], &device).unwrap();
+    let found = [x.max(), x.min(), x.argmax(0), x.argmin(0)].map(|it| it.unwrap().item().unwrap());
+    assert_eq!(found, [9.0, -9.0, 2_345_678.0, (len - 1) as f64]);
+}
+
+#[test]
+fn millions_of_equal_terms_do_not_drift() {
+    let x = Tensor::full(0.1, &[20_000_001], &open(8 << 20, Precision::F32)).unwrap();
+    assert!((x.sum().unwrap().item().unwrap() / 2_000_000.1 - 1.0).abs() < 1e-6);
+}
+
+#[test]
+fn norms() {
+    let (x, vector): (_, &[usize]) = (&images(), &[5]);
+    check("instance norm", &[x], |x| x[0].instance_norm(1e-5));
+    check("group norm", &[x, vector, vector], |x| {
+        x[0].group_norm(1, Some(&x[1]), Some(&x[2]), 1e-5)
+    });
+    for x in [x, &[3, 601, 17, 19]] {
+        check("batch norm", &[x], |x| {
+            BatchNorm2d::new(x[0].shape()[1], x[0].device())?
+                .relu()
+                .forward(&x[0])
+        });
+    }
+    check("layer norm", &[&[7, 601, 65], &[65], &[65]], |x| {
+        x[0].layer_norm(&x[1], Some(&x[2]), 1e-5)
+    });
+}
+
+#[test]
+fn pooling_and_resampling() {
+    let x: &[usize] = &[2, 3, 67, 85];
+    for [kernel, stride, padding] in [
+        [2, 2, 0],
+        [3, 2, 1],
+        [3, 1, 1],
+        [5, 3, 2],
+        [2, 3, 1],
+        [4, 1, 0],
+    ] {
+        check("max pooling", &[x], |x| {
+            MaxPool2d::new(kernel)
+                .stride(stride)
+                .padding(padding)
+                .forward(&x[0])
+        });
+        check("average pooling", &[x], |x| {
+            AvgPool2d::new(kernel)
+                .stride(stride)
+                .padding(padding)
+                .forward(&x[0])
+        });
+    }
+    check("adaptive", &[x], |x| x[0].adaptive_avg_pool2d([7, 9]));
+    check("nearest", &[x], |x| x[0].upsample_nearest2d(3));
+    check("added", &[&[2, 3, 66, 86], &[2, 3, 33, 43]], |x| {
+        x[0].add_upsampled(&x[1])
+    });
+    for (size, aligns) in [
+        ([150, 101], false),
+        ([150, 101], true),
+        ([23, 31], false),
+        ([13, 131], true),
+    ] {
+        check("bilinear", &[x], |x| x[0].resize_bilinear2d(size, aligns));
+    }
+}
+
+#[test]
+fn products_and_lookups() {
+    check("linear", &[&[67, 1031], &[45, 1031], &[45]], |x| {
+        x[0].linear(&x[1], Some(&x[2]))
+    });
+    check("tall", &[&[1301, 37], &[37, 29]], |x| x[0].matmul(&x[1]));
+    check("batched", &[&[3, 5, 21, 301], &[5, 301, 19]], |x| {
+        x[0].matmul(&x[1])
+    });
+    let heads: &[usize] = &[3, 5, 131, 40];
+    check("attention", &[heads; 3], |x| {
+        Tensor::attention(
+            &x[0],
+            &x[1],
+            &x[2],
+            &AttentionOptions::new().causal().dropout(0.2),
+        )
+    });
+    check("cross-entropy", &[&[301, 211]], |x| {
+        loss::cross_entropy(&x[0], &below(211, &[301], &x[0])?)
+    });
+    check("embedding", &[&[1201, 53]], |x| {
+        x[0].index_select(0, &below(1201, &[7, 131], &x[0])?)
+    });
+    check("gather", &[&[23, 1201]], |x| {
+        x[0].gather(1, &below(1201, &[23, 501], &x[0])?)
+    });
+    check("scatter", &[&[23, 1201], &[23, 901]], |x| {
+        x[0].scatter_add(1, &below(1201, &[23, 901], &x[0])?, &x[1])
+    });
+}
+
+#[test]
+fn a_kernel_that_declares_its_axes() {
+    #[derive(Debug)]
+    struct RowMaxima;
+
+    impl Kernel for RowMaxima {
+        fn name(&self) -> &'static str {
+            "row maxima"
+        }
+
+        fn output_shape(&self, shapes: &[&[usize]]) -> Result<Vec<usize>> {
+            Ok(vec![shapes[0][0]])
+        }
+
+        fn axes(&self, _: &[&[usize]]) -> Axes {
+            Axes::whole().independent(&[Some(0)], 0)
+        }
+
+        fn run(&self, arrays: Arrays<'_>) {
+            for (y, row) in arrays
+                .output
+                .iter_mut()
+                .zip(arrays.inputs[0].chunks(arrays.shapes[0][1]))
+            {
+                *y = row.iter().copied().fold(f32::MIN, f32::max);
+            }
+        }
+    }
+
+    check("own kernel", &[&[601, 203]], |x| {
+        Tensor::from_kernel(RowMaxima, &[&x[0].detach()])? * x[0].sum_axes(&[1])?
+    });
+}
+
+/// Returns the floor over the size of the images.
+fn check_convolution(random: &mut Random, scale: usize) -> f64 {
+    let mut pick = |choices: &[usize]| choices[random.below(choices.len())];
+    let mut options = ConvOptions::default();
+    let side = pick(&[1, 2, 3, 3, 3, 4, 4, 5, 7]);
+    let kernel = [side, pick(&[side, side, side, side, 1, 3])];
+    options.stride = [pick(&[1, 1, 1, 2, 3]); 2];
+    options.stride[1] = pick(&[options.stride[0], options.stride[0], options.stride[0], 2]);
+    options.dilation = [pick(&[1, 1, 1, 2, 3]); 2];
+    options.padding = kernel.map(|side| pick(&[0, 1, 1, side / 2, side + 1]));
+    let (is_transposed, reflects) = (pick(&[0, 0, 1]) == 1, pick(&[0, 1]) == 1);
+    if is_transposed {
+        options.output_padding = options.stride.map(|stride| pick(&[0, stride - 1]));
+    } else if reflects {
+        options.padding_mode = PaddingMode::Reflect;
+    }
+    let [inputs, outputs, groups] = match pick(&[0, 0, 1, 1, 2, 3]) {
+        0 => [pick(&[1, 3, 7, 20]), pick(&[1, 3, 9, 67]), 1],
+        1 => [pick(&[16, 32, 80]), pick(&[16, 48, 80]), 1],
+        2 => [1, 1, pick(&[6, 70])],
+        _ => [pick(&[2, 3, 16]), pick(&[2, 16]), pick(&[2, 4, 6])],
+    };
+    options.groups = groups;
+    let batch = pick(&[1, 1, 2, 5]);
+    let widest = (inputs.max(outputs) * groups).max(4);
+    let pixels = scale
+        / widest
+        / batch
+        / if is_transposed {
+            options.stride[0] * options.stride[1]
+        } else {
+            1
+        };
+    let height = (pixels.isqrt() * pick(&[2, 3, 4, 5]) / 4 + pick(&[0, 1, 2])).max(20);
+    let x = [batch, inputs * groups, height, (pixels / height).max(20)];
+    let weight = match is_transposed {
+        true => [inputs * groups, outputs, kernel[0], kernel[1]],
+        false => [outputs * groups, inputs, kernel[0], kernel[1]],
+    };
+    let precision = [Precision::F32, Precision::Bf16][pick(&[0, 0, 0, 1])];
+    let name = format!("{x:?} by {weight:?}, {options:?}, transposed {is_transposed}, {precision}");
+    let convolve = if is_transposed {
+        Tensor::conv_transpose2d
+    } else {
+        Tensor::conv2d
+    };
+    let body = |x: &[Tensor]| convolve(&x[0], &x[1], Some(&x[2]), &options);
+    check_in(precision, &name, &[&x, &weight, &[outputs * groups]], &body) as f64
+        / (4 * scale) as f64
+}
+
+#[test]
+fn random_convolutions() {
+    let (cases, scale) = if is_cpu() {
+        (60, 400_000)
+    } else {
+        (12, 40_000)
+    };
+    let cases = std::env::var("PLIMSOLL_TEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
+    let floors = (0..cases).map(|seed| check_convolution(&mut Random::new(seed), scale));
+    let far_below = floors.filter(|&fraction| fraction < 0.5).count() as u64;
+    assert!(
+        far_below >= cases / 4,
+        "only {far_below} had a floor under half an image"
+    );
+}

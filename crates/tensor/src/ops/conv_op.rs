@@ -1,0 +1,363 @@
+//! The op behind each pass of a convolution.
+
+use plimsoll_cpu::{Conv, ConvPass, ConvTile, Cpu, Function};
+use plimsoll_cuda::{Gpu, Span, Strided};
+
+use crate::{
+    CpuLaunch, CudaLaunch, DType, Error, Index, Indices, Layout, Op, Plan, RawTensor, Reach,
+    Result, Tile,
+};
+
+pub(super) fn name(pass: ConvPass) -> &'static str {
+    match pass {
+        ConvPass::Forward => "convolution",
+        ConvPass::InputGradient => "transposed convolution",
+        ConvPass::WeightGradient => "convolution's weight gradient",
+    }
+}
+
+/// Its tensors are two operands, the bias and the addend if it has them, and the result. In a
+/// weight gradient the bias is a second result instead.
+#[derive(Debug)]
+pub(super) struct Convolve {
+    pub(super) tile: ConvTile,
+    pub(super) pass: ConvPass,
+    pub(super) dtype: DType,
+    pub(super) has_bias: bool,
+    pub(super) has_addend: bool,
+    pub(super) slope: Option<f32>,
+}
+
+/// The places of the tensors that are shaped as the convolution's input, as its output, and the rest.
+struct Places {
+    x: Vec<usize>,
+    y: Vec<usize>,
+    weight: usize,
+    bias: Option<usize>,
+}
+
+impl Convolve {
+    pub(super) fn new(conv: Conv, pass: ConvPass, dtype: DType) -> Self {
+        let (has_bias, has_addend, slope) = (false, false, None);
+        Self {
+            tile: conv.into(),
+            pass,
+            dtype,
+            has_bias,
+            has_addend,
+            slope,
+        }
+    }
+
+    pub(super) fn apply<'a, const N: usize>(
+        self,
+        inputs: impl Iterator<Item = &'a RawTensor>,
+    ) -> Result<[RawTensor; N]> {
+        let inputs = inputs
+            .map(RawTensor::standard)
+            .collect::<Result<Vec<_>>>()?;
+        inputs[0].device().apply(self, &Vec::from_iter(&inputs))
+    }
+
+    fn places(&self) -> Places {
+        let first = 2 + usize::from(self.has_bias);
+        let made = Vec::from_iter(first..=first + usize::from(self.has_addend));
+        let (x, y, weight, bias) = match self.pass {
+            ConvPass::Forward => (vec![0], made, 1, 2),
+            ConvPass::InputGradient => (made, vec![0], 1, 2),
+            ConvPass::WeightGradient => (vec![0], vec![1], 2, 3),
+        };
+        Places {
+            x,
+            y,
+            weight,
+            bias: self.has_bias.then_some(bias),
+        }
+    }
+
+    /// On a GPU a weight gradient sums over all that it is given, so a halo of `dy` is zeroed in a copy. This is that copy's scratch.
+    fn room_to_mask(&self, layouts: &[Layout]) -> usize {
+        let has_halo =
+            self.tile.core.each_ref().map(|core| core.len()) != self.tile.part.out_size();
+        CudaLaunch::room_for(
+            &layouts[1],
+            self.pass == ConvPass::WeightGradient && has_halo,
+        )
+    }
+
+    fn mask(&self, launch: &CudaLaunch<'_>, copy: Span) -> Result<()> {
+        let [rows, columns] = self.tile.core.clone();
+        let core = launch.layouts[1].within(2, rows).within(3, columns);
+        let [from, to] = [launch.inputs[1], copy].map(|all| Strided {
+            data: all.slice(core.span()),
+            strides: core.strides(),
+        });
+        launch.gpu.fill(0.0, copy)?;
+        Ok(launch
+            .gpu
+            .evaluate(Function::copy.into(), core.shape(), &[from], to)?)
+    }
+
+    /// Those of the two operands, and of the result.
+    pub(super) fn shapes(&self) -> [[usize; 4]; 3] {
+        let Conv {
+            batch,
+            in_size,
+            in_channels,
+            out_channels,
+            kernel,
+            groups,
+            ..
+        } = self.tile.part;
+        let out_size = self.tile.part.out_size();
+        let x = [batch, in_channels, in_size[0], in_size[1]];
+        let y = [batch, out_channels, out_size[0], out_size[1]];
+        let weight = [out_channels, in_channels / groups, kernel[0], kernel[1]];
+        match self.pass {
+            ConvPass::Forward => [x, weight, y],
+            ConvPass::InputGradient => [y, weight, x],
+            ConvPass::WeightGradient => [x, y, weight],
+        }
+    }
+}
+
+impl Op for Convolve {
+    fn name(&self) -> &'static str {
+        name(self.pass)
+    }
+
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        let [first, second, output] = self.shapes();
+        let bias = self.has_bias.then_some(&output[1..2]);
+        for (layout, expected) in layouts
+            .iter()
+            .zip([&first[..], &second].into_iter().chain(bias))
+        {
+            if layout.shape() != expected {
+                return Err(Error::Shape(format!(
+                    "expected {expected:?}, but got {:?}",
+                    layout.shape()
+                )));
+            }
+        }
+        let mut outputs = vec![Layout::standard(self.dtype, &output)?];
+        if self.has_bias && self.pass == ConvPass::WeightGradient {
+            outputs.push(Layout::standard(self.dtype, &output[..1])?);
+        }
+        let Conv {
+            batch,
+            in_channels,
+            out_channels,
+            kernel,
+            ..
+        } = self.tile.part;
+        let factors = [
+            [2, batch],
+            [in_channels / self.tile.part.groups, out_channels],
+            kernel,
+            self.tile.part.out_size(),
+        ];
+        Ok(Plan::new(outputs).flops(factors.into_iter().flatten()))
+    }
+
+    fn indices(&self, layouts: &[Layout]) -> Indices {
+        let (conv, Places { x, y, weight, bias }) = (&self.tile.whole, self.places());
+        let (is_summed, images) = (self.pass == ConvPass::WeightGradient, || {
+            x.iter().chain(&y).copied()
+        });
+        let (halo, [down, across]) = (conv.halo(self.pass), conv.grain());
+        let grains = if is_summed {
+            conv.partition()
+        } else {
+            [1, down.max(halo[0]), across.max(halo[1])]
+        };
+        let index = if is_summed {
+            Index::reduced
+        } else {
+            Index::independent
+        };
+        let side = |axis: usize| {
+            index(conv.out_size()[axis])
+                .grain(grains[1 + axis])
+                .halo(halo[axis])
+                .along(y.clone(), 2 + axis)
+                .reaching(x.clone(), 2 + axis, Reach::Sliding(conv.stride[axis]))
+        };
+        let pixels = [
+            index(conv.batch).grain(grains[0]).along(images(), 0),
+            side(0),
+            side(1),
+        ];
+
+        let [x_bias, y_bias] = match self.pass {
+            ConvPass::InputGradient => [bias, None],
+            _ => [None, bias],
+        };
+        let with_inputs = |index: Index, step| {
+            index
+                .reaching(x.clone(), 1, Reach::Steps(step))
+                .reaching(x_bias, 0, Reach::Steps(step))
+        };
+        let with_outputs = |index: Index, step| {
+            index.reaching(y.clone(), 1, Reach::Steps(step)).reaching(
+                y_bias.into_iter().chain([weight]),
+                0,
+                Reach::Steps(step),
+            )
+        };
+        let mut channels = Vec::new();
+        if conv.groups > 1 {
+            let groups = Index::independent(conv.groups).grain(conv.group_grain());
+            channels.push(with_outputs(
+                with_inputs(groups, conv.in_channels / conv.groups),
+                conv.out_channels / conv.groups,
+            ));
+        } else {
+            // The channels that a pass sums over stay whole.
+            let index = |len| Index::independent(len).grain(Conv::CHANNEL_GRAIN);
+            channels.extend(
+                (self.pass != ConvPass::InputGradient)
+                    .then(|| with_outputs(index(conv.out_channels), 1)),
+            );
+            channels.extend(
+                (self.pass != ConvPass::Forward)
+                    .then(|| with_inputs(index(conv.in_channels), 1).along([weight], 1)),
+            );
+        }
+        match is_summed {
+            true => channels
+                .into_iter()
+                .chain(pixels)
+                .fold(Indices::over(layouts), Indices::with),
+            false => pixels
+                .into_iter()
+                .chain(channels)
+                .fold(Indices::over(layouts), Indices::with),
+        }
+    }
+
+    fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
+        let (whole, Places { x, y, .. }) = (self.tile.whole, self.places());
+        let ([batch, in_channels, in_size @ ..], [_, out_channels, ..]) =
+            (tile.dims::<4>(x[0]), tile.dims::<4>(y[0]));
+        let groups = if whole.groups == 1 {
+            1
+        } else {
+            in_channels / (whole.in_channels / whole.groups)
+        };
+        let tile = ConvTile {
+            whole,
+            part: Conv {
+                batch,
+                in_size,
+                in_channels,
+                out_channels,
+                groups,
+                ..whole
+            },
+            core: [2, 3].map(|axis| tile.core(y[0], axis)),
+            adds: tile.continues,
+        };
+        Some(Box::new(Self { tile, ..*self }))
+    }
+
+    fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
+        cpu.conv_scratch(&self.tile, self.pass)
+    }
+
+    fn needs_f32(&self, place: usize, is_on_gpu: bool) -> bool {
+        let is_weight = place == 1 && self.pass != ConvPass::WeightGradient;
+        (place == 2 && self.has_bias) || (is_weight && !is_on_gpu)
+    }
+
+    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
+        let (cpu, conv, first, second) = (
+            launch.cpu,
+            &self.tile,
+            launch.input(0).floats(),
+            launch.input(1),
+        );
+        let slide = match self.pass {
+            ConvPass::Forward => Cpu::conv_forward,
+            ConvPass::InputGradient => Cpu::conv_input_gradient,
+            ConvPass::WeightGradient => {
+                let (by_weight, by_bias) = if self.has_bias {
+                    let [by_weight, by_bias] = launch.outputs();
+                    (by_weight, Some(by_bias))
+                } else {
+                    let [by_weight] = launch.outputs();
+                    (by_weight, None)
+                };
+                return cpu.conv_weight_gradient(
+                    conv,
+                    first,
+                    second.floats(),
+                    by_weight,
+                    by_bias,
+                    launch.scratch,
+                );
+            }
+        };
+        let epilogue = plimsoll_cpu::Epilogue {
+            bias: self.has_bias.then(|| launch.inputs[2]),
+            addend: self
+                .has_addend
+                .then(|| launch.input(launch.inputs.len() - 1).floats()),
+            slope: self.slope,
+        };
+        let [out] = launch.typed_outputs();
+        slide(
+            cpu,
+            conv,
+            first,
+            second.of(),
+            epilogue,
+            out.floats(),
+            launch.scratch,
+        );
+    }
+
+    fn cuda_scratch(&self, gpu: &Gpu, layouts: &[Layout], most: usize) -> Result<usize> {
+        let (to_mask, to_add) = (
+            self.room_to_mask(layouts),
+            CudaLaunch::room_for(&layouts[2], self.tile.adds),
+        );
+        let second = if to_mask > 0 {
+            DType::F32
+        } else {
+            layouts[1].dtype()
+        };
+        let (formats, room) = (
+            [layouts[0].dtype(), second, self.dtype].map(DType::format),
+            to_mask + to_add,
+        );
+        Ok(room
+            + gpu.conv_scratch(
+                &self.tile.part,
+                self.pass,
+                formats,
+                most.saturating_sub(room),
+            )?)
+    }
+
+    fn longest_cuda_launch(&self) -> usize {
+        Gpu::conv_flops(&self.tile.part, self.pass)
+    }
+
+    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
+        let (mut operands, bias) = (
+            [launch.inputs[0], launch.inputs[1]],
+            launch.inputs.get(2).copied(),
+        );
+        let (room, scratch) = launch.scratch.split_at(self.room_to_mask(launch.layouts));
+        if !room.is_empty() {
+            operands[1] = room.slice(0..operands[1].len());
+            self.mask(&launch, operands[1])?;
+        }
+        CudaLaunch { scratch, ..launch }.onto_output(self.tile.adds, |out, scratch| {
+            Ok(launch
+                .gpu
+                .conv(&self.tile.part, self.pass, operands, bias, out, scratch)?)
+        })
+    }
+}
