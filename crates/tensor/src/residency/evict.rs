@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt};
 use plimsoll_alloc::{Cause, OutOfMemory};
 
+use super::background::Direction;
 use super::value::Place;
 use super::{Rates, Residents, Value};
 use crate::context::may_evict;
@@ -63,7 +64,13 @@ impl Residents {
             self.clear_a_place(device, booked_size(dtype, count));
         }
         loop {
-            match Storage::reserve(device, dtype, count, usage) {
+            let may_move = || !device.allocator().has_vacancy(booked_size(dtype, count));
+            match device
+                .residency()
+                .store
+                .threads
+                .paused(may_move, || Storage::reserve(device, dtype, count, usage))
+            {
                 Err(Error::OutOfMemory(shortage))
                     if may_evict()
                         && (self.make_room(device, &shortage)?
@@ -191,22 +198,31 @@ impl Residents {
     /// Returns the bytes freed. The way is chosen afresh, since each eviction limits the others.
     fn evict(&mut self, value: &Arc<Value>, can_offload: bool) -> Result<usize> {
         let (device, place) = (&value.device, &mut *value.place());
-        let (Some((way, _)), Some(storage)) = (
-            cheapest_way(device, value, place, can_offload),
-            &place.storage,
-        ) else {
+        let Some((way, _)) = cheapest_way(device, value, place, can_offload) else {
             return Ok(0);
         };
-        match way {
-            Way::Release => {}
-            Way::Drop(sources) => {
+        match (way, &place.storage, &mut place.copy) {
+            (Way::Drop(sources), ..) => {
                 // A source may be offloaded from here on, but never dropped in its turn.
                 sources
                     .iter()
                     .for_each(|source| source.place().recipe = None);
                 place.sources = Some(sources);
             }
-            Way::Offload => place.copy = Some(device.residency().store.offload(storage)?),
+            (_, _, Some(copy)) => {
+                copy.abandon_fetch();
+                if let Some(Err(error)) = copy.finish(Direction::Out) {
+                    place.copy = None;
+                    return Err(error);
+                }
+            }
+            (_, Some(storage), None) => {
+                place.copy = Some(device.residency().store.offload(storage)?)
+            }
+            (_, None, None) => return Ok(0),
+        }
+        if place.copy.is_some() {
+            self.order.note_offload(place.uses);
         }
         place.storage = None;
         self.order.await_use(value, place.uses);
@@ -227,7 +243,9 @@ impl Residents {
 
 impl Place {
     fn is_evicted(&self) -> bool {
-        self.storage.is_none() && (self.copy.is_some() || self.sources.is_some())
+        self.storage.is_none()
+            && !self.is_going(Direction::In)
+            && (self.copy.is_some() || self.sources.is_some())
     }
 }
 
@@ -238,10 +256,13 @@ fn cheapest_way(
     place: &Place,
     can_offload: bool,
 ) -> Option<(Way, f64)> {
+    let holders = 1 + usize::from(place.is_going(Direction::Out));
+    let is_free = |storage| Arc::strong_count(storage) == holders;
     place
         .storage
         .as_ref()
-        .filter(|storage| Arc::strong_count(storage) == 1)?;
+        .map_or(place.is_going(Direction::In), is_free)
+        .then_some(())?;
     let (rates, bytes) = (Rates::of(device), value.bytes() as f64);
     let fetch = OVERHEAD_SECONDS + bytes / rates.fetch_bytes;
     if place.copy.is_some() {

@@ -4,6 +4,8 @@
 //! Locks are taken in this order: the [`Residents`], a value, that value's sources, then anything
 //! else. Dropping a value takes none of the first three.
 
+mod ahead;
+mod background;
 mod contents;
 mod evict;
 mod file;
@@ -67,6 +69,8 @@ struct Residents {
     values: Vec<Weak<Value>>,
     /// The length at which the dead are next cleared out.
     sweep_at: usize,
+    /// Those among them that were prefetched, until they are used.
+    arriving: Vec<Weak<Value>>,
     order: AccessOrder,
     evictions: Evictions,
     /// Since the limit last rose.
@@ -83,6 +87,7 @@ impl Residency {
             residents: Mutex::new(Residents {
                 values: Vec::new(),
                 sweep_at: 0,
+                arriving: Vec::new(),
                 order: AccessOrder::default(),
                 evictions: Evictions::default(),
                 has_evicted: false,

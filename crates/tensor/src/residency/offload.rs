@@ -11,6 +11,7 @@ use plimsoll_alloc::OutOfMemory;
 use plimsoll_cuda::{Gpu, HostBuffer};
 
 use super::Runs;
+use super::background::{Direction, Threads, Transfer};
 use super::file::OffloadFile;
 use crate::device::Backend;
 use crate::free::Room;
@@ -25,6 +26,7 @@ pub const MORE_ROOM: &str = "choose a smaller model or batch, or give more room 
 
 pub(super) struct Store {
     medium: Medium,
+    pub(super) threads: Threads,
     limit: usize,
     /// The bytes written, and read.
     moved: [AtomicU64; 2],
@@ -34,7 +36,7 @@ pub(super) struct Store {
 }
 
 enum Medium {
-    File(OffloadFile),
+    File(Arc<OffloadFile>),
     Host {
         limit: usize,
         buffers: Mutex<Buffers>,
@@ -63,15 +65,16 @@ pub(crate) struct Offloaded {
     store: Arc<Store>,
     slot: Slot,
     slot_size: usize,
+    transfer: Option<Transfer>,
 }
 
 impl Store {
     pub(super) fn new(backend: &Backend, options: &DeviceOptions) -> Result<Self> {
         let medium = match backend {
-            Backend::Cpu(_) => Medium::File(OffloadFile::new(
+            Backend::Cpu(_) => Medium::File(Arc::new(OffloadFile::new(
                 options.offload_dir.as_deref(),
                 options.dry_run,
-            )?),
+            )?)),
             Backend::Cuda(_) => {
                 let room = Room::of_host(0);
                 let limit =
@@ -84,6 +87,7 @@ impl Store {
         };
         Ok(Self {
             medium,
+            threads: Threads::default(),
             limit: options.offload_limit.unwrap_or(usize::MAX),
             moved: Default::default(),
             taken: 0.into(),
@@ -171,6 +175,7 @@ impl Store {
             store: Arc::clone(self),
             slot,
             slot_size,
+            transfer: None,
         })
     }
 }
@@ -223,6 +228,33 @@ impl Buffers {
 }
 
 impl Offloaded {
+    /// Begins to write or to fetch all of it, on the CPU. The transfer holds `storage` until it is ended.
+    pub(super) fn start(&mut self, direction: Direction, storage: Arc<Storage>) {
+        self.store.moved[direction as usize].fetch_add(storage.bytes() as u64, Relaxed);
+        let slot = match (&self.slot, &self.store.medium) {
+            (Slot::File { offset }, Medium::File(file)) => Some((Arc::clone(file), *offset)),
+            _ => None,
+        };
+        self.transfer = Some(self.store.threads.start(direction, storage, slot));
+    }
+
+    pub(super) fn is_going(&self, direction: Direction) -> bool {
+        self.transfer
+            .as_ref()
+            .is_some_and(|transfer| transfer.direction == direction)
+    }
+
+    pub(super) fn finish(&mut self, direction: Direction) -> Option<Result<Arc<Storage>>> {
+        self.transfer
+            .take_if(|transfer| transfer.direction == direction)
+            .map(Transfer::finish)
+    }
+
+    pub(super) fn abandon_fetch(&mut self) {
+        self.transfer
+            .take_if(|transfer| transfer.direction == Direction::In);
+    }
+
     /// As [`Contents::write`](super::Contents::write).
     pub(super) fn write(
         &mut self,
@@ -340,6 +372,8 @@ impl Offloaded {
 
 impl Drop for Offloaded {
     fn drop(&mut self) {
+        // The slot must be quiet before another value has it.
+        self.transfer = None;
         self.store.taken.fetch_sub(self.slot_size, Relaxed);
         match (
             std::mem::replace(&mut self.slot, Slot::Counted),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 
-use foldhash::{HashMap, quality::FixedState};
+use foldhash::{HashMap, HashSet, quality::FixedState};
 
 use super::Value;
 
@@ -29,6 +29,8 @@ pub(super) struct AccessOrder {
     counts_in_pass: HashMap<u64, u32>,
     /// The time from a use to the same value's next one, when it last happened.
     gaps: HashMap<UseKey, u64>,
+    /// The uses after which a value was offloaded, when they last happened.
+    offloading: HashSet<UseKey>,
     /// Evicted values by the time of their next use.
     awaited: BTreeMap<u64, Weak<Value>>,
 }
@@ -46,15 +48,17 @@ impl AccessOrder {
         self.counts_in_pass.clear();
     }
 
-    pub(super) fn note_use(&mut self, op: &str, position: usize, value: &Value) {
+    /// Says whether the value was offloaded after this use, the last time.
+    pub(super) fn note_use(&mut self, op: &str, position: usize, value: &Value) -> bool {
         self.clock += 1;
         let uses = &mut value.place().uses;
         if value.bytes() <= TINY_BYTES {
             uses.last = Some(self.clock);
-            return;
+            return false;
         }
         if self.gaps.len().max(self.counts_in_pass.len()) >= MOST_USES {
             self.gaps.clear();
+            self.offloading.clear();
             self.start_pass();
         }
         let kind = FixedState::default().hash_one((op, position, value.count));
@@ -71,6 +75,11 @@ impl AccessOrder {
             last: Some(self.clock),
             next: self.gaps.remove(&key).map(|gap| self.clock + gap),
         };
+        !self.offloading.is_empty() && self.offloading.remove(&key)
+    }
+
+    pub(super) fn note_offload(&mut self, uses: Uses) {
+        self.offloading.extend(uses.key);
     }
 
     /// The time until the next use. With no prediction, the time since the last stands in for it.

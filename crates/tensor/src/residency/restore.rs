@@ -1,10 +1,10 @@
-//! Bringing evicted values back, on demand and ahead of it.
+//! Bringing evicted values back.
 
 use std::sync::Arc;
 
 use super::value::{Place, never_computed};
-use super::{Contents, Residents, Runs, Value};
-use crate::context::may_evict;
+use super::{Contents, Residents, Value};
+
 use crate::layout::Few;
 use crate::storage::Storage;
 use crate::{Device, Result, lock};
@@ -22,10 +22,10 @@ impl Device {
             drop(residents);
             self.recompute(dropped)?;
         };
-        let _present: Few<_> = values
+        let _present = values
             .iter()
-            .map(|value| value.place().storage.clone())
-            .collect();
+            .map(|value| value.arrive())
+            .collect::<Result<Few<_>>>()?;
         values.iter().map(|value| residents.fetch(value)).collect()
     }
 
@@ -50,26 +50,6 @@ impl Device {
         }
         Ok(())
     }
-
-    /// Records an op's tensors in the order of uses, and asks for what will be needed soon.
-    pub(crate) fn note_uses<'a>(&self, op: &str, values: impl IntoIterator<Item = &'a Arc<Value>>) {
-        let mut residents = lock(&self.residency().residents);
-        for (position, value) in values.into_iter().enumerate() {
-            residents.order.note_use(op, position, value);
-            let place = value.place();
-            // Tiles leave their values offloaded.
-            if place.storage.is_none() {
-                residents.order.await_use(value, place.uses);
-            }
-        }
-        while let Some(due) = residents.order.next_due() {
-            let sources = due.place().sources.clone();
-            sources
-                .unwrap_or(vec![due])
-                .iter()
-                .for_each(|value| residents.prefetch(value));
-        }
-    }
 }
 
 impl Residents {
@@ -86,7 +66,11 @@ impl Residents {
         self.fetch_into(value, storage)
     }
 
-    fn fetch_into(&mut self, value: &Arc<Value>, mut storage: Storage) -> Result<Arc<Storage>> {
+    pub(super) fn fetch_into(
+        &mut self,
+        value: &Arc<Value>,
+        mut storage: Storage,
+    ) -> Result<Arc<Storage>> {
         let mut place = value.place();
         place
             .copy
@@ -96,43 +80,6 @@ impl Residents {
         let storage = Arc::new(storage);
         self.admit(value, &mut place, Contents::InMemory(Arc::clone(&storage)));
         Ok(storage)
-    }
-
-    /// A GPU starts the copy, if there is room without evicting or moving. For a file the system is told to
-    /// read ahead, which takes none of our memory.
-    fn prefetch(&mut self, value: &Arc<Value>) {
-        let (device, place) = (&value.device, value.place());
-        let Place {
-            storage: None,
-            copy: Some(copy),
-            entry,
-            ..
-        } = &*place
-        else {
-            return;
-        };
-        // One that will be read in tiles is asked for a tile at a time.
-        if value.bytes() > device.allocator().limit() {
-            return;
-        }
-        let is_asked_for = if device.gpu().is_none() {
-            copy.read_ahead(&Runs::one(0..value.count * value.dtype.size()));
-            true
-        } else {
-            let usage = entry.usage();
-            drop(place);
-            // A failure here is met again, and reported, by the op that needs the value.
-            may_evict()
-                && device.allocator().has_vacancy(value.bytes())
-                && Storage::reserve(device, value.dtype, value.count, usage)
-                    .and_then(|storage| self.fetch_into(value, storage))
-                    .is_ok()
-        };
-        self.evictions.prefetched_bytes += if is_asked_for {
-            value.bytes() as u64
-        } else {
-            0
-        };
     }
 
     fn admit(&mut self, value: &Arc<Value>, place: &mut Place, contents: Contents) {

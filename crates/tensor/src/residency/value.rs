@@ -2,6 +2,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::background::Direction;
 use super::offload::Offloaded;
 use super::order::Uses;
 use super::recipe::Recipe;
@@ -190,6 +191,19 @@ impl Value {
         self.place().storage.clone()
     }
 
+    /// As [`storage`](Self::storage), once any prefetch of them has ended.
+    pub(crate) fn arrive(&self) -> Result<Option<Arc<Storage>>> {
+        let place = &mut *self.place();
+        if let Some(fetched) = place
+            .copy
+            .as_mut()
+            .and_then(|copy| copy.finish(Direction::In))
+        {
+            place.storage = Some(fetched?);
+        }
+        Ok(place.storage.clone())
+    }
+
     /// As [`Contents::read`], for a [settled](Self::settle) value.
     pub(crate) fn read(&self, window: &Layout, buffer: &mut Storage, at: &Layout) -> Result<()> {
         let place = &mut *self.place();
@@ -216,7 +230,8 @@ impl Value {
     pub(crate) fn lend(&self) -> Result<Loan<'_>> {
         *lock(&self.bounds) = None;
         let mut place = self.place();
-        let (storage, copy) = (place.storage.take(), place.copy.take());
+        let (storage, mut copy) = (place.storage.take(), place.copy.take());
+        copy.iter_mut().for_each(Offloaded::abandon_fetch);
         let contents = storage
             .map(Contents::InMemory)
             .or(copy.map(Contents::Offloaded));
@@ -236,6 +251,12 @@ pub(super) fn never_computed() -> Error {
 }
 
 impl Place {
+    pub(super) fn is_going(&self, direction: Direction) -> bool {
+        self.copy
+            .as_ref()
+            .is_some_and(|copy| copy.is_going(direction))
+    }
+
     /// Says whether the elements are in memory.
     pub(super) fn put(&mut self, contents: Contents) -> bool {
         match contents {

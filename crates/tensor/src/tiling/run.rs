@@ -152,6 +152,10 @@ impl Cutter<'_, '_> {
         mut held: Few<Arc<Storage>>,
         outputs: &mut [Contents],
     ) -> Result<()> {
+        self.job
+            .operands
+            .iter()
+            .try_for_each(|value| value.arrive().map(drop))?;
         let (inputs, targets) = self.job.operands.split_at(self.job.inputs);
         let mut loans = targets
             .iter()

@@ -1,0 +1,110 @@
+//! Writing values out before they are evicted, and fetching them before they are used, by the last
+//! pass's order. A failure here is met again, and reported, by the op that cannot do without.
+
+use std::sync::Arc;
+
+use super::background::Direction;
+use super::value::Place;
+use super::{Residents, Runs, Value};
+use crate::storage::Storage;
+use crate::{Device, Evictable, lock};
+
+/// Values that are on their way in take at most one part in this many of the limit.
+const ARRIVING_PARTS: usize = 8;
+/// A smaller value is moved sooner than another thread is woken.
+const WORTH_A_THREAD: usize = 64 << 10;
+
+impl Device {
+    /// Records an op's tensors in the order of uses, and starts the transfers that will be needed.
+    pub(crate) fn note_uses<'a>(&self, op: &str, values: impl IntoIterator<Item = &'a Arc<Value>>) {
+        let mut residents = lock(&self.residency().residents);
+        for (position, value) in values.into_iter().enumerate() {
+            let will_go = residents.order.note_use(op, position, value);
+            let place = &mut *value.place();
+            if place.storage.is_none() {
+                // Tiles leave their values offloaded.
+                residents.order.await_use(value, place.uses);
+            } else if will_go && residents.has_evicted {
+                write_ahead(value, place);
+            }
+        }
+        while residents.has_room_to_arrive(self)
+            && let Some(due) = residents.order.next_due()
+        {
+            let sources = due.place().sources.clone();
+            sources
+                .unwrap_or(vec![due])
+                .iter()
+                .for_each(|value| residents.prefetch(value));
+        }
+    }
+}
+
+fn write_ahead(value: &Value, place: &mut Place) {
+    let device = &value.device;
+    if let (Some(storage), None, None) = (&place.storage, &place.copy, device.gpu())
+        && value.bytes() >= WORTH_A_THREAD
+        && Evictable::now().includes(place.entry.usage())
+        && let Ok(copy) = device.residency().store.take(device, storage.bytes())
+    {
+        place
+            .copy
+            .insert(copy)
+            .start(Direction::Out, Arc::clone(storage));
+    }
+}
+
+impl Residents {
+    fn has_room_to_arrive(&mut self, device: &Device) -> bool {
+        let mut bytes = 0;
+        self.arriving.retain(|value| {
+            let arriving = value
+                .upgrade()
+                .filter(|value| value.place().is_going(Direction::In));
+            arriving.inspect(|value| bytes += value.bytes()).is_some()
+        });
+        bytes == 0 || bytes < device.allocator().limit() / ARRIVING_PARTS
+    }
+
+    fn prefetch(&mut self, value: &Arc<Value>) {
+        let (device, bytes, limit) = (
+            &value.device,
+            value.bytes(),
+            value.device.allocator().limit(),
+        );
+        let usage = match &*value.place() {
+            Place {
+                storage: None,
+                copy: Some(copy),
+                entry,
+                ..
+            } if !copy.is_going(Direction::In) => entry.usage(),
+            _ => return,
+        };
+        let may_take_room = Evictable::now() != Evictable::Nothing;
+        let is_asked_for = if device.gpu().is_some() {
+            // The copy is only queued. It takes room that is there without evicting or moving.
+            may_take_room
+                && device.allocator().has_vacancy(bytes)
+                && Storage::reserve(device, value.dtype, value.count, usage)
+                    .and_then(|storage| self.fetch_into(value, storage))
+                    .is_ok()
+        } else if may_take_room
+            && (WORTH_A_THREAD..=limit / ARRIVING_PARTS).contains(&bytes)
+            && let Ok(storage) = self.reserve(device, value.dtype, value.count, usage)
+            && let Some(copy) = &mut value.place().copy
+        {
+            copy.start(Direction::In, Arc::new(storage));
+            self.arriving.push(Arc::downgrade(value));
+            self.add(value);
+            true
+        } else {
+            // The system's cache takes none of our memory. Tiles ask for what they read themselves.
+            let place = value.place();
+            let copy = place.copy.as_ref().filter(|_| bytes <= limit);
+            copy.inspect(|copy| copy.read_ahead(&Runs::one(0..value.count * value.dtype.size())))
+                .is_some()
+        };
+        self.evictions.prefetched_bytes += if is_asked_for { bytes as u64 } else { 0 };
+    }
+}
