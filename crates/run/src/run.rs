@@ -273,8 +273,8 @@ impl Run {
                 0 => String::new(),
                 tiles => format!(
                     ", and cut {} ops into {} tiles",
-                    average(evictions.tiled_ops),
-                    average(tiles)
+                    evictions.tiled_ops.div_ceil(self.steps.max(1)),
+                    tiles.div_ceil(self.steps.max(1))
                 ),
             };
             info!(

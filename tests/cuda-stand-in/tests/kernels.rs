@@ -121,6 +121,33 @@ fn under_a_watchdog_long_products_are_cut_into_short_launches() {
 }
 
 #[test]
+fn under_a_watchdog_one_large_sample_is_cut_into_tiles_in_every_pass() {
+    on([machine().with("STAND_IN_WATCHDOG", 1)], || {
+        let device = Device::open(&options(0).memory_limit("1GiB".parse().unwrap())).unwrap();
+        let [images, weight] = [[1, 256, 384, 384], [256, 256, 3, 3]]
+            .map(|shape| Parameter::new(&Tensor::zeros(&shape, &device).unwrap()).unwrap());
+        device.synchronize().unwrap();
+        fail("work", 0, 1, 700);
+        let passes = [
+            "cudnnConvolutionForward",
+            "cudnnConvolutionBackwardData",
+            "cudnnConvolutionBackwardFilter",
+        ];
+        let launches = counts_during(passes, || {
+            let y = images
+                .tensor()
+                .conv2d(&weight.tensor(), None, &ConvOptions::default());
+            y.unwrap().sum().unwrap().backward().unwrap();
+        });
+        // Each pass is five times the arithmetic that one launch may take.
+        assert!(
+            launches.iter().all(|count| (6..=16).contains(count)),
+            "{launches:?}"
+        );
+    });
+}
+
+#[test]
 fn a_dry_run_books_what_the_real_one_does_and_asks_nothing_of_the_card() {
     on(both_kinds_of_memory(), || {
         let open = |dry_run| {

@@ -170,7 +170,7 @@ impl Partitions {
         cpu: &Cpu,
         totals: &mut Gradients,
         scratch: &mut [f32],
-        compute: &dyn Fn(Range<usize>, Copies, &mut [f32]),
+        compute: &ComputeWave,
     ) {
         let lend = |wave, weight: &mut [f32], mut bias: Option<&mut [f32]>, scratch: &mut [f32]| {
             bias.iter_mut().for_each(|bias| bias.fill(0.0));
@@ -210,6 +210,8 @@ fn add(cpu: &Cpu, copies: &[f32], count: usize, adds: bool, total: &mut [f32]) {
         }
     });
 }
+
+type ComputeWave<'a> = dyn Fn(Range<usize>, Copies, &mut [f32]) + 'a;
 
 impl<'a> Copies<'a> {
     /// The address of a copy's gradient of the weight.

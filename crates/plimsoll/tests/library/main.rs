@@ -34,6 +34,7 @@ mod second_derivatives;
 mod splitting;
 mod support;
 mod tensors;
+mod tiled_steps;
 mod tiling;
 mod updates;
 mod weights;

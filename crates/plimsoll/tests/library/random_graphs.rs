@@ -6,11 +6,11 @@ use plimsoll::data::Random;
 use plimsoll::memory::Usage;
 use plimsoll::{
     Adam, ConvOptions, Device, Module, Parameter, Result, Tensor, Trainer, TrainerOptions,
-    WeightFile,
 };
 use plimsoll_tensor::Memory;
 
-use crate::support::{live, tensor, with_fixed_kernels};
+use crate::op_table::relative_error;
+use crate::support::{State, is_cpu, live, tensor, with_fixed_kernels};
 
 const CHANNELS: usize = 4;
 const PLENTY: usize = 1 << 30;
@@ -53,7 +53,13 @@ impl Graph {
                 8 => x
                     .conv2d(&weights.kernel.tensor(), None, &padded)?
                     .instance_norm(1e-2),
-                9 => Tensor::concat(&[x.narrow(2, half, half)?, other.narrow(2, 0, half)?], 2),
+                9 => Tensor::concat(
+                    &[
+                        x.narrow(2, half, half)?,
+                        other.narrow(2, 0, self.side - half)?,
+                    ],
+                    2,
+                ),
                 _ => x.mean_over(&[2])? * weights.gain.tensor() + other,
             };
             let next = next?;
@@ -73,8 +79,8 @@ impl Graph {
     }
 
     /// The smallest limit and the peak by a dry run, or else the state after one real step.
-    fn run(&self, device: &Device, dry_run: Option<&Mutex<(usize, usize)>>) -> Result<Vec<u32>> {
-        let shape = [1, CHANNELS, self.side, self.side];
+    fn run(&self, device: &Device, dry_run: Option<&Mutex<(usize, usize)>>) -> Result<State> {
+        let shape = [1, 1, self.side, self.side];
         let parameter = |seed, shape: &[usize]| {
             let numbers = crate::op_table::numbers(seed, shape.iter().product());
             Parameter::new(&Tensor::from_slice(&numbers, shape, device)?)
@@ -86,7 +92,7 @@ impl Graph {
         };
         let mut trainer = Trainer::new(device, TrainerOptions::default())?;
         let optimizer = trainer.optimizer(Adam::default(), &weights)?;
-        let batch = tensor(4, &[1, 1, 1, 1], device);
+        let batch = tensor(4, &[1, CHANNELS, 1, 1], device);
         let body = |step: &plimsoll::Step<'_, Tensor>, x: &Tensor| {
             step.minimize(&optimizer, [("loss", self.loss(&weights, x)?)])
         };
@@ -95,33 +101,33 @@ impl Graph {
             *limits.lock().unwrap() = (needs.smallest_limit_bytes, needs.peak_bytes);
         }
         trainer.step(&batch, body)?;
-        let folder = tempfile::tempdir()?;
-        trainer.save(folder.path().join("state"), &weights, &())?;
-        let file = WeightFile::open(folder.path().join("state"))?;
-        Ok(file
-            .names()
-            .flat_map(|name| file.read(name).unwrap())
-            .map(f32::to_bits)
-            .collect())
+        Ok(State::of(&trainer, &weights))
     }
 
-    /// Returns how many of the limits took recomputing, took offloading, and failed.
-    fn check(&self, random_limits: usize) -> [usize; 3] {
+    /// Returns how many of the limits took recomputing, took offloading, failed, and held no whole tensor.
+    fn check(&self, random_limits: usize) -> [usize; 4] {
         let limits = Mutex::default();
         let expected = self
             .run(&with_fixed_kernels(PLENTY), Some(&limits))
             .unwrap();
         let (smallest, peak) = limits.into_inner().unwrap();
         let mut random = Random::new(!self.seed);
-        let others = (0..random_limits).map(|place| match place % 2 {
+        let others = (0..random_limits).map(|place| match place % 3 {
             0 => smallest + random.below(peak.saturating_sub(smallest) + 1),
-            _ => smallest / 4 + random.below(smallest - smallest / 4),
+            1 => smallest / 4 + random.below(smallest - smallest / 4),
+            _ => smallest + random.below(2 * smallest),
         });
-        let mut counts = [0; 3];
+        let mut counts = [0; 4];
         for limit in others.chain([smallest]) {
             let device = with_fixed_kernels(limit);
             let outcome = self.run(&device, None);
+            let evictions = device.evictions();
             match &outcome {
+                // A GPU's kernels sum in an order that follows their tile's size.
+                Ok(state) if !is_cpu() && evictions.tiles > 0 => {
+                    let error = relative_error(&state.first_moments(), &expected.first_moments());
+                    assert!(error < 1e-4, "{self:?} is {error} off under {limit}");
+                }
                 Ok(state) => assert!(*state == expected, "{self:?} differs under {limit}"),
                 Err(error) => assert!(
                     limit < smallest && error.out_of_memory().is_some(),
@@ -140,11 +146,11 @@ impl Graph {
                 (0, 0),
                 "{self:?} leaks"
             );
-            let evictions = device.evictions();
             let events = [
                 evictions.recomputed_bytes > 0,
                 evictions.offloaded_bytes > 0,
                 outcome.is_err(),
+                outcome.is_ok() && limit < size_of::<f32>() * CHANNELS * self.side.pow(2),
             ];
             counts
                 .iter_mut()
@@ -157,19 +163,18 @@ impl Graph {
 
 #[test]
 fn random_graphs_give_equal_gradients_under_any_limit_from_the_smallest_up() {
-    let mut counts = [0; 3];
+    let mut counts = [0; 4];
     // The stand-in GPU is far slower than the CPU.
-    let is_cpu = with_fixed_kernels(PLENTY).to_string() == "cpu";
-    let (seeds, sides) = if is_cpu {
-        (16, [48, 96])
+    let (seeds, sides) = if is_cpu() {
+        (15, [47, 96, 401])
     } else {
-        (6, [24, 32])
+        (6, [24, 31, 101])
     };
     for seed in 0..seeds {
         let graph = Graph {
             seed,
             ops: 10 + 3 * seed as usize,
-            side: sides[seed as usize % 2],
+            side: sides[seed as usize % 3],
             reach: 2 + seed as usize % 7,
         };
         counts
@@ -185,7 +190,7 @@ fn random_graphs_give_equal_gradients_under_any_limit_from_the_smallest_up() {
 
 #[test]
 fn a_chain_of_10_000_ops_does_too() {
-    let [_, offloaded, _] = Graph {
+    let [_, offloaded, ..] = Graph {
         seed: 1,
         ops: 10_000,
         side: 8,

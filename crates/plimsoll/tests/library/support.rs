@@ -243,15 +243,27 @@ impl Learner {
         })
     }
 
-    /// Every tensor of a checkpoint, and the counters that go with them.
     pub fn state(&self) -> State {
+        State::of(&self.trainer, &self.model)
+    }
+}
+
+/// Every tensor of a checkpoint, and the counters that go with them.
+#[derive(Debug, PartialEq)]
+pub struct State {
+    pub tensors: Vec<(String, Vec<f32>)>,
+    pub counters: [String; 4],
+}
+
+impl State {
+    pub fn of(trainer: &Trainer, model: &impl Module) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("state");
-        self.trainer.save(&path, &self.model, &()).unwrap();
+        trainer.save(&path, model, &()).unwrap();
         let file = WeightFile::open(&path).unwrap();
         let counters: serde_json::Value =
             serde_json::from_str(file.metadata("trainer").unwrap()).unwrap();
-        State {
+        Self {
             tensors: file
                 .names()
                 .map(|name| (name.into(), file.read(name).unwrap()))
@@ -260,15 +272,7 @@ impl Learner {
                 .map(|key| counters[key].to_string()),
         }
     }
-}
 
-#[derive(Debug, PartialEq)]
-pub struct State {
-    pub tensors: Vec<(String, Vec<f32>)>,
-    pub counters: [String; 4],
-}
-
-impl State {
     /// After one step, Adam's first moments are a fixed multiple of the gradients.
     pub fn first_moments(&self) -> Vec<f32> {
         self.tensors

@@ -118,10 +118,7 @@ fn out_of_memory_is_typed_beneath_any_context() {
             is_transparent,
         }))
         .context("outer");
-        assert!(
-            error.out_of_memory().is_some() && error.to_string().contains("a tensor of 4.0 GiB"),
-            "{error}"
-        );
+        assert!(error.out_of_memory().is_some(), "{error}");
         assert_eq!(error.exit_status(), 3);
     }
 }

@@ -31,11 +31,16 @@ impl Device {
         while residents.has_room_to_arrive(self)
             && let Some(due) = residents.order.next_due()
         {
-            let sources = due.place().sources.clone();
+            let (sources, uses) = {
+                let place = due.place();
+                (place.sources.clone(), place.uses)
+            };
+            residents.spared_within = residents.order.distance(uses);
             sources
                 .unwrap_or(vec![due])
                 .iter()
                 .for_each(|value| residents.prefetch(value));
+            residents.spared_within = 0;
         }
     }
 }

@@ -163,7 +163,8 @@ impl Residents {
     ) -> Result<bool> {
         self.announce(device);
         let per_byte = |(price, victim): &(f64, Arc<Value>)| price / victim.bytes() as f64;
-        victims.sort_by(|a, b| per_byte(a).total_cmp(&per_byte(b)));
+        // Prices are positive, so their bits are in their order.
+        victims.sort_by_cached_key(|victim| per_byte(victim).to_bits());
 
         let (mut freed, mut failure) = (0, None);
         for (_, victim) in victims {
@@ -184,11 +185,11 @@ impl Residents {
         let priced = self.values.iter().filter_map(|value| {
             let value = value.upgrade().filter(|value| value.count > 0)?;
             let place = value.place();
-            Evictable::now()
-                .includes(place.entry.usage())
+            let distance = self.order.distance(place.uses);
+            (Evictable::now().includes(place.entry.usage()) && distance > self.spared_within)
                 .then_some(())?;
             let (_, seconds) = cheapest_way(device, &value, &place, true)?;
-            let price = seconds / self.order.distance(place.uses) as f64;
+            let price = seconds / distance as f64;
             drop(place);
             Some((price, value))
         });

@@ -72,6 +72,8 @@ struct Residents {
     /// Those among them that were prefetched, until they are used.
     arriving: Vec<Weak<Value>>,
     order: AccessOrder,
+    /// Values that are used this soon stay. Otherwise two prefetches could evict each other for ever.
+    spared_within: u64,
     evictions: Evictions,
     /// Since the limit last rose.
     has_evicted: bool,
@@ -89,6 +91,7 @@ impl Residency {
                 sweep_at: 0,
                 arriving: Vec::new(),
                 order: AccessOrder::default(),
+                spared_within: 0,
                 evictions: Evictions::default(),
                 has_evicted: false,
                 limit,

@@ -153,7 +153,10 @@ impl Store {
             ));
         }
         let slot = match &self.medium {
-            Medium::File(_) if device.is_dry_run() => Slot::Counted,
+            Medium::File(_) if device.is_dry_run() => {
+                self.check_room(device, slot_size)?;
+                Slot::Counted
+            }
             Medium::File(file) => Slot::File {
                 offset: file.take(slot_size as u64),
             },

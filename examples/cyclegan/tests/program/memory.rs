@@ -236,21 +236,25 @@ fn an_offload_folder_that_cannot_be_written_is_named_at_once() {
 #[cfg(unix)]
 #[test]
 fn a_full_offload_folder_is_named_and_the_steps_so_far_are_saved() {
-    let [stopped, planned] = [(); 2].map(|()| Workplace::with_pictures(2));
-    stopped.add_picture("data/trainA/large.png", 256, 256, 0);
-    planned.add_picture("data/trainA/large.png", 256, 256, 0);
-    let flags =
-        "--preprocess none --serial_batches --no_html --memory-limit 6MiB --offload-dir spill";
-    // No file may pass 1 or 2 MiB, by the shell's unit. A checkpoint is smaller.
-    let ending = Ending::from(
-        stopped
-            .command_after("trap '' XFSZ; ulimit -f 2048", &training(flags))
-            .output()
-            .unwrap(),
-    );
-    ending.fails(1, "cannot offload to spill");
+    let start = || {
+        let place = Workplace::with_pictures(2);
+        place.add_picture("data/trainA/large.png", 384, 384, 0);
+        place
+    };
+    let (planned, flags) = (start(), "--preprocess none --serial_batches --no_html");
     planned.train(&format!("{flags} --steps 2")).succeeds();
-    assert_eq!(stopped.saved(|_| true), planned.saved(|_| true));
+    // Under the second limit the large picture's ops run in tiles. Files end at 1 to 5 MiB, or at twice
+    // that by the shell's unit. A checkpoint is smaller.
+    for (limit, blocks) in [(12, 2048), (2, 2048), (2, 3001), (2, 5003), (2, 9001)] {
+        let stopped = start();
+        let flags = format!("{flags} --steps 3 --memory-limit {limit}MiB --offload-dir spill");
+        let mut command = stopped.command_after(
+            &format!("trap '' XFSZ; ulimit -f {blocks}"),
+            &training(&flags),
+        );
+        Ending::from(command.output().unwrap()).fails(1, "cannot offload to spill");
+        assert_eq!(stopped.saved(|_| true), planned.saved(|_| true));
+    }
 }
 
 #[cfg(target_os = "linux")]

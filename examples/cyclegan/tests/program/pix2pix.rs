@@ -83,9 +83,11 @@ fn a_failure_between_the_parts_loses_nothing() {
         --serial_batches --no_html";
     straight.train(&format!("{flags} --steps 4")).succeeds();
 
-    // The third picture's activations take 4 MiB each. Forward needs two at once, and backward three.
+    // The third picture's activations take 4 MiB each. There is room for forward, but not for backward.
     broken
-        .train(&format!("{flags} --memory-limit 11MiB"))
+        .train(&format!(
+            "{flags} --steps 4 --memory-limit 11MiB --offload-limit 12MiB"
+        ))
         .fails(3, "backward through layer G.");
     assert_eq!(steps(&broken).len(), 2);
     broken
@@ -103,7 +105,9 @@ fn a_save_that_fails_after_a_failed_step_is_reported_too() {
     }
     fs::create_dir_all(place.path(&CHECKPOINT.replace("_checkpoint", "_net_G"))).unwrap();
     let flags = "--model pix2pix --netG resnet_0blocks --ngf 16 --netD pixel --preprocess none --serial_batches";
-    let ending = place.train(&format!("{flags} --memory-limit 2MiB"));
+    let ending = place.train(&format!(
+        "{flags} --steps 2 --memory-limit 2MiB --offload-limit 4MiB"
+    ));
     ending.fails(3, "step 2 does not fit");
     assert!(
         ending.text.contains("saving the steps so far failed too"),
