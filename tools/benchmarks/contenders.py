@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import time
 from contextlib import ExitStack, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ import pictures
 import torch
 
 from .disk import past_the_page_cache
+from .examples import DISTILGPT2
 from .options import Options
 from .processes import Paused, Worker
 
@@ -29,7 +30,7 @@ FORCE_AVX2 = {
 
 @dataclass(frozen=True)
 class Work:
-    model: Literal["cyclegan", "hourglass", "generator"]
+    model: Literal["cyclegan", "hourglass", "generator", "photo", "distilgpt2"]
     batch: int = 1
     size: int = 256
     stacks: int = 0
@@ -42,6 +43,8 @@ class Ours:
     flags: str = ""
     forces_avx2: bool = False
     is_cached: bool = True
+    # If it is set, each turn is a new process of so many steps.
+    restarts_after: int | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Outcome:
     """What a contender did in the timed rounds."""
 
     seconds: list[float] = field(default_factory=list)
-    # The rest is known only of our training runs.
+    # The rest is known only of our programs.
     page_faults: list[int] = field(default_factory=list)
     resident_mib: float = 0
     summary: dict[str, Any] = field(default_factory=dict)
@@ -106,56 +109,85 @@ class FmaRun(Run):
         return self.worker.fastest({"ceiling": {"flops": 3 << 34}}, 0)
 
 
-def device_flags(contender: Ours, folder: Path) -> list[object]:
-    paths = ["--offload-dir", folder / "offload", "--summary", folder / "summary.json"]
-    return ["--device", "cpu", *contender.flags.split(), *paths]
+@dataclass
+class Program:
+    """One of ours, with its inputs written to its folder."""
+
+    command: list[object]
+    folder: Path
+    # A pattern for the files that it makes, and what it prints after each step.
+    results: str
+    cue: str = ""
+
+    def summary(self) -> dict[str, Any]:
+        return json.loads((self.folder / "summary.json").read_text())
+
+    def digest(self) -> str:
+        files = sorted(self.folder.glob(self.results))
+        assert files, f"the run made no {self.results}"
+        return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-class Translation(Run):
-    """`cyclegan test`. A turn is a new process, whose second picture is timed."""
-
-    def __init__(self, contender: Ours, options: Options, folder: Path) -> None:
-        pictures.write_pairs(folder, 2, contender.work.size)
+def prepare(contender: Ours, steps: int, options: Options, folder: Path) -> Program:
+    work = contender.work
+    torch.manual_seed(0)
+    training: list[object] = ["--batch-size", work.batch, "--steps", steps, "--print-freq", 1, "--no-html"]
+    in_folder: list[object] = ["--name", ".", "--checkpoints-dir", folder]
+    words: list[object]
+    if work.model == "cyclegan":
+        pictures.write_pairs(folder, steps * work.batch, work.size)
+        words = [options.program("cyclegan"), "train", *training, *in_folder, "--dataroot", folder]
+        # PyTorch's side has no pools of earlier fakes.
+        words += ["--load-size", work.size, "--crop-size", work.size, "--pool-size", 0]
+        program = Program(words, folder, "latest_net_*", "cycle_A ")
+    elif work.model == "hourglass":
+        words = [options.program("hourglass"), "train", *training, "--out", folder]
+        words += ["--stacks", work.stacks, "--channels", 256, "--input-size", work.size]
+        program = Program(words, folder, "model.safetensors", "  heatmap ")
+    elif work.model == "distilgpt2":
+        words = [options.program("gpt"), *DISTILGPT2.split(), "--batch-size", work.batch, "--steps", steps]
+        program = Program([*words, "--save", folder / "model.safetensors"], folder, "model.safetensors")
+    else:
+        pictures.write_pairs(folder, steps, (work.size * 3 // 4, work.size) if work.model == "photo" else work.size)
         torch.save(nets.generator().state_dict(), folder / "latest_net_G.pth")
-        paths = ["--dataroot", folder / "trainA", "--checkpoints-dir", folder, "--results-dir", folder]
-        self.command = [options.program("cyclegan"), "test", "--model", "test", "--name", ".", *paths]
-        self.command += ["--crop-size", contender.work.size, *device_flags(contender, folder)]
-        self.summary = folder / "summary.json"
+        words = [options.program("cyclegan"), "test", "--model", "test", "--preprocess", "none", *in_folder]
+        words += ["--dataroot", folder / "trainA", "--results-dir", folder / "results"]
+        program = Program(words, folder, "results/**/*_fake.png")
+    program.command += ["--device", "cpu", *contender.flags.split()]
+    program.command += ["--offload-dir", folder / "offload", "--summary", folder / "summary.json"]
+    if limit := contender.limit_mib:
+        program.command += ["--memory-limit", smallest_limit(program.command) if limit == "smallest" else f"{limit}MiB"]
+    return program
+
+
+class Restarted(Run):
+    """A turn is a new process, whose last step is timed. Between turns it holds no memory."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.resident_mib = program, 0.0
 
     def turn(self) -> float:
-        with Paused(self.command, {}) as process:
-            process.run_to_end()
-        return json.loads(self.summary.read_text())["steps"][-1]["seconds"]
+        with Paused(self.program.command, {}) as process:
+            self.resident_mib = max(self.resident_mib, process.watch_to_end())
+        return self.program.summary()["steps"][-1]["seconds"]
+
+    def finish(self) -> Outcome:
+        return Outcome(resident_mib=self.resident_mib, summary=self.program.summary(), weights=self.program.digest())
 
 
 class Training(Run):
     """`cyclegan train` or `hourglass train`, paused whenever it has printed a step's losses."""
 
-    def __init__(self, contender: Ours, steps: int, options: Options, folder: Path, stack: ExitStack) -> None:
-        work, self.folder, self.outcome = contender.work, folder, Outcome()
-        self.is_cached = contender.is_cached
-        command = [options.program(work.model), "train", "--batch-size", work.batch, "--steps", steps]
-        command += ["--print-freq", 1, "--no-html", *device_flags(contender, folder)]
-        if work.model == "cyclegan":
-            torch.manual_seed(0)
-            pictures.write_pairs(folder, steps * work.batch, work.size)
-            command += ["--name", ".", "--dataroot", folder, "--checkpoints-dir", folder]
-            # PyTorch's side has no pools of earlier fakes.
-            command += ["--load-size", work.size, "--crop-size", work.size, "--pool-size", 0]
-            self.cue, self.weight_files = "cycle_A ", "latest_net_*"
-        else:
-            command += ["--stacks", work.stacks, "--channels", 256, "--input-size", work.size, "--out", folder]
-            self.cue, self.weight_files = "  heatmap ", "model.safetensors"
-        if limit := contender.limit_mib:
-            command += ["--memory-limit", smallest_limit(command) if limit == "smallest" else f"{limit}MiB"]
-        self.process = stack.enter_context(Paused(command, FORCE_AVX2 if contender.forces_avx2 else {}))
+    def __init__(self, contender: Ours, program: Program, stack: ExitStack) -> None:
+        self.program, self.is_cached, self.outcome = program, contender.is_cached, Outcome()
+        self.process = stack.enter_context(Paused(program.command, FORCE_AVX2 if contender.forces_avx2 else {}))
 
     def turn(self) -> float:
         faults, pid = self.process.page_faults(), self.process.child.pid
-        with nullcontext() if self.is_cached else past_the_page_cache(pid, self.folder / "offload"):
+        with nullcontext() if self.is_cached else past_the_page_cache(pid, self.program.folder / "offload"):
             begin = time.perf_counter()
             with self.process.running():
-                self.process.read_until(self.cue)
+                self.process.read_until(self.program.cue)
             seconds = time.perf_counter() - begin
         self.outcome.page_faults.append(self.process.page_faults() - faults)
         self.outcome.resident_mib = self.process.peak_resident_mib()
@@ -163,11 +195,7 @@ class Training(Run):
 
     def finish(self) -> Outcome:
         self.process.run_to_end()
-        self.outcome.summary = json.loads((self.folder / "summary.json").read_text())
-        files = sorted(self.folder.glob(self.weight_files))
-        assert files, "the run saved no weights"
-        self.outcome.weights = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
-        return self.outcome
+        return replace(self.outcome, summary=self.program.summary(), weights=self.program.digest())
 
 
 def smallest_limit(command: list[object]) -> str:

@@ -8,7 +8,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import disk
-from .contenders import Contender, FmaLoop, FmaRun, Ours, Outcome, PyTorch, PyTorchRun, Run, Training, Translation, Work
+from .contenders import (
+    Contender,
+    FmaLoop,
+    FmaRun,
+    Ours,
+    Outcome,
+    PyTorch,
+    PyTorchRun,
+    Restarted,
+    Run,
+    Training,
+    Work,
+    prepare,
+)
 from .options import Options
 from .processes import FORMATS
 from .report import Row
@@ -49,7 +62,8 @@ def hold(contenders: list[Contender], rounds: int, options: Options) -> dict[Con
     with ExitStack() as stack:
         runs = [(contender, run) for contender in contenders for run in start(contender, rounds, options, stack)]
         rivals = [[entry for entry in runs if entry[0] == contender] for contender in contenders]
-        seconds = take_turns({entry: entry[1].turn for entry in runs}, rounds, rivals)
+        restarted = [entry for entry in runs if isinstance(entry[1], Restarted)]
+        seconds = take_turns({entry: entry[1].turn for entry in runs}, rounds, rivals, cold=restarted)
         return {contender: replace(run.finish(), seconds=times) for (contender, run), times in seconds.items()}
 
 
@@ -62,6 +76,5 @@ def start(contender: Contender, rounds: int, options: Options, stack: ExitStack)
         formats = ["channels_last"] if contender.is_compiled else FORMATS
         return [PyTorchRun(contender, name, options, stack) for name in formats]
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=disk.FOLDER)))
-    if contender.work.model == "generator":
-        return [Translation(contender, options, folder)]
-    return [Training(contender, rounds + 1, options, folder, stack)]
+    program = prepare(contender, contender.restarts_after or rounds + 1, options, folder)
+    return [Restarted(program) if contender.restarts_after else Training(contender, program, stack)]

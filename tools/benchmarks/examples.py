@@ -30,6 +30,7 @@ class Example:
 
 # Where `.ci/run` puts the pretrained models.
 MODELS = os.environ.get("PLIMSOLL_TEST_MODELS", "target/ci-tools/models")
+DISTILGPT2 = f"--weights {MODELS}/distilbert/distilgpt2/model.safetensors --sample 0"
 
 EXAMPLES = [
     Example("digits, batch 64", "digits", "--batch-size 64", "digits", {"batch": 64}, steps=30),
@@ -46,7 +47,7 @@ EXAMPLES = [
     Example(
         "distilgpt2, 4 × 128 tokens",
         "gpt",
-        f"--weights {MODELS}/distilbert/distilgpt2/model.safetensors --batch-size 4 --sample 0",
+        f"{DISTILGPT2} --batch-size 4",
         "gpt",
         {"batch": 4, "vocabulary": 50257, "context": 1024, "width": 768, "layers": 6},
         formats=("contiguous",),

@@ -21,7 +21,7 @@ def draw(path: Path, outcomes: dict[Contender, Outcome]) -> None:
     axes.plot(sizes, ours, "o-", label="Plimsoll")
     axes.plot([PYTORCH_MIB], [pytorch], "s", label="PyTorch")
     axes.set_xscale("log", base=2)
-    ticks = [64, 128, 256, 512, 1024, 2048]
+    ticks = [4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048]
     axes.set_xticks(ticks, map(str, ticks))
     axes.set(xlabel="memory (MiB)", ylabel="seconds a step", ylim=(0, 1.15 * max(pytorch, *ours)))
     axes.set_title("CycleGAN at 256 px, batch 1, on the CPU")

@@ -6,7 +6,8 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -64,6 +65,17 @@ class Paused:
             said, _ = self.child.communicate()
         if self.child.returncode:
             raise self.failure(said)
+
+    def watch_to_end(self) -> float:
+        """Returns the peak resident MiB. The system forgets that at the end, so it is read until then."""
+        peak = 0.0
+        with ThreadPoolExecutor() as threads:
+            ending = threads.submit(self.run_to_end)
+            while not wait([ending], timeout=0.05).done:
+                with suppress(OSError, IndexError):
+                    peak = self.peak_resident_mib()
+        ending.result()
+        return peak
 
     def failure(self, said: str) -> SystemExit:
         return SystemExit(f"{said}error: this stopped early: {' '.join(self.command)}")

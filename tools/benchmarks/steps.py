@@ -1,5 +1,6 @@
 """The sections that time whole steps, with their targets."""
 
+from dataclasses import replace
 from functools import partial
 
 from .contenders import Contender, FmaLoop, Ours, Outcome, PyTorch, Work
@@ -15,7 +16,9 @@ GENERATOR = Work("generator")
 TRAINING = {"CycleGAN": CYCLEGAN, "hourglass": HOURGLASS}
 
 # Each limit in MiB, with the most that it may cost.
-LIMITS = {1024: 1.15, 512: 1.35, 256: 1.6}
+LIMITS = {1024: 1.15, 512: 1.35, 256: 1.6, 64: None, 16: 2.0}
+# What a run may hold beyond its limit, in MiB, apart from its pictures' pixels.
+OVERHEAD = 96
 
 
 def against_pytorch(options: Options) -> list[Case]:
@@ -44,29 +47,40 @@ def against_pytorch(options: Options) -> list[Case]:
         case("CycleGAN step, 256 px, batch 1", Ours(CYCLEGAN), 2.0),
         case("CycleGAN, ours in 512 MiB and PyTorch unlimited", Ours(CYCLEGAN, 512), 1.3),
         case("hourglass step, 2 stacks, batch 4", Ours(HOURGLASS), 1.5, rounds=5),
-        case("generator inference, 256 px", Ours(GENERATOR), 2.0, rounds=7),
+        case("generator inference, 256 px", Ours(GENERATOR, restarts_after=2), 2.0, rounds=7),
         *avx2_cases.get(options.isa.removesuffix("bf16"), []),
     ]
 
 
-def limited(target: float | None, is_exact: bool, unlimited: Outcome, ours: Outcome) -> Row:
+def memory_of(contender: Ours, ours: Outcome) -> Row:
+    last, reserved = ours.summary["steps"][-1], ours.summary["peak_reserved_bytes"] / MIB
+    # A picture in and a picture out.
+    pixels = 2 * 3 * contender.work.size**2 * 3 / 4 / MIB if contender.work.model == "photo" else 0
+    return {
+        "Reserved": round(reserved),
+        "Resident": Verdict(f"{ours.resident_mib:,.0f}", ours.resident_mib <= reserved + OVERHEAD + pixels),
+        **{kind.title(): round(last[f"{kind}_bytes"] / MIB) for kind in ("recomputed", "offloaded", "fetched")},
+        "Tiles": last["tiles"],
+        "Space": round(ours.summary["peak_offloaded_bytes"] / MIB),
+    }
+
+
+def limited(contender: Ours, target: float | None, is_exact: bool, unlimited: Outcome, ours: Outcome) -> Row:
     ratio, last = Ratio.of(ours.seconds, unlimited.seconds), ours.summary["steps"][-1]
     is_same = ours.weights == unlimited.weights
     row: Row = {
         "Seconds": ours.step_seconds(),
         "Over unlimited": ratio,
         "Target": at_most(target, ratio.median) if target else None,
-        "Reserved": round(ours.summary["peak_reserved_bytes"] / MIB),
-        "Resident": round(ours.resident_mib),
-        "Recomputed": round(last["recomputed_bytes"] / MIB),
-        "Offloaded": round(last["offloaded_bytes"] / MIB),
+        **memory_of(contender, ours),
         "Weights": Verdict("same", is_same) if is_exact else f"micro-batches of {last['micro_batch']}",
     }
     return row | dict.fromkeys(["Over unlimited", "Weights"] if ours is unlimited else [])
 
 
 def limit_case(label: str, ours: Ours, target: float | None = None, is_exact: bool = True, rounds: int = 3) -> Case:
-    return Case(label, Ours(ours.work), [ours], partial(limited, target, is_exact), rounds)
+    unlimited = replace(ours, limit_mib=None, flags="", is_cached=True)
+    return Case(label, unlimited, [ours], partial(limited, ours, target, is_exact), rounds)
 
 
 def limits(_: Options) -> list[Case]:
@@ -74,7 +88,7 @@ def limits(_: Options) -> list[Case]:
         limit_case("no limit", Ours(CYCLEGAN)),
         *(limit_case(f"{limit} MiB", Ours(CYCLEGAN, limit), target) for limit, target in LIMITS.items()),
         limit_case("the smallest limit", Ours(CYCLEGAN, "smallest")),
-        limit_case("512 MiB, past the page cache", Ours(CYCLEGAN, 512, is_cached=False)),
+        limit_case("512 MiB, past the page cache", Ours(CYCLEGAN, 512, is_cached=False), 1.35),
     ]
 
 
@@ -84,6 +98,27 @@ def published(_: Options) -> list[Case]:
         limit_case("no limit", Ours(work), rounds=2),
         limit_case("2 GiB", Ours(work, 2048), 1.5, rounds=2),
         limit_case("2 GiB, `--no-exact`", Ours(work, 2048, "--no-exact"), is_exact=False, rounds=2),
+        limit_case("128 MiB", Ours(work, 128), 3.0, rounds=2),
+    ]
+
+
+def tiles(_: Options) -> list[Case]:
+    """Each turn is a new process, since a paused one would take the page cache's memory."""
+
+    def by_pixel(large: Outcome, small: Outcome) -> Row:
+        ratio = Ratio.of(large.seconds, [seconds * (1024 / CYCLEGAN.size) ** 2 for seconds in small.seconds])
+        row: Row = {"Seconds": large.step_seconds(), "Over unlimited": ratio, "Target": at_most(2.5, ratio.median)}
+        return row | memory_of(largest, large)
+
+    gpt = Ours(Work("distilgpt2", batch=4), 32, restarts_after=2)
+    photo = Ours(Work("photo", size=4000), 128, restarts_after=1)
+    large = Ours(Work("cyclegan", size=768), 64, restarts_after=2)
+    largest = Ours(Work("cyclegan", size=1024), 128, restarts_after=1)
+    return [
+        limit_case("distilgpt2, 4 × 128 tokens, 32 MiB", gpt, 2.5),
+        limit_case("translating 4000 × 3000, 128 MiB", photo, 2.0, rounds=1),
+        limit_case("CycleGAN, 768 px, 64 MiB", large, 2.0, rounds=1),
+        Case("CycleGAN, 1024 px, 128 MiB", largest, [Ours(CYCLEGAN, restarts_after=3)], by_pixel, rounds=1),
     ]
 
 
@@ -156,5 +191,6 @@ SECTIONS = {
     "precision": ("bf16 against f32", precision),
     "steady": ("A steady step", steady),
     "scale": ("CycleGAN from batch 1 at 128 px to ten times the work", scale),
+    "tiles": ("Work whose single ops are larger than the limit", tiles),
     "published": ("The hourglass of 8 stacks at batch 16 under a limit", published),
 }

@@ -36,12 +36,13 @@ pub(crate) struct Summary {
 
 impl Summary {
     /// Those that [`write`](Self::write) writes.
-    pub(crate) const KEYS: [&str; 6] = [
+    pub(crate) const KEYS: [&str; 7] = [
         "device",
         "limit_bytes",
         "peak_live_bytes",
         "peak_reserved_bytes",
         "peak_activation_bytes",
+        "peak_offloaded_bytes",
         "steps",
     ];
 

@@ -60,7 +60,8 @@ fn a_driver_that_would_spill_is_not_asked_for_what_a_neighbour_has_just_taken() 
 #[test]
 fn an_op_takes_the_margin_if_it_must_and_then_waits_for_the_neighbour() {
     on([machine()], || {
-        let large = |device: &Device| Tensor::zeros(&[10 * MIB], device).map(drop);
+        // Tiles cannot cut it.
+        let large = |device: &Device| Tensor::zeros(&[5 * MIB], device)?.cumsum(0).map(drop);
         let [patient, hasty] = [60, 0].map(|seconds| {
             Device::open(&options(0).patience(Duration::from_secs(seconds))).unwrap()
         });

@@ -168,7 +168,7 @@ fn random_graphs_give_equal_gradients_under_any_limit_from_the_smallest_up() {
     let (seeds, sides) = if is_cpu() {
         (15, [47, 96, 401])
     } else {
-        (6, [24, 31, 101])
+        (6, [24, 31, 151])
     };
     for seed in 0..seeds {
         let graph = Graph {
