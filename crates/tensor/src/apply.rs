@@ -112,7 +112,8 @@ impl Device {
     }
 
     /// Runs an op that gives `targets` new values. It takes over the buffer of a target that
-    /// nothing else holds, and copies any other first. On an error no value has changed.
+    /// nothing else holds, and copies any other first. A shortage changes no value, though a
+    /// disk that fails between tiles may.
     #[doc(hidden)]
     pub fn update(
         &self,
@@ -184,6 +185,7 @@ impl Device {
     }
 
     fn perform(&self, job: &Job<'_>) -> Result<Few<Arc<Value>>> {
+        self.check_activations()?;
         if job.op.waits_for_reader() {
             return Ok(Few::from_iter([self.put_off(job)?]));
         }

@@ -19,6 +19,8 @@ pub(crate) struct Context {
     pub(crate) stream: Cell<Stream>,
     layer: Cell<Option<Arc<str>>>,
     evictable: Cell<Evictable>,
+    /// The bytes past which a smaller micro-batch is the cheaper remedy.
+    pub(crate) most_activations: Cell<Option<usize>>,
     pub(crate) transaction: Cell<Option<Transaction>>,
     pub(crate) rehearsal: Cell<Option<Rc<Rehearsal>>>,
     /// What a summary has seen of the layers.
@@ -39,7 +41,7 @@ thread_local! {
             moves_statistics: Cell::new(true),
             stream: Cell::new(Stream::seeded(0)),
             layer: Cell::new(None),
-            evictable: Cell::new(Evictable::Anything),
+            evictable: Cell::new(Evictable::Anything), most_activations: Cell::new(None),
             transaction: Cell::new(None),
             rehearsal: Cell::new(None),
             watched: Cell::new(None),

@@ -24,6 +24,14 @@ impl Bounds {
         })
     }
 
+    /// Those of some earlier numbers, if there were any, and of these.
+    pub(crate) fn widened(earlier: Option<Self>, values: &[i64]) -> Option<Self> {
+        match (earlier, Self::of(values)) {
+            (Some(earlier), Some(own)) => earlier.join(own),
+            (earlier, own) => earlier.or(own),
+        }
+    }
+
     /// Bounds that hold whatever either does.
     pub(crate) fn join(self, other: Self) -> Option<Self> {
         let [ours, theirs] = [self, other].map(|bounds| bounds.marks().collect::<Vec<_>>());
@@ -68,17 +76,21 @@ impl RawTensor {
         if self.is_known_below(len, ignored) || !self.device().computes() {
             return Ok(());
         }
-        let indices = self.without_repeats().to_vec::<i64>()?;
-        if indices.len() == self.value().count {
-            *lock(&self.value().bounds) = Bounds::of(&indices);
+        let is_bad = |&&index: &&i64| Some(index) != ignored && !is_below(index, len);
+        let mut bounds = None;
+        self.as_stored(&mut |indices| {
+            bounds = Bounds::widened(bounds, indices);
+            indices.iter().find(is_bad).map_or(Ok(()), |index| {
+                Err(Error::Input(format!(
+                    "index {index}, in {}, is outside 0..{len}",
+                    self.describe()
+                )))
+            })
+        })?;
+        if self.layout().without_repeats().count() == self.value().count {
+            *lock(&self.value().bounds) = bounds;
         }
-        let is_bad = |&index: &i64| Some(index) != ignored && !is_below(index, len);
-        indices.into_iter().find(is_bad).map_or(Ok(()), |index| {
-            Err(Error::Input(format!(
-                "index {index}, in {}, is outside 0..{len}",
-                self.describe()
-            )))
-        })
+        Ok(())
     }
 
     /// Fails if one of these whole numbers is zero. It waits for a GPU as [`check_indices`](Self::check_indices) does.
@@ -89,13 +101,13 @@ impl RawTensor {
                  ..
              }| least > 0 || most < 0,
         );
-        if is_known
-            || !self.device().computes()
-            || !self.without_repeats().to_vec::<i64>()?.contains(&0)
-        {
+        if is_known || !self.device().computes() {
             return Ok(());
         }
-        Err(Error::Input("division by zero, in whole numbers".into()))
+        self.as_stored(&mut |divisors: &[i64]| match divisors.contains(&0) {
+            true => Err(Error::Input("division by zero, in whole numbers".into())),
+            false => Ok(()),
+        })
     }
 
     /// Whether [`check_indices`](Self::check_indices) can pass without reading the elements.

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The most elements in a piece that passes through the host's own memory.
-const PIECE: usize = 1 << 18;
+pub(crate) const PIECE: usize = 1 << 18;
 
 /// Takes the next values.
 pub type Sink<'a, T> = dyn FnMut(&[T]) -> Result<()> + 'a;
@@ -52,11 +52,7 @@ impl<'a> Upload<'a> {
         let mut fill = |start: usize, bytes: &mut [u8]| {
             fill(start, T::view_mut(bytes));
             if T::DTYPE == DType::I64 {
-                let own = Bounds::of(bytemuck::cast_slice(bytes));
-                self.bounds = self
-                    .bounds
-                    .zip(own)
-                    .map_or(self.bounds.or(own), |(a, b)| a.join(b));
+                self.bounds = Bounds::widened(self.bounds, bytemuck::cast_slice(bytes));
             }
         };
         if let Contents::Offloaded(copy) = &mut self.contents {
@@ -165,6 +161,16 @@ impl RawTensor {
         Ok(upload.finish())
     }
 
+    /// Hands over each stored element of this view once, in the order that they lie in.
+    pub(crate) fn as_stored<T: Element>(&self, take: &mut Sink<T>) -> Result<()> {
+        let stored = self.without_repeats();
+        stored.permute(&stored.layout().order().0)?.in_pieces(take)
+    }
+
+    pub(crate) fn is_away(&self) -> bool {
+        self.device().computes() && self.value().storage().is_none()
+    }
+
     /// Hands over what [`to_vec`](Self::to_vec) would give.
     pub fn in_pieces<T: Element>(&self, take: &mut Sink<T>) -> Result<()> {
         let extent = self.layout().count().max(self.layout().span().len());
@@ -172,7 +178,14 @@ impl RawTensor {
         let Some(axis) = axis.filter(|_| extent > PIECE) else {
             return take(&self.to_vec()?);
         };
-        let len = self.shape()[axis];
+        let (len, slice) = (self.shape()[axis], self.layout().within(axis, 0..1));
+        // Pieces that interleave would each read all of the value. A copy is made only if there is room.
+        if self.is_away()
+            && (1..slice.span().len()).contains(&self.layout().strides()[axis])
+            && let Ok(copy) = self.dense_in(&Order::row_major(self.shape().len()))
+        {
+            return copy.in_pieces(take);
+        }
         let step = len.div_ceil(extent.div_ceil(PIECE));
         (0..len).step_by(step).try_for_each(|start| {
             self.narrow(axis, start, step.min(len - start))?

@@ -7,7 +7,7 @@ use plimsoll_alloc::OutOfMemory;
 use plimsoll_cuda::Gpu;
 
 use crate::free::Room;
-
+use crate::pieces::PIECE;
 use crate::residency::Found;
 use crate::storage::Storage;
 use crate::{DType, Device, Element, Elements, Error, Layout, Order, RawTensor, Result};
@@ -29,7 +29,7 @@ impl RawTensor {
     }
 
     /// The values in row-major order, as a type of their own kind or a later one among booleans,
-    /// whole numbers and floats. This takes no memory from the device, except to recompute a
+    /// whole numbers and floats. This needs no memory from the device, except to recompute a
     /// tensor that was dropped.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         Ok(Self::to_vecs(&[self])?.remove(0))
@@ -50,6 +50,10 @@ impl RawTensor {
             let (device, mut on_gpu) = (group[0].device(), Vec::new());
             for tensor in group {
                 let layout = tensor.layout();
+                if layout.span().len() > PIECE && tensor.is_away() {
+                    all.push(tensor.joined_pieces()?);
+                    continue;
+                }
                 all.push(match tensor.value().find(layout.span())? {
                     Found::Nowhere => row_major(None, layout)?,
                     Found::OnHost(words) => row_major(Some(cast_slice(&words)), layout)?,
@@ -70,6 +74,15 @@ impl RawTensor {
         Ok(all)
     }
 
+    fn joined_pieces<T: Element>(&self) -> Result<Vec<T>> {
+        let mut values = host_vec(self.layout().count())?;
+        self.in_pieces(&mut |piece| {
+            values.extend_from_slice(piece);
+            Ok(())
+        })?;
+        Ok(values)
+    }
+
     /// The same values on `device`, copied through the host unless they are there already.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         if self.device() == device {
@@ -86,8 +99,7 @@ impl RawTensor {
 
     fn copy_as<T: Element>(&self, device: &Device) -> Result<Self> {
         let order = self.layout().order();
-        let lying = self.permute(&order.0)?;
-        Self::from_pieces::<T>(device, self.shape(), &order, |put| lying.in_pieces(put))
+        Self::from_pieces::<T>(device, self.shape(), &order, |put| self.as_stored(put))
     }
 }
 

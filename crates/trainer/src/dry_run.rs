@@ -13,7 +13,7 @@ use plimsoll_tensor::{
 use crate::attempt::{Attempt, Task, Work};
 use crate::examine::Examiner;
 use crate::ranks::{book_bucket, measure_bucket};
-use crate::recovery::are_weights_streamed;
+use crate::recovery::activations_worth_evicting;
 use crate::split::{held_of, share_of};
 use crate::{Step, Trainer, TrainerOptions};
 
@@ -53,8 +53,8 @@ pub struct DryRun {
     /// Whether that is more than the device could give an op just now, and than is free at all.
     is_past_limit: bool,
     is_past_free: bool,
-    /// Whether halving would cost more than it saves.
-    streams_weights: bool,
+    /// Where the weights and gradients do not fit, the micro-batch below which halving saves nothing.
+    streaming_micro_batch: Option<usize>,
     /// Why what does not fit could not be offloaded either.
     overflow: Option<String>,
 }
@@ -195,16 +195,19 @@ impl Trainer {
         let overflow = evicting
             .as_ref()
             .and_then(|demand| overflow(device, demand));
-        let (evicting, micro_batches) = match are_weights_streamed(device) {
-            true => (
-                Some(&whole),
-                TELLING_MICRO_BATCHES.min(samples.div_ceil(micro_batch)),
-            ),
-            false => (
-                evicting.as_ref(),
-                TELLING_MICRO_BATCHES.min(samples.div_ceil(fewest)),
-            ),
-        };
+        let (mut running, mut streaming) = (fewest, None);
+        if let Some(most) = activations_worth_evicting(device, work) {
+            let mut demand = whole.clone();
+            running = micro_batch;
+            while running > sizes.floor && activations(&demand) > most {
+                running = running.div_ceil(2).max(sizes.floor);
+                demand = rehearse(running, TELLING_MICRO_BATCHES)?;
+            }
+            streaming = Some(demand);
+        }
+        let streaming_micro_batch = streaming.is_some().then_some(running);
+        let evicting = streaming.as_ref().or(evicting.as_ref());
+        let micro_batches = TELLING_MICRO_BATCHES.min(samples.div_ceil(running));
         let smallest_limit_bytes = Memory(device).limit_for(largest_op.bytes);
         let [is_past_limit, is_past_free] = Memory(device)
             .most_for_an_op()?
@@ -215,7 +218,7 @@ impl Trainer {
             overflow,
             tiled_ops: evicting.map_or(0, |demand| demand.tiled_ops / micro_batches),
             offload_bytes: evicting.map_or(0, |demand| peak(demand).saturating_sub(limit_bytes)),
-            streams_weights: are_weights_streamed(device),
+            streaming_micro_batch,
             micro_batch,
             peak_bytes: peak(&whole),
             by_kind: whole.by_kind,
@@ -248,17 +251,20 @@ fn peak(demand: &Demand) -> usize {
         .fold(0, |total, &(_, bytes)| total.saturating_add(bytes))
 }
 
+fn activations(demand: &Demand) -> usize {
+    let kind = demand
+        .by_kind
+        .iter()
+        .find(|kind| kind.0 == Usage::Activations);
+    kind.map_or(0, |kind| kind.1)
+}
+
 /// Only where there is no doubt: recomputing spares some activations their place, but a value's
 /// inputs must stay, so not most of them, and none that tiles made.
 fn overflow(device: &Device, demand: &Demand) -> Option<String> {
     let (place, room) = Memory(device).offload_room()?;
     let beyond_limit = peak(demand).saturating_sub(device.allocator().limit());
-    let activations = demand
-        .by_kind
-        .iter()
-        .find(|kind| kind.0 == Usage::Activations)?
-        .1;
-    let spared = activations as f64 * (1.0 - demand.tiled_fraction) * 2.0 / 3.0;
+    let spared = activations(demand) as f64 * (1.0 - demand.tiled_fraction) * 2.0 / 3.0;
     (beyond_limit.saturating_sub(spared as usize) > room).then(|| {
         let [peak, beyond_limit, room] = [peak(demand), beyond_limit, room].map(size);
         format!("a step needs {peak}, so it would offload up to {beyond_limit} to {place}, which has room for {room}")
@@ -369,7 +375,10 @@ impl fmt::Display for DryRun {
             )?;
         }
         write!(out, "under the limit of {}, ", size(self.limit_bytes))?;
-        let floor = self.evicting_micro_batch;
+        let (floor, streaming) = (
+            self.evicting_micro_batch,
+            self.streaming_micro_batch.unwrap_or(0),
+        );
         match self.largest_micro_batch {
             Some(samples) if samples >= floor => {
                 writeln!(out, "the largest micro-batch that fits is {samples}")?
@@ -378,10 +387,9 @@ impl fmt::Display for DryRun {
                 1 => writeln!(out, "not even one sample fits")?,
                 _ => writeln!(out, "the step does not fit")?,
             },
-            _ if self.streams_weights && self.micro_batch > floor => writeln!(
+            _ if streaming > floor => writeln!(
                 out,
-                "the weights do not fit, so all {} run together by recomputing and offloading",
-                self.micro_batch
+                "the model does not fit, so up to {streaming} run together by recomputing and offloading"
             )?,
             _ if floor == 1 => writeln!(out, "one sample fits by recomputing and offloading")?,
             _ => writeln!(

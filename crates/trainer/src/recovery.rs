@@ -7,7 +7,7 @@ use plimsoll_tensor::follow::{Coupling, Follower};
 use plimsoll_tensor::{Device, Error, Evictable, Memory, Rank, Result, Usage, notice};
 use serde::{Deserialize, Serialize};
 
-use crate::attempt::Task;
+use crate::attempt::{Task, Work};
 use crate::examine::Examiner;
 use crate::policy::{Mode, Policy, Sizes};
 use crate::split::{FEWEST_COUPLED, Split};
@@ -88,8 +88,9 @@ impl Recovery {
             let split = self.split(&mode, samples);
             let outcome = examiner.examine(&mode, split).and_then(|follower| {
                 Memory(task.device).start_pass();
-                let evictable = evictable(task.device, split, sizes.floor);
-                let outcome = evictable.during(|| attempt(&mode, split, follower.as_ref()));
+                let (evictable, activations) = evictable(task, split, sizes.floor);
+                let run = || evictable.during(|| attempt(&mode, split, follower.as_ref()));
+                let outcome = Memory(task.device).with_activations_up_to(activations, run);
                 (follower.and_then(|follower| follower.take_coupling())).map_or(Ok(outcome), Err)
             });
             let error = match outcome {
@@ -272,14 +273,14 @@ fn does_not_fit(error: Error, work: &str, mode: &Mode, split: Split) -> Error {
 }
 
 /// The bytes of the weights and their gradients, and of the rest of the model's state.
-fn model_bytes(device: &Device) -> [usize; 2] {
+fn model_bytes(device: &Device, work: Work) -> [usize; 2] {
     let [weights, optimizer, state] = [Usage::Weights, Usage::Optimizer, Usage::State]
         .map(|usage| Memory(device).bytes_of(usage));
     // Frozen weights have neither gradients nor an optimizer's state.
-    let gradients = if optimizer == 0 {
-        weights
-    } else {
-        weights.min(optimizer)
+    let gradients = match (work, optimizer) {
+        (Work::Evaluation | Work::Inference, _) => 0,
+        (_, 0) => weights,
+        _ => weights.min(optimizer),
     };
     [
         weights.saturating_add(gradients),
@@ -287,20 +288,27 @@ fn model_bytes(device: &Device) -> [usize; 2] {
     ]
 }
 
-/// Each further micro-batch would then move all the weights and gradients once more. That costs more than
-/// evicting the activations that it spares, which are at most the limit.
-pub(crate) fn are_weights_streamed(device: &Device) -> bool {
-    model_bytes(device)[0] > device.allocator().limit()
+/// Where the weights and gradients do not fit, the most activations that are worth evicting. Each further
+/// micro-batch moves those in and out once more, which is little beside activations that are larger still.
+pub(crate) fn activations_worth_evicting(device: &Device, work: Work) -> Option<usize> {
+    let [streamed, _] = model_bytes(device, work);
+    (streamed > device.allocator().limit()).then(|| streamed.saturating_mul(2))
 }
 
 /// Halving goes first where it costs less than evicting. It does not shrink the model's own state.
-fn evictable(device: &Device, split: Split, floor: usize) -> Evictable {
-    let [streamed, rest] = model_bytes(device);
-    if split.micro_batch <= floor || are_weights_streamed(device) {
-        Evictable::Anything
+fn evictable(
+    Task { device, work, .. }: Task<'_>,
+    split: Split,
+    floor: usize,
+) -> (Evictable, Option<usize>) {
+    let [streamed, rest] = model_bytes(device, work);
+    if split.micro_batch <= floor {
+        (Evictable::Anything, None)
+    } else if let Some(activations) = activations_worth_evicting(device, work) {
+        (Evictable::Anything, Some(activations))
     } else if streamed.saturating_add(rest) > device.allocator().limit() {
-        Evictable::AllButActivations
+        (Evictable::AllButActivations, None)
     } else {
-        Evictable::Nothing
+        (Evictable::Nothing, None)
     }
 }

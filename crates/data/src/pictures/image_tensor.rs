@@ -44,26 +44,21 @@ impl Image {
     /// The pictures in a tensor `[samples, 1 or 3, height, width]`. Values are clamped to 0 to 1,
     /// and NaN is an error.
     pub fn unstack(images: &Tensor) -> Result<Vec<Self>> {
-        // Read in strips, so that a large picture is never on the host as floats.
-        const STRIP_ROWS: usize = 64;
         let [samples, channels, height, width] = images.dims()?;
         let interleaved = read("unstack", images)?.permute(&[0, 2, 3, 1])?;
         let pictures = (0..samples).map(|sample| {
             let mut pixels = Vec::new();
             (pixels.try_reserve_exact(channels * height * width))
                 .map_err(|_| OutOfMemory::system("the host has no room for the picture"))?;
-            for top in (0..height).step_by(STRIP_ROWS) {
-                let strip = interleaved.narrow(0, sample, 1)?.narrow(
-                    1,
-                    top,
-                    STRIP_ROWS.min(height - top),
-                )?;
-                let values = strip.to_vec::<f32>()?;
-                if values.iter().any(|value| value.is_nan()) {
-                    return Err(Error::NonFinite("a picture has values that are NaN".into()));
-                }
-                pixels.extend(values.iter().map(|value| (value * 255.0).round() as u8));
-            }
+            interleaved
+                .narrow(0, sample, 1)?
+                .in_pieces(&mut |values: &[f32]| {
+                    if values.iter().any(|value| value.is_nan()) {
+                        return Err(Error::NonFinite("a picture has values that are NaN".into()));
+                    }
+                    pixels.extend(values.iter().map(|value| (value * 255.0).round() as u8));
+                    Ok(())
+                })?;
             Self::from_pixels(width, height, channels, pixels)
         });
         pictures.collect()

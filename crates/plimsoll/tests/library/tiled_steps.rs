@@ -31,10 +31,14 @@ impl Wide {
     const LIMIT: usize = 1280 << 10;
 
     fn new(options: &DeviceOptions) -> Self {
+        Self::with(options, TrainerOptions::default())
+    }
+
+    fn with(options: &DeviceOptions, training: TrainerOptions) -> Self {
         manual_seed(3);
         let device = Device::open(options).unwrap();
         let layer = Linear::new(33, 8001, &device).unwrap();
-        let mut trainer = Trainer::new(&device, TrainerOptions::default()).unwrap();
+        let mut trainer = Trainer::new(&device, training).unwrap();
         let optimizer = trainer.optimizer(Adam::default(), &layer).unwrap();
         let batch = tensor(1, &[1, 31, 33], &device);
         Self {
@@ -152,16 +156,73 @@ fn a_batch_is_not_halved_where_each_half_would_stream_the_weights_again() {
     let mut wide = Wide::new(&within(Wide::LIMIT));
     wide.batch = tensor(1, &[32, 33], &wide.device);
     let whole = wide.step().unwrap();
-    let mut halves = Wide::new(&within(Wide::LIMIT));
-    let mut trainer =
-        Trainer::new(&halves.device, TrainerOptions::default().micro_batch(4)).unwrap();
-    halves.optimizer = trainer.optimizer(Adam::default(), &halves.layer).unwrap();
-    (halves.trainer, halves.batch) = (trainer, tensor(1, &[32, 33], &halves.device));
-    let fetched = halves.step().unwrap().evictions.fetched_bytes;
+    let mut split = Wide::with(
+        &within(Wide::LIMIT),
+        TrainerOptions::default().micro_batch(4),
+    );
+    split.batch = tensor(1, &[32, 33], &split.device);
+    let fetched = split.step().unwrap().evictions.fetched_bytes;
     assert!(
         whole.micro_batch == 32 && whole.evictions.fetched_bytes < fetched,
         "{whole:?} {fetched}"
     );
+}
+
+#[test]
+fn it_is_halved_all_the_same_while_the_activations_are_far_larger() {
+    let mut wide = Wide::new(&within(Wide::LIMIT));
+    wide.batch = tensor(1, &[16, 16, 33], &wide.device);
+    let loss = |x: &Tensor| wide.layer.forward(x)?.tanh()?.mean();
+    let needs = wide.trainer.dry_run(&wide.batch, |step, x| {
+        step.minimize(&wide.optimizer, [("loss", loss(x)?)])
+    });
+    let (told, micro_batch) = (needs.unwrap().to_string(), wide.step().unwrap().micro_batch);
+    assert!(
+        (2..=4).contains(&micro_batch) && told.contains("so up to 4 run together"),
+        "{micro_batch} {told}"
+    );
+}
+
+#[test]
+fn threads_take_turns_where_their_ops_do_not_fit_together() {
+    let run = |device: &Device, seed: u32| {
+        let x = tensor(seed, &[150_001], device);
+        let y = (0..40).try_fold(x.clone(), |y, _| y.tanh()? * &x);
+        values(&y.unwrap())
+    };
+    let [tight, unlimited] = [2 * MIB, PLENTY].map(|limit| Device::open(&within(limit)).unwrap());
+    let results = std::thread::scope(|scope| {
+        let tight = &tight;
+        [1, 2, 3, 4]
+            .map(|seed| scope.spawn(move || run(tight, seed)))
+            .map(|thread| thread.join().unwrap())
+    });
+    assert!(results == [1, 2, 3, 4].map(|seed| run(&unlimited, seed)));
+}
+
+#[test]
+fn views_and_indices_that_are_larger_than_the_limit_are_read_in_pieces() {
+    let [tight, unlimited] = [MIB, PLENTY].map(|limit| {
+        let device = Device::open(&within(limit)).unwrap();
+        let x = tensor(1, &[3, 401, 601], &device);
+        let views = [
+            x.permute(&[2, 1, 0]),
+            x.select(2, 7),
+            x.broadcast_to(&[2, 3, 401, 601]),
+        ];
+        let indices = Tensor::arange(400_000, &device)
+            .unwrap()
+            .to_dtype(plimsoll::DType::I64)
+            .unwrap();
+        let beyond = message(
+            x.reshape(&[3 * 401 * 601])
+                .unwrap()
+                .index_select(0, &(&indices * 2).unwrap()),
+        );
+        assert!(beyond.contains("index 723004"), "{beyond}");
+        views.map(|view| values(&view.unwrap()))
+    });
+    assert!(tight == unlimited);
 }
 
 /// Something of every family of ops that has scratch, or large operands.

@@ -9,7 +9,11 @@ use super::{Residents, Runs, Value};
 use crate::storage::Storage;
 use crate::{Device, Evictable, lock};
 
-/// Values that are on their way in take at most one part in this many of the limit.
+/// How many uses ahead values are asked for: about twenty ops, or far more while half the memory is
+/// free, as when a backward pass has used up what was there.
+const NEAR: u64 = 64;
+const FAR: u64 = 512;
+/// Otherwise, values that are on their way in take at most one part in this many of the limit.
 const ARRIVING_PARTS: usize = 8;
 /// A smaller value is moved sooner than another thread is woken.
 const WORTH_A_THREAD: usize = 64 << 10;
@@ -28,8 +32,9 @@ impl Device {
                 write_ahead(value, place);
             }
         }
-        while residents.has_room_to_arrive(self)
-            && let Some(due) = residents.order.next_due()
+        while residents.order.awaits_any()
+            && let Some(horizon) = residents.horizon(self)
+            && let Some(due) = residents.order.next_due(horizon)
         {
             let (sources, uses) = {
                 let place = due.place();
@@ -60,7 +65,12 @@ fn write_ahead(value: &Value, place: &mut Place) {
 }
 
 impl Residents {
-    fn has_room_to_arrive(&mut self, device: &Device) -> bool {
+    /// How many uses ahead to fetch just now, if at all.
+    fn horizon(&mut self, device: &Device) -> Option<u64> {
+        let stats = device.allocator().stats();
+        if device.gpu().is_none() && stats.live < stats.limit / 2 {
+            return Some(FAR);
+        }
         let mut bytes = 0;
         self.arriving.retain(|value| {
             let arriving = value
@@ -68,7 +78,7 @@ impl Residents {
                 .filter(|value| value.place().is_going(Direction::In));
             arriving.inspect(|value| bytes += value.bytes()).is_some()
         });
-        bytes == 0 || bytes < device.allocator().limit() / ARRIVING_PARTS
+        (bytes == 0 || bytes < stats.limit / ARRIVING_PARTS).then_some(NEAR)
     }
 
     fn prefetch(&mut self, value: &Arc<Value>) {

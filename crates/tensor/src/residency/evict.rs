@@ -60,6 +60,10 @@ impl Residents {
         usage: Usage,
     ) -> Result<Storage> {
         self.watch_limit(device, booked_size(dtype, count));
+        if self.has_evicted {
+            let own = std::thread::current().id();
+            self.is_shared |= self.asker.replace(own).is_some_and(|other| other != own);
+        }
         if may_evict() {
             self.clear_a_place(device, booked_size(dtype, count));
         }

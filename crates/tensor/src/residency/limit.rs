@@ -20,6 +20,9 @@ const JITTER: usize = 64;
 /// Less than the time that Slurm and Kubernetes give a job to save once it is told to stop.
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// How long a thread waits for another's op before it tries again.
+const GLANCE: Duration = Duration::from_millis(1);
+
 pub(crate) struct Limit {
     /// What the user asked for, or else all that there is.
     ceiling: usize,
@@ -252,7 +255,7 @@ impl Device {
         floor: impl Fn() -> Result<usize>,
         mut reserve: impl FnMut(usize) -> Result<T>,
     ) -> Result<T> {
-        let mut room = self.room();
+        let (mut room, mut waited) = (self.room(), Duration::ZERO);
         loop {
             let error = match reserve(room) {
                 Err(error) if error.is_for_want_of_room() => error,
@@ -261,9 +264,22 @@ impl Device {
             let floor = floor()?;
             if room > floor {
                 room = (room - room.div_ceil(4)).min(self.room()).max(floor);
-            } else if !lock(&self.residency().residents).stretch_limit(self, floor) {
+                continue;
+            }
+            let mut residents = lock(&self.residency().residents);
+            if residents.stretch_limit(self, floor) {
+                continue;
+            }
+            // Another thread's op may hold the room.
+            let is_crowded = residents.is_shared
+                && floor <= self.room()
+                && error.out_of_memory().map(OutOfMemory::cause) == Some(Cause::Limit);
+            if !is_crowded || waited >= residents.limit.patience {
                 return Err(error);
             }
+            drop(residents);
+            thread::sleep(GLANCE);
+            waited += GLANCE;
         }
     }
 

@@ -22,6 +22,7 @@ mod value;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
+use std::thread::ThreadId;
 
 pub(crate) use contents::Contents;
 pub(crate) use limit::Limit;
@@ -31,11 +32,13 @@ pub(crate) use recipe::Recipe;
 pub(crate) use runs::Runs;
 pub(crate) use value::{Found, Value};
 
+use plimsoll_alloc::OutOfMemory;
+
 use self::offload::Store;
 use self::order::AccessOrder;
 use crate::device::Backend;
 use crate::ledger::Ledger;
-use crate::{Device, DeviceOptions, Result, Usage, lock};
+use crate::{Device, DeviceOptions, Result, Usage, context, lock};
 
 /// What a device has done to stay under its limit, since it was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +63,8 @@ pub struct Evictions {
 pub(crate) struct Residency {
     pub(crate) layout_conversions: AtomicU64,
     pub(crate) ledger: Arc<Ledger>,
+    /// Held by an op in tiles, which may take all the room.
+    pub(crate) tiling: Mutex<()>,
     store: Arc<Store>,
     residents: Mutex<Residents>,
 }
@@ -77,6 +82,9 @@ struct Residents {
     evictions: Evictions,
     /// Since the limit last rose.
     has_evicted: bool,
+    /// The last thread to ask for memory while it was short, and whether there has been another.
+    asker: Option<ThreadId>,
+    is_shared: bool,
     limit: Limit,
 }
 
@@ -85,6 +93,7 @@ impl Residency {
         Ok(Self {
             layout_conversions: AtomicU64::new(0),
             ledger: Arc::default(),
+            tiling: Mutex::default(),
             store: Arc::new(Store::new(backend, options)?),
             residents: Mutex::new(Residents {
                 values: Vec::new(),
@@ -94,6 +103,8 @@ impl Residency {
                 spared_within: 0,
                 evictions: Evictions::default(),
                 has_evicted: false,
+                asker: None,
+                is_shared: false,
                 limit,
             }),
         })
@@ -129,6 +140,12 @@ impl Memory<'_> {
     /// The most that has been offloaded at once.
     pub fn most_offloaded(self) -> usize {
         self.0.residency().store.peak()
+    }
+
+    /// Runs `body`, whose ops run out of memory once it has added so many bytes of activations, evicted or not.
+    pub fn with_activations_up_to<T>(self, bytes: Option<usize>, body: impl FnOnce() -> T) -> T {
+        let most = bytes.map(|bytes| bytes.saturating_add(self.bytes_of(Usage::Activations)));
+        context::scoped(|it| &it.most_activations, most, body)
     }
 
     /// Says that work which repeats, such as a step, starts again here.
@@ -173,6 +190,15 @@ impl Device {
             offloaded_bytes,
             fetched_bytes,
             ..lock(&self.residency().residents).evictions
+        }
+    }
+
+    pub(crate) fn check_activations(&self) -> Result<()> {
+        match context::get(|it| &it.most_activations) {
+            Some(most) if Memory(self).bytes_of(Usage::Activations) > most => {
+                Err(OutOfMemory::system("evicting would cost more than halving").into())
+            }
+            _ => Ok(()),
         }
     }
 

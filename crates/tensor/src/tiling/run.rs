@@ -10,7 +10,7 @@ use crate::layout::Few;
 use crate::ledger::booked_size;
 use crate::residency::{Contents, Value};
 use crate::storage::Storage;
-use crate::{Evictable, Layout, Result, Usage};
+use crate::{Evictable, Layout, Result, Usage, lock};
 
 /// New outputs stay in memory if they take at most one part in this many of the room.
 const OUTPUT_PARTS: usize = 3;
@@ -45,6 +45,7 @@ impl Cutter<'_, '_> {
         }
         // There will be no room to recompute one, so none may be dropped.
         job.operands.iter().try_for_each(|value| value.settle())?;
+        let _alone = lock(&device.residency().tiling);
         let Reserved {
             cut,
             mut buffers,

@@ -36,6 +36,7 @@ pub fn side(conv: &Conv) -> usize {
 pub fn may_suit(conv: &Conv) -> bool {
     matches!((conv.kernel, conv.stride), ([3, 3] | [4, 4], [1, 1]))
         && conv.in_channels.min(conv.out_channels) >= 16
+        && conv.in_channels.max(conv.out_channels) / conv.groups <= MAX_CHANNELS
         && !conv.is_depthwise()
 }
 
