@@ -9,7 +9,7 @@ use plimsoll_test_support::memory::assert_advice_holds;
 #[test]
 fn the_advised_limit_trains_however_the_batch_may_be_split() {
     for way in ["", "--no-exact --micro-batch 2"] {
-        assert_advice_holds("32MiB", |limit| {
+        assert_advice_holds("64KiB", |limit| {
             let flags = format!(
                 "--device cpu --threads 2 --steps 2 --size 33 --batch-size 4 {way} {limit}"
             );

@@ -126,20 +126,48 @@ impl OffloadFile {
         })
     }
 
-    /// Asks the system to bring these runs into its cache. Only Linux is asked.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    /// Asks the system to bring these runs into its cache. That walks every page, so it is not asked
+    /// if it has both ends already.
+    #[cfg(target_os = "linux")]
     pub(super) fn read_ahead(&self, offset: u64, runs: &Runs) {
-        #[cfg(target_os = "linux")]
+        use rustix::fs::{Advice, fadvise};
+        use rustix::io::{ReadWriteFlags, preadv2};
+
+        let opened = |stripe: Stripe| Some((self.files[stripe.file].get()?, stripe));
+        let is_cached = |at: usize| {
+            stripes(offset + at as u64, 1)
+                .filter_map(opened)
+                .all(|(file, stripe)| {
+                    let byte = &mut [0];
+                    preadv2(
+                        file,
+                        &mut [io::IoSliceMut::new(byte)],
+                        stripe.offset,
+                        ReadWriteFlags::NOWAIT,
+                    )
+                    .is_ok()
+                })
+        };
+        let span = runs.in_value(0..runs.count());
+        if span.is_empty() || (is_cached(span.start) && is_cached(span.end - 1)) {
+            return;
+        }
         for (_, piece) in pieces(offset, runs).filter(|(_, piece)| piece.len() >= CLUSTER / 4) {
-            for stripe in stripes(offset + piece.start as u64, piece.len()) {
-                if let Some(file) = self.files[stripe.file].get() {
-                    let len = std::num::NonZeroU64::new(stripe.len as u64);
-                    let _ =
-                        rustix::fs::fadvise(file, stripe.offset, len, rustix::fs::Advice::WillNeed);
-                }
+            for (file, stripe) in
+                stripes(offset + piece.start as u64, piece.len()).filter_map(opened)
+            {
+                let _ = fadvise(
+                    file,
+                    stripe.offset,
+                    std::num::NonZeroU64::new(stripe.len as u64),
+                    Advice::WillNeed,
+                );
             }
         }
     }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(super) fn read_ahead(&self, _: u64, _: &Runs) {}
 
     fn write_at(&self, offset: u64, mut bytes: &[u8]) -> io::Result<()> {
         stripes(offset, bytes.len()).try_for_each(|stripe| {
