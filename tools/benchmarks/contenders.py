@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -184,6 +185,8 @@ class Training(Run):
 
     def turn(self) -> float:
         faults, pid = self.process.page_faults(), self.process.child.pid
+        # Otherwise the disk would still be busy with what other contenders wrote.
+        os.sync()
         with nullcontext() if self.is_cached else past_the_page_cache(pid, self.program.folder / "offload"):
             begin = time.perf_counter()
             with self.process.running():

@@ -9,12 +9,10 @@ use super::{Residents, Runs, Value};
 use crate::storage::Storage;
 use crate::{Device, Evictable, lock};
 
-/// How many uses ahead values are asked for: about twenty ops, or far more while half the memory is
-/// free, as when a backward pass has used up what was there.
-const NEAR: u64 = 64;
-const FAR: u64 = 512;
-/// Otherwise, values that are on their way in take at most one part in this many of the limit.
+/// Values that are on their way in take at most one part in this many of the limit.
 const ARRIVING_PARTS: usize = 8;
+/// A larger share of the limit leaves too little time between a value's uses, and would push others out.
+const EARLY_PARTS: usize = 32;
 /// A smaller value is moved sooner than another thread is woken.
 const WORTH_A_THREAD: usize = 64 << 10;
 
@@ -32,9 +30,8 @@ impl Device {
                 write_ahead(value, place);
             }
         }
-        while residents.order.awaits_any()
-            && let Some(horizon) = residents.horizon(self)
-            && let Some(due) = residents.order.next_due(horizon)
+        while residents.has_room_to_arrive(self)
+            && let Some(due) = residents.order.next_due()
         {
             let (sources, uses) = {
                 let place = due.place();
@@ -50,10 +47,14 @@ impl Device {
     }
 }
 
+fn suits_a_thread(value: &Value) -> bool {
+    (WORTH_A_THREAD..=value.device.allocator().limit() / EARLY_PARTS).contains(&value.bytes())
+}
+
 fn write_ahead(value: &Value, place: &mut Place) {
     let device = &value.device;
     if let (Some(storage), None, None) = (&place.storage, &place.copy, device.gpu())
-        && value.bytes() >= WORTH_A_THREAD
+        && suits_a_thread(value)
         && Evictable::now().includes(place.entry.usage())
         && let Ok(copy) = device.residency().store.take(device, storage.bytes())
     {
@@ -65,12 +66,7 @@ fn write_ahead(value: &Value, place: &mut Place) {
 }
 
 impl Residents {
-    /// How many uses ahead to fetch just now, if at all.
-    fn horizon(&mut self, device: &Device) -> Option<u64> {
-        let stats = device.allocator().stats();
-        if device.gpu().is_none() && stats.live < stats.limit / 2 {
-            return Some(FAR);
-        }
+    fn has_room_to_arrive(&mut self, device: &Device) -> bool {
         let mut bytes = 0;
         self.arriving.retain(|value| {
             let arriving = value
@@ -78,7 +74,7 @@ impl Residents {
                 .filter(|value| value.place().is_going(Direction::In));
             arriving.inspect(|value| bytes += value.bytes()).is_some()
         });
-        (bytes == 0 || bytes < stats.limit / ARRIVING_PARTS).then_some(NEAR)
+        bytes == 0 || bytes < device.allocator().limit() / ARRIVING_PARTS
     }
 
     fn prefetch(&mut self, value: &Arc<Value>) {
@@ -105,7 +101,7 @@ impl Residents {
                     .and_then(|storage| self.fetch_into(value, storage))
                     .is_ok()
         } else if may_take_room
-            && (WORTH_A_THREAD..=limit / ARRIVING_PARTS).contains(&bytes)
+            && suits_a_thread(value)
             && let Ok(storage) = self.reserve(device, value.dtype, value.count, usage)
             && let Some(copy) = &mut value.place().copy
         {

@@ -14,6 +14,9 @@ use super::Value;
 
 /// Uses that are remembered. A loop that never starts a new pass forgets them all at this many.
 const MOST_USES: usize = 1 << 17;
+/// How many uses ahead evicted values are asked for: about twenty ops.
+const PREFETCH_DISTANCE: u64 = 64;
+
 /// A value this small costs more to predict than a wrong guess does.
 const TINY_BYTES: usize = 1024;
 
@@ -94,17 +97,13 @@ impl AccessOrder {
         }
     }
 
-    pub(super) fn awaits_any(&self) -> bool {
-        !self.awaited.is_empty()
-    }
-
-    /// The next evicted value that is used within so many uses.
-    pub(super) fn next_due(&mut self, horizon: u64) -> Option<Arc<Value>> {
+    /// The next evicted value whose use is near.
+    pub(super) fn next_due(&mut self) -> Option<Arc<Value>> {
         loop {
             let first = self
                 .awaited
                 .first_entry()
-                .filter(|first| *first.key() <= self.clock + horizon)?;
+                .filter(|first| *first.key() <= self.clock + PREFETCH_DISTANCE)?;
             if let Some(value) = first.remove().upgrade() {
                 return Some(value);
             }
