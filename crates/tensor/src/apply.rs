@@ -22,6 +22,8 @@ const SCRATCH_PARTS: usize = 4;
 /// bounds all other work, but a product over such a view could take years.
 const MOST_REPEATS: usize = 1 << 28;
 
+const TINY: usize = 1 << 10;
+
 /// An op with its arguments checked.
 pub(crate) struct Job<'a> {
     pub(crate) op: Arc<dyn Op>,
@@ -85,6 +87,11 @@ impl Job<'_> {
             .iter()
             .map(|it| booked_size(it.dtype(), it.count()));
         operands.chain(outputs).fold(0, usize::saturating_add)
+    }
+
+    /// Whether trying it costs less than finding out if it fits.
+    fn is_tiny(&self) -> bool {
+        self.flops <= TINY as u64 && self.operands.iter().all(|value| value.count <= TINY)
     }
 
     /// Whether it reads only some of a value that is not in memory.
@@ -214,7 +221,7 @@ impl Device {
         // A caller with a cheaper remedy gets the shortage, unless that would not help with a large value.
         let may_tile = || Evictable::now() == Evictable::Anything || job.reads_a_part();
         let is_too_long = self.longest_launch(&*job.op) > self.most_flops();
-        if !(is_too_long || (self.is_too_large(job, wanted)? && may_tile())) {
+        if !(is_too_long || (!job.is_tiny() && self.is_too_large(job, wanted)? && may_tile())) {
             match self.compute_whole(job, wanted, scratch.is_some()) {
                 Err(error) if error.is_for_want_of_room() && may_tile() => {}
                 outcome => return outcome.map(|(outputs, scratch)| (outputs, Some(scratch))),

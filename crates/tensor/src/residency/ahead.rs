@@ -22,11 +22,14 @@ impl Device {
         let mut residents = lock(&self.residency().residents);
         for (position, value) in values.into_iter().enumerate() {
             let will_go = residents.order.note_use(op, position, value);
+            if !residents.has_evicted {
+                continue;
+            }
             let place = &mut *value.place();
             if place.storage.is_none() {
                 // Tiles leave their values offloaded.
                 residents.order.await_use(value, place.uses);
-            } else if will_go && residents.has_evicted {
+            } else if will_go {
                 write_ahead(value, place);
             }
         }
