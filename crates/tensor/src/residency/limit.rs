@@ -30,6 +30,8 @@ pub(crate) struct Limit {
     present: usize,
     /// An op that needs no more than this has been squeezed out, and may well fit again.
     highest: usize,
+    /// What an op has stretched it to. That holds until the op has all its memory.
+    stretched: usize,
     /// How often it has clearly risen, and the lowest that it has been since.
     rises: u64,
     lowest: usize,
@@ -54,6 +56,7 @@ impl Limit {
             ceiling,
             present,
             highest: present,
+            stretched: 0,
             rises: 0,
             lowest: present,
             told: None,
@@ -146,7 +149,10 @@ impl Residents {
         // Where nothing is free, how much is lacking shows only as memory is given back.
         while let Ok(room) = self.limit.room(device) {
             let (stats, ceiling) = (device.allocator().stats(), self.limit.ceiling);
-            let usable = room.usable().min(ceiling);
+            let usable = room
+                .usable()
+                .max(self.limit.stretched.min(room.ours))
+                .min(ceiling);
             let is_at_ceiling = usable == ceiling && stats.limit < ceiling;
             if is_at_ceiling || usable.abs_diff(stats.limit) > stats.limit / JITTER {
                 let surplus = stats.live.saturating_sub(usable - usable % stats.page_size);
@@ -194,6 +200,7 @@ impl Residents {
             && needed <= limit.ceiling
         {
             if needed <= room.ours {
+                limit.stretched = needed;
                 limit.approach(device, needed.max(room.usable().min(limit.ceiling)));
                 return true;
             }
@@ -251,6 +258,16 @@ impl Device {
 
     /// Calls `reserve` with ever less room, down to the `floor`, until it gets what it asks for.
     pub(crate) fn within_room<T>(
+        &self,
+        floor: impl Fn() -> Result<usize>,
+        reserve: impl FnMut(usize) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = self.try_rooms(floor, reserve);
+        lock(&self.residency().residents).limit.stretched = 0;
+        outcome
+    }
+
+    fn try_rooms<T>(
         &self,
         floor: impl Fn() -> Result<usize>,
         mut reserve: impl FnMut(usize) -> Result<T>,
