@@ -263,25 +263,27 @@ impl Device {
         };
         let written = targets
             .iter_mut()
-            .filter_map(|loan| loan.contents().storage())
-            .chain(&mut outputs);
+            .map(|loan| loan.contents())
+            .chain(&mut outputs)
+            .filter_map(Contents::storage);
         self.launch_or_evict(
             launch,
             held.iter().map(|input| &**input),
             written,
             scratch.as_mut(),
         )?;
-        Ok((
-            outputs.into_iter().map(Contents::from).collect(),
-            scratch.map_or(0, |scratch| scratch.count),
-        ))
+        Ok((outputs, scratch.map_or(0, |scratch| scratch.count)))
     }
 
-    pub(crate) fn reserve_outputs(&self, layouts: &[Layout]) -> Result<Few<Storage>> {
-        layouts
-            .iter()
-            .map(|layout| self.reserve(layout.dtype(), layout.count(), Usage::Activations))
-            .collect()
+    pub(crate) fn reserve_outputs(&self, layouts: &[Layout]) -> Result<Few<Contents>> {
+        let mut outputs = Few::new();
+        for layout in layouts {
+            outputs.push(
+                self.reserve(layout.dtype(), layout.count(), Usage::Activations)?
+                    .into(),
+            );
+        }
+        Ok(outputs)
     }
 
     /// Where scratch is refused, an op on a GPU may get by on less. That changes its algorithm and

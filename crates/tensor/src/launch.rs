@@ -83,6 +83,7 @@ impl Device {
 
     /// As [`launch`](Self::launch), but where our tensors leave a GPU's libraries no room for
     /// their code, some are evicted.
+    #[inline]
     pub(crate) fn launch_or_evict<'a>(
         &self,
         launch: Launch<'_>,

@@ -356,7 +356,7 @@ fn scratch_stays_small_for_huge_images_and_batches() {
 
 #[test]
 fn no_cyclegan_layer_needs_as_much_as_the_largest_norm() {
-    // An instance norm's gradient works on three of the largest images, which sets the least memory.
+    // An instance norm's gradient works on three of the largest images, which sets the least memory without tiles.
     const NORM: usize = 3 * 256 * 256 * 64;
     for conv in [
         square(256, [3, 64], [7, 1, 3], Reflect),

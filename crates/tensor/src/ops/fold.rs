@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use crate::tensor::{Call, is_composing, through_twin};
 use crate::{
     Axes, Axis, CpuLaunch, CudaLaunch, DType, ElementsMut, Error, Indices, Layout, Op, Plan,
-    RawTensor, Result, Rows, Tensor, Tile,
+    RawTensor, Result, Tensor, Tile,
 };
 
 /// The elements and the fewest rows of a block.
@@ -235,9 +235,7 @@ impl Op for Folding {
     }
 
     fn indices(&self, layouts: &[Layout]) -> Indices {
-        Indices::of_matrices(layouts, self.shape, |place| {
-            [Rows::Each, Rows::Block][place]
-        })
+        Indices::of_reduction(layouts, self.shape)
     }
 
     fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {

@@ -5,7 +5,7 @@ use plimsoll_cpu::{Matrices, MomentBlend};
 use crate::follow::AllReduce;
 use crate::{
     CpuLaunch, CudaLaunch, DType, Device, Error, Indices, Layout, Op, Plan, RawTensor, Result,
-    Rows, Tensor, Tile,
+    Tensor, Tile,
 };
 
 /// The mean and the biased variance of each channel.
@@ -124,9 +124,7 @@ impl Op for Measure {
 
     fn indices(&self, layouts: &[Layout]) -> Indices {
         if !self.pools {
-            return Indices::of_matrices(layouts, self.shape, |place| {
-                if place == 0 { Rows::Each } else { Rows::Block }
-            });
+            return Indices::of_reduction(layouts, self.shape);
         }
         let [outer, blocks, inner] = self.shape.results();
         Indices::over_arrays(layouts, |place| {

@@ -88,9 +88,7 @@ impl Op for Sort {
     }
 
     fn indices(&self, layouts: &[Layout]) -> Indices {
-        Indices::over_arrays(layouts, |_| self.extents)
-            .along_all(0)
-            .along_all(2)
+        Indices::of_lanes(layouts, self.extents)
     }
 
     fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {

@@ -6,7 +6,7 @@ use crate::follow::{as_for_whole_batch, is_following};
 use crate::tensor::{Call, Placed};
 use crate::{
     Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Indices, Layout, Linear, Op, Order,
-    Plan, RawTensor, Result, Rows, Tensor, Tile,
+    Plan, RawTensor, Result, Tensor, Tile,
 };
 
 impl Tensor {
@@ -180,9 +180,7 @@ impl Op for Sum {
     }
 
     fn indices(&self, layouts: &[Layout]) -> Indices {
-        Indices::of_matrices(layouts, self.shape, |place| {
-            [Rows::Each, Rows::Block][place]
-        })
+        Indices::of_reduction(layouts, self.shape)
     }
 
     fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {

@@ -11,7 +11,8 @@ use crate::{Device, Layout, Result};
 /// Elements that nothing else can reach just now.
 pub(crate) enum Contents {
     InMemory(Arc<Storage>),
-    Offloaded(Offloaded),
+    /// Boxed, since every op moves a few of these.
+    Offloaded(Box<Offloaded>),
 }
 
 impl From<Storage> for Contents {

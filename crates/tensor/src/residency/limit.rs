@@ -260,23 +260,13 @@ impl Device {
     pub(crate) fn within_room<T>(
         &self,
         floor: impl Fn() -> Result<usize>,
-        reserve: impl FnMut(usize) -> Result<T>,
-    ) -> Result<T> {
-        let outcome = self.try_rooms(floor, reserve);
-        lock(&self.residency().residents).limit.stretched = 0;
-        outcome
-    }
-
-    fn try_rooms<T>(
-        &self,
-        floor: impl Fn() -> Result<usize>,
         mut reserve: impl FnMut(usize) -> Result<T>,
     ) -> Result<T> {
         let (mut room, mut waited) = (self.room(), Duration::ZERO);
-        loop {
+        let outcome = loop {
             let error = match reserve(room) {
                 Err(error) if error.is_for_want_of_room() => error,
-                outcome => return outcome,
+                outcome => break outcome,
             };
             let floor = floor()?;
             if room > floor {
@@ -292,12 +282,14 @@ impl Device {
                 && floor <= self.room()
                 && error.out_of_memory().map(OutOfMemory::cause) == Some(Cause::Limit);
             if !is_crowded || waited >= residents.limit.patience {
-                return Err(error);
+                break Err(error);
             }
             drop(residents);
             thread::sleep(GLANCE);
             waited += GLANCE;
-        }
+        };
+        lock(&self.residency().residents).limit.stretched = 0;
+        outcome
     }
 
     /// What NCCL takes from here on shows in what is free.

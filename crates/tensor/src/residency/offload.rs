@@ -131,14 +131,14 @@ impl Store {
         }
     }
 
-    pub(super) fn offload(self: &Arc<Self>, storage: &Storage) -> Result<Offloaded> {
+    pub(super) fn offload(self: &Arc<Self>, storage: &Storage) -> Result<Box<Offloaded>> {
         let mut copy = self.take(&storage.device, storage.bytes())?;
         copy.write_runs(&Runs::one(0..storage.bytes()), storage)?;
         Ok(copy)
     }
 
     /// A slot of so many bytes, which hold stale values.
-    pub(super) fn take(self: &Arc<Self>, device: &Device, bytes: usize) -> Result<Offloaded> {
+    pub(super) fn take(self: &Arc<Self>, device: &Device, bytes: usize) -> Result<Box<Offloaded>> {
         let mut slot_size = bytes.max(1).next_multiple_of(PAGE);
         if self.taken.load(Relaxed).saturating_add(slot_size) > self.limit {
             let shortage = Error::from(OutOfMemory::system(
@@ -174,12 +174,12 @@ impl Store {
             self.taken.fetch_add(slot_size, Relaxed) + slot_size,
             Relaxed,
         );
-        Ok(Offloaded {
+        Ok(Box::new(Offloaded {
             store: Arc::clone(self),
             slot,
             slot_size,
             transfer: None,
-        })
+        }))
     }
 }
 

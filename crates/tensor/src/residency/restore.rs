@@ -22,10 +22,13 @@ impl Device {
             drop(residents);
             self.recompute(dropped)?;
         };
-        let _present = values
+        let present = values
             .iter()
             .map(|value| value.arrive())
             .collect::<Result<Few<_>>>()?;
+        if present.iter().all(Option::is_some) {
+            return Ok(present.into_iter().flatten().collect());
+        }
         values.iter().map(|value| residents.fetch(value)).collect()
     }
 

@@ -32,7 +32,7 @@ pub(super) struct Place {
     /// The elements in the device's memory. A clone of this holds them there.
     pub(super) storage: Option<Arc<Storage>>,
     /// The elements off the device. It outlasts a fetch, so evicting again costs no write.
-    pub(super) copy: Option<Offloaded>,
+    pub(super) copy: Option<Box<Offloaded>>,
     /// The op that made them, and which of its outputs they are.
     pub(super) recipe: Option<(Arc<Recipe>, usize)>,
     /// The recipe's inputs, kept alive while the elements are dropped, and only then.
@@ -231,7 +231,7 @@ impl Value {
         *lock(&self.bounds) = None;
         let mut place = self.place();
         let (storage, mut copy) = (place.storage.take(), place.copy.take());
-        copy.iter_mut().for_each(Offloaded::abandon_fetch);
+        copy.iter_mut().for_each(|copy| copy.abandon_fetch());
         let contents = storage
             .map(Contents::InMemory)
             .or(copy.map(Contents::Offloaded));

@@ -198,6 +198,20 @@ impl Indices {
             .fold(Self::over(layouts), Self::with)
     }
 
+    /// Those of an op that needs all of the middle axis of dense `[outer, len, inner]` arrays.
+    pub(crate) fn of_lanes(layouts: &[Layout], extents: [usize; 3]) -> Self {
+        Self::over_arrays(layouts, |_| extents)
+            .along_all(0)
+            .along_all(2)
+    }
+
+    /// Those of an op whose outputs have a row for each block of its one input.
+    pub(crate) fn of_reduction(layouts: &[Layout], shape: Matrices) -> Self {
+        Self::of_matrices(layouts, shape, |place| {
+            if place == 0 { Rows::Each } else { Rows::Block }
+        })
+    }
+
     /// Those of an op on matrices. For each place, `rows` tells what the tensor has a row for.
     pub(crate) fn of_matrices(
         layouts: &[Layout],

@@ -37,11 +37,7 @@ impl Cutter<'_, '_> {
     pub(crate) fn run(&self) -> Result<Few<Contents>> {
         let (device, job) = (self.device, self.job);
         if are_empty(&job.layouts[job.inputs..]) {
-            return Ok(device
-                .reserve_outputs(job.output_layouts())?
-                .into_iter()
-                .map(Contents::from)
-                .collect());
+            return device.reserve_outputs(job.output_layouts());
         }
         // There will be no room to recompute one, so none may be dropped.
         job.operands.iter().try_for_each(|value| value.settle())?;
