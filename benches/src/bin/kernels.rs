@@ -269,8 +269,16 @@ fn products(cpu: &Cpu) -> Result<(), StartError> {
             let (batch, extents) = ([1, 1], [m, k, n]);
             let (matmul, strides) = (Matmul { batch, extents }, [[0, 0, k, 1], [0, 0, n, 1]]);
             let mut scratch = Buffer::new(cpu, cpu.matmul_scratch(&matmul));
-            let factors = [(&*a, &strides[0]), (&*b, &strides[1])]
-                .map(|(data, strides)| Strided { data, strides });
+            let factors = (
+                Strided {
+                    data: &*a,
+                    strides: &strides[0],
+                },
+                Strided {
+                    data: (&*b).into(),
+                    strides: &strides[1],
+                },
+            );
             rate(time(|| {
                 cpu.matmul(&matmul, factors, Onto::Bias(None), out, scratch.get())
             }))

@@ -50,6 +50,7 @@ mod product;
 mod random;
 mod reduce;
 mod resample;
+mod rotary;
 mod rows;
 mod simd;
 mod strided;
@@ -58,7 +59,7 @@ mod tests;
 mod update;
 mod values;
 
-pub use attention::{Attention, AttentionInputs};
+pub use attention::{Attention, AttentionInputs, Causal};
 pub use conv::{Conv, ConvPass, ConvTile, Epilogue, PaddingMode, window_halo};
 pub use cross_entropy::CrossEntropy;
 pub use filter::{Filter, Filtering};
@@ -73,6 +74,7 @@ pub use norm::{Norm, NormInputs};
 pub use random::{Distribution, Draw, random_bits};
 pub use reduce::Matrices;
 pub use resample::Upsample;
+pub use rotary::Rotate;
 pub use rows::{RowFunction, RowNorm};
 pub use strided::Strided;
 pub use update::{AdamStep, Descent, Direction};
@@ -102,6 +104,14 @@ pub enum StartError {
 }
 
 impl Cpu {
+    /// No threads but the caller, for work that is no kernel.
+    pub fn on_caller() -> Cpu {
+        Cpu {
+            pool: Pool::CALLER,
+            isa: Isa::Portable,
+        }
+    }
+
     /// Uses the best instruction set of this processor, or the one that the environment variable
     /// `PLIMSOLL_ISA` names: `avx512bf16`, `avx512`, `avx2`, `neon` or `portable`.
     ///

@@ -1,9 +1,9 @@
 //! Matrix products. Each task owns a block of one result and packs what it reads.
 
 use crate::{
-    Cpu, Strided, check,
+    Cpu, Floats, Strided, check,
     pool::{Shared, Work, block, blocks},
-    product::{Ahead, Base, MAX_ROWS, Matrix, Product, Rows, Steps, TILE_ROWS},
+    product::{Ahead, Base, MAX_ROWS, Matrix, Panel, Product, Rows, Steps, TILE_ROWS},
     simd::{MAX_LANES, Vector, dispatch},
 };
 
@@ -11,6 +11,8 @@ use crate::{
 const MAX_BLOCK: [usize; 3] = [88 * TILE_ROWS, Matmul::DEPTH, 2048];
 /// No block is made smaller than this to give another thread work.
 const MIN_SIDE: usize = 32;
+/// A task's columns where there are few rows, as in generating text. All their weights fit in the cache.
+const STREAMED_COLUMNS: usize = 64;
 /// The rows that share a table of offsets. Two tables cover a block.
 const GROUP: usize = MAX_ROWS / TILE_ROWS * TILE_ROWS;
 const _: () = assert!(MAX_BLOCK[0] <= 2 * GROUP);
@@ -86,6 +88,11 @@ impl Plan {
             len.div_ceil(parts.max(1)).max(1).next_multiple_of(unit)
         };
         let (rows, columns) = (step(m, down, TILE_ROWS), step(n, across, panel));
+        let columns = if m <= TILE_ROWS {
+            columns.min(STREAMED_COLUMNS)
+        } else {
+            columns
+        };
         let tasks = count * m.div_ceil(rows) * n.div_ceil(columns);
         let depth = k.clamp(1, MAX_BLOCK[1]);
         Plan {
@@ -93,7 +100,7 @@ impl Plan {
             // Packing B costs about as much as a dozen rows.
             work: Work::multiplying(tasks, &[count, m.saturating_add(12), k, n]),
             packed_b: depth * panel,
-            per_worker: depth * (panel + rows),
+            per_worker: depth * (2 * panel + rows),
         }
     }
 }
@@ -113,19 +120,19 @@ impl Cpu {
         self.pool.scratch(plan.work, plan.per_worker)
     }
 
-    /// Multiplies the factors, and adds the result to `onto`.
+    /// Multiplies the factors, and adds the result to `onto`. The second, which is most often a
+    /// weight, is widened as it is packed.
     pub fn matmul(
         &self,
         matmul: &Matmul,
-        factors: [Strided; 2],
+        (a, b): (Strided, Strided<Floats>),
         onto: Onto<&[f32]>,
         out: &mut [f32],
         scratch: &mut [f32],
     ) {
         let (shapes, [_, k, n]) = (matmul.shapes(), matmul.extents);
-        for (factor, shape) in factors.iter().zip(shapes) {
-            check::strided(factor.data, &shape, factor.strides);
-        }
+        check::strided(a.data, &shapes[0], a.strides);
+        check::reach(b.data.len(), &shapes[1], b.strides);
         onto.bias()
             .inspect(|bias| check::dense("the bias", bias, &[n]));
         check::dense("the output", out, &shapes[2]);
@@ -138,7 +145,7 @@ impl Cpu {
         let out = Shared::new(out);
         self.pool.run_with(plan.work, scratch, plan.per_worker, &|task, own| {
             // SAFETY: everything was checked, and each task has a block of its own.
-            dispatch!(self, V => unsafe { multiply::<V>(matmul, &plan, task, factors, onto, out, own) });
+            dispatch!(self, V => unsafe { multiply::<V>(matmul, &plan, task, (a, b), onto, out, own) });
         });
     }
 
@@ -208,14 +215,15 @@ unsafe fn multiply<V: Vector>(
     matmul: &Matmul,
     plan: &Plan,
     task: usize,
-    [a, b]: [Strided; 2],
+    (a, b): (Strided, Strided<Floats>),
     onto: Onto<&[f32]>,
     out: Shared,
     scratch: &mut [f32],
 ) {
     let ([m, k, n], [row_step, depth_step, column_step]) = (matmul.extents, plan.block);
     let (down, across) = (m.div_ceil(row_step), n.div_ceil(column_step));
-    let (packed_b, packed_a) = scratch.split_at_mut(plan.packed_b);
+    let (packed_b, scratch) = scratch.split_at_mut(plan.packed_b);
+    let (widened, packed_a) = scratch.split_at_mut(plan.packed_b);
     let (number, rows) = (
         task / across / down,
         block(task / across % down, row_step, m),
@@ -257,8 +265,25 @@ unsafe fn multiply<V: Vector>(
         for columns in blocks(block(task % across, column_step, n), V::PANEL) {
             let pitch = columns.len().next_multiple_of(V::LANES);
             let first = [outer, inner, depth.start, columns.start];
-            window(b, first, [depth.len(), columns.len()])
-                .pack_and_fetch::<V>(packed_b, pitch, false);
+            let start: usize = (0..4).map(|axis| first[axis] * b.strides[axis]).sum();
+            let panel = Panel {
+                data: b.data.slice(start..b.data.len()),
+                shape: [depth.len(), columns.len()],
+                strides: [b.strides[2], b.strides[3]],
+            };
+            let ahead = if m <= TILE_ROWS {
+                // The weights stream from memory, so each product fetches a share of the next task's.
+                let parts = [k.div_ceil(depth_step), column_step / V::PANEL];
+                let part =
+                    depth.start / depth_step * parts[1] + columns.start % column_step / V::PANEL;
+                panel
+                    .following_columns([depth.start, columns.start % column_step], [k, column_step])
+                    .part(part, parts[0] * parts[1])
+            } else {
+                panel.fetch_next::<V>();
+                Ahead::following(packed_b.as_ptr(), 0)
+            };
+            panel.pack::<V>(packed_b, widened, pitch);
             let c = out.at((number * m + rows.start) * n + columns.start);
             let mut base = Base::matrix_if(depth.start > 0 || onto.is_output(), c);
             if let (Some(bias), 0) = (onto.bias(), depth.start) {
@@ -276,7 +301,7 @@ unsafe fn multiply<V: Vector>(
                     b: pitch,
                 },
                 base,
-                ahead: Ahead::following(packed_b.as_ptr(), 0),
+                ahead,
             };
             for table in [&upper].into_iter().chain(&lower) {
                 // SAFETY: A was checked, B was just packed, and this block of C is the task's.

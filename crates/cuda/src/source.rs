@@ -22,6 +22,7 @@ const KERNELS: &str = concat!(
     include_str!("kernels/reduce_norm.cu"),
     include_str!("kernels/resample.cu"),
     include_str!("kernels/resample_filter.cu"),
+    include_str!("kernels/rotary.cu"),
     include_str!("kernels/rows.cu"),
     include_str!("kernels/scaled_attention.cu"),
     include_str!("kernels/standardise.cu"),

@@ -4,6 +4,7 @@
 
 mod batch;
 mod loader;
+mod order;
 #[cfg(feature = "pictures")]
 mod pictures;
 mod prefetch;

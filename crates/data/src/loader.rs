@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_tensor::{Error, MicroBatchScope, Rank, Result};
 
+use crate::order::Order;
 use crate::prefetch::Prefetch;
 use crate::share::Origin;
 use crate::{Random, Share};
@@ -64,6 +65,8 @@ pub struct Loader<D> {
     dataset: Arc<D>,
     batch_size: usize,
     shuffle: bool,
+    holds_no_order: bool,
+    is_shared_out: bool,
     seed: u64,
     workers: usize,
 }
@@ -81,6 +84,8 @@ impl<D: Dataset> Loader<D> {
             dataset: Arc::new(dataset),
             batch_size,
             shuffle: false,
+            holds_no_order: false,
+            is_shared_out: true,
             seed: 0,
             workers: 2,
         })
@@ -90,6 +95,25 @@ impl<D: Dataset> Loader<D> {
     #[must_use]
     pub fn shuffle(self, shuffle: bool) -> Self {
         Self { shuffle, ..self }
+    }
+
+    /// Shuffles without a table of the order, which takes 8 bytes a sample. The order is another.
+    #[must_use]
+    pub fn shuffle_lazily(self) -> Self {
+        Self {
+            shuffle: true,
+            holds_no_order: true,
+            ..self
+        }
+    }
+
+    /// Has each of the [shares](Self::shares) hold its whole batch, as padding to the longest sample needs.
+    #[must_use]
+    pub fn whole_batches(self) -> Self {
+        Self {
+            is_shared_out: false,
+            ..self
+        }
     }
 
     /// The seed of the order and of each sample's random numbers.
@@ -130,9 +154,12 @@ impl<D: Dataset> Loader<D> {
     /// trains on. Only that rank learns of a failed sample, so an error should end the loop: if
     /// it skips the batch, the next step fails on every rank.
     pub fn shares(&self, epoch: u64, first_batch: usize) -> Result<Shares<D::Sample>> {
-        self.start(epoch, first_batch, |samples| {
-            Rank::current().share_of(samples)
-        })
+        match self.is_shared_out {
+            true => self.start(epoch, first_batch, |samples| {
+                Rank::current().share_of(samples)
+            }),
+            false => self.start(epoch, first_batch, |samples| 0..samples),
+        }
     }
 
     fn start(&self, epoch: u64, first_batch: usize, cut: Cut) -> Result<Shares<D::Sample>> {
@@ -144,7 +171,7 @@ impl<D: Dataset> Loader<D> {
         }
         let len = self.dataset.len();
         let streams = Random::new(self.seed).branch(LOADER_STREAM).branch(epoch);
-        let order = self.shuffle.then(|| permutation(len, streams.branch(0)));
+        let order = Order::new(len, self.shuffle, self.holds_no_order, streams.branch(0));
         let (dataset, streams) = (Arc::clone(&self.dataset), streams.branch(1));
         let size = self.batch_size.min(len);
         let places = first_batch.saturating_mul(size).min(len)..len;
@@ -156,7 +183,7 @@ impl<D: Dataset> Loader<D> {
             let (batch, inner) = (number / ahead, number % ahead);
             let share = if batch < whole_batches { &usual } else { &last };
             let place = first + batch * size + share.start + inner;
-            let index = order.as_ref().map_or(place, |order| order[place]);
+            let index = order.at(place);
             let mut random = streams.branch(place as u64);
             let (key, samples) = (random.branch(0).bits(), 0..1);
             MicroBatchScope { key, samples }.run(|| dataset.sample(index, &mut random))
@@ -177,14 +204,6 @@ impl<D: Dataset> Loader<D> {
 
 /// Which places to make, of a batch with so many samples.
 type Cut = fn(usize) -> Range<usize>;
-
-fn permutation(len: usize, mut random: Random) -> Vec<usize> {
-    let mut order = Vec::from_iter(0..len);
-    for last in (1..len).rev() {
-        order.swap(last, random.below(last + 1));
-    }
-    order
-}
 
 /// One epoch's batches. Workers stay one batch ahead, or one sample each if that is more.
 ///

@@ -48,39 +48,9 @@ impl TensorFile for WeightFile {
         counters: &[(String, Counter)],
         metadata: &BTreeMap<String, String>,
     ) -> Result<()> {
-        let (whole, kept): (Vec<_>, Vec<_>) = kept
-            .iter()
-            .partition(|(_, tensor)| tensor.dtype() == DType::I64);
-        let floats = Vec::from_iter(learnt.iter().chain(kept));
-        let shape_of =
-            |(name, tensor): &&(String, RawTensor)| (name.clone(), tensor.shape().to_vec());
-        let scalars = counters.iter().map(|(name, _)| (name.clone(), Vec::new()));
-        let whole_numbers = Entries {
-            shapes: &Vec::from_iter(scalars.chain(whole.iter().map(shape_of))),
-            fetch: &mut |index, put| match index.checked_sub(counters.len()) {
-                None => put(&[counters[index].1.get().cast_signed()]),
-                Some(index) => whole[index].1.in_pieces(put),
-            },
-        };
-        let floats = Entries {
-            shapes: &Vec::from_iter(floats.iter().map(shape_of)),
-            fetch: &mut |index, put| {
-                let ((name, tensor), is_learnt) = (floats[index], index < learnt.len());
-                tensor.in_pieces(&mut |values: &[f32]| {
-                    if values
-                        .iter()
-                        .any(|value| value.is_nan() || (is_learnt && value.is_infinite()))
-                    {
-                        return Err(Error::NonFinite(format!(
-                            "{name} holds values that are not finite, so {} was left as it was",
-                            path.display()
-                        )));
-                    }
-                    put(values)
-                })
-            },
-        };
-        safetensors::write(path, whole_numbers, floats, metadata)
+        write(path, [learnt, kept], counters, metadata, &|_, tensor| {
+            Ok(tensor.clone())
+        })
     }
 
     fn check_holds(&self, wanted: &[(String, Vec<usize>)]) -> Result<()> {
@@ -116,10 +86,55 @@ impl TensorFile for WeightFile {
     }
 }
 
+/// Gives the tensor to write in the place of a named one, when its turn has come.
+pub(crate) type Finish<'a> = &'a dyn Fn(&str, &RawTensor) -> Result<RawTensor>;
+
+fn write(
+    path: &Path,
+    [learnt, kept]: [&[(String, RawTensor)]; 2],
+    counters: &[(String, Counter)],
+    metadata: &BTreeMap<String, String>,
+    finish: Finish<'_>,
+) -> Result<()> {
+    let (whole, kept): (Vec<_>, Vec<_>) = kept
+        .iter()
+        .partition(|(_, tensor)| tensor.dtype() == DType::I64);
+    let floats = Vec::from_iter(learnt.iter().chain(kept));
+    let shape_of = |(name, tensor): &&(String, RawTensor)| (name.clone(), tensor.shape().to_vec());
+    let scalars = counters.iter().map(|(name, _)| (name.clone(), Vec::new()));
+    let whole_numbers = Entries {
+        shapes: &Vec::from_iter(scalars.chain(whole.iter().map(shape_of))),
+        fetch: &mut |index, put| match index.checked_sub(counters.len()) {
+            None => put(&[counters[index].1.get().cast_signed()]),
+            Some(index) => whole[index].1.in_pieces(put),
+        },
+    };
+    let floats = Entries {
+        shapes: &Vec::from_iter(floats.iter().map(shape_of)),
+        fetch: &mut |index, put| {
+            let ((name, tensor), is_learnt) = (floats[index], index < learnt.len());
+            finish(name, tensor)?.in_pieces(&mut |values: &[f32]| {
+                if values
+                    .iter()
+                    .any(|value| value.is_nan() || (is_learnt && value.is_infinite()))
+                {
+                    return Err(Error::NonFinite(format!(
+                        "{name} holds values that are not finite, so {} was left as it was",
+                        path.display()
+                    )));
+                }
+                put(values)
+            })
+        },
+    };
+    safetensors::write(path, whole_numbers, floats, metadata)
+}
+
 pub(crate) fn save(
     model: &Inventory,
     path: &Path,
     metadata: &BTreeMap<String, String>,
+    finish: Finish<'_>,
 ) -> Result<()> {
     let [parameters, buffers] = [&model.parameters, &model.buffers].map(|cells| {
         Vec::from_iter(
@@ -128,13 +143,26 @@ pub(crate) fn save(
                 .map(|(name, cell)| (name.clone(), cell.cell().value())),
         )
     });
-    WeightFile::write_tensors(path, &parameters, &buffers, &model.counters, metadata)
+    write(
+        path,
+        [&parameters, &buffers],
+        &model.counters,
+        metadata,
+        finish,
+    )
 }
 
 pub(crate) fn load(model: &Inventory, file: &WeightFile) -> Result<LoadReport> {
-    load_if(model, file, |report| {
-        report.is_complete() && strays(file, report).is_empty()
-    })
+    load_if(model, file, false, |report| fits(file, report))
+}
+
+pub(crate) fn load_frozen(model: &Inventory, file: &WeightFile) -> Result<LoadReport> {
+    model.freeze()?;
+    load_if(model, file, true, |report| fits(file, report))
+}
+
+fn fits(file: &WeightFile, report: &LoadReport) -> bool {
+    report.is_complete() && strays(file, report).is_empty()
 }
 
 /// The file's unused tensors, but for those in which PyTorch's models keep nothing that was learnt.
@@ -158,12 +186,13 @@ fn strays(file: &WeightFile, report: &LoadReport) -> Vec<String> {
 }
 
 pub(crate) fn load_matching(model: &Inventory, file: &WeightFile) -> Result<LoadReport> {
-    load_if(model, file, |report| !report.loaded.is_empty())
+    load_if(model, file, false, |report| !report.loaded.is_empty())
 }
 
 fn load_if(
     model: &Inventory,
     file: &WeightFile,
+    leaves_in_file: bool,
     will_do: impl Fn(&LoadReport) -> bool,
 ) -> Result<LoadReport> {
     file.verify()?;
@@ -186,7 +215,15 @@ fn load_if(
     let fitting: HashSet<_> = report.loaded.iter().collect();
     for (name, cell) in model.cells().filter(|(name, _)| fitting.contains(name)) {
         let device = cell.cell().value().device().clone();
-        cell.set(&Tensor::from_raw(file.read_onto(name, &device, false)?))?;
+        match (leaves_in_file && cell.is_frozen())
+            .then(|| file.in_place(name, &device))
+            .transpose()?
+            .flatten()
+        {
+            Some(value) => cell.cell().hold(&value)?,
+            None => cell.set(&Tensor::from_raw(file.read_onto(name, &device, false)?))?,
+        }
+        cell.cell().mark_from_file();
     }
     for (name, counter) in &model.counters {
         if report.is_complete() || file.shape(name).is_some() {

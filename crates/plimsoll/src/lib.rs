@@ -69,9 +69,10 @@ pub mod nn {
     pub use plimsoll_nn::layers::{
         AdaptiveAvgPool2d, AvgPool2d, BatchNorm1d, BatchNorm2d, Conv1d, Conv2d, ConvTranspose1d,
         ConvTranspose2d, Dropout, Embedding, Flatten, Gelu, GroupNorm, Identity, InstanceNorm2d,
-        LayerNorm, LeakyRelu, Linear, MaxPool2d, MultiheadAttention, Relu, RmsNorm, Sequential,
-        Sigmoid, Silu, Softmax, Tanh, Upsample,
+        KeyValueCache, LayerNorm, LeakyRelu, Linear, Lora, MaxPool2d, MultiheadAttention, Relu,
+        RmsNorm, Rotary, Sampler, Sequential, Sigmoid, Silu, Softmax, Tanh, Upsample,
     };
+    pub use plimsoll_tensor::Rotation;
     pub use plimsoll_trainer::ImagePool;
 }
 

@@ -20,6 +20,8 @@ struct Books {
 #[derive(Clone, Default)]
 pub(crate) struct Tally {
     by_usage: [usize; Usage::ALL.len()],
+    /// The bytes that stay in users' files, and so need no room to offload.
+    pub(crate) in_sources: usize,
     pub(crate) by_layer: HashMap<Arc<str>, usize>,
 }
 
@@ -28,6 +30,7 @@ pub(crate) struct Entry {
     ledger: Arc<Ledger>,
     bytes: usize,
     usage: Usage,
+    is_in_source: bool,
     layer: Option<Arc<str>>,
 }
 
@@ -57,6 +60,7 @@ impl Ledger {
             ledger: Arc::clone(self),
             bytes,
             usage,
+            is_in_source: false,
             layer,
         };
         lock(&self.0).now.change(&entry, usize::saturating_add);
@@ -100,6 +104,7 @@ impl Tally {
         for bytes in of_layer
             .into_iter()
             .chain([&mut self.by_usage[entry.usage as usize]])
+            .chain(entry.is_in_source.then_some(&mut self.in_sources))
         {
             *bytes = by(*bytes, entry.bytes);
         }
@@ -109,6 +114,12 @@ impl Tally {
 impl Entry {
     pub(crate) fn usage(&self) -> Usage {
         self.usage
+    }
+
+    pub(crate) fn book_in_source(&mut self) {
+        self.is_in_source = true;
+        let bytes = &mut lock(&self.ledger.0).now.in_sources;
+        *bytes = bytes.saturating_add(self.bytes);
     }
 
     pub(crate) fn rebook(&mut self, usage: Usage) {

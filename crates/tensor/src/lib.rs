@@ -54,7 +54,7 @@ pub use label::{Label, watch_layers};
 pub use layout::{Layout, Order};
 pub use notice::{from_this_rank, print_unless_subscribed};
 pub use op::{CpuLaunch, CudaLaunch, Op, Plan};
-pub use ops::{Arrays, AttentionOptions, ConvOptions, Kernel, PadWith};
+pub use ops::{Arrays, AttentionOptions, ConvOptions, Kernel, PadWith, Rotation};
 pub use options::{DeviceKind, DeviceOptions, MemoryLimit, Precision};
 pub use pieces::Sink;
 pub use plimsoll_alloc::Usage;
@@ -65,7 +65,7 @@ pub use random_stream::{MicroBatchScope, manual_seed, random_calls, sample_keys,
 pub use rank::Rank;
 pub use raw::RawTensor;
 pub use rehearsal::{Demand, LargestOp, is_rehearsing, measure, rehearse};
-pub use residency::{Evictions, MORE_ROOM, Memory};
+pub use residency::{Evictions, MORE_ROOM, Memory, SourceFile};
 pub use state::{
     Buffer, Counter, Observation, Parameter, ParameterCell, PreparedTransaction, RunningStatistics,
     Stash, Transaction,

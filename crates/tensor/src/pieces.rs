@@ -167,6 +167,16 @@ impl RawTensor {
         stored.permute(&stored.layout().order().0)?.in_pieces(take)
     }
 
+    /// The CRC-32 of the values as `f32`, in the order that they lie in.
+    pub fn checksum(&self) -> Result<u32> {
+        let mut hasher = crc32fast::Hasher::new();
+        self.as_stored::<f32>(&mut |values| {
+            hasher.update(bytemuck::cast_slice(values));
+            Ok(())
+        })?;
+        Ok(hasher.finalize())
+    }
+
     pub(crate) fn is_away(&self) -> bool {
         self.device().computes() && self.value().storage().is_none()
     }

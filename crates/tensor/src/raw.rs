@@ -66,6 +66,11 @@ impl RawTensor {
         self.value.book_as(usage);
     }
 
+    /// Says that this view will soon be read, in case it lies in a file.
+    pub(crate) fn read_ahead(&self) {
+        self.value.read_ahead(&self.layout.without_repeats());
+    }
+
     /// A view with the axes in another order.
     pub fn permute(&self, axes: &[usize]) -> Result<Self> {
         Ok(self.view(self.layout.permute(axes)?))

@@ -34,6 +34,8 @@ pub struct Demand {
     pub by_kind: Vec<(Usage, usize)>,
     /// The activations that each layer made and that are live then, largest first.
     pub by_layer: Vec<(String, usize)>,
+    /// Those of the bytes that stay in users' files, and so need no room to offload.
+    pub in_sources: usize,
     /// The floor.
     pub largest_op: LargestOp,
     /// The ops that are too large for the device's limit.
@@ -104,6 +106,7 @@ fn run(device: &Device, is_measuring: bool, work: impl FnOnce() -> Result<()>) -
             .map(|&usage| (usage, peak.of(usage)))
             .collect(),
         by_layer,
+        in_sources: peak.in_sources,
         largest_op: rehearsal.largest_op.take(),
         tiled_ops: rehearsal.tiled_ops.get(),
         tiled_fraction: tiled / (whole + tiled).max(1.0),

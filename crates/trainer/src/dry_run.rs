@@ -217,7 +217,7 @@ impl Trainer {
             is_past_free,
             overflow,
             tiled_ops: evicting.map_or(0, |demand| demand.tiled_ops / micro_batches),
-            offload_bytes: evicting.map_or(0, |demand| peak(demand).saturating_sub(limit_bytes)),
+            offload_bytes: evicting.map_or(0, |demand| beyond_limit(device, demand)),
             streaming_micro_batch,
             micro_batch,
             peak_bytes: peak(&whole),
@@ -251,6 +251,10 @@ fn peak(demand: &Demand) -> usize {
         .fold(0, |total, &(_, bytes)| total.saturating_add(bytes))
 }
 
+fn beyond_limit(device: &Device, demand: &Demand) -> usize {
+    (peak(demand).saturating_sub(demand.in_sources)).saturating_sub(device.allocator().limit())
+}
+
 fn activations(demand: &Demand) -> usize {
     let kind = demand
         .by_kind
@@ -263,7 +267,7 @@ fn activations(demand: &Demand) -> usize {
 /// inputs must stay, so not most of them, and none that tiles made.
 fn overflow(device: &Device, demand: &Demand) -> Option<String> {
     let (place, room) = Memory(device).offload_room()?;
-    let beyond_limit = peak(demand).saturating_sub(device.allocator().limit());
+    let beyond_limit = beyond_limit(device, demand);
     let spared = activations(demand) as f64 * (1.0 - demand.tiled_fraction) * 2.0 / 3.0;
     (beyond_limit.saturating_sub(spared as usize) > room).then(|| {
         let [peak, beyond_limit, room] = [peak(demand), beyond_limit, room].map(size);

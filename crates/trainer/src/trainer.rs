@@ -76,6 +76,7 @@ pub struct Trainer {
     /// The evaluations that the ranks have run together, and the passes of this process alone.
     pub(crate) evaluations_since_step: [u64; 2],
     pub(crate) leaks: LeakWatch,
+    pub(crate) refers_to_frozen: bool,
     /// Set while state is part old and part new.
     pub(crate) is_poisoned: bool,
 }
@@ -117,6 +118,7 @@ impl Trainer {
             limit_rises: Memory(device).limit_rises(),
             evaluations_since_step: [0; 2],
             leaks: LeakWatch::default(),
+            refers_to_frozen: false,
             is_poisoned: false,
         }
     }

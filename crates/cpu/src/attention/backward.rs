@@ -107,7 +107,12 @@ impl Block<'_> {
         for keys in self.key_blocks() {
             let (weights, slopes) = (&mut scores[..keys.len()], &mut slopes[..keys.len()]);
             self.score(queries, &keys, weights);
-            self.multiply(self.rows(v, &keys, value_width), dy_tile, slopes, false);
+            self.multiply(
+                self.shared_rows(v, &keys, value_width),
+                dy_tile,
+                slopes,
+                false,
+            );
             let drop_out = |tile: &mut [Row]| {
                 if attention.dropout > 0.0 {
                     (keys.clone().zip(tile)).for_each(|(key, row)| scale_by(row, &self.kept(key)));
@@ -120,7 +125,7 @@ impl Block<'_> {
             );
             drop_out(weights);
             self.multiply(
-                self.rows(k, &keys, width).transposed(),
+                self.shared_rows(k, &keys, width).transposed(),
                 slopes,
                 dq_tile,
                 true,

@@ -75,7 +75,7 @@ impl Cpu {
                     (keys.clone().zip(&mut *weights))
                         .for_each(|(key, row)| scale_by(row, &block.kept(key)));
                 }
-                let values = block.rows(v, &keys, mixed.len()).transposed();
+                let values = block.shared_rows(v, &keys, mixed.len()).transposed();
                 block.multiply(values, weights, mixed, true);
             }
             let factors = (running.sum).map(|sum| if sum == 0.0 { 0.0 } else { sum.recip() });

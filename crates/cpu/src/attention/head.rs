@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Attention, AttentionInputs, KEYS, QUERIES, Row};
+use super::{Attention, AttentionInputs, Causal, KEYS, QUERIES, Row};
 use crate::{
     Cpu, Strided, Values,
     matmul::Target,
@@ -39,16 +39,39 @@ impl<'a> Block<'a> {
 
     /// The keys that any of the queries may see, a tile at a time.
     pub fn key_blocks(&self) -> impl Iterator<Item = Range<usize>> {
-        let seen = match self.attention.causal {
-            true => self.queries.end,
-            false => usize::MAX,
-        };
-        blocks(0..self.attention.keys.min(seen), KEYS)
+        let Attention { causal, keys, .. } = *self.attention;
+        let seen = causal.map_or(0..keys, |Causal { shift, window }| {
+            (self.queries.start + shift + 1).saturating_sub(window)
+                ..keys.min(self.queries.end + shift)
+        });
+        blocks(seen, KEYS)
     }
 
     fn start(&self, strides: &[usize], row: usize) -> usize {
         let heads = self.attention.heads;
         self.head / heads * strides[0] + self.head % heads * strides[1] + row * strides[2]
+    }
+
+    /// Some of the keys or the values that this head reads.
+    pub fn shared_rows<'b>(
+        &self,
+        of: Strided<'b>,
+        rows: &Range<usize>,
+        width: usize,
+    ) -> Matrix<'b> {
+        let Attention {
+            heads,
+            group,
+            first_in_group,
+            ..
+        } = *self.attention;
+        let head = self.head / heads * heads + (self.head % heads + first_in_group) / group;
+        Block {
+            head,
+            queries: 0..0,
+            ..*self
+        }
+        .rows(of, rows, width)
     }
 
     /// Some of this head's rows of an input.
@@ -109,14 +132,17 @@ impl<'a> Block<'a> {
     /// The scores of these keys, scaled and masked, given the gathered queries.
     pub fn score(&self, queries: &[Row], keys: &Range<usize>, scores: &mut [Row]) {
         let Attention { causal, scale, .. } = *self.attention;
-        let k = self.rows(self.inputs.sequences[1], keys, queries.len());
+        let k = self.shared_rows(self.inputs.sequences[1], keys, queries.len());
         self.multiply(k, queries, scores, false);
         vectorised!(self.cpu, {
             for (key, row) in keys.clone().zip(scores.iter_mut()) {
-                let earlier = key.saturating_sub(self.queries.start).min(QUERIES);
-                let blind = if causal { earlier as i32 } else { 0 };
+                let seeing = causal.map_or([0, QUERIES], |Causal { shift, window }| {
+                    [key, key.saturating_add(window)]
+                        .map(|edge| edge.saturating_sub(self.queries.start + shift).min(QUERIES))
+                });
+                let [first, end] = seeing.map(|query| query as i32);
                 for (query, score) in row.iter_mut().enumerate() {
-                    let is_blind = (query as i32) < blind;
+                    let is_blind = ((query as i32) < first) | (query as i32 >= end);
                     *score = if is_blind {
                         f32::NEG_INFINITY
                     } else {

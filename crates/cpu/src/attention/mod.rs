@@ -33,8 +33,12 @@ pub struct Attention {
     pub width: usize,
     /// The length of a value.
     pub value_width: usize,
-    /// Whether a query sees only the keys up to its own place.
-    pub causal: bool,
+    /// So many neighbouring heads share their keys and values.
+    pub group: usize,
+    /// The first head's place in its group.
+    pub first_in_group: usize,
+    /// Which keys a query sees, if not all.
+    pub causal: Option<Causal>,
     /// Multiplies the dot products.
     pub scale: f32,
     /// The probability that a weight is dropped.
@@ -42,6 +46,15 @@ pub struct Attention {
     /// The key and offset with which [`Cpu::dropout`] would drop the same weights from
     /// `[batch, heads, keys, queries]`.
     pub draw: [u64; 2],
+}
+
+/// Query `i` sees the `window` keys up to key `i + shift`.
+#[derive(Clone, Copy, Debug)]
+pub struct Causal {
+    /// The keys that come before the first query's own.
+    pub shift: usize,
+    /// At least 1.
+    pub window: usize,
 }
 
 /// What attention reads.
@@ -54,7 +67,15 @@ pub struct AttentionInputs<'a> {
 }
 
 impl Attention {
-    /// The shapes of the queries, the keys, the values and the result.
+    /// The shapes of the queries, keys and values.
+    pub fn input_shapes(&self) -> [[usize; 4]; 3] {
+        let [queries, mut keys, mut values, _] = self.shapes();
+        keys[1] = (self.first_in_group + self.heads).div_ceil(self.group);
+        values[1] = keys[1];
+        [queries, keys, values]
+    }
+
+    /// The shapes of their gradients, which each head has for itself, and of the result.
     pub fn shapes(&self) -> [[usize; 4]; 4] {
         let lengths = [self.queries, self.keys, self.keys, self.queries];
         let widths = [self.width, self.width, self.value_width, self.value_width];
@@ -75,7 +96,10 @@ impl Attention {
     /// Factors whose product is the number of multiply-adds in the forward pass.
     pub fn cost(&self) -> [usize; 4] {
         let widths = self.width + self.value_width;
-        [self.batch * self.heads, self.queries, self.keys, widths]
+        let seen = self
+            .causal
+            .map_or(self.keys, |causal| self.keys.min(causal.window));
+        [self.batch * self.heads, self.queries, seen, widths]
     }
 
     fn query_blocks(&self) -> usize {
@@ -95,7 +119,7 @@ impl Attention {
     }
 
     fn check(&self, inputs: &AttentionInputs) {
-        for (input, shape) in inputs.sequences.iter().zip(self.shapes()) {
+        for (input, shape) in inputs.sequences.iter().zip(self.input_shapes()) {
             check::strided(input.data, &shape, input.strides);
         }
         if let Some(mask) = inputs.mask {

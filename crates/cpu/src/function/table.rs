@@ -142,6 +142,12 @@ macro_rules! with_functions {
             cuda "fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x)))"; |g| [g * sigmoid(x)];
         /// `x sigmoid(x)` for each element.
         method real silu(x) -> y: Same, Heavy = x * sigmoid(x); |g| [g * sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x)))];
+        /// `silu(x) * other` for each pair, which saves a tensor less than the two ops do.
+        method real swiglu(x, other) -> y: Same, Heavy = silu(x) * other; |g| [silu_gradient(g * other, x), swiglu(x, g)];
+        kernel real silu_gradient(dy, x) -> y: Same, Heavy = dy * sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x))); |g| [silu_gradient(g, x), {
+            let gate = sigmoid(x);
+            g * dy * (gate * (1.0 - gate)) * (2.0 + x * (1.0 - 2.0 * gate))
+        }];
         /// `x tanh(softplus(x))` for each element.
         method real mish(x) -> y: Same, Heavy = x * tanh(softplus(x)); |g| [{
             let gate = tanh(softplus(x));

@@ -8,10 +8,12 @@ mod dot;
 mod lanes;
 mod outer;
 mod pack;
+mod panel;
 
 use crate::simd::Vector;
 pub use outer::Kernel;
 pub use pack::{Matrix, copy};
+pub use panel::Panel;
 
 /// Rows of a full register tile.
 pub const TILE_ROWS: usize = 6;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Attention, AttentionInputs, Strided};
+use crate::{Attention, AttentionInputs, Causal, Strided};
 
 /// Causal attention in `f64`, and its gradients, all lying as `[length, heads, width]`.
 fn reference(of: &Attention, [q, k, v, dy]: &[Vec<f32>; 4]) -> Vec<f64> {
@@ -36,7 +36,9 @@ fn attention_and_its_gradients_match_the_reference() {
             keys: len,
             width,
             value_width: width,
-            causal: true,
+            group: 1,
+first_in_group: 0,
+causal: Some(Causal { shift: 0, window: usize::MAX }),
             scale: 1.0,
             dropout: 0.0,
             draw: [0; 2],

@@ -1,11 +1,20 @@
 use super::*;
-use crate::{Matmul, Onto, Strided};
+use crate::{Floats, Matmul, Onto, Strided};
 
-fn factors<'a>(data: [&'a [f32]; 2], strides: &'a [[usize; 4]; 2]) -> [Strided<'a>; 2] {
-    [0, 1].map(|at| Strided {
-        data: data[at],
-        strides: &strides[at],
-    })
+fn factors<'a>(
+    data: [&'a [f32]; 2],
+    strides: &'a [[usize; 4]; 2],
+) -> (Strided<'a>, Strided<'a, Floats<'a>>) {
+    (
+        Strided {
+            data: data[0],
+            strides: &strides[0],
+        },
+        Strided {
+            data: data[1].into(),
+            strides: &strides[1],
+        },
+    )
 }
 
 fn single(extents: [usize; 3]) -> Matmul {

@@ -23,12 +23,13 @@ struct Heads {
 };
 
 // The mask may be null, and so are `y`, `dy` and `alongs` in the forward pass. `alongs` has, for
-// each query, the dot product of its result and that result's gradient.
+// each query, the dot product of its result and that result's gradient. With a window, a query
+// sees so many keys up to the one that is `shift` after its own number.
 struct Attention {
     Heads q, k, v, mask, y, dy;
     float *statistics, *alongs;
     u64 key, offset;
-    unsigned heads, queries, keys, width, value_width, causal;
+    unsigned heads, queries, keys, width, value_width, group, first_in_group, shift, window;
     float scale, dropout;
 };
 
@@ -54,7 +55,8 @@ attention(Attention a, AttentionPass pass, u64 first_block, Floats result) {
     u64 number = (first_block + blockIdx.x) / tiles, sample = number / a.heads, head = number % a.heads;
     unsigned first = (first_block + blockIdx.x) % tiles * TILE, first_column = blockIdx.y * TILE;
     unsigned top = threadIdx.x / LANES * OWNED, left = threadIdx.x % LANES * OWNED;
-    Plane q = a.q.plane(sample, head), k = a.k.plane(sample, head), v = a.v.plane(sample, head);
+    u64 shared_head = (head + a.first_in_group) / a.group;
+    Plane q = a.q.plane(sample, head), k = a.k.plane(sample, shared_head), v = a.v.plane(sample, shared_head);
     Plane dy = a.dy.plane(sample, head), mask = a.mask.plane(sample, head);
     Plane mixed = pass == ATTEND ? v : pass == TO_QUERIES ? k : pass == TO_KEYS ? q : dy;
     u64 first_query = number * a.queries;
@@ -74,8 +76,11 @@ attention(Attention a, AttentionPass pass, u64 first_block, Floats result) {
         if (query < owned && left == 0 && blockIdx.y == 0) a.alongs[first_query + query] = along[i];
     }
 
-    unsigned end = a.causal && !owns_keys && first + TILE < others ? first + TILE : others;
-    for (unsigned at = a.causal && owns_keys ? first : 0; at < end; at += TILE) {
+    // Those on the other side that any of the block's rows meet.
+    i64 least = owns_keys ? (i64)first - a.shift : (i64)first + a.shift + 1 - a.window;
+    i64 past = least + a.window + TILE - 1;
+    unsigned end = !a.window || past >= others ? others : past < 0 ? 0 : past;
+    for (unsigned at = a.window && least > 0 ? least : 0; at < end; at += TILE) {
         float scores[OWNED][OWNED] = {}, slopes[OWNED][OWNED] = {};
         unsigned rows = owned - first, count = end - at < TILE ? end - at : TILE;
         add_dots(scores, (owns_keys ? k : q).from(first), rows, (owns_keys ? q : k).from(at), count, a.width);
@@ -91,7 +96,7 @@ attention(Attention a, AttentionPass pass, u64 first_block, Floats result) {
             float largest = most[i], added = 0.0f;
 #pragma unroll
             for (int j = 0; j < OWNED; j++) {
-                bool is_seen = exists(j) && !(a.causal && key(j) > query(j));
+                bool is_seen = exists(j) && (!a.window || (u64)query(j) + a.shift - key(j) < a.window);
                 float score = scores[i][j] * a.scale;
                 if (is_seen && mask.data.data) {
                     if (mask.data.is_float()) score += mask(query(j), key(j));

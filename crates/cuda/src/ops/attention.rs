@@ -35,7 +35,10 @@ struct Attention {
     draw: [u64; 2],
     /// The heads, queries, keys, width and value width.
     extents: [u32; 5],
-    causal: u32,
+    /// The heads in a group, and the first one's place in its own.
+    group: [u32; 2],
+    /// The shift, and a window that is 0 unless it is causal.
+    causal: [u32; 2],
     scale: f32,
     dropout: f32,
 }
@@ -51,14 +54,19 @@ impl Attention {
         statistics.expect(&of.statistics());
         let mask = inputs.mask.map(|mask| Heads::new(mask, of.scores()));
         Ok(Self {
-            sequences: std::array::from_fn(|at| Heads::new(inputs.sequences[at], of.shapes()[at])),
+            sequences: std::array::from_fn(|at| {
+                Heads::new(inputs.sequences[at], of.input_shapes()[at])
+            }),
             mask: mask.unwrap_or_default(),
             results: Default::default(),
             statistics: statistics.address,
             alongs: 0,
             draw: of.draw,
             extents: extents.map(|extent| extent as u32),
-            causal: of.causal.into(),
+            group: [of.group, of.first_in_group].map(|heads| heads as u32),
+            causal: of.causal.map_or([0; 2], |it| {
+                [it.shift, it.window].map(|keys| keys.min(MAX_INDEX) as u32)
+            }),
             scale: of.scale,
             dropout: of.dropout,
         })

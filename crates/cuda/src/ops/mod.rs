@@ -14,6 +14,7 @@ mod norm;
 mod random;
 mod reduce;
 mod resample;
+mod rotary;
 mod rows;
 mod update;
 mod walk;

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use crc32fast::Hasher;
-use plimsoll_tensor::{Error, Result, Sink};
+use plimsoll_tensor::{DType, Error, Result, Sink};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::json;
@@ -80,6 +80,23 @@ impl Safetensors {
             take(chunk)?;
         }
         Ok(())
+    }
+
+    /// Another handle on the file.
+    pub(super) fn reopen(&self) -> io::Result<File> {
+        plimsoll_tensor::lock(&self.file).try_clone()
+    }
+
+    /// Where a tensor's bytes start, and its type, if ops can read them as they are.
+    pub(super) fn place_of(&self, name: &str) -> Option<(u64, DType)> {
+        let info = &self.tensors[name];
+        let dtype = match info.dtype {
+            Dtype::F32 => DType::F32,
+            Dtype::BF16 => DType::Bf16,
+            Dtype::F16 => DType::F16,
+            _ => return None,
+        };
+        Some((self.data_start + info.data_offsets.0 as u64, dtype))
     }
 
     pub(super) fn verify(&self) -> io::Result<()> {

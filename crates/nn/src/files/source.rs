@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use ::safetensors::Dtype;
-use plimsoll_tensor::{Error, Order, Result, Sink};
+use plimsoll_tensor::{Device, Error, Order, RawTensor, Result, Sink, SourceFile};
 
 use super::element;
 use super::pytorch::Pytorch;
@@ -17,6 +18,8 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub(super) struct Source {
     path: PathBuf,
     format: Format,
+    /// The handle that the tensors which stay in the file share.
+    shared: OnceLock<SourceFile>,
 }
 
 enum Format {
@@ -56,7 +59,11 @@ impl Source {
             Format::Pytorch(Pytorch::open(file).map_err(bad)?)
         };
         let path = path.to_owned();
-        Ok(Opened::Tensors(Self { path, format }))
+        Ok(Opened::Tensors(Self {
+            path,
+            format,
+            shared: OnceLock::new(),
+        }))
     }
 
     pub(super) fn names(&self) -> Vec<&String> {
@@ -109,6 +116,24 @@ impl Source {
             Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => no_room(),
             Err(cause) => self.bad(format_args!("damaged or cut short ({cause})")),
         })
+    }
+
+    /// A tensor that stays in the file, where the format and its type allow that.
+    pub(super) fn in_place(&self, name: &str, device: &Device) -> Result<Option<RawTensor>> {
+        let Format::Safetensors(file) = &self.format else {
+            return Ok(None);
+        };
+        let Some((offset, dtype)) = file.place_of(name) else {
+            return Ok(None);
+        };
+        let opened = file
+            .reopen()
+            .and_then(|file| SourceFile::new(file, &self.path))
+            .map_err(|cause| self.bad(cause))?;
+        let shared = self.shared.get_or_init(|| opened);
+        shared
+            .tensor(offset, dtype, &file.tensors[name].shape, device)
+            .map(Some)
     }
 
     /// Every bit of a tensor, if it is one of the `i64` tensors that we write.

@@ -5,11 +5,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use plimsoll_tensor::{Device, Error, Order, RawTensor, Result};
+use plimsoll_tensor::{Device, Error, Order, RawTensor, Result, rehearse};
 
 use super::safetensors::{self, Entries};
 use super::source::{Opened, Source, no_room};
 use super::{shards, sorted_map, wrappers};
+use crate::{Inventory, Module, weights};
 
 /// A file of named tensors, read one tensor at a time.
 ///
@@ -176,6 +177,29 @@ impl WeightFile {
             Ok(())
         })?;
         Ok(values)
+    }
+
+    /// Calls `build` without making its weights, and gives the model this file's, frozen. They stay in
+    /// the file and in its type, and are read as they are needed, so the model may be of any size.
+    ///
+    /// That holds for safetensors of 16 and 32 bits; other tensors are read at once, as `f32`. The file
+    /// must fit as for [`Module::load_weights`]. A tensor that `build` makes has no values unless it is
+    /// a parameter or a buffer.
+    pub fn frozen<M: Module>(
+        &self,
+        device: &Device,
+        build: impl FnOnce() -> Result<M>,
+    ) -> Result<M> {
+        let mut model = None;
+        rehearse(device, || build().map(|built| model = Some(built)))?;
+        let model = model.expect("it has been built");
+        weights::load_frozen(&Inventory::of(&model), self)?;
+        Ok(model)
+    }
+
+    pub(crate) fn in_place(&self, name: &str, device: &Device) -> Result<Option<RawTensor>> {
+        let (source, name, _) = self.find(name)?;
+        source.in_place(name, device)
     }
 
     /// As [`read`](Self::read), but a piece at a time, and lying as it does in the file.

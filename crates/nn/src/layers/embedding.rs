@@ -1,4 +1,4 @@
-use plimsoll_tensor::{Device, Label, Parameter, Result, Tensor};
+use plimsoll_tensor::{DType, Device, Label, Parameter, Result, Tensor};
 
 use crate::{Layer, Module};
 
@@ -23,7 +23,8 @@ impl Embedding {
 impl Layer for Embedding {
     fn forward(&self, indices: &Tensor) -> Result<Tensor> {
         (self.label).run("Embedding", || {
-            self.weight.tensor().index_select(0, indices)
+            // A table that is held in 16 bits gives what its `f32` copy would.
+            (self.weight.tensor().index_select(0, indices)?).to_dtype(DType::F32)
         })
     }
 }

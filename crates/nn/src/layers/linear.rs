@@ -1,15 +1,17 @@
-use plimsoll_tensor::{Device, Label, Parameter, Result, Tensor};
+use plimsoll_tensor::{Device, Label, Parameter, Result, Tensor, lock};
 
+use super::lora::{Adaptable, AdapterSlot};
 use super::weight_and_bias;
-use crate::{Layer, Module};
+use crate::{Layer, Module, Walk};
 
 /// A dense layer over the last axis.
-#[derive(Debug, Module)]
+#[derive(Debug)]
 pub struct Linear {
     /// `[outputs, inputs]`.
     pub weight: Parameter,
     /// `[outputs]`.
     pub bias: Option<Parameter>,
+    adapter: AdapterSlot,
     label: Label,
 }
 
@@ -20,6 +22,7 @@ impl Linear {
         Ok(Self {
             weight,
             bias,
+            adapter: AdapterSlot::default(),
             label: Label::default(),
         })
     }
@@ -34,11 +37,29 @@ impl Linear {
     }
 }
 
+impl Module for Linear {
+    fn visit(&self, walk: &mut Walk) {
+        walk.child("weight", &self.weight);
+        walk.child("bias", &self.bias);
+        walk.child("label", &self.label);
+        lock(&self.adapter).visit(walk);
+        walk.linear(Adaptable {
+            weight: self.weight.clone(),
+            slot: self.adapter.clone(),
+        });
+    }
+}
+
 impl Layer for Linear {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         self.label.run("Linear", || {
             let bias = self.bias.as_ref().map(Parameter::tensor);
-            input.linear(&self.weight.tensor(), bias.as_ref())
+            let output = input.linear(&self.weight.tensor(), bias.as_ref())?;
+            let adapter = lock(&self.adapter).clone();
+            match adapter {
+                Some(adapter) => output + adapter.forward(input)?,
+                None => Ok(output),
+            }
         })
     }
 }

@@ -109,6 +109,30 @@ impl CrossEntropy {
         )
     }
 
+    /// As [`each`](Self::each) of `hidden.linear(weight, None)`, without ever holding all those logits.
+    /// `hidden` is `[.., width]`, and `weight`, the output layer's, is `[classes, width]`.
+    pub fn each_of_linear(
+        &self,
+        hidden: &Tensor,
+        weight: &Tensor,
+        classes: &Tensor,
+    ) -> Result<Tensor> {
+        if self.axis.is_some_and(|axis| axis != -1) || !(0.0..=1.0).contains(&self.smoothing) {
+            return Err(Error::Input(format!(
+                "each_of_linear needs the last axis, and label smoothing from 0 to 1, not {self:?}"
+            )));
+        }
+        let losses = ops::linear_cross_entropy(hidden, weight, classes, self.ignored)?;
+        if self.smoothing == 0.0 {
+            return Ok(losses);
+        }
+        // Smoothing moves a share of the target from the class's logit to the mean of all.
+        let counts = self.mask(classes)?;
+        let own = weight.index_select(0, &counts.ne(0)?.if_else(classes, 0)?)?;
+        let gap = ((own - weight.mean_over(&[0])?.squeeze(0))? * hidden)?.sum_axes(&[-1])?;
+        losses + counts.ne(0)?.if_else((gap * self.smoothing)?, 0.0)
+    }
+
     /// 1 for each item that counts, and 0 for each that is ignored.
     pub fn mask(&self, classes: &Tensor) -> Result<Tensor> {
         let Some(ignored) = self.ignored else {

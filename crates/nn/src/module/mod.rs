@@ -5,7 +5,7 @@ use std::any::type_name;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use plimsoll_tensor::{Device, Order, Parameter, Result, Transaction, Usage};
+use plimsoll_tensor::{DType, Device, Error, Order, Parameter, Result, Transaction, Usage};
 
 use crate::{LoadReport, Summary, WeightFile, weights};
 
@@ -78,12 +78,28 @@ pub trait Module {
     /// As in PyTorch, batch norm still moves its statistics unless it runs under
     /// [`eval_mode`](plimsoll_tensor::eval_mode).
     fn freeze(&self) -> Result<()> {
-        Inventory::of(self).set_frozen(true)
+        Inventory::of(self).freeze()
     }
 
-    /// Undoes [`freeze`](Self::freeze).
+    /// Freezes the parameters, and holds them in this floating-point type, rounded. Layers compute as
+    /// they would with `f32` copies. [`WeightFile::frozen`] gives such a model without ever holding those.
+    fn freeze_as(&self, dtype: DType) -> Result<()> {
+        if !dtype.is_float() {
+            return Err(Error::Input(format!(
+                "freeze_as: parameters are floating-point, not {dtype:?}"
+            )));
+        }
+        let model = Inventory::of(self);
+        model.freeze()?;
+        model.hold_as(dtype)
+    }
+
+    /// Undoes [`freeze`](Self::freeze). Parameters of 16 bits become `f32`, since small updates would be lost in them.
     fn unfreeze(&self) -> Result<()> {
-        Inventory::of(self).set_frozen(false)
+        let model = Inventory::of(self);
+        model.hold_as(DType::F32)?;
+        (model.parameters.iter()).for_each(|(_, parameter)| parameter.cell().set_frozen(false));
+        Ok(())
     }
 
     /// Moves every parameter, buffer and stash to `device`. An optimizer's state follows at its next step.
@@ -112,7 +128,7 @@ pub trait Module {
         })?;
         stashes.prepare()?.commit();
         for ((_, parameter), value) in parameters.iter().zip(values) {
-            *parameter.cell().lock_value() = value;
+            parameter.cell().hold(&value)?;
         }
         Ok(())
     }
@@ -134,7 +150,12 @@ pub trait Module {
     where
         Self: Sized,
     {
-        weights::save(&Inventory::of(self), path.as_ref(), metadata)
+        weights::save(
+            &Inventory::of(self),
+            path.as_ref(),
+            metadata,
+            &|_, tensor| Ok(tensor.clone()),
+        )
     }
 
     /// Sets the parameters and buffers from a safetensors or PyTorch file. One that is missing or

@@ -1,8 +1,11 @@
 use std::fmt::Display;
 
-use plimsoll_tensor::{Counter, Parameter, Result, Stash, Transaction};
+use plimsoll_tensor::{Counter, DType, Parameter, Result, Stash, Transaction};
 
 use super::Module;
+use crate::layers::Adaptable;
+
+const FREEZING: &str = "freeze or unfreeze a module";
 
 /// A walk over a model, which gathers what it holds.
 #[derive(Default)]
@@ -24,6 +27,8 @@ pub struct Inventory {
     pub stashes: Vec<(String, Stash)>,
     /// Whether the model is a tuple of modules.
     pub is_of_tuple: bool,
+    /// The `Linear` layers.
+    pub(crate) linears: Vec<(String, Adaptable)>,
     /// The model, then each module in it, with its type's name.
     pub(crate) modules: Vec<(String, &'static str)>,
     /// Each label's place in the walk, and the path that it holds.
@@ -36,6 +41,10 @@ impl Walk {
         let outer = self.enter(&name, module.kind());
         module.visit(self);
         self.path = outer;
+    }
+
+    pub(crate) fn linear(&mut self, layer: Adaptable) {
+        self.found.linears.push((self.path.clone(), layer));
     }
 
     /// Returns the path that it has left.
@@ -73,11 +82,19 @@ impl Inventory {
         self.parameters.iter().chain(&self.buffers)
     }
 
-    pub(super) fn set_frozen(&self, is_frozen: bool) -> Result<()> {
-        Transaction::forbid("freeze or unfreeze a module")?;
-        for (_, parameter) in &self.parameters {
-            parameter.cell().set_frozen(is_frozen);
-        }
+    pub(crate) fn freeze(&self) -> Result<()> {
+        Transaction::forbid(FREEZING)?;
+        (self.parameters.iter()).for_each(|(_, parameter)| parameter.cell().set_frozen(true));
         Ok(())
+    }
+
+    pub(super) fn hold_as(&self, dtype: DType) -> Result<()> {
+        Transaction::forbid(FREEZING)?;
+        let cells = self
+            .parameters
+            .iter()
+            .map(|(_, parameter)| parameter.cell());
+        (cells.filter(|cell| cell.value().dtype() != dtype))
+            .try_for_each(|cell| cell.hold(&cell.value().to_dtype(dtype)?))
     }
 }

@@ -1,6 +1,8 @@
 //! Attention, whose three gradients share one pass.
 
-use plimsoll_cpu::{Attention, AttentionInputs, Cpu, Strided};
+use std::rc::Rc;
+
+use plimsoll_cpu::{Attention, AttentionInputs, Causal, Cpu, Strided};
 use plimsoll_cuda::Gpu;
 use smallvec::smallvec;
 
@@ -9,7 +11,7 @@ use crate::random_stream::next_draw;
 use crate::tensor::{Call, Flow, is_composing, through_twin};
 use crate::{
     AttentionOptions, Axes, CpuLaunch, CudaLaunch, DType, Draw, Error, Index, Indices, Layout, Op,
-    Order, Plan, RawTensor, Result, Tensor, Tile,
+    Order, Plan, RawTensor, Reach, Result, Tensor, Tile,
 };
 
 impl Tensor {
@@ -17,7 +19,8 @@ impl Tensor {
     /// are made a tile at a time, and made again for the gradients.
     ///
     /// Each input is `[batch, heads, length, width]`, with any strides. The queries may have a length
-    /// of their own, and the values a width of their own. A query that may see no key gives zeros.
+    /// of their own, and the values a width of their own. The keys and values may have fewer heads, each
+    /// for a group of neighbouring heads of the queries. A query that may see no key gives zeros.
     /// Joining the heads of the result again, as below, takes no copy.
     ///
     /// ```
@@ -72,17 +75,20 @@ struct Attending {
 
 impl Attending {
     fn new([q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Result<(Call, Self)> {
-        let (&[batch, heads, queries, width], &[.., keys, value_width]) = (q.shape(), v.shape())
+        let (&[batch, heads, queries, width], &[_, shared, keys, value_width]) =
+            (q.shape(), v.shape())
         else {
             return Err(Error::Shape(
                 "expected [batch, heads, length, width]".into(),
             ));
         };
-        if k.shape() != [batch, heads, keys, width]
-            || v.shape() != [batch, heads, keys, value_width]
+        if k.shape() != [batch, shared, keys, width]
+            || v.shape() != [batch, shared, keys, value_width]
+            || !heads.is_multiple_of(shared)
+            || shared > heads
         {
             return Err(Error::Shape(
-                "keys must have the queries' width and the values' length, and all the same batch and heads".into(),
+                "keys must have the queries' width and the values' length and heads, which must divide the queries' heads, and all the same batch".into(),
             ));
         }
         if width == 0 || value_width == 0 {
@@ -94,6 +100,17 @@ impl Attending {
                 options.dropout
             )));
         }
+        if options.window == Some(0) || (options.has_earlier_keys && keys < queries) {
+            return Err(Error::Input("a window needs at least 1 key, and after_earlier_keys at least a key for each query".into()));
+        }
+        let causal = options.window.map(|window| Causal {
+            shift: if options.has_earlier_keys {
+                keys - queries
+            } else {
+                0
+            },
+            window,
+        });
         let mask = options.combined_mask()?;
         if is_recording() && mask.iter().any(|mask| mask.node().is_some()) {
             return Err(Error::Input(
@@ -105,12 +122,16 @@ impl Attending {
         let draw = (options.dropout > 0.0 && crate::is_training()).then(|| next_draw(&scores));
         let inputs = Vec::from_iter([q, k, v].into_iter().chain(&mask));
         let settings = (
-            options.causal,
+            causal,
             options.scale,
             draw.map(|draw| (options.dropout, draw.key)),
         );
         // The kernels draw one run of numbers, in the order of the batch and then the heads.
-        let whole: &[usize] = if draw.is_some() { &[1, 2, 3] } else { &[2, 3] };
+        let whole: &[usize] = if draw.is_some() || shared < heads {
+            &[1, 2, 3]
+        } else {
+            &[2, 3]
+        };
         let call = Call::new("attention", &inputs, &settings, |shapes| {
             Axes::along(shapes, whole)
         });
@@ -125,7 +146,9 @@ impl Attending {
             keys,
             width,
             value_width,
-            causal: options.causal,
+            group: heads.checked_div(shared).unwrap_or(1),
+            first_in_group: 0,
+            causal,
             scale: options.scale.unwrap_or((width as f64).sqrt().recip()) as f32,
             dropout: draw.map_or(0.0, |_| options.dropout as f32),
             draw: draw.map_or([0; 2], |draw| [draw.key, draw.offset]),
@@ -155,10 +178,14 @@ impl Attending {
         }
         let inputs = Vec::from_iter(self.inputs().chain([&made[0], g.raw(), &made[1]]));
         let gradients: [_; 3] = g.device().apply(self.op(None), &inputs)?;
+        let group = self.geometry.group;
         drop((self, made, g));
-        (0..)
-            .zip(gradients)
-            .try_for_each(|(place, gradient)| to.give(place, |_| Ok(Tensor::from_raw(gradient))))
+        (0..).zip(gradients).try_for_each(|(place, gradient)| {
+            to.give(place, |_| match place == 0 || group == 1 {
+                true => Ok(Tensor::from_raw(gradient)),
+                false => sum_of_groups(Tensor::from_raw(gradient), group),
+            })
+        })
     }
 
     /// It holds all the scores.
@@ -173,8 +200,10 @@ impl Attending {
             dropout,
             ..
         } = self.geometry;
-        let mut scores =
-            (inputs[0].product_as(DType::F32, &inputs[1].transposed()?, None)? * f64::from(scale))?;
+        let [shared_keys, values] =
+            [1, 2].map(|at| for_each_head(&inputs[at], self.geometry.group));
+        let mut scores = (inputs[0].product_as(DType::F32, &shared_keys?.transposed()?, None)?
+            * f64::from(scale))?;
         scores = match &self.mask {
             Some((mask, _)) if mask.dtype() == DType::Bool => {
                 mask.if_else(scores, f64::NEG_INFINITY)?
@@ -182,9 +211,13 @@ impl Attending {
             Some((mask, _)) => (scores + mask.detach())?,
             None => scores,
         };
-        if causal {
+        if let Some(Causal { shift, window }) = causal {
             let [keys, queries] = [keys, queries].map(|len| Tensor::arange(len, scores.device()));
-            scores = scores.masked_fill(&keys?.gt(queries?.unsqueeze(1)?)?, f64::NEG_INFINITY)?;
+            let ages = ((queries?.unsqueeze(1)? + shift as i64)? - keys)?;
+            let is_seen = ages
+                .ge(0)?
+                .logical_and(ages.lt(i64::try_from(window).unwrap_or(i64::MAX))?)?;
+            scores = is_seen.if_else(scores, f64::NEG_INFINITY)?;
         }
         let sees_nothing = scores.eq(f64::NEG_INFINITY)?.all_over(&[3])?;
         let mut weights = scores
@@ -198,7 +231,7 @@ impl Attending {
             let kept = as_drawn.dropped(dropout.into(), draw, true)?;
             weights = kept.reshape(&[batch, heads, keys, queries])?.transposed()?;
         }
-        weights.product_as(DType::F32, &inputs[2], None)
+        weights.product_as(DType::F32, &values?, None)
     }
 
     fn op(&self, result: Option<DType>) -> Attend {
@@ -213,6 +246,23 @@ impl Attending {
     fn inputs(&self) -> impl Iterator<Item = &RawTensor> {
         (self.sequences.iter().map(Tensor::raw)).chain(self.mask.iter().map(|(_, full)| full))
     }
+}
+
+/// Repeats each head of keys or values for the heads that share it.
+fn for_each_head(shared: &Tensor, group: usize) -> Result<Tensor> {
+    let [batch, heads, len, width] = shared.dims()?;
+    shared
+        .unsqueeze(2)?
+        .broadcast_to(&[batch, heads, group, len, width])?
+        .flatten(1, 2)
+}
+
+fn sum_of_groups(gradient: Tensor, group: usize) -> Result<Tensor> {
+    let [batch, heads, len, width] = gradient.dims()?;
+    let groups = gradient
+        .transpose(1, 2)?
+        .reshape(&[batch, len, heads / group, group, width])?;
+    groups.sum_axes(&[3])?.transpose(1, 2)
 }
 
 /// The CPU widens all that a 16-bit input spans, which for a slice is its neighbours too.
@@ -274,17 +324,26 @@ impl Op for Attend {
         let Attention {
             batch,
             heads,
+            group,
             dropout,
             ..
         } = self.geometry;
-        let index = |len, axis| {
-            let index = Index::independent(len).along(0..layouts.len(), axis);
+        let index = |len, axis, shared: Reach| {
+            let index = Index::independent(len)
+                .along([0].into_iter().chain(MASK..layouts.len()), axis)
+                .reaching([1, 2], axis, shared);
             // Dropout draws one run of numbers.
             if dropout > 0.0 { index.nested() } else { index }
         };
+        let groups = match group {
+            1 => Reach::Steps(1),
+            _ => Reach::Mapped(Rc::new(move |heads| {
+                heads.start / group..heads.end.div_ceil(group)
+            })),
+        };
         Indices::over(layouts)
-            .with(index(batch, 0))
-            .with(index(heads, 1))
+            .with(index(batch, 0, Reach::Steps(1)))
+            .with(index(heads, 1, groups))
     }
 
     fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
@@ -298,6 +357,7 @@ impl Op for Attend {
             geometry: Attention {
                 batch,
                 heads,
+                first_in_group: tile.start(0, 1) % whole.group,
                 draw,
                 ..whole
             },

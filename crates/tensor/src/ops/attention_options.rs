@@ -5,7 +5,9 @@ use crate::{DType, Error, Result, Tensor};
 /// The settings of [`Tensor::attention`]. By default every query sees every key.
 #[derive(Clone, Debug, Default)]
 pub struct AttentionOptions {
-    pub(super) causal: bool,
+    /// The most keys that a query sees, if it is causal.
+    pub(super) window: Option<usize>,
+    pub(super) has_earlier_keys: bool,
     masks: Vec<(Tensor, Meaning)>,
     pub(super) scale: Option<f64>,
     pub(super) dropout: f64,
@@ -30,8 +32,26 @@ impl AttentionOptions {
     #[must_use]
     pub fn causal(self) -> Self {
         Self {
-            causal: true,
+            window: self.window.or(Some(usize::MAX)),
             ..self
+        }
+    }
+
+    /// As [`causal`](Self::causal), and a query sees only the last so many keys, its own among them.
+    #[must_use]
+    pub fn sliding_window(self, keys: usize) -> Self {
+        Self {
+            window: Some(keys),
+            ..self
+        }
+    }
+
+    /// As [`causal`](Self::causal), where the last query belongs to the last key, as when earlier keys come from a cache.
+    #[must_use]
+    pub fn after_earlier_keys(self) -> Self {
+        Self {
+            has_earlier_keys: true,
+            ..self.causal()
         }
     }
 

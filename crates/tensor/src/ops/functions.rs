@@ -85,6 +85,11 @@ impl Tensor {
         )
     }
 
+    /// The exponentials, in this tensor's place if nothing else holds it. Those too small to count are 0.
+    pub(super) fn into_powers(self) -> Result<Self> {
+        Self::function(Function::exp_or_zero, smallvec![self])
+    }
+
     /// One over each element.
     pub fn recip(&self) -> Result<Self> {
         1.0 / self.to_dtype(DType::F32)?

@@ -202,7 +202,7 @@ impl RawTensor {
 
     /// Adds each element of `terms` at the place from which [`gather`](Self::gather) would have read
     /// it, in order, and in place where nothing else holds this tensor. It is `F32` or `I64`.
-    fn scatter_add(&mut self, axis: usize, indices: &Self, terms: &Self) -> Result<()> {
+    pub(super) fn scatter_add(&mut self, axis: usize, indices: &Self, terms: &Self) -> Result<()> {
         self.make_exclusive()?;
         let order = self.layout().order();
         let shape = picked_shape(self.layout(), axis, indices.layout())?;

@@ -125,6 +125,11 @@ impl Tensor {
     }
 }
 
+/// The product of two matrices, which is `f32` whatever the precision.
+pub fn product_in_f32(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    a.product_as(DType::F32, b, None)
+}
+
 /// The product of two factors, each perhaps transposed first. It lies as the factor whose gradient
 /// it is, so that a weight's gradient needs no copy.
 fn gradient(factors: [(&Tensor, bool); 2], dtype: DType, lies_transposed: bool) -> Result<Tensor> {
@@ -222,17 +227,23 @@ impl Op for Multiply {
         cpu.matmul_scratch(&geometry(layouts))
     }
 
-    fn needs_f32(&self, _: usize, is_on_gpu: bool) -> bool {
-        !is_on_gpu
+    fn needs_f32(&self, place: usize, is_on_gpu: bool) -> bool {
+        !is_on_gpu && place != 1
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
         let ([out], matmul) = (launch.outputs(), geometry(launch.layouts));
         let strides = [0, 1].map(|at| four_of(launch.layouts[at].strides(), 0));
-        let factors = [0, 1].map(|at| Strided {
-            data: launch.inputs[at],
-            strides: &strides[at],
-        });
+        let factors = (
+            Strided {
+                data: launch.inputs[0],
+                strides: &strides[0],
+            },
+            Strided {
+                data: launch.input(1).floats(),
+                strides: &strides[1],
+            },
+        );
         let (cpu, bias) = (launch.cpu, launch.inputs.get(2).copied());
         let onto = if self.adds {
             Onto::Output

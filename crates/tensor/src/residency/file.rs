@@ -1,7 +1,7 @@
 //! The CPU's offload file. It has no name, so the system removes it however the process ends.
 //!
 //! Most file systems let one thread at a time write to a file, so it is really a few, which take
-//! stripes in turn.
+//! stripes in turn. A [source](super::source) is read in the same way, as one file.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -13,6 +13,7 @@ use std::sync::{Mutex, OnceLock};
 use plimsoll_cpu::Cpu;
 
 use super::positioned::{read_exact_at, write_all_at};
+use super::source::Stamp;
 use super::{Runs, folder};
 use crate::{Error, Result, lock};
 
@@ -24,7 +25,8 @@ const CLUSTER: usize = 128 << 10;
 pub(super) struct OffloadFile {
     folder: PathBuf,
     /// Each is made when it is first written.
-    files: [OnceLock<File>; FILES],
+    files: Box<[OnceLock<File>]>,
+    source: Option<Stamp>,
     extents: Mutex<Extents>,
 }
 
@@ -40,9 +42,19 @@ impl OffloadFile {
     pub(super) fn new(chosen: Option<&Path>, is_dry_run: bool) -> Result<Self> {
         Ok(Self {
             folder: folder::choose(chosen, is_dry_run)?,
-            files: Default::default(),
+            files: [const { OnceLock::new() }; FILES].into(),
+            source: None,
             extents: Mutex::default(),
         })
+    }
+
+    pub(super) fn of_source(file: File, stamp: Stamp) -> Self {
+        Self {
+            folder: PathBuf::new(),
+            files: [file.into()].into(),
+            source: Some(stamp),
+            extents: Mutex::default(),
+        }
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -118,6 +130,9 @@ impl OffloadFile {
             runs.gather(numbers, (&cluster, piece.start), to);
             Ok(())
         });
+        if let Some(stamp) = &self.source {
+            return stamp.confirm(self.file(0)?, read);
+        }
         read.map_err(|cause| {
             let folder = self.folder.display();
             Error::Io(cause).context(format_args!(
@@ -135,7 +150,7 @@ impl OffloadFile {
 
         let opened = |stripe: Stripe| Some((self.files[stripe.file].get()?, stripe));
         let is_cached = |at: usize| {
-            stripes(offset + at as u64, 1)
+            self.stripes(offset + at as u64, 1)
                 .filter_map(opened)
                 .all(|(file, stripe)| {
                     let byte = &mut [0];
@@ -153,8 +168,9 @@ impl OffloadFile {
             return;
         }
         for (_, piece) in pieces(offset, runs).filter(|(_, piece)| piece.len() >= CLUSTER / 4) {
-            for (file, stripe) in
-                stripes(offset + piece.start as u64, piece.len()).filter_map(opened)
+            for (file, stripe) in self
+                .stripes(offset + piece.start as u64, piece.len())
+                .filter_map(opened)
             {
                 let _ = fadvise(
                     file,
@@ -170,24 +186,37 @@ impl OffloadFile {
     pub(super) fn read_ahead(&self, _: u64, _: &Runs) {}
 
     fn write_at(&self, offset: u64, mut bytes: &[u8]) -> io::Result<()> {
-        stripes(offset, bytes.len()).try_for_each(|stripe| {
+        self.stripes(offset, bytes.len()).try_for_each(|stripe| {
             let part = bytes.split_off(..stripe.len).unwrap_or_default();
-            write_all_at(self.file(stripe)?, part, stripe.offset)
+            write_all_at(self.file(stripe.file)?, part, stripe.offset)
         })
     }
 
     fn read_at(&self, offset: u64, mut bytes: &mut [u8], may_end: bool) -> io::Result<()> {
-        stripes(offset, bytes.len()).try_for_each(|stripe| {
+        self.stripes(offset, bytes.len()).try_for_each(|stripe| {
             let part = bytes.split_off_mut(..stripe.len).unwrap_or_default();
-            match read_exact_at(self.file(stripe)?, part, stripe.offset) {
+            match read_exact_at(self.file(stripe.file)?, part, stripe.offset) {
                 Err(error) if may_end && error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
                 outcome => outcome,
             }
         })
     }
 
-    fn file(&self, stripe: Stripe) -> io::Result<&File> {
-        let slot = &self.files[stripe.file];
+    /// Where the `len` bytes from `offset` lie, in order.
+    fn stripes(&self, offset: u64, len: usize) -> impl Iterator<Item = Stripe> + use<> {
+        let (end, size, files) = (offset + len as u64, STRIPE as u64, self.files.len() as u64);
+        (offset / size..end.div_ceil(size)).map(move |number| {
+            let start = offset.max(number * size);
+            Stripe {
+                file: (number % files) as usize,
+                offset: number / files * size + start % size,
+                len: (end.min((number + 1) * size) - start) as usize,
+            }
+        })
+    }
+
+    fn file(&self, number: usize) -> io::Result<&File> {
+        let slot = &self.files[number];
         if let Some(file) = slot.get() {
             return Ok(file);
         }
@@ -219,19 +248,6 @@ struct Stripe {
     file: usize,
     offset: u64,
     len: usize,
-}
-
-/// Where the `len` bytes from `offset` lie, in order.
-fn stripes(offset: u64, len: usize) -> impl Iterator<Item = Stripe> {
-    let (end, size, files) = (offset + len as u64, STRIPE as u64, FILES as u64);
-    (offset / size..end.div_ceil(size)).map(move |number| {
-        let start = offset.max(number * size);
-        Stripe {
-            file: (number % files) as usize,
-            offset: number / files * size + start % size,
-            len: (end.min((number + 1) * size) - start) as usize,
-        }
-    })
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ mod rates;
 mod recipe;
 mod restore;
 mod runs;
+mod source;
 mod value;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -30,6 +31,7 @@ pub use offload::MORE_ROOM;
 pub(crate) use rates::Rates;
 pub(crate) use recipe::Recipe;
 pub(crate) use runs::Runs;
+pub use source::SourceFile;
 pub(crate) use value::{Found, Value};
 
 use plimsoll_alloc::OutOfMemory;

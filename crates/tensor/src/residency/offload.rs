@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::cast_slice_mut;
 use plimsoll_alloc::OutOfMemory;
+use plimsoll_cpu::Cpu;
 use plimsoll_cuda::{Gpu, HostBuffer};
 
 use super::Runs;
@@ -20,6 +21,8 @@ use crate::transfer::host_vec;
 use crate::{Device, DeviceOptions, Error, Layout, Result, lock, size};
 
 const PAGE: usize = 4096;
+/// The bytes of a value that go from a file to a GPU at a time.
+const UPLOAD: usize = 8 << 20;
 
 /// What to do where offloading has too little room.
 pub const MORE_ROOM: &str = "choose a smaller model or batch, or give more room with --offload-dir and --offload-limit or, for a GPU, --host-limit";
@@ -56,6 +59,8 @@ enum Slot {
         offset: u64,
     },
     Host(HostBuffer),
+    /// A place in a [source](super::source), which a dry run lacks.
+    Source(Option<(Arc<OffloadFile>, u64)>),
     /// A dry run's, which holds nothing.
     Counted,
 }
@@ -135,6 +140,18 @@ impl Store {
         let mut copy = self.take(&storage.device, storage.bytes())?;
         copy.write_runs(&Runs::one(0..storage.bytes()), storage)?;
         Ok(copy)
+    }
+
+    pub(super) fn in_source(
+        self: &Arc<Self>,
+        place: Option<(Arc<OffloadFile>, u64)>,
+    ) -> Box<Offloaded> {
+        Box::new(Offloaded {
+            store: Arc::clone(self),
+            slot: Slot::Source(place),
+            slot_size: 0,
+            transfer: None,
+        })
     }
 
     /// A slot of so many bytes, which hold stale values.
@@ -231,13 +248,24 @@ impl Buffers {
 }
 
 impl Offloaded {
+    pub(super) fn is_read_only(&self) -> bool {
+        matches!(self.slot, Slot::Source(_))
+    }
+
+    fn in_file(&self) -> Option<(&Arc<OffloadFile>, u64)> {
+        match (&self.slot, &self.store.medium) {
+            (Slot::File { offset }, Medium::File(file))
+            | (Slot::Source(Some((file, offset))), _) => Some((file, *offset)),
+            _ => None,
+        }
+    }
+
     /// Begins to write or to fetch all of it, on the CPU. The transfer holds `storage` until it is ended.
     pub(super) fn start(&mut self, direction: Direction, storage: Arc<Storage>) {
         self.store.moved[direction as usize].fetch_add(storage.bytes() as u64, Relaxed);
-        let slot = match (&self.slot, &self.store.medium) {
-            (Slot::File { offset }, Medium::File(file)) => Some((Arc::clone(file), *offset)),
-            _ => None,
-        };
+        let slot = self
+            .in_file()
+            .map(|(file, offset)| (Arc::clone(file), offset));
         self.transfer = Some(self.store.threads.start(direction, storage, slot));
     }
 
@@ -307,14 +335,19 @@ impl Offloaded {
     fn read_runs(&mut self, runs: &Runs, buffer: &mut Storage) -> Result<()> {
         self.store.moved[1].fetch_add(runs.bytes() as u64, Relaxed);
         let (device, reach) = (buffer.device.clone(), runs.in_buffer(0..runs.count()));
-        match (&mut self.slot, &self.store.medium, device.backend()) {
-            (Slot::File { offset }, Medium::File(file), Backend::Cpu(cpu)) => file.read(
-                cpu,
-                *offset,
-                runs,
-                &mut buffer.pin_on_host_mut().elements().bytes[reach],
-            ),
-            (Slot::Host(host), _, Backend::Cuda(gpu)) if runs.count() > 0 => {
+        if let Some(place) = self.in_file() {
+            return match device.backend() {
+                Backend::Cpu(cpu) => place.0.read(
+                    cpu,
+                    place.1,
+                    runs,
+                    &mut buffer.pin_on_host_mut().elements().bytes[reach],
+                ),
+                Backend::Cuda(gpu) => upload(gpu, place, runs, buffer),
+            };
+        }
+        match (&mut self.slot, device.gpu()) {
+            (Slot::Host(host), Some(gpu)) if runs.count() > 0 => {
                 let pin = buffer.pin_on_gpu()?;
                 let span = pin.span().slice(buffer.elements_in(&reach));
                 if runs.count() == 1 {
@@ -347,30 +380,50 @@ impl Offloaded {
     }
 
     /// Some of the bytes, straight to the host, in words that align them for any type.
-    pub(super) fn read_to_host(
-        &mut self,
-        device: &Device,
-        range: Range<usize>,
-    ) -> Result<Vec<u64>> {
+    pub(super) fn read_to_host(&mut self, range: Range<usize>) -> Result<Vec<u64>> {
         let count = range.len().div_ceil(size_of::<u64>());
         let mut words = host_vec(count)?;
         words.resize(count, 0);
         let bytes = &mut cast_slice_mut(&mut words)[..range.len()];
-        match (&mut self.slot, &self.store.medium, device.backend()) {
-            (Slot::File { offset }, Medium::File(file), Backend::Cpu(cpu)) => {
-                file.read(cpu, *offset, &Runs::one(range), bytes)?
-            }
-            (Slot::Host(buffer), ..) => bytes.copy_from_slice(&buffer.bytes()?[range]),
-            _ => {}
+        if let Some((file, offset)) = self.in_file() {
+            file.read(&Cpu::on_caller(), offset, &Runs::one(range), bytes)?;
+        } else if let Slot::Host(buffer) = &mut self.slot {
+            bytes.copy_from_slice(&buffer.bytes()?[range]);
         }
         Ok(words)
     }
 
     pub(super) fn read_ahead(&self, runs: &Runs) {
-        if let (Slot::File { offset }, Medium::File(file)) = (&self.slot, &self.store.medium) {
-            file.read_ahead(*offset, runs);
+        if let Some((file, offset)) = self.in_file() {
+            file.read_ahead(offset, runs);
         }
     }
+}
+
+/// Reads runs of the value at this place in a file, and queues their copies to the card.
+fn upload(
+    gpu: &Gpu,
+    (file, offset): (&Arc<OffloadFile>, u64),
+    runs: &Runs,
+    buffer: &Storage,
+) -> Result<()> {
+    let (pin, reach) = (buffer.pin_on_gpu()?, runs.in_buffer(0..runs.count()));
+    let send = |runs: &Runs, to: Range<usize>| {
+        let mut read = Ok(());
+        let span = pin.span().slice(buffer.elements_in(&to));
+        gpu.upload(span, |bytes| {
+            read = file.read(&Cpu::on_caller(), offset, runs, bytes)
+        })?;
+        read
+    };
+    if runs.count() > 1 {
+        return send(runs, reach);
+    }
+    let first = runs.in_value(0..runs.count()).start;
+    (0..reach.len()).step_by(UPLOAD).try_for_each(|start| {
+        let part = |from: usize| from + start..from + reach.len().min(start + UPLOAD);
+        send(&Runs::one(part(first)), part(reach.start))
+    })
 }
 
 impl Drop for Offloaded {
@@ -385,7 +438,7 @@ impl Drop for Offloaded {
             (Slot::File { offset }, Medium::File(file)) => {
                 file.give_back(offset, self.slot_size as u64)
             }
-            (slot, Medium::Host { buffers, .. }) => lock(buffers)
+            (slot @ (Slot::Host(_) | Slot::Counted), Medium::Host { buffers, .. }) => lock(buffers)
                 .idle
                 .entry(self.slot_size)
                 .or_default()

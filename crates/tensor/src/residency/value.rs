@@ -146,12 +146,14 @@ impl Value {
             .for_each(|storage| storage.block.set_usage(usage));
     }
 
-    /// Readies the value for an update in place, unless something else has it.
+    /// Readies the value for an update in place, unless something else has it or it lies in a user's file.
     pub(crate) fn claim(self: &Arc<Self>) -> bool {
         // Eviction takes handles only under this lock, and none through a recipe once it is spoilt.
         let _residents = lock(&self.device.residency().residents);
-        let is_alone = Arc::strong_count(self) == 1;
-        self.place().version += u64::from(is_alone);
+        let mut place = self.place();
+        let is_alone = Arc::strong_count(self) == 1
+            && !place.copy.as_ref().is_some_and(|copy| copy.is_read_only());
+        place.version += u64::from(is_alone);
         is_alone
     }
 
@@ -179,7 +181,7 @@ impl Value {
         match (&place.storage, &mut place.copy) {
             (Some(storage), _) => Ok(Found::OnDevice(Arc::clone(storage))),
             (None, Some(copy)) => copy
-                .read_to_host(&self.device, span.start * size..span.end * size)
+                .read_to_host(span.start * size..span.end * size)
                 .map(Found::OnHost),
             (None, None) if is_rehearsing() => Ok(Found::Nowhere),
             (None, None) => Err(never_computed()),

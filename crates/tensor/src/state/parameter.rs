@@ -22,18 +22,27 @@ pub struct ParameterCell {
     label: Label,
     uses: AtomicU64,
     is_frozen: AtomicBool,
+    known: Mutex<Known>,
+}
+
+/// What is known of the value until it changes.
+#[derive(Default)]
+struct Known {
+    is_from_file: bool,
+    checksum: Option<u32>,
 }
 
 impl Parameter {
-    /// A parameter that starts from this value. It is held in `f32`.
+    /// A parameter that starts from this value. It is held in `f32`, unless `Module::freeze_as` says otherwise.
     pub fn new(value: &Tensor) -> Result<Self> {
-        let value = kept(value.raw())?;
+        let value = kept(value.raw(), DType::F32)?;
         Ok(Self(CELLS.add(ParameterCell {
             node: Node::leaf(Note::of_parameter(&value)),
             value: Mutex::new(value),
             label: Label::default(),
             uses: AtomicU64::new(0),
             is_frozen: AtomicBool::new(false),
+            known: Mutex::default(),
         })))
     }
 
@@ -65,11 +74,11 @@ impl Parameter {
         lock(&self.0.value).shape().to_vec()
     }
 
-    /// Replaces the value with one of the same shape on the same device. Inside a trainer's closure
-    /// this is an error.
+    /// Replaces the value with one of the same shape on the same device, rounded to the type that it is
+    /// held in. Inside a trainer's closure this is an error.
     pub fn set(&self, value: &Tensor) -> Result<()> {
         Transaction::forbid("set a parameter")?;
-        let mut present = lock(&self.0.value);
+        let mut present = self.0.lock_value();
         let (path, new) = (self.0.label.path(), value.raw());
         let mismatch = || format!("cannot set parameter {path}, {:?}, to {new:?}", *present);
         if new.shape() != present.shape() {
@@ -78,7 +87,7 @@ impl Parameter {
         if new.device() != present.device() {
             return Err(Error::Device(mismatch()));
         }
-        *present = kept(new)?;
+        *present = kept(new, present.dtype())?;
         Ok(())
     }
 }
@@ -116,7 +125,34 @@ impl ParameterCell {
 
     /// The cell's own handle, which is dense in the standard order, for optimizers to update.
     pub fn lock_value(&self) -> MutexGuard<'_, RawTensor> {
-        lock(&self.value)
+        let value = lock(&self.value);
+        *lock(&self.known) = Known::default();
+        value
+    }
+
+    /// Takes its value in another type or place, which is no change to a weight from a file. Only a
+    /// frozen parameter may be of 16 bits.
+    pub fn hold(&self, value: &RawTensor) -> Result<()> {
+        *lock(&self.value) = kept(value, value.dtype())?;
+        lock(&self.known).checksum = None;
+        Ok(())
+    }
+
+    /// Says that the present value was read from a file.
+    pub fn mark_from_file(&self) {
+        lock(&self.known).is_from_file = true;
+    }
+
+    /// Whether it is unchanged since then.
+    pub fn is_from_file(&self) -> bool {
+        lock(&self.known).is_from_file
+    }
+
+    /// The value's [checksum](RawTensor::checksum), which is computed once while that stays the same.
+    pub fn checksum(&self) -> Result<u32> {
+        let (value, mut known) = (lock(&self.value), lock(&self.known));
+        let checksum = known.checksum.map_or_else(|| value.checksum(), Ok)?;
+        Ok(*known.checksum.insert(checksum))
     }
 
     /// The buffer that this parameter is the inside of.
@@ -125,14 +161,14 @@ impl ParameterCell {
     }
 }
 
-fn kept(value: &RawTensor) -> Result<RawTensor> {
+fn kept(value: &RawTensor, dtype: DType) -> Result<RawTensor> {
     if !value.dtype().is_float() {
         return Err(Error::Input(format!(
             "a parameter or buffer must be floating-point, not {value:?}; convert it with to_dtype"
         )));
     }
     let order = Order::standard(value.shape().len());
-    value.to_dtype(DType::F32)?.kept_as(Usage::Weights, &order)
+    value.to_dtype(dtype)?.kept_as(Usage::Weights, &order)
 }
 
 impl fmt::Debug for Parameter {

@@ -18,7 +18,8 @@ use crate::optim::{Progress, Slot};
 use crate::recovery::Recovery;
 
 const VERSION_KEY: &str = "plimsoll_checkpoint";
-const VERSION: &str = "1";
+/// A checkpoint that refers to no weights is of the first format, which earlier releases read too.
+const VERSIONS: [&str; 2] = ["1", "2"];
 const TRAINER_KEY: &str = "trainer";
 
 /// The trainer's state other than tensors.
@@ -34,6 +35,9 @@ struct Saved {
     recovery: Recovery,
     memory_limit: u64,
     loss_scale: Option<LossScale>,
+    /// The checksum of each parameter that the file does not hold, by its path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    frozen: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use plimsoll_nn::{Inventory, Module, TensorFile, WeightFile, some_of};
@@ -6,7 +6,7 @@ use plimsoll_tensor::{DType, Error, Result};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Saved, TRAINER_KEY, VERSION, VERSION_KEY, counters, extra, from_json, parameter_name,
+    Saved, TRAINER_KEY, VERSION_KEY, VERSIONS, counters, extra, from_json, parameter_name,
     stash_name, state_name, values,
 };
 use crate::Trainer;
@@ -31,8 +31,10 @@ impl Trainer {
         check_version(&file)?;
         let (saved, extra): (Saved, T) =
             (from_json(&file, TRAINER_KEY)?, extra::read_extra(&file)?);
-        let model = Inventory::of(model);
+        let mut model = Inventory::of(model);
         let slot_paths = self.slot_paths(&model)?;
+        check_frozen(&file, &saved, &model)?;
+        (model.parameters).retain(|(path, _)| !saved.frozen.contains_key(path));
         self.start_saved_slots(&file, &saved, &slot_paths)?;
         self.check_fits(&file, &saved, &model, &slot_paths)?;
 
@@ -201,9 +203,28 @@ impl Trainer {
     }
 }
 
+fn check_frozen(file: &WeightFile, saved: &Saved, model: &Inventory) -> Result<()> {
+    let parameters =
+        HashMap::<_, _>::from_iter(model.parameters.iter().map(|(path, it)| (path, it.cell())));
+    for (path, &checksum) in &saved.frozen {
+        let problem = match parameters.get(path) {
+            None => "is not in this model",
+            Some(cell) if cell.value().device().is_dry_run() || cell.checksum()? == checksum => {
+                continue;
+            }
+            Some(_) => "differs",
+        };
+        let cause = format_args!(
+            "was trained on other base weights: {path} {problem}; load the ones that it started from"
+        );
+        return Err(Error::bad_file(file.path(), cause));
+    }
+    Ok(())
+}
+
 fn check_version(file: &WeightFile) -> Result<()> {
     let cause = match file.metadata(VERSION_KEY) {
-        Some(VERSION) => return Ok(()),
+        Some(version) if VERSIONS.contains(&version) => return Ok(()),
         Some(version) => {
             format!("is a checkpoint of format {version}, which needs a newer Plimsoll")
         }

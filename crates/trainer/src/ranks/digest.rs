@@ -6,21 +6,18 @@ use serde::{Deserialize, Serialize};
 use crate::Optimizer;
 use crate::optim::{Progress, Slot};
 
-/// The elements that a checksum copies to the host at a time.
-const STRETCH: usize = 1 << 18;
-
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct Digest {
     steps: u64,
     progress: Progress,
     /// Each slot's count of updates, and the checksums of its tensors.
-    slots: Vec<(u64, Vec<u64>)>,
+    slots: Vec<(u64, Vec<u32>)>,
 }
 
 impl Digest {
     pub(super) fn of(optimizer: &Optimizer) -> Result<Self> {
         let of_slot = |slot: &Slot| {
-            let sums = slot.kept().map(|(_, tensor)| checksum(tensor));
+            let sums = slot.kept().map(|(_, tensor)| tensor.checksum());
             Ok((slot.updates, sums.collect::<Result<_>>()?))
         };
         Ok(Self {
@@ -49,15 +46,4 @@ impl Digest {
         }
         Ok(tensors)
     }
-}
-
-pub(super) fn checksum(tensor: &RawTensor) -> Result<u64> {
-    let mix = |sum: u64, value: f32| {
-        (sum.rotate_left(5) ^ u64::from(value.to_bits())).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    };
-    let (flat, len) = (tensor.flat()?, tensor.layout().count());
-    (0..len).step_by(STRETCH).try_fold(0, |sum, start| {
-        let stretch = flat.narrow(0, start, STRETCH.min(len - start))?;
-        Ok(stretch.to_vec()?.into_iter().fold(sum, mix))
-    })
 }

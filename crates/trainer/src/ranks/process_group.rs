@@ -8,7 +8,7 @@ use plimsoll_tensor::{
     accumulation, notice,
 };
 
-use super::digest::{Digest, checksum};
+use super::digest::Digest;
 use super::pool::{pool_losses, pool_statistics};
 use super::rendezvous::{agree, compare};
 use super::sum::{bucket_len, sum_tensors};
@@ -81,7 +81,7 @@ impl ProcessGroup {
         cells.retain(|cell| *cell.cell().value().device() == self.device);
         let marks = cells
             .iter()
-            .map(|cell| Ok((size_of(cell), checksum(&cell.cell().value())?)));
+            .map(|cell| Ok((size_of(cell), cell.cell().checksum()?)));
         let marks = marks.collect::<Result<Vec<_>>>();
         let all = compare(topic, marks.map(|marks| (*seed, marks)))?;
         let digests = optimizers.values().map(Digest::of);
@@ -114,7 +114,9 @@ impl ProcessGroup {
                     steps + 1
                 );
             }
-            self.copy_from_first(topic, shared, optimizers, &digests[0])?;
+            let differs = |&at: &usize| all.iter().any(|(_, marks)| marks[at] != first[at]);
+            let differing = Vec::from_iter((0..alike).filter(differs).map(|at| &shared[at]));
+            self.copy_from_first(topic, &differing, optimizers, &digests[0])?;
         }
         let wait = self
             .next_check
@@ -190,7 +192,7 @@ impl ProcessGroup {
     fn copy_from_first(
         &self,
         topic: &str,
-        cells: &[Parameter],
+        cells: &[&Parameter],
         optimizers: &mut Optimizers,
         digests: &[Digest],
     ) -> Result<()> {
@@ -198,10 +200,28 @@ impl ProcessGroup {
         let states = pairs.map(|(digest, optimizer)| digest.impose_on(optimizer));
         let states = agree(topic, states.collect::<Result<Vec<_>>>())?;
         let mut weights = Vec::from_iter(cells.iter().map(|it| it.cell().lock_value()));
+        let dtypes = Vec::from_iter(weights.iter().map(|weight| weight.dtype()));
+        // Sums are in `f32`, which holds a frozen weight of 16 bits exactly.
+        let convert = |weight: &mut RawTensor, dtype| {
+            *weight = weight.to_dtype(dtype)?;
+            weight.book_as(Usage::Weights);
+            Ok(())
+        };
+        agree(
+            topic,
+            weights
+                .iter_mut()
+                .try_for_each(|weight| convert(weight, DType::F32)),
+        )?;
         let mut tensors = Vec::from_iter(weights.iter_mut().map(|weight| &mut **weight));
         tensors.extend(states.into_iter().flatten());
         tensors.retain(|tensor| *tensor.device() == self.device && tensor.dtype() == DType::F32);
-        self.sum(topic, &mut tensors, Rank::current().is_first())
+        self.sum(topic, &mut tensors, Rank::current().is_first())?;
+        let mut pairs = weights.iter_mut().zip(dtypes);
+        agree(
+            topic,
+            pairs.try_for_each(|(weight, dtype)| convert(weight, dtype)),
+        )
     }
 
     fn sum(&self, topic: &str, tensors: &mut [&mut RawTensor], adds: bool) -> Result<()> {
