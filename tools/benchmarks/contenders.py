@@ -7,7 +7,7 @@ import re
 import statistics
 import subprocess
 import time
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +16,7 @@ import nets
 import pictures
 import torch
 
-from .disk import past_the_page_cache
+from . import disk, language_models
 from .examples import DISTILGPT2
 from .options import Options
 from .processes import Paused, Worker
@@ -31,10 +31,15 @@ FORCE_AVX2 = {
 
 @dataclass(frozen=True)
 class Work:
-    model: Literal["cyclegan", "hourglass", "generator", "photo", "distilgpt2"]
+    model: Literal["cyclegan", "hourglass", "generator", "photo", "distilgpt2", "135M", "1.7B", "8B", "writing"]
     batch: int = 1
     size: int = 256
     stacks: int = 0
+
+    @property
+    def is_language_model(self) -> bool:
+        """Then its size is in tokens. `writing` is SmolLM2-135M's generating."""
+        return self.model in ("135M", "1.7B", "8B", "writing")
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,8 @@ class Outcome:
     # The rest is known only of our programs.
     page_faults: list[int] = field(default_factory=list)
     resident_mib: float = 0
+    # Whether it was waiting for the disk, at each look during its last turn.
+    waits: list[bool] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
     weights: str = ""
 
@@ -96,7 +103,9 @@ class PyTorchRun(Run):
         environment = {"TORCHINDUCTOR_FREEZING": "1", **(FORCE_AVX2 if contender.forces_avx2 else {})}
         self.worker = stack.enter_context(Worker.pytorch(options, environment))
         settings = {"memory_format": memory_format, "is_compiled": contender.is_compiled}
-        self.job = {"whole": asdict(contender.work) | settings}
+        work = contender.work
+        language = {"is_writing": work.model == "writing", "batch": work.batch, "length": work.size}
+        self.job = {"language_model": language} if work.is_language_model else {"whole": asdict(work) | settings}
 
     def turn(self) -> float:
         return self.worker.fastest(self.job, 0)
@@ -145,6 +154,17 @@ def prepare(contender: Ours, steps: int, options: Options, folder: Path) -> Prog
         words = [options.program("hourglass"), "train", *training, "--out", folder]
         words += ["--stacks", work.stacks, "--channels", 256, "--input-size", work.size]
         program = Program(words, folder, "model.safetensors", "  heatmap ")
+    elif work.model == "writing":
+        words = [options.program("llm"), "generate", "--model", language_models.smollm2("135M")]
+        words += ["--prompt", language_models.PROMPT, "--tokens", language_models.WRITTEN_TOKENS + 1]
+        program = Program(words, folder, "summary.json")
+    elif work.is_language_model:
+        # Files in that folder are the ones that are kept out of the page cache.
+        generated = language_models.write_llama_3_8b(folder / "offload/model") if work.model == "8B" else None
+        words = [options.program("llm"), "train", "--model", generated or language_models.smollm2(work.model)]
+        words += ["--data", language_models.write_text(folder / "data.jsonl", work.size), "--length", work.size]
+        words += ["--batch-size", work.batch, "--epochs", steps, "--steps", steps, "--print-freq", 1]
+        program = Program([*words, "--out", folder / "out"], folder, "out/adapter_model.safetensors", "  loss ")
     elif work.model == "distilgpt2":
         words = [options.program("gpt"), *DISTILGPT2.split(), "--batch-size", work.batch, "--steps", steps]
         program = Program([*words, "--save", folder / "model.safetensors"], folder, "model.safetensors")
@@ -170,24 +190,34 @@ class Restarted(Run):
     def turn(self) -> float:
         with Paused(self.program.command, {}) as process:
             self.resident_mib = max(self.resident_mib, process.watch_to_end())
-        return self.program.summary()["steps"][-1]["seconds"]
+        summary = self.program.summary()
+        if times := summary.get("token_seconds"):
+            return (times[-1] - times[0]) / (len(times) - 1)
+        return summary["steps"][-1]["seconds"]
 
     def finish(self) -> Outcome:
         return Outcome(resident_mib=self.resident_mib, summary=self.program.summary(), weights=self.program.digest())
 
 
 class Training(Run):
-    """`cyclegan train` or `hourglass train`, paused whenever it has printed a step's losses."""
+    """A training program, paused whenever it has printed a step's losses."""
 
     def __init__(self, contender: Ours, program: Program, stack: ExitStack) -> None:
         self.program, self.is_cached, self.outcome = program, contender.is_cached, Outcome()
+        # A layer's weights are read ahead for seconds, and next used a minute later.
+        self.period = 2 if contender.work.is_language_model else 0.02
         self.process = stack.enter_context(Paused(program.command, FORCE_AVX2 if contender.forces_avx2 else {}))
 
     def turn(self) -> float:
         faults, pid = self.process.page_faults(), self.process.child.pid
         # Otherwise the disk would still be busy with what other contenders wrote.
         os.sync()
-        with nullcontext() if self.is_cached else past_the_page_cache(pid, self.program.folder / "offload"):
+        with ExitStack() as stack:
+            if not self.is_cached:
+                offload, waits = self.program.folder / "offload", self.outcome.waits
+                waits.clear()
+                stack.enter_context(disk.repeating(lambda: disk.forget_files(pid, offload), self.period))
+                stack.enter_context(disk.repeating(lambda: waits.append(disk.is_waiting(pid)), 0.05))
             begin = time.perf_counter()
             with self.process.running():
                 self.process.read_until(self.program.cue)

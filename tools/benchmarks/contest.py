@@ -73,7 +73,7 @@ def start(contender: Contender, rounds: int, options: Options, stack: ExitStack)
         return [FmaRun(contender, options, stack)]
     if isinstance(contender, PyTorch):
         # The compiler makes convolutions channels-last whatever it is given.
-        formats = ["channels_last"] if contender.is_compiled else FORMATS
+        formats = ["channels_last"] if contender.is_compiled or contender.work.is_language_model else FORMATS
         return [PyTorchRun(contender, name, options, stack) for name in formats]
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=disk.FOLDER)))
     program = prepare(contender, contender.restarts_after or rounds + 1, options, folder)

@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,25 +18,37 @@ def forget(descriptor: int) -> None:
 
 
 @contextmanager
-def past_the_page_cache(pid: int, folder: Path) -> Iterator[None]:
-    """Every 20 ms, flushes the files that a process has open in a folder, and drops their pages."""
+def repeating(action: Callable[[], None], period: float) -> Iterator[None]:
     is_done = threading.Event()
 
-    def keep_forgetting() -> None:
-        while not is_done.wait(0.02):
-            for link in Path(f"/proc/{pid}/fd").glob("*"):
-                with suppress(FileNotFoundError):
-                    if link.readlink().is_relative_to(folder):
-                        with link.open("rb") as file:
-                            forget(file.fileno())
+    def repeat() -> None:
+        while not is_done.wait(period):
+            action()
 
-    thread = threading.Thread(target=keep_forgetting)
+    thread = threading.Thread(target=repeat)
     thread.start()
     try:
         yield
     finally:
         is_done.set()
         thread.join()
+
+
+def forget_files(pid: int, folder: Path) -> None:
+    """Flushes the files that a process has open in a folder, and drops their pages."""
+    for link in Path(f"/proc/{pid}/fd").glob("*"):
+        with suppress(FileNotFoundError):
+            if link.readlink().is_relative_to(folder):
+                with link.open("rb") as file:
+                    forget(file.fileno())
+
+
+def is_waiting(pid: int) -> bool:
+    """Whether a thread that computes is waiting for the disk."""
+    with suppress(OSError):
+        threads = (stat.read_text().rsplit(") ", 1) for stat in Path(f"/proc/{pid}/task").glob("*/stat"))
+        return any(state.startswith("D") and "offloa" not in name for name, state in threads)
+    return False
 
 
 def speeds() -> tuple[float, float]:

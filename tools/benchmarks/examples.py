@@ -1,7 +1,6 @@
 """A training step of each short example, against its twin in `twins.py`."""
 
 import json
-import os
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from .language_models import MODELS
 from .options import Options
 from .processes import FORMATS, Paused, Worker
 from .report import Ratio, Row, Table, at_least
@@ -28,8 +28,6 @@ class Example:
     formats: tuple[str, ...] = FORMATS
 
 
-# Where `.ci/run` puts the pretrained models.
-MODELS = os.environ.get("PLIMSOLL_TEST_MODELS", "target/ci-tools/models")
 DISTILGPT2 = f"--weights {MODELS}/distilbert/distilgpt2/model.safetensors --sample 0"
 
 EXAMPLES = [

@@ -11,10 +11,15 @@ import nets
 import torch
 from torch import Tensor
 
-from .twins import TWINS
+from .language_models import PROMPT, WRITTEN_TOKENS, smollm2
+from .twins import TWINS, training
 
 Call = Callable[[], object]
 Two = Callable[[Tensor, Tensor], Tensor]
+
+
+class Seconds(float):
+    """What a call gives that has timed itself."""
 
 
 def random(shape: list[int], memory_format: str) -> Tensor:
@@ -73,6 +78,25 @@ def whole(model: str, batch: int, size: int, stacks: int, memory_format: str, is
     return call
 
 
+def language_model(is_writing: bool, batch: int, length: int) -> Call:
+    """SmolLM2-135M in `f32`."""
+    # Only this needs them, and they take seconds to import.
+    import llm_reference as reference
+
+    model, tokenizer = reference.load(smollm2("135M")), reference.tokenizer(smollm2("135M"))
+    if not is_writing:
+        model = reference.with_random_adapter(model, 0, r=8, target_modules="all-linear").train()
+        tokens = torch.randint(len(tokenizer), [batch, length])
+        inputs = {"input_ids": tokens[:, :-1], "labels": tokens[:, 1:], "shift_labels": tokens[:, 1:].contiguous()}
+        return training(model, lambda: model(**inputs, use_cache=False).loss, clips=True)
+    prompt = torch.tensor([reference.chat_ids(tokenizer, reference.turns(PROMPT), is_prompt=True)])
+
+    def write(tokens: int) -> float:
+        return fastest(lambda: model.generate(prompt, do_sample=False, min_new_tokens=tokens, max_new_tokens=tokens), 0)
+
+    return lambda: Seconds((write(WRITTEN_TOKENS + 1) - write(1)) / WRITTEN_TOKENS)
+
+
 def example(name: str, memory_format: str, **arguments: int) -> Call:
     return TWINS[name](layout(memory_format), **arguments)
 
@@ -81,15 +105,16 @@ def fastest(call: Call, seconds: float) -> float:
     start, best = time.perf_counter(), math.inf
     while best == math.inf or time.perf_counter() - start < seconds:
         begin = time.perf_counter()
-        call()
-        best = min(best, time.perf_counter() - begin)
+        outcome = call()
+        best = min(best, outcome if isinstance(outcome, Seconds) else time.perf_counter() - begin)
     return best
 
 
 def main() -> None:
     torch.set_num_threads(int(sys.argv[1]))
     print(f"answer: PyTorch {torch.__version__}", flush=True)
-    makers: dict[str, Callable[..., Call]] = {maker.__name__: maker for maker in (convolution, chain, whole, example)}
+    kinds = convolution, chain, whole, language_model, example
+    makers: dict[str, Callable[..., Call]] = {maker.__name__: maker for maker in kinds}
     # A layer's two memory formats take turns.
     prepared: dict[str, Call] = {}
     for line in sys.stdin:

@@ -13,6 +13,7 @@ MIB = 2**20
 CYCLEGAN = Work("cyclegan")
 HOURGLASS = Work("hourglass", batch=4, stacks=2)
 GENERATOR = Work("generator")
+LORA = Work("135M", batch=2)
 TRAINING = {"CycleGAN": CYCLEGAN, "hourglass": HOURGLASS}
 
 # Each limit in MiB, with the most that it may cost.
@@ -35,7 +36,7 @@ def against_pytorch(options: Options) -> list[Case]:
 
     def case(label: str, ours: Ours, target: float, rounds: int = 3) -> Case:
         others: list[Contender] = [PyTorch(ours.work, forces_avx2=ours.forces_avx2)]
-        if options.compiles and not ours.forces_avx2:
+        if options.compiles and not ours.forces_avx2 and not ours.work.is_language_model:
             others.append(PyTorch(ours.work, is_compiled=True))
         return Case(label, ours, others, partial(cells, target), rounds)
 
@@ -48,6 +49,8 @@ def against_pytorch(options: Options) -> list[Case]:
         case("CycleGAN, ours in 512 MiB and PyTorch unlimited", Ours(CYCLEGAN, 512), 1.3),
         case("hourglass step, 2 stacks, batch 4", Ours(HOURGLASS), 1.5, rounds=5),
         case("generator inference, 256 px", Ours(GENERATOR, restarts_after=2), 2.0, rounds=7),
+        case("llm: SmolLM2-135M with LoRA, 2 × 256 tokens", Ours(LORA), 1.0, rounds=7),
+        case("llm: SmolLM2-135M writes a token", Ours(Work("writing"), restarts_after=1), 1.0),
         *avx2_cases.get(options.isa.removesuffix("bf16"), []),
     ]
 
@@ -122,6 +125,20 @@ def tiles(_: Options) -> list[Case]:
     ]
 
 
+def language(_: Options) -> list[Case]:
+    def from_disk(ours: Outcome) -> Row:
+        waiting = f"{sum(ours.waits) / len(ours.waits):.0%}"
+        return {"Seconds": ours.step_seconds(), **memory_of(largest, ours), "Waiting for the disk": waiting}
+
+    largest = Ours(Work("8B", size=512), 256, is_cached=False)
+    return [
+        limit_case("llm: 135M, 2 × 256 tokens, 32 MiB", Ours(LORA, 32), 1.5, rounds=7),
+        limit_case("llm: 135M, 1 × 8,192 tokens, 128 MiB", Ours(Work("135M", size=8192), 128), 1.5, rounds=1),
+        limit_case("llm: 1.7B, 2 × 256 tokens, 128 MiB", Ours(Work("1.7B", batch=2), 128), 1.3),
+        Case("llm: Llama-3-8B's shape, 1 × 512 tokens, 256 MiB, past the page cache", largest, [], from_disk, rounds=1),
+    ]
+
+
 def threads(options: Options) -> list[Case]:
     def cells(two: Outcome, one: Outcome, loop_on_two: Outcome, loop_on_one: Outcome) -> Row:
         ratio = Ratio.of(one.seconds, two.seconds)
@@ -192,5 +209,6 @@ SECTIONS = {
     "steady": ("A steady step", steady),
     "scale": ("CycleGAN from batch 1 at 128 px to ten times the work", scale),
     "tiles": ("Work whose single ops are larger than the limit", tiles),
+    "language": ("LoRA on language models under a limit", language),
     "published": ("The hourglass of 8 stacks at batch 16 under a limit", published),
 }

@@ -1,6 +1,7 @@
 //! Batched products, softmax, attention, layer norms and the losses on classes.
 
 use plimsoll::loss::{CrossEntropy, bce_with_logits, cross_entropy, each, huber};
+use plimsoll::nn::Rotary;
 use plimsoll::{AttentionOptions, Module, Result, Tensor};
 
 use crate::{Case, IMAGES, ODD, case, numbers};
@@ -22,6 +23,12 @@ pub(crate) const CASES: &[Case] = &[
     case("attention_wide", &[&[1, 1, 3, 67], &[1, 1, 4, 67], &[1, 1, 4, 65]], |x| attend(x, AttentionOptions::new())).pytorch("F.scaled_dot_product_attention(*x)"),
     case("attention_padded", CROSS, |x| attend(x, AttentionOptions::new().mask(&classes(&x[0], &[2, 1, 1, 9])?.to_dtype(plimsoll::DType::Bool)?))).pytorch("F.scaled_dot_product_attention(*x, classes(2, 1, 1, 9).bool())"),
     case("attention_biased", CROSS, |x| attend(x, AttentionOptions::new().causal().mask(&classes(&x[0], &[2, 5, 9])?.to_dtype(x[0].dtype())?))).pytorch("F.scaled_dot_product_attention(*x, classes(2, 5, 9) + torch.ones(5, 9).tril().log().double())"),
+    case("attention_grouped", &[&[2, 6, 5, 7], &[2, 2, 9, 7], &[2, 2, 9, 3]], |x| attend(x, AttentionOptions::new())).pytorch("F.scaled_dot_product_attention(*x, enable_gqa=True)"),
+    case("attention_windowed", &[&[1, 2, 141, 2], &[1, 1, 141, 2], &[1, 1, 141, 1]], |x| attend(x, AttentionOptions::new().sliding_window(37))).pytorch("F.scaled_dot_product_attention(*x, torch.ones(141, 141).tril().triu(-36).bool(), enable_gqa=True)"),
+    case("attention_cached", &[&[1, 1, 67, 2], &[1, 1, 150, 2], &[1, 1, 150, 1]], |x| attend(x, AttentionOptions::new().after_earlier_keys().sliding_window(70))).pytorch("F.scaled_dot_product_attention(*x, torch.ones(67, 150).tril(83).triu(14).bool())"),
+    case("rotary", &[&[2, 3, 5, 6]], |x| Rotary::new(6, 100.0)?.linear_scaling(2.0).at(3..8, x[0].device())?.apply(&x[0])).pytorch("torch.view_as_real(torch.complex(*x[0].chunk(2, -1)) * torch.exp(0.5j * torch.arange(3, 8).double()[:, None] / 100 ** (torch.arange(3).double() / 3))).transpose(-1, -2).flatten(-2)"),
+    case("swiglu", PAIR, |x| (&x[0] * 4.0)?.swiglu(&x[1])).pytorch("F.silu(x[0] * 4) * x[1]"),
+    case("linear_cross_entropy", &[&[2, 3, 7], &[11, 7]], |x| CrossEntropy::new().ignore(3).label_smoothing(0.1).each_of_linear(&x[0], &x[1], &classes(&x[0], &[2, 3])?)).pytorch("F.cross_entropy(F.linear(*x).transpose(1, 2), classes(2, 3), ignore_index=3, reduction='none', label_smoothing=0.1)"),
     case("attention_dropout", CROSS, |x| attend(x, AttentionOptions::new().dropout(0.3))),
     case("multihead_attention", &[&[2, 3, 6], &[2, 5, 6], &[2, 5, 6]], multihead).pytorch("multihead(*x)"),
     case("gelu", IMAGES, |x| (&x[0] * 4.0)?.gelu()).pytorch("F.gelu(x[0] * 4)"),

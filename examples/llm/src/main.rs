@@ -15,6 +15,8 @@ mod generate;
 mod merge;
 mod model;
 mod pretrained;
+#[cfg(test)]
+mod tests;
 mod tokenizer;
 mod train;
 

@@ -8,6 +8,7 @@ mod doctor;
 mod gpu_check;
 mod kernels;
 mod learner;
+mod llm;
 mod machine;
 mod neighbours;
 mod offloading;

@@ -6,4 +6,5 @@ mod cyclegan;
 mod failures;
 mod launch;
 mod library;
+mod llm;
 mod lockstep;

@@ -141,3 +141,39 @@ fn impossible_requests_are_refused() {
     let expected = "cannot start at batch 3 of an epoch that has 2";
     assert_eq!(error.to_string(), expected);
 }
+
+#[test]
+fn a_lazy_shuffle_gives_each_sample_once_in_an_order_of_each_epochs_own() {
+    struct Indices(usize);
+
+    impl Dataset for Indices {
+        type Sample = usize;
+
+        fn len(&self) -> usize {
+            self.0
+        }
+
+        fn sample(&self, index: usize, _: &mut Random) -> Result<usize> {
+            Ok(index)
+        }
+    }
+
+    let first_batch = |len, epoch| {
+        let loader = Loader::new(Indices(len), 1025)
+            .unwrap()
+            .shuffle_lazily()
+            .workers(0);
+        loader.epoch(epoch, 0).unwrap().next().unwrap().unwrap()
+    };
+    for len in [1, 2, 17, 64, 1025] {
+        let mut order = first_batch(len, 1);
+        assert!(len < 17 || (!order.is_sorted() && order != first_batch(len, 2)));
+        order.sort_unstable();
+        assert!(order.into_iter().eq(0..len));
+    }
+    // No table could hold this order.
+    let upper = first_batch(1 << 50, 1)
+        .into_iter()
+        .filter(|&index| index >= 1 << 49);
+    assert!((450..575).contains(&upper.count()));
+}

@@ -119,7 +119,7 @@ fn files_of_another_kind_model_or_version_are_named() {
     WeightFile::write(
         &path,
         &[],
-        &BTreeMap::from([("plimsoll_checkpoint".into(), "2".into())]),
+        &BTreeMap::from([("plimsoll_checkpoint".into(), "3".into())]),
         |_| Ok(Vec::new()),
     )
     .unwrap();

@@ -1,7 +1,7 @@
 //! Every op gives the same bits in tiles as whole, forward and backward.
 
 use plimsoll::data::Random;
-use plimsoll::nn::{AvgPool2d, BatchNorm2d, MaxPool2d};
+use plimsoll::nn::{AvgPool2d, BatchNorm2d, MaxPool2d, Rotary};
 use plimsoll::ops::{Arrays, Axes, Kernel};
 use plimsoll::{
     AttentionOptions, ConvOptions, DType, Device, Layer, MemoryLimit, PaddingMode, Parameter,
@@ -252,6 +252,25 @@ fn products_and_lookups() {
             &x[2],
             &AttentionOptions::new().causal().dropout(0.2),
         )
+    });
+    let shared: &[usize] = &[3, 2, 131, 40];
+    check(
+        "grouped attention",
+        &[&[3, 6, 101, 40], shared, shared],
+        |x| {
+            let options = AttentionOptions::new()
+                .after_earlier_keys()
+                .sliding_window(50);
+            Tensor::attention(&x[0], &x[1], &x[2], &options.dropout(0.2))
+        },
+    );
+    check("rotary", &[heads], |x| {
+        Rotary::new(40, 1e4)?
+            .at(2..133, x[0].device())?
+            .apply(&x[0])
+    });
+    check("linear cross-entropy", &[&[37, 53], &[2101, 53]], |x| {
+        loss::CrossEntropy::new().each_of_linear(&x[0], &x[1], &below(2101, &[37], &x[0])?)
     });
     check("cross-entropy", &[&[301, 211]], |x| {
         loss::cross_entropy(&x[0], &below(211, &[301], &x[0])?)
