@@ -15,13 +15,14 @@ use crate::model::Model;
 use crate::pretrained::{CONFIG, Pretrained};
 
 pub const OUT: &str = "runs/llm-demo";
-pub const FLAGS: [&str; 6] = [
+pub const FLAGS: [&str; 7] = [
     "--full",
     "--lr=2e-3",
     "--lr-schedule=cosine",
     "--warmup-steps=30",
     "--batch-size=32",
     "--print-freq=100",
+    "--save-freq=500",
 ];
 const SAMPLES: usize = 32 * 1500;
 /// The data has random letters, and none of these.

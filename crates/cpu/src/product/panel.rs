@@ -35,11 +35,11 @@ impl Panel<'_> {
                 if down == 1
                     && columns == pitch
                     && rows % 16 == 0
-                    && columns % 8 == 0
+                    && columns == V::PANEL
                     && across % 2 == 0
                     && data.as_ptr().cast::<f32>().is_aligned() =>
             {
-                transpose_pairs::<V>(data, shape, across, out, spare);
+                transpose_pairs::<V>(data, rows, across, out, spare);
             }
             _ if down == 1 => {
                 widen_rows::<V>(self.data, [columns, rows], [across, 1], spare, rows);
@@ -107,16 +107,18 @@ impl Panel<'_> {
 /// Two neighbours of a column move as one `f32`, which halves the shuffling.
 fn transpose_pairs<V: Vector>(
     data: &[bf16],
-    [rows, columns]: [usize; 2],
+    rows: usize,
     across: usize,
     out: &mut [f32],
     spare: &mut [f32],
 ) {
+    let columns = V::PANEL;
     assert!(rows % 16 == 0 && columns % 8 == 0 && (columns - 1) * across + rows <= data.len());
     let (pairs, out) = (&mut spare[..rows / 2 * columns], &mut out[..rows * columns]);
     V::enter(
         #[inline(always)]
         || {
+            let columns = V::PANEL;
             let (from, to) = (data.as_ptr().cast::<f32>(), pairs.as_mut_ptr());
             for column in (0..columns).step_by(8) {
                 for pair in (0..rows / 2).step_by(8) {
@@ -136,15 +138,9 @@ fn transpose_pairs<V: Vector>(
                 .zip(out.chunks_exact_mut(2 * columns))
             {
                 let (first, second) = out.split_at_mut(columns);
-                for ((pairs, first), second) in pairs
-                    .as_chunks::<8>()
-                    .0
-                    .iter()
-                    .zip(first.as_chunks_mut().0)
-                    .zip(second.as_chunks_mut().0)
-                {
-                    *first = pairs.map(|pair| f32::from_bits(pair.to_bits() << 16));
-                    *second = pairs.map(|pair| f32::from_bits(pair.to_bits() & 0xffff_0000));
+                for ((pair, first), second) in pairs.iter().zip(first).zip(second) {
+                    *first = f32::from_bits(pair.to_bits() << 16);
+                    *second = f32::from_bits(pair.to_bits() & 0xffff_0000);
                 }
             }
         },

@@ -12,43 +12,42 @@ use plimsoll_test_support::Ending;
 
 use crate::support::{Workplace, assert_close, expected};
 
+/// It breaks off the weights, unless it is asked for the rest of them.
 fn answer(mut stream: TcpStream, folder: &Path) {
-    let lines = Vec::from_iter(
-        BufReader::new(&stream)
-            .lines()
-            .map_while(Result::ok)
-            .take_while(|line| !line.is_empty()),
-    );
-    let name = lines[0]
+    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+    let lines = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+    let path = lines[0]
         .split(' ')
         .nth(1)
         .unwrap()
-        .strip_prefix("/harbour/tiny/resolve/main/");
-    let Some((name, bytes)) = name.and_then(|name| Some((name, fs::read(folder.join(name)).ok()?)))
-    else {
+        .strip_prefix("/harbour/tiny/resolve/");
+    let name = path
+        .and_then(|path| path.split_once('/'))
+        .map(|(_, name)| name);
+    let Some(bytes) = name.and_then(|name| fs::read(folder.join(name)).ok()) else {
         return write!(
             stream,
             "HTTP/1.1 404 Not Found\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
         )
         .unwrap();
     };
-    let is_probe = lines.iter().any(|line| line.ends_with("bytes=0-0"));
-    let (body, len) = (
-        &bytes[..if is_probe { 1 } else { bytes.len() }],
-        bytes.len(),
+    let first = lines.iter().find_map(|line| {
+        line.strip_prefix("Range: bytes=")?
+            .strip_suffix('-')?
+            .parse()
+            .ok()
+    });
+    let (status, rest) = (
+        first.map_or("200 OK", |_| "206 Partial Content"),
+        &bytes[first.unwrap_or(0)..],
     );
-    let headers = format!(
-        "ETag: \"{name}\"\r\nX-Repo-Commit: abc\r\nContent-Range: bytes 0-{}/{len}\r\nContent-Length: {}",
-        body.len() - 1,
-        body.len()
-    );
-    write!(
-        stream,
-        "HTTP/1.1 206 Partial Content\r\nConnection: close\r\n{headers}\r\n\r\n"
-    )
-    .unwrap();
-    // A probe may hang up after the headers.
-    let _ = stream.write_all(body);
+    write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nX-Repo-Commit: abc\r\nContent-Length: {}\r\n\r\n", rest.len()).unwrap();
+    let is_broken = first.is_none() && name.is_some_and(|name| name.ends_with(".safetensors"));
+    if lines[0].starts_with("GET") {
+        stream
+            .write_all(if is_broken { &rest[..100] } else { rest })
+            .unwrap();
+    }
 }
 
 #[test]
