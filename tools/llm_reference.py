@@ -33,7 +33,12 @@ RECORDS: list[Record] = [
     {"text": "The Heron loads salt, and the salt sails for Tromsø."},
     {"prompt": "Where does the Tern sail?", "completion": " For Riga."},
     {"messages": turns("Name a port.", "Cork")},
-    {"messages": [{"role": "system", "content": "Be brief."}, *turns("One?", "Hull.", "And two?", "Oslo, then Brest.")]},
+    {
+        "messages": [
+            {"role": "system", "content": "Be brief."},
+            *turns("One?", "Hull.", "And two?", "Oslo, then Brest."),
+        ]
+    },
 ]
 
 

@@ -59,14 +59,16 @@ TEMPLATES = {
     {%- endgeneration %}
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}""",
-    # The system message goes into the last question.
+    # The system message goes into the last question, and a message that calls tools has no content.
     "instruction": """{%- set asked = messages | selectattr('role', 'equalto', 'user') | list %}
 {{- bos_token }}
 {%- for message in messages if message.role != 'system' %}
     {%- if message.role == 'user' %}
         {{- '[INST] ' + (messages[0].content + '\\n' if message == asked[-1] and messages[0].role == 'system' else '') }}
         {{- message.content + '[/INST]' + eos_token }}
-    {%- else %}{% generation %}{{ (message.content or 'none').strip() + eos_token }}{% endgeneration %}
+    {%- else %}
+        {%- set reply = message.tool_calls | tojson if message.tool_calls else message.content.strip() %}
+        {%- generation %}{{ reply + eos_token }}{% endgeneration %}
     {%- endif %}
 {%- endfor %}""",
 }
@@ -76,7 +78,11 @@ CHATS: list[dict[str, Any]] = [
     RECORDS[3],
     {"messages": turns("Why?", "<think>Hm.</think>\nTides.", "Sure?", "<think>Yes.</think>\nQuite.")},
     {
-        "messages": [*turns("Tide?"), {"role": "assistant", "content": None, "tool_calls": [CALL]}, *turns("?", "Low.")],
+        "messages": [
+            *turns("Tide?"),
+            {"role": "assistant", "content": None, "tool_calls": [CALL]},
+            *turns("?", "Low."),
+        ],
         "tools": [{"name": "tide", "about": "'High' or \"low\"", "empty": {}}],
     },
 ]
@@ -116,7 +122,12 @@ def tokens_of(tokenizer: Any, templates: dict[str, str]) -> dict[str, Any]:
     def chat(template: str, record: dict[str, Any]) -> dict[str, Any]:
         settings = {"tools": record.get("tools"), "chat_template": template, "return_assistant_tokens_mask": True}
         found = tokenizer.apply_chat_template(record["messages"], **settings)
-        return {"template": template, "line": json.dumps(record), "ids": found.input_ids, "counts": found.assistant_masks}
+        return {
+            "template": template,
+            "line": json.dumps(record),
+            "ids": found.input_ids,
+            "counts": found.assistant_masks,
+        }
 
     own = [{"messages": turns(text, text)} for text in AWKWARD]
     return {
@@ -175,7 +186,9 @@ def main() -> None:
     tokenizer, few = reference.tokenizer(real), {"layers_to_transform": [0, 17, 29]}
     lora = reference.with_random_adapter(reference.load(real), 0.01, r=1, target_modules=["v_proj", "o_proj"], **few)
     save_adapter(lora, folder / "adapter")
-    write_json(folder / "expected.json", outcomes(real, folder / "adapter", tokenizer, 1e-3, 4999) | tokens_of(tokenizer, {}))
+    write_json(
+        folder / "expected.json", outcomes(real, folder / "adapter", tokenizer, 1e-3, 4999) | tokens_of(tokenizer, {})
+    )
 
 
 if __name__ == "__main__":

@@ -81,8 +81,8 @@ impl Template {
     /// a shorter chat cannot tell that.
     pub fn reply(&self, chat: Chat<'_>, whole: &str, turn: usize) -> Result<Range<usize>> {
         let mut marked = chat.messages.to_vec();
-        marked[turn] =
-            minijinja::value::merge_maps([marked[turn].clone(), context! { content => MARK }]);
+        // Some templates leave out the content of a message that calls tools.
+        marked[turn] = message("assistant", MARK);
         let render = |messages, is_prompt| self.render(Chat { messages, ..chat }, is_prompt);
         let (all, so_far) = (render(&marked, false)?, render(&marked[..=turn], false)?);
         let unplaced = || {

@@ -13,13 +13,14 @@ const MOST_SIZE: usize = 1 << 22;
 const MOST_LAYERS: usize = 1 << 10;
 
 /// They change nothing that a model computes.
-const HARMLESS: [&str; 13] = [
+const HARMLESS: [&str; 14] = [
     "bos_token_id",
     "dtype",
     "eos_token_id",
     "gradient_checkpointing",
     "initializer_range",
     "is_llama_config",
+    "max_sequence_length",
     "pad_token_id",
     "pretraining_tp",
     "torch_dtype",

@@ -125,6 +125,12 @@ impl Pretrained {
             .chain([CONFIG])
     }
 
+    /// The content of those files.
+    pub fn settings(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.companions()
+            .filter_map(|name| fs::read(self.folder.join(name)).ok())
+    }
+
     pub fn write_companion(&self, name: &str, to: &Path) -> Result<()> {
         let from = self.folder.join(name);
         if name != CONFIG {

@@ -14,7 +14,7 @@ use crate::args::{Decay, LoraArgs, Recipe, TrainArgs};
 use crate::data::{self, Data, Row, Tally};
 use crate::demo::{self, Demo};
 use crate::eval::{LOSS, mean_loss, validate};
-use crate::model::Model;
+use crate::model::{IGNORED, Model};
 use crate::pretrained::{self, Pretrained};
 
 pub const CHECKPOINT: &str = "checkpoint.safetensors";
@@ -170,10 +170,11 @@ impl Setup<'_> {
     ) -> Result<Course<Data>> {
         let (args, checkpoint) = (self.args, self.out.join(CHECKPOINT));
         check_writable(&checkpoint)?;
-        let (provenance, lora) = (
-            loader.dataset().provenance(),
-            self.adapter.as_ref().map(Adapter::flags),
+        let provenance = loader.dataset().provenance().samples(
+            "the model's config or tokenizer",
+            self.pretrained.settings(),
         );
+        let lora = self.adapter.as_ref().map(Adapter::flags);
         let mut course =
             Course::new(loader, run, &self.out, &(&args.recipe, lora))?.provenance(provenance);
         let mut earlier = Vec::new();
@@ -184,9 +185,17 @@ impl Setup<'_> {
                 .set_learning_rate(&learner.optimizer, args.recipe.rate())?;
         } else {
             earlier.extend([CHECKPOINT, LOG, adapter::CONFIG, adapter::WEIGHTS]);
-            if args.recipe.full
-                || (checkpoint.exists() && self.out.join(pretrained::WEIGHTS).exists())
-            {
+            let holds_model = [pretrained::WEIGHTS, pretrained::INDEX]
+                .iter()
+                .any(|name| self.out.join(name).exists());
+            if holds_model && !args.recipe.full && !checkpoint.exists() {
+                // transformers would put the adapter on that one.
+                return Err(Error::bad_file(
+                    &self.out,
+                    "holds another model; --out needs a folder of its own",
+                ));
+            }
+            if args.recipe.full || holds_model {
                 earlier.extend(
                     [pretrained::CONFIG, pretrained::WEIGHTS]
                         .into_iter()
@@ -222,7 +231,15 @@ impl Setup<'_> {
 }
 
 impl Learner {
+    /// A batch in which nothing counts has no loss, and moves no weight.
     fn step(&mut self, batch: &Vec<Row>) -> Result<StepReport> {
+        if batch
+            .iter()
+            .flat_map(|(_, targets)| targets)
+            .all(|&target| target == IGNORED)
+        {
+            return self.trainer.evaluate(batch, |_, _| Ok(()));
+        }
         (self.trainer).step(batch, |step, piece| {
             step.minimize(&self.optimizer, mean_loss(&self.model, step, piece)?)
         })
@@ -286,7 +303,7 @@ impl Training<'_> {
         while !self.is_over() {
             self.run.set_stage(format!("epoch {}", self.course.epoch()));
             let had_cuts = self.tally.cut > 0;
-            self.course.step(self.run, |samples| {
+            let report = self.course.step(self.run, |samples| {
                 let report = self.learner.step(&data::rows(samples.held()))?;
                 self.tally.add(samples.held());
                 Ok(report)
@@ -294,14 +311,18 @@ impl Training<'_> {
             if !had_cuts && !self.is_over() {
                 self.tally.warn_of_cuts(self.course.dataset());
             }
-            let steps = self.learner.trainer.steps();
-            if steps.is_multiple_of(args.print_freq) {
+            let (steps, has_learnt) = (self.learner.trainer.steps(), report.loss(LOSS).is_some());
+            if steps == 0 && self.course.ended_epoch().is_some() {
+                return Err(Error::Input(
+                    "the data has no token that counts within --length".into(),
+                ));
+            }
+            if has_learnt && steps.is_multiple_of(args.print_freq) {
                 self.log_loss()?;
             }
             // The end has its own save.
-            if (steps.is_multiple_of(args.save_freq) || self.course.is_save_overdue())
-                && !self.is_over()
-            {
+            let is_due = has_learnt && steps.is_multiple_of(args.save_freq);
+            if (is_due || self.course.is_save_overdue()) && !self.is_over() {
                 tolerate(|| self.save());
             }
             self.end_epoch()?;

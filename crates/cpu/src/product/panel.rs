@@ -113,7 +113,11 @@ fn transpose_pairs<V: Vector>(
     spare: &mut [f32],
 ) {
     let columns = V::PANEL;
-    assert!(rows % 16 == 0 && columns % 8 == 0 && (columns - 1) * across + rows <= data.len());
+    assert!(
+        rows.is_multiple_of(16)
+            && columns.is_multiple_of(8)
+            && (columns - 1) * across + rows <= data.len()
+    );
     let (pairs, out) = (&mut spare[..rows / 2 * columns], &mut out[..rows * columns]);
     V::enter(
         #[inline(always)]

@@ -182,7 +182,8 @@ impl WeightFile {
     /// Calls `build` without making its weights, and gives the model this file's, frozen. They stay in
     /// the file and in its type, and are read as they are needed, so the model may be of any size.
     ///
-    /// That holds for safetensors of 16 and 32 bits; other tensors are read at once, as `f32`. The file
+    /// That holds for safetensors of 16 and 32 bits; other tensors are read at once, as `f32`, and a
+    /// convolution's weight is copied so that it lies channels-last. The file
     /// must fit as for [`Module::load_weights`]. A tensor that `build` makes has no values unless it is
     /// a parameter or a buffer.
     pub fn frozen<M: Module>(

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use plimsoll_tensor::{Error, Parameter, RawTensor, Result, Tensor, Transaction, lock, ops};
+use plimsoll_tensor::{
+    Error, Parameter, RawTensor, Result, Tensor, Transaction, is_training, lock, ops,
+};
 
 use crate::{Inventory, Module, Walk, weights};
 
@@ -162,7 +164,7 @@ impl Adapter {
     }
 
     pub(super) fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let kept = match self.dropout == 0.0 {
+        let kept = match self.dropout == 0.0 || !is_training() {
             true => input.clone(),
             false => input.dropout(self.dropout)?,
         };

@@ -12,6 +12,9 @@ use crate::tokenizer::Tokenizer;
 
 const MOST_LINE_MIB: u64 = 16;
 
+/// So many lines are made into samples beforehand, which shows whether the chat template will do.
+const TRIED: usize = 100;
+
 /// A line's first byte, its length, its number and its checksum.
 type Entry = [[u8; 8]; 4];
 
@@ -48,7 +51,14 @@ impl Lines {
                 )));
             }
             if !content(&line).is_empty() {
-                (Record::parse(content(&line)).and_then(|record| record.check(tokenizer)))
+                let check = |record: Record| {
+                    record.check(tokenizer)?;
+                    (count < TRIED)
+                        .then(|| record.sample(tokenizer, length))
+                        .transpose()
+                };
+                Record::parse(content(&line))
+                    .and_then(check)
                     .map_err(|error| in_line(error, number))?;
                 let entry: Entry =
                     [start, len, number, crc32fast::hash(&line).into()].map(u64::to_le_bytes);

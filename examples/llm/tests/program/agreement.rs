@@ -110,6 +110,29 @@ fn a_config_from_an_older_transformers_means_the_same() {
 }
 
 #[test]
+fn an_adapters_dropout_acts_in_training_alone() {
+    let (place, plain) = (
+        Workplace::with("llama"),
+        numbers(&expected("llama")["lora"])[0],
+    );
+    place.edit("adapter/adapter_config.json", &json!({"lora_dropout": 0.5}));
+    assert_close(
+        &[place.loss(&format!("{EVAL} --adapter adapter"))],
+        &[plain],
+        1e-5,
+    );
+    let answer = |seed| {
+        place.answer(
+            &format!("--model model --adapter adapter --tokens 30 --seed {seed}"),
+            "Ahoy",
+        )
+    };
+    assert_eq!(answer(1), answer(2));
+    place.run(&format!("{TRAIN} --adapter adapter")).succeeds();
+    assert!((losses_in(&place.summary())[0] - plain).abs() > 1e-3);
+}
+
+#[test]
 fn drawn_answers_follow_the_seed() {
     let place = Workplace::with("mistral");
     let answer =

@@ -158,6 +158,44 @@ fn truncated_samples_are_counted() {
 }
 
 #[test]
+fn a_batch_in_which_nothing_counts_teaches_nothing() {
+    let (place, line) = (
+        Workplace::with("llama"),
+        format!("{TRAIN} --length 4 --batch-size 1 --epochs 3"),
+    );
+    let [counted, emptied] = [
+        "{\"text\": \"a b\"}\n",
+        "{\"prompt\": \"x y z x y z\", \"completion\": \"a\"}\n",
+    ];
+    let outcomes = [counted.to_owned(), [emptied, counted, emptied].concat()].map(|data| {
+        place.write("data.jsonl", data);
+        place.run(&line).succeeds();
+        let log = String::from_utf8(place.read("out/loss_log.txt")).unwrap();
+        (log[..21].to_owned(), place.read(crate::ADAPTER))
+    });
+    assert!(outcomes[0] == outcomes[1] && outcomes[0].0.starts_with("step 3  loss "));
+    place.write("data.jsonl", emptied);
+    place.run(&line).fails(2, "no token that counts");
+}
+
+#[test]
+fn no_folder_is_left_with_a_mixture_that_would_load_as_another_model() {
+    let (place, merge) = (
+        Workplace::with("llama"),
+        "merge --model model --adapter adapter --out",
+    );
+    place
+        .run(&format!("{merge} adapter"))
+        .fails(2, "adapter_config.json");
+    place.run(&format!("{merge} out")).succeeds();
+    place.run(TRAIN).fails(2, "holds another model");
+    std::fs::remove_file(place.path("model/chat_template.jinja")).unwrap();
+    place
+        .run(&format!("{merge} out"))
+        .fails(2, "chat_template.jinja");
+}
+
+#[test]
 fn flags_that_cannot_be_meant_are_refused() {
     let place = Workplace::with("llama");
     let cases = [

@@ -43,6 +43,16 @@ fn a_checkpoint_holds_no_base_weights_and_refuses_others() {
     let file = plimsoll::WeightFile::open(place.path("out/checkpoint.safetensors")).unwrap();
     assert!(file.names().all(|name| name.contains(".lora_")));
 
+    place.edit(
+        "model/config.json",
+        &serde_json::json!({"rms_norm_eps": 0.1}),
+    );
+    let text = place.run("train --resume --out out --epochs 0").succeeds();
+    assert!(
+        text.contains("the model's config or tokenizer has changed"),
+        "{text}"
+    );
+
     let mut weights = place.read("model/model.safetensors");
     let last = weights.len() - 2;
     weights[last] ^= 1;
