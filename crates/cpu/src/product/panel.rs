@@ -137,14 +137,21 @@ fn transpose_pairs<V: Vector>(
                     };
                 }
             }
+            let eights = out.as_chunks_mut::<8>().0.chunks_exact_mut(2 * columns / 8);
             for (pairs, out) in pairs
-                .chunks_exact(columns)
-                .zip(out.chunks_exact_mut(2 * columns))
+                .as_chunks::<8>()
+                .0
+                .chunks_exact(columns / 8)
+                .zip(eights)
             {
-                let (first, second) = out.split_at_mut(columns);
-                for ((pair, first), second) in pairs.iter().zip(first).zip(second) {
-                    *first = f32::from_bits(pair.to_bits() << 16);
-                    *second = f32::from_bits(pair.to_bits() & 0xffff_0000);
+                // Copies in and out show the compiler that nothing overlaps, so it uses vectors.
+                for (at, &pairs) in pairs.iter().enumerate() {
+                    let (mut first, mut second) = ([0.0; 8], [0.0; 8]);
+                    for lane in 0..8 {
+                        first[lane] = f32::from_bits(pairs[lane].to_bits() << 16);
+                        second[lane] = f32::from_bits(pairs[lane].to_bits() & 0xffff_0000);
+                    }
+                    (out[at], out[columns / 8 + at]) = (first, second);
                 }
             }
         },

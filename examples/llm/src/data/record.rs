@@ -102,6 +102,20 @@ impl Record {
                 )));
             }
         }
+        // "Assistant" would be taken for a stranger, and not be learnt.
+        let mut roles = messages
+            .iter()
+            .filter_map(|message| message.get_attr("role").ok());
+        if let Some(role) = roles.find(|role| {
+            !role
+                .to_string()
+                .chars()
+                .all(|it| it.is_ascii_lowercase() || it == '_')
+        }) {
+            return Err(Error::Input(format!(
+                "the role {role:?} is not one word in lower case, such as `user` or `assistant`"
+            )));
+        }
         if !messages[*first..].iter().any(is_reply) {
             return Err(Error::Input(
                 "it has no message to learn, whose `role` is `assistant`".into(),

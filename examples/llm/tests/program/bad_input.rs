@@ -89,7 +89,11 @@ fn what_would_be_ignored_in_a_config_is_refused_by_name() {
 #[test]
 fn a_bad_line_is_named_before_any_training() {
     let place = Workplace::with("llama");
-    let cases: [(&[u8], &str); 8] = [
+    let cases: [(&[u8], &str); 9] = [
+        (
+            b"{\"messages\": [{\"role\": \"Assistant\", \"content\": \"a\"}]}",
+            "not one word in lower case",
+        ),
         (b"{\"text\": \"cut", "EOF"),
         (b"[1]", "one whole JSON object"),
         (b"{\"text\": 5}", "expected a string"),
