@@ -5,11 +5,10 @@ use plimsoll::prelude::*;
 use plimsoll::program::Run;
 use plimsoll::{Rank, Step, StepReport};
 
-use crate::adapter::{self, Adapter};
 use crate::args::EvalArgs;
 use crate::data::{self, Data, Row, Tally};
 use crate::model::{CRITERION, Model};
-use crate::pretrained::Pretrained;
+use crate::tuned::Tuned;
 
 pub const LOSS: &str = "loss";
 
@@ -26,53 +25,39 @@ pub fn mean_loss(
 }
 
 pub fn eval(args: &EvalArgs) -> Result<()> {
-    let pretrained = Pretrained::find(&args.source.model)?;
-    let adapter = args
-        .source
-        .adapter
-        .as_deref()
-        .map(Adapter::read)
-        .transpose()?;
-    let run_args = pretrained.guard(&args.run, None)?.reading([&args.data]);
-    run_args
-        .reading(adapter::files(args.source.adapter.as_deref()))
-        .run(|run| {
-            let data = Data::open(
-                &args.data,
-                &pretrained.tokenizer,
-                pretrained.length(args.batches.length),
-                &args.run,
-            )?;
-            let model = pretrained.model(run.device())?;
-            adapter
-                .iter()
-                .try_for_each(|adapter| adapter.attach(&model).map(drop))?;
-            model.name_layers();
-            let (loader, mut trainer) =
-                (Loader::new(data, args.batches.batch_size)?, run.trainer()?);
-            run.expect_steps(loader.batches_per_epoch() as u64);
-            let (loss, tally) = score(&loader, |batch| {
-                let is_over = run.should_stop();
-                (!is_over)
-                    .then(|| run.step(|| evaluate(&mut trainer, &model, batch)))
-                    .transpose()
-            })?;
-            if args.run.dry_run || run.is_interrupted() {
-                return Ok(());
-            }
-            let loss = loss.ok_or_else(|| {
-                Error::bad_file(&args.data, "has no token that counts within --length")
-            })?;
-            run.print(&format!(
-                "loss {loss:.6}  perplexity {:.3}  over {} tokens of {} samples",
-                loss.exp(),
-                tally.tokens,
-                tally.samples
-            ));
-            run.summarise(LOSS, loss)?;
-            run.summarise("tokens", tally.tokens)?;
-            run.summarise("truncated", tally.cut)
-        })
+    let tuned = Tuned::find(&args.source, &args.run)?;
+    tuned.run.clone().reading([&args.data]).run(|run| {
+        let data = Data::open(
+            &args.data,
+            &tuned.base.tokenizer,
+            tuned.base.length(args.batches.length),
+            &args.run,
+        )?;
+        let model = tuned.model(run.device())?;
+        let (loader, mut trainer) = (Loader::new(data, args.batches.batch_size)?, run.trainer()?);
+        run.expect_steps(loader.batches_per_epoch() as u64);
+        let (loss, tally) = score(&loader, |batch| {
+            let is_over = run.should_stop();
+            (!is_over)
+                .then(|| run.step(|| evaluate(&mut trainer, &model, batch)))
+                .transpose()
+        })?;
+        if args.run.dry_run || run.is_interrupted() {
+            return Ok(());
+        }
+        let loss = loss.ok_or_else(|| {
+            Error::bad_file(&args.data, "has no token that counts within --length")
+        })?;
+        run.print(&format!(
+            "loss {loss:.6}  perplexity {:.3}  over {} tokens of {} samples",
+            loss.exp(),
+            tally.tokens,
+            tally.samples
+        ));
+        run.summarise(LOSS, loss)?;
+        run.summarise("tokens", tally.tokens)?;
+        run.summarise("truncated", tally.cut)
+    })
 }
 
 /// The mean loss, unless the run is interrupted or nothing counts.

@@ -8,75 +8,60 @@ use plimsoll::prelude::*;
 use plimsoll::{Rank, eval_mode, no_grad};
 use tracing::info;
 
-use crate::adapter::{self, Adapter};
 use crate::args::GenerateArgs;
 use crate::chat::{Chat, message};
 use crate::model::Model;
-use crate::pretrained::Pretrained;
 use crate::tokenizer::Tokenizer;
+use crate::tuned::Tuned;
 
 /// A long prompt is read so many tokens at a time.
 const STRETCH: usize = 1024;
 
 pub fn generate(args: &GenerateArgs) -> Result<()> {
-    let pretrained = Pretrained::find(&args.source.model)?;
-    let adapter = args
-        .source
-        .adapter
-        .as_deref()
-        .map(Adapter::read)
-        .transpose()?;
+    let tuned = Tuned::find(&args.source, &args.run)?;
     let is_drawing = args.top_k.is_some() || args.top_p.is_some();
     let sampler = Sampler::new(args.temperature.unwrap_or(is_drawing.into()));
     let sampler = sampler
         .top_k(args.top_k.unwrap_or(usize::MAX))
         .top_p(args.top_p.unwrap_or(1.0));
-    let run_args = pretrained.guard(&args.run, None)?;
-    run_args
-        .reading(adapter::files(args.source.adapter.as_deref()))
-        .run(|run| {
-            let tokenizer = &pretrained.tokenizer;
-            let prompt = match args.raw || (args.system.is_none() && tokenizer.template().is_err())
-            {
-                true => tokenizer.encode(&args.prompt)?,
-                false => chat_prompt(tokenizer, args.system.as_deref(), &args.prompt)?,
+    tuned.run.run(|run| {
+        let tokenizer = &tuned.base.tokenizer;
+        let prompt = match args.raw || (args.system.is_none() && tokenizer.template().is_err()) {
+            true => tokenizer.encode(&args.prompt)?,
+            false => chat_prompt(tokenizer, args.system.as_deref(), &args.prompt)?,
+        };
+        let model = tuned.model(run.device())?;
+        let (mut writer, mut written) = (
+            Writer::new(&model, tokenizer, prompt, run.device())?,
+            Vec::new(),
+        );
+        let (start, is_shown) = (
+            Instant::now(),
+            !args.run.dry_run && Rank::current().is_first(),
+        );
+        while written.len() < args.tokens && !run.is_interrupted() {
+            let Some(text) = writer.next(&sampler)? else {
+                break;
             };
-            let model = pretrained.model(run.device())?;
-            adapter
-                .iter()
-                .try_for_each(|adapter| adapter.attach(&model).map(drop))?;
-            model.name_layers();
-            let (mut writer, mut written) = (
-                Writer::new(&model, tokenizer, prompt, run.device())?,
-                Vec::new(),
-            );
-            let (start, is_shown) = (
-                Instant::now(),
-                !args.run.dry_run && Rank::current().is_first(),
-            );
-            while written.len() < args.tokens && !run.is_interrupted() {
-                let Some(text) = writer.next(&sampler)? else {
-                    break;
-                };
-                written.push(start.elapsed().as_secs_f64());
-                // A closed pipe has had all that it wants.
-                if is_shown
-                    && write!(io::stdout(), "{text}")
-                        .and_then(|()| io::stdout().flush())
-                        .is_err()
-                {
-                    break;
-                }
+            written.push(start.elapsed().as_secs_f64());
+            // A closed pipe has had all that it wants.
+            if is_shown
+                && write!(io::stdout(), "{text}")
+                    .and_then(|()| io::stdout().flush())
+                    .is_err()
+            {
+                break;
             }
-            if is_shown {
-                run.print(&"");
-            }
-            if let Some(seconds) = written.last() {
-                info!("wrote {} tokens in {seconds:.1} s", written.len());
-            }
-            run.summarise("tokens", written.len())?;
-            run.summarise("token_seconds", written)
-        })
+        }
+        if is_shown {
+            run.print(&"");
+        }
+        if let Some(seconds) = written.last() {
+            info!("wrote {} tokens in {seconds:.1} s", written.len());
+        }
+        run.summarise("tokens", written.len())?;
+        run.summarise("token_seconds", written)
+    })
 }
 
 pub fn chat_prompt(tokenizer: &Tokenizer, system: Option<&str>, prompt: &str) -> Result<Vec<u32>> {

@@ -19,6 +19,7 @@ mod pretrained;
 mod tests;
 mod tokenizer;
 mod train;
+mod tuned;
 
 use std::process::ExitCode;
 
