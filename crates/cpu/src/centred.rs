@@ -4,8 +4,8 @@
 use crate::{
     Cpu, Floats, FloatsMut, check,
     floats::SharedFloats,
-    reduce::{Matrices, Strip, Totals, WIDTH},
-    simd::vectorised,
+    reduce::{Matrices, Place, Strip, Totals, WIDTH},
+    simd::{Vector, vectorised},
 };
 
 /// Images are dense `[samples, pixels, channels]`, and tables are `[samples, channels]`.
@@ -26,7 +26,7 @@ impl Cpu {
         self.reduce(shape, sums, |strip, totals| {
             let of_x = strip.spread(|channel| centres[strip.matrix * shape.inner + channel]);
             let of_g = if g.is_some() { &[0.0; WIDTH] } else { &of_x };
-            vectorised!(self, add_terms(images, [&of_x, of_g], strip, totals));
+            vectorised!(self, add_terms::<V>(images, [&of_x, of_g], strip, totals));
             |_, sums| sums
         });
     }
@@ -56,7 +56,7 @@ impl Cpu {
                     images,
                     out,
                     #[inline(always)]
-                    |[x, span], out| line(x, g.map(|_| span), &tables, out),
+                    |place, [x, vector]| line::<V>(place, x, g.map(|_| vector), &tables),
                 )
             });
         });
@@ -64,7 +64,7 @@ impl Cpu {
 }
 
 #[inline(always)]
-fn add_terms(
+fn add_terms<V: Vector>(
     images: [Floats; 2],
     [of_x, of_g]: [&[f32; WIDTH]; 2],
     strip: &Strip,
@@ -74,28 +74,22 @@ fn add_terms(
         strip,
         images,
         #[inline(always)]
-        |[x, g], [sums, products]| {
-            let terms = x.iter().zip(of_x).zip(g.iter().zip(of_g));
-            for (((x, of_x), (g, of_g)), (sum, product)) in terms.zip(sums.iter_mut().zip(products))
-            {
-                *sum += g - of_g;
-                *product += (g - of_g) * (x - of_x);
-            }
+        |place, [x, g]: [V; 2]| {
+            let g = g.sub(place.of(of_g));
+            [g, g.mul(x.sub(place.of(of_x)))]
         },
     );
 }
 
 #[inline(always)]
-fn line(x: &[f32], g: Option<&[f32]>, tables: &[[f32; WIDTH]; 4], out: &mut [f32]) {
+fn line<V: Vector>(place: Place, x: V, g: Option<V>, tables: &[[f32; WIDTH]; 4]) -> V {
     let [centres, gains, offsets, factors] = tables;
-    let terms = x.iter().zip(centres).zip(gains.iter().zip(offsets));
-    for (out, ((x, centre), (gain, offset))) in out.iter_mut().zip(terms) {
-        *out = (x - centre) * gain + offset;
-    }
-    for (out, (g, factor)) in out
-        .iter_mut()
-        .zip(g.unwrap_or_default().iter().zip(factors))
-    {
-        *out += g * factor;
+    let line = x
+        .sub(place.of(centres))
+        .mul(place.of(gains))
+        .add(place.of(offsets));
+    match g {
+        Some(g) => line.add(g.mul(place.of(factors))),
+        None => line,
     }
 }

@@ -1,12 +1,13 @@
-//! Slices of any floating-point type. Kernels compute in `f32`, and convert a row at a time.
+//! Slices of any floating-point type. Kernels compute in `f32`, and convert a row or a vector at a time.
 
-mod convert;
-
-use std::{marker::PhantomData, ops::Range};
+use std::{marker::PhantomData, ops::Range, sync::LazyLock};
 
 use half::{bf16, f16};
 
-pub use convert::to_bf16;
+use crate::{
+    Cpu, Isa,
+    simd::{Element, Vector, copy, from_bf16, vectorised},
+};
 
 /// Elements to read, of a type that is known only at run time.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +47,19 @@ pub(crate) use each;
 #[inline(always)]
 pub fn address<E>(element: *const E) -> (*const u8, usize) {
     (element.cast(), size_of::<E>())
+}
+
+/// Every instruction set gives the same bits, so this takes the best.
+fn convert(from: &[impl Element], to: &mut [impl Element]) {
+    static BEST: LazyLock<Cpu> = LazyLock::new(|| Cpu {
+        isa: Isa::available()[0],
+        ..Cpu::on_caller()
+    });
+    assert_eq!(from.len(), to.len(), "a conversion changes no length");
+    // SAFETY: they are equally long.
+    vectorised!(BEST, unsafe {
+        copy::<V>(from.as_ptr(), to.as_mut_ptr(), to.len())
+    });
 }
 
 macro_rules! conversions {
@@ -105,9 +119,18 @@ impl<'a> Floats<'a> {
     pub fn at(self, index: usize) -> f32 {
         match self {
             Self::F32(elements) => elements[index],
-            Self::Bf16(elements) => convert::from_bf16(elements[index]),
+            Self::Bf16(elements) => from_bf16(elements[index]),
             Self::F16(elements) => elements[index].to_f32(),
         }
+    }
+
+    /// As [`Element::load_first`], from element `index` on.
+    #[inline(always)]
+    pub(crate) unsafe fn load<V: Vector>(self, index: usize, count: usize) -> V {
+        // SAFETY: the contract is the same.
+        each!(Self, self, |elements| unsafe {
+            Element::load_first(elements.as_ptr().add(index), count)
+        })
     }
 
     /// Converts every element into `to`, which is as long. This is exact.
@@ -115,8 +138,8 @@ impl<'a> Floats<'a> {
     pub fn widen(self, to: &mut [f32]) {
         match self {
             Self::F32(from) => to.copy_from_slice(from),
-            Self::Bf16(from) => convert::widen_bf16(from, to),
-            Self::F16(from) => convert::widen_f16(from, to),
+            Self::Bf16(from) => convert(from, to),
+            Self::F16(from) => convert(from, to),
         }
     }
 
@@ -176,8 +199,8 @@ impl<'a> FloatsMut<'a> {
     pub fn narrow(&mut self, from: &[f32]) {
         match self {
             Self::F32(to) => to.copy_from_slice(from),
-            Self::Bf16(to) => convert::narrow_bf16(from, to),
-            Self::F16(to) => convert::narrow_f16(from, to),
+            Self::Bf16(to) => convert(from, to),
+            Self::F16(to) => convert(from, to),
         }
     }
 
@@ -254,6 +277,15 @@ impl<'a> SharedFloats<'a> {
         self.start
     }
 
+    /// As [`Element::store_first`], from element `index` on.
+    #[inline(always)]
+    pub unsafe fn store<V: Vector>(self, vector: V, index: usize, count: usize) {
+        // SAFETY: the contract is the same.
+        each!(Start, self.start, |start| unsafe {
+            Element::store_first(vector, start.add(index), count)
+        })
+    }
+
     /// # Safety
     /// Nothing else may use the elements of `range` while the result lives.
     #[inline(always)]
@@ -268,7 +300,7 @@ impl<'a> SharedFloats<'a> {
     }
 }
 
-impl crate::Cpu {
+impl Cpu {
     /// Copies `from` into `to`, which is as long, rounding as [`FloatsMut::narrow`] does.
     pub fn convert(&self, from: Floats, to: FloatsMut) {
         const ROW: usize = 1024;

@@ -6,10 +6,10 @@ use std::{fmt, str::FromStr};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
-    /// [`Isa::Avx512`] with BF16 dot products, on an AMD processor. Intel's take longer over them
+    /// [`Isa::Avx512`] with BF16 and VNNI dot products, on an AMD processor. Intel's take longer over them
     /// than over the same sums in `f32`.
     Avx512Bf16,
-    /// x86-64 with AVX-512 F, DQ and VL.
+    /// x86-64 with AVX-512 F, BW, DQ and VL.
     Avx512,
     /// x86-64 with AVX2, FMA and F16C.
     Avx2,
@@ -48,12 +48,16 @@ impl Isa {
             Isa::Avx512Bf16 => {
                 Isa::Avx512.is_supported()
                     && has!("avx512bf16")
-                    && has!("avx512bw")
+                    && has!("avx512vnni")
                     && has!("sse4a")
             }
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => {
-                Isa::Avx2.is_supported() && has!("avx512f") && has!("avx512dq") && has!("avx512vl")
+                Isa::Avx2.is_supported()
+                    && has!("avx512f")
+                    && has!("avx512dq")
+                    && has!("avx512vl")
+                    && has!("avx512bw")
             }
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),

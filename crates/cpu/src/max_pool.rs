@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use crate::{
     Cpu, Floats, FloatsMut, check,
-    floats::{SharedFloats, each},
+    floats::SharedFloats,
     pool::block,
-    simd::{Element, MAX_LANES, Vector, dispatch},
+    simd::{Vector, dispatch},
 };
 
 /// Rows of windows in a task of the gradient. One that reaches into two tasks is searched by both.
@@ -149,43 +149,42 @@ impl Window {
     }
 }
 
+/// The lanes of each of two vectors that hold `len` elements.
+#[inline(always)]
+fn lanes<V: Vector>(len: usize) -> [usize; 2] {
+    [len.min(V::LANES), len.saturating_sub(V::LANES)]
+}
+
 /// Two vectors, of which only the first `len` lanes have a meaning.
 #[inline(always)]
 fn read<V: Vector>(data: Floats, at: usize, len: usize) -> [V; 2] {
-    if at + 2 * V::LANES <= data.len() {
-        return each!(Floats, data, |data| load(&data[at..]));
-    }
-    let mut lanes = [0.0; 2 * MAX_LANES];
-    data.slice(at..at + len).widen(&mut lanes[..len]);
-    load(&lanes)
-}
-
-#[inline(always)]
-fn load<V: Vector, E: Element>(data: &[E]) -> [V; 2] {
-    let start = data[..2 * V::LANES].as_ptr();
-    // SAFETY: both vectors were just sliced.
-    unsafe { [E::load(start), E::load(start.add(V::LANES))] }
-}
-
-#[inline(always)]
-fn write<V: Vector>(data: &mut FloatsMut, at: usize, len: usize, values: [V; 2]) {
-    match data.slice(at..at + len) {
-        FloatsMut::F32(to) if len == 2 * V::LANES => store(values, to),
-        mut to => {
-            let mut lanes = [0.0; 2 * MAX_LANES];
-            store(values, &mut lanes);
-            to.narrow(&lanes[..len]);
+    let [first, second] = lanes::<V>(if at + 2 * V::LANES <= data.len() {
+        2 * V::LANES
+    } else {
+        len
+    });
+    assert!(at + len <= data.len());
+    // SAFETY: the data has that many elements.
+    unsafe {
+        match second == V::LANES {
+            true => [data.load(at, V::LANES), data.load(at + V::LANES, V::LANES)],
+            false => [data.load(at, first), data.load(at + first, second)],
         }
     }
 }
 
 #[inline(always)]
-fn store<V: Vector>([first, second]: [V; 2], data: &mut [f32]) {
-    let start = data[..2 * V::LANES].as_mut_ptr();
-    // SAFETY: both vectors were just sliced.
+fn write<V: Vector>(data: &mut FloatsMut, at: usize, len: usize, values: [V; 2]) {
+    let (to, [first, second]) = (SharedFloats::new(data.slice(at..at + len)), lanes::<V>(len));
+    // SAFETY: those elements were just sliced.
     unsafe {
-        first.store(start);
-        second.store(start.add(V::LANES));
+        if second == V::LANES {
+            to.store(values[0], 0, V::LANES);
+            to.store(values[1], V::LANES, V::LANES);
+        } else {
+            to.store(values[0], 0, first);
+            to.store(values[1], first, second);
+        }
     }
 }
 

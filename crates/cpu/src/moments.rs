@@ -4,7 +4,7 @@ use crate::{
     Cpu, Floats, check,
     pool::{Shared, Work, block},
     reduce::{Matrices, Strip, Totals, WIDTH},
-    simd::vectorised,
+    simd::{Vector, vectorised},
 };
 
 /// The columns that one task pools.
@@ -28,7 +28,7 @@ impl Cpu {
         check::length("x", x.len(), &shape.extents());
         self.reduce(shape, moments, |strip, totals| {
             let (pivots, each) = (pivots(shape, x, strip), (strip.rows.len() as f64).recip());
-            vectorised!(self, add_deviations(x, &pivots, strip, totals));
+            vectorised!(self, add_deviations::<V>(x, &pivots, strip, totals));
             move |index, sums| {
                 let [shift, square] = sums.map(|sum| sum * each);
                 let variance = (square - shift * shift).clamp(0.0, f64::INFINITY);
@@ -110,19 +110,19 @@ fn pivots(shape: Matrices, x: Floats, strip: &Strip) -> [f32; WIDTH] {
 }
 
 #[inline(always)]
-fn add_deviations(x: Floats, pivots: &[f32; WIDTH], strip: &Strip, totals: &mut Totals<2>) {
+fn add_deviations<V: Vector>(
+    x: Floats,
+    pivots: &[f32; WIDTH],
+    strip: &Strip,
+    totals: &mut Totals<2>,
+) {
     totals.of(
         strip,
         [x],
         #[inline(always)]
-        |[x], [sums, squares]| {
-            for ((x, pivot), (sum, square)) in
-                x.iter().zip(pivots).zip(sums.iter_mut().zip(squares))
-            {
-                let deviation = x - pivot;
-                *sum += deviation;
-                *square += deviation * deviation;
-            }
+        |place, [x]: [V; 1]| {
+            let deviation = x.sub(place.of(pivots));
+            [deviation, deviation.mul(deviation)]
         },
     );
 }

@@ -3,9 +3,8 @@
 use crate::{
     Cpu, Floats, FloatsMut, check,
     floats::SharedFloats,
-    function::real,
-    reduce::{Matrices, Strip, Totals, WIDTH},
-    simd::vectorised,
+    reduce::{Matrices, Place, Strip, WIDTH},
+    simd::{Vector, vectorised},
 };
 
 /// Normalises each column of each matrix. Batch norm has one matrix, and instance norm one for each sample.
@@ -82,7 +81,7 @@ impl Cpu {
                     [inputs.x],
                     y,
                     #[inline(always)]
-                    |[x], y| spread.normalise(x, y),
+                    |place, [x]| spread.normalise::<V>(place, x)[1].leaky_relu(spread.slope),
                 )
             });
         });
@@ -93,7 +92,18 @@ impl Cpu {
         norm.check(inputs, &[dy], &[]);
         self.reduce(norm.shape, sums, |strip, totals| {
             let spread = norm.spread(inputs, strip);
-            vectorised!(self, spread.add_terms([inputs.x, dy], strip, totals));
+            vectorised!(
+                self,
+                totals.of(
+                    strip,
+                    [inputs.x, dy],
+                    #[inline(always)]
+                    |place, images| {
+                        let [normal, gradient] = spread.terms::<V>(place, images);
+                        [gradient.mul(normal), gradient]
+                    }
+                )
+            );
             |_, sums| sums
         });
     }
@@ -125,7 +135,7 @@ impl Cpu {
                     [inputs.x, dy],
                     dx,
                     #[inline(always)]
-                    |spans, dx| spread.project(spans, &means, dx),
+                    |place, images| spread.project::<V>(place, images, &means),
                 )
             });
         });
@@ -133,73 +143,45 @@ impl Cpu {
 }
 
 /// The means, scales, weights and biases, laid out as the columns lie in a strip's spans.
+#[repr(C, align(64))]
 struct Spread {
     vectors: [[f32; WIDTH]; 4],
     slope: f32,
 }
 
-struct Element {
-    normal: f32,
-    /// Before the leaky ReLU.
-    result: f32,
-    /// The derivative of the result by the input, were the moments fixed.
-    gain: f32,
-}
-
 impl Spread {
+    /// The normalised value, and the result before the leaky ReLU.
     #[inline(always)]
-    fn elements(&self, x: &[f32]) -> impl Iterator<Item = Element> {
+    fn normalise<V: Vector>(&self, place: Place, x: V) -> [V; 2] {
         let [means, scales, weights, biases] = &self.vectors;
-        let channels = means.iter().zip(scales).zip(weights.iter().zip(biases));
-        (x.iter().zip(channels)).map(|(x, ((mean, scale), (weight, bias)))| {
-            let normal = (x - mean) * scale;
-            Element {
-                normal,
-                result: normal * weight + bias,
-                gain: scale * weight,
-            }
-        })
+        let normal = x.sub(place.of(means)).mul(place.of(scales));
+        [normal, normal.mul(place.of(weights)).add(place.of(biases))]
     }
 
+    /// The normalised value, and the gradient that reaches the result.
     #[inline(always)]
-    fn normalise(&self, x: &[f32], y: &mut [f32]) {
-        for (y, element) in y.iter_mut().zip(self.elements(x)) {
-            *y = real::leaky_relu(element.result, self.slope);
-        }
-    }
-
-    /// Each element, with the gradient that reaches its result.
-    #[inline(always)]
-    fn terms(&self, [x, dy]: [&[f32]; 2]) -> impl Iterator<Item = (Element, f32)> {
-        let slope = self.slope;
-        (self.elements(x).zip(dy)).map(move |(element, &dy)| {
-            let gradient = real::leaky_relu_gradient(dy, element.result, slope);
-            (element, gradient)
-        })
-    }
-
-    #[inline(always)]
-    fn add_terms(&self, images: [Floats; 2], strip: &Strip, totals: &mut Totals<2>) {
-        totals.of(
-            strip,
-            images,
-            #[inline(always)]
-            |spans, [products, sums]| {
-                let totals = products.iter_mut().zip(sums);
-                for ((element, gradient), (product, sum)) in self.terms(spans).zip(totals) {
-                    *product += gradient * element.normal;
-                    *sum += gradient;
-                }
-            },
-        );
+    fn terms<V: Vector>(&self, place: Place, [x, dy]: [V; 2]) -> [V; 2] {
+        let [normal, result] = self.normalise(place, x);
+        [
+            normal,
+            V::splat(0.0).if_below(result, dy, dy.mul(V::splat(self.slope))),
+        ]
     }
 
     /// Takes out of the gradient its component along the normalised value, and its mean.
     #[inline(always)]
-    fn project(&self, spans: [&[f32]; 2], means: &[[f32; WIDTH]; 2], dx: &mut [f32]) {
-        let terms = self.terms(spans).zip(means[0].iter().zip(&means[1]));
-        for (dx, ((element, gradient), (along, mean))) in dx.iter_mut().zip(terms) {
-            *dx = (gradient - mean - element.normal * along) * element.gain;
-        }
+    fn project<V: Vector>(
+        &self,
+        place: Place,
+        images: [V; 2],
+        [along, mean]: &[[f32; WIDTH]; 2],
+    ) -> V {
+        let ([normal, gradient], [_, scales, weights, _]) =
+            (self.terms(place, images), &self.vectors);
+        let gain = place.of::<V>(scales).mul(place.of(weights));
+        gradient
+            .sub(place.of(mean))
+            .sub(normal.mul(place.of(along)))
+            .mul(gain)
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     Cpu, Floats, check,
     floats::SharedFloats,
     pool::{Shared, block},
-    simd::{MAX_LANES, vectorised},
+    simd::{Element, MAX_LANES, Vector, for_vectors, vectorised},
 };
 
 /// The widest [`Strip`].
@@ -56,25 +56,48 @@ impl Strip {
         starts.map(move |start| start..end.min(start + width))
     }
 
-    /// Has `compute` make each span of `out` from the same span of each input.
+    /// Visits each vector of a span of the inputs, with its place and the number of lanes that count.
+    #[inline(always)]
+    fn visit<V: Vector, const M: usize>(
+        span: &Range<usize>,
+        inputs: [Floats; M],
+        mut visit: impl FnMut(Place, usize, [V; M]),
+    ) {
+        assert!(span.len() <= WIDTH && inputs.iter().all(|input| span.end <= input.len()));
+        for_vectors::<V>(
+            span.len(),
+            #[inline(always)]
+            |at, lanes| {
+                let mut vectors = [V::splat(0.0); M];
+                for (vector, input) in vectors.iter_mut().zip(inputs) {
+                    // SAFETY: every input has the span.
+                    *vector = unsafe { input.load(span.start + at, lanes) };
+                }
+                visit(Place(at), lanes, vectors);
+            },
+        );
+    }
+
+    /// Has `compute` make each vector of `out` from the same vector of each input.
     ///
     /// # Safety
-    /// No other task may use this strip of `out`.
+    /// `out` has this strip, and no other task may use it.
     #[inline(always)]
-    pub unsafe fn map<const M: usize>(
+    pub unsafe fn map<V: Vector, const M: usize>(
         &self,
         inputs: [Floats; M],
         out: SharedFloats,
-        compute: impl Fn([&[f32]; M], &mut [f32]),
+        compute: impl Fn(Place, [V; M]) -> V,
     ) {
-        let (mut buffers, mut out_buffer) = ([[0.0; WIDTH]; M], [0.0; WIDTH]);
         for span in self.spans() {
-            let inputs = read_each(inputs, &span, &mut buffers);
-            // SAFETY: the caller vouches for the strip.
-            unsafe { out.slice(span) }.write(
-                &mut out_buffer,
+            Self::visit(
+                &span,
+                inputs,
+                // SAFETY: the caller vouches for the strip.
                 #[inline(always)]
-                |out| compute(inputs, out),
+                |place, lanes, inputs| unsafe {
+                    out.store(compute(place, inputs), span.start + place.0, lanes)
+                },
             );
         }
     }
@@ -88,38 +111,48 @@ impl Strip {
     }
 }
 
-#[inline(always)]
-fn read_each<'a, const M: usize>(
-    inputs: [Floats<'a>; M],
-    span: &Range<usize>,
-    buffers: &'a mut [[f32; WIDTH]; M],
-) -> [&'a [f32]; M] {
-    let mut spans = [&[][..]; M];
-    for ((read, input), buffer) in spans.iter_mut().zip(inputs).zip(buffers) {
-        *read = input.read(span.clone(), buffer);
+/// Where a vector lies in a span.
+#[derive(Clone, Copy)]
+pub struct Place(usize);
+
+impl Place {
+    /// That vector of what a strip has [spread](Strip::spread).
+    #[inline(always)]
+    pub fn of<V: Vector>(self, spread: &[f32; WIDTH]) -> V {
+        // SAFETY: a place is a multiple of the lanes below `WIDTH`, which is one too.
+        unsafe { V::load(spread.as_ptr().add(self.0)) }
     }
-    spans
 }
 
 /// Running totals of `N` quantities for each position in a span.
+#[repr(align(64))]
 pub struct Totals<const N: usize> {
     recent: [[f32; WIDTH]; N],
     settled: [[f64; WIDTH]; N],
 }
 
 impl<const N: usize> Totals<N> {
-    /// Totals the strip. `add` is given each span of the inputs in turn, and adds its terms to the
-    /// subtotals.
+    /// Totals the strip. `terms` is given each vector of the inputs in turn.
     #[inline(always)]
-    pub fn of<const M: usize>(
+    pub fn of<V: Vector, const M: usize>(
         &mut self,
         strip: &Strip,
         inputs: [Floats; M],
-        add: impl Fn([&[f32]; M], &mut [[f32; WIDTH]; N]),
+        terms: impl Fn(Place, [V; M]) -> [V; N],
     ) {
-        let mut buffers = [[0.0; WIDTH]; M];
         for (index, span) in strip.spans().enumerate() {
-            add(read_each(inputs, &span, &mut buffers), &mut self.recent);
+            Strip::visit(
+                &span,
+                inputs,
+                #[inline(always)]
+                |place, lanes, inputs| {
+                    for (recent, term) in self.recent.iter_mut().zip(terms(place, inputs)) {
+                        let sum = place.of::<V>(recent).add(term);
+                        // SAFETY: the vector was just loaded from there.
+                        unsafe { f32::store_first(sum, recent.as_mut_ptr().add(place.0), lanes) };
+                    }
+                },
+            );
             if index % BURST == BURST - 1 {
                 self.settle(strip.width);
             }
@@ -272,22 +305,16 @@ impl Cpu {
     pub fn sum(&self, shape: Matrices, scale: f64, x: Floats, out: &mut [f32]) {
         check::length("x", x.len(), &shape.extents());
         self.reduce(shape, [out], |strip, totals| {
-            vectorised!(self, add_elements(x, strip, totals));
+            vectorised!(
+                self,
+                totals.of::<V, 1>(
+                    strip,
+                    [x],
+                    #[inline(always)]
+                    |_, x| x
+                )
+            );
             |_, [sum]| [sum * scale]
         });
     }
-}
-
-#[inline(always)]
-fn add_elements(x: Floats, strip: &Strip, totals: &mut Totals<1>) {
-    totals.of(
-        strip,
-        [x],
-        #[inline(always)]
-        |[x], [sums]| {
-            for (sum, x) in sums.iter_mut().zip(x) {
-                *sum += x;
-            }
-        },
-    );
 }

@@ -1,6 +1,10 @@
 //! Rotary position embeddings.
 
-use crate::{Cpu, check, pool::Shared, simd::vectorised};
+use crate::{
+    Cpu, Floats, FloatsMut, check,
+    floats::SharedFloats,
+    simd::{Element, Vector, for_vectors, vectorised},
+};
 
 /// Turns each element in the first half of a head, together with its partner in the second.
 #[derive(Clone, Copy, Debug)]
@@ -13,28 +17,47 @@ pub struct Rotate {
 
 impl Cpu {
     /// `table` has a row for each position: its cosines, and then its sines.
-    pub fn rotate(&self, of: &Rotate, x: &[f32], table: &[f32], out: &mut [f32]) {
+    pub fn rotate(&self, of: &Rotate, x: Floats, table: &[f32], out: FloatsMut) {
         let [batch, len, heads, width] = of.shape;
-        check::dense("the input", x, &of.shape);
+        check::length("the input", x.len(), &of.shape);
         check::dense("the table", table, &[len, width]);
-        check::dense("the output", out, &of.shape);
-        let (out, sign) = (Shared::new(out), if of.is_inverse { -1.0 } else { 1.0 });
+        check::length("the output", out.len(), &of.shape);
+        let out = SharedFloats::new(out);
         self.pool.ranges(batch * len, heads * width, &|tokens| {
             vectorised!(self, {
                 for token in tokens {
-                    let (cos, sin) = table[token % len * width..][..width].split_at(width / 2);
-                    for start in (0..heads).map(|head| (token * heads + head) * width) {
-                        let (a, b) = x[start..start + width].split_at(width / 2);
-                        // SAFETY: only this task has the token.
-                        let (first, second) =
-                            unsafe { out.slice(start..start + width) }.split_at_mut(width / 2);
-                        for at in 0..width / 2 {
-                            first[at] = a[at] * cos[at] - b[at] * (sign * sin[at]);
-                            second[at] = b[at] * cos[at] + a[at] * (sign * sin[at]);
-                        }
+                    let angles = &table[token % len * width..][..width];
+                    for head in token * heads..(token + 1) * heads {
+                        // SAFETY: both sides were checked, and only this task has the token.
+                        unsafe { of.turn::<V>(head * width, angles, x, out) };
                     }
                 }
             });
         });
+    }
+}
+
+impl Rotate {
+    /// # Safety
+    /// Both sides have a head at `start`, as wide as the `angles`, and no other task may use the output's.
+    #[inline(always)]
+    unsafe fn turn<V: Vector>(&self, start: usize, angles: &[f32], x: Floats, out: SharedFloats) {
+        let (half, sign) = (
+            angles.len() / 2,
+            V::splat(if self.is_inverse { -1.0 } else { 1.0 }),
+        );
+        for_vectors::<V>(
+            half,
+            // SAFETY: the caller vouches for both halves.
+            #[inline(always)]
+            |at, lanes| unsafe {
+                let cos = f32::load_first::<V>(angles.as_ptr().add(at), lanes);
+                let sin = sign.mul(f32::load_first(angles.as_ptr().add(half + at), lanes));
+                let (first, second) = (start + at, start + half + at);
+                let (a, b) = (x.load::<V>(first, lanes), x.load::<V>(second, lanes));
+                out.store(a.mul(cos).sub(b.mul(sin)), first, lanes);
+                out.store(b.mul(cos).add(a.mul(sin)), second, lanes);
+            },
+        );
     }
 }

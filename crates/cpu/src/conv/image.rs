@@ -7,8 +7,8 @@ use crate::{
     Floats,
     floats::each,
     pool::{LINE, blocks},
-    product::{Ahead, copy},
-    simd::{Element, Vector},
+    product::Ahead,
+    simd::{Element, Vector, copy},
 };
 
 /// The most elements in a [`Patch`], unless one window is larger. It must share the second-level
@@ -214,14 +214,14 @@ unsafe fn copy_runs<V: Vector, E: Element>(
         for run in 0..count {
             let (from, to) = piece(run, line * LINE);
             // SAFETY: the line is within a run, and the caller vouches for those.
-            unsafe { copy::<V, E>(from, to, LINE) };
+            unsafe { copy::<V>(from, to, LINE) };
         }
     }
     if !len.is_multiple_of(LINE) {
         for run in 0..count {
             let (from, to) = piece(run, len - len % LINE);
             // SAFETY: this is the end of a run.
-            unsafe { copy::<V, E>(from, to, len % LINE) };
+            unsafe { copy::<V>(from, to, len % LINE) };
         }
     }
 }

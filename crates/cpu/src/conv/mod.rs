@@ -299,6 +299,7 @@ impl Cpu {
 fn scratch_for<V: Vector>(cpu: &Cpu, tile: &ConvTile, bundle: &Bundle, pass: ConvPass) -> usize {
     let (conv, whole) = (&bundle.conv, &bundle.within(&tile.whole));
     let partitions = || Partitions::new(cpu, tile, conv);
+    let fixed_point = winograd::fixed_point_kernel(cpu, tile);
     match (pass, winograd::suits::<V>(whole, pass)) {
         _ if conv.batch == 0 => 0,
         (ConvPass::WeightGradient, _) if whole.is_depthwise() => {
@@ -306,12 +307,13 @@ fn scratch_for<V: Vector>(cpu: &Cpu, tile: &ConvTile, bundle: &Bundle, pass: Con
         }
         _ if whole.is_depthwise() => depthwise::slide::Plan::<V>::new(cpu, conv, pass).scratch(),
         (ConvPass::WeightGradient, true) => {
-            winograd::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions()).scratch()
+            winograd::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions(), fixed_point)
+                .scratch()
         }
         (ConvPass::WeightGradient, false) => {
             direct::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions()).scratch()
         }
-        (_, true) => winograd::slide::Plan::<V>::new(cpu, conv, pass).scratch(),
+        (_, true) => winograd::slide::Plan::<V>::new(cpu, conv, pass, fixed_point).scratch(),
         (_, false) => direct::slide::Plan::<V>::new(cpu, conv, pass).scratch(),
     }
 }
@@ -326,6 +328,7 @@ fn weight_gradient<V: Vector>(
 ) {
     let (conv, whole) = (&bundle.conv, &bundle.within(&tile.whole));
     let partitions = Partitions::new(cpu, tile, conv);
+    let fixed_point = winograd::fixed_point_kernel(cpu, tile);
     match winograd::suits::<V>(whole, ConvPass::WeightGradient) {
         _ if conv.batch == 0 => {
             gradients.weight.fill(0.0);
@@ -335,8 +338,10 @@ fn weight_gradient<V: Vector>(
             depthwise::weight_gradient::Plan::<V>::new(cpu, conv, partitions)
                 .run(images, gradients, scratch)
         }
-        true => winograd::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions)
-            .run(images, gradients, scratch),
+        true => {
+            winograd::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions, fixed_point)
+                .run(images, gradients, scratch)
+        }
         false => direct::weight_gradient::Plan::<V>::new(cpu, conv, whole, partitions)
             .run(images, gradients, scratch),
     }
@@ -351,12 +356,15 @@ fn slide<V: Vector>(
     scratch: &mut [f32],
 ) {
     let (conv, whole) = (&bundle.conv, &bundle.within(&tile.whole));
+    let fixed_point = winograd::fixed_point_kernel(cpu, tile);
     match winograd::suits::<V>(whole, pass) {
         _ if conv.batch == 0 => {}
         _ if whole.is_depthwise() => {
             depthwise::slide::Plan::<V>::new(cpu, conv, pass).run(operands, scratch)
         }
-        true => winograd::slide::Plan::<V>::new(cpu, conv, pass).run(operands, scratch),
+        true => {
+            winograd::slide::Plan::<V>::new(cpu, conv, pass, fixed_point).run(operands, scratch)
+        }
         false => direct::slide::Plan::<V>::new(cpu, conv, pass).run(operands, scratch),
     }
 }

@@ -5,10 +5,9 @@ use std::ops::Range;
 use crate::{
     Floats, FloatsMut, check,
     floats::{SharedFloats, Start, address, each},
-    function::real::leaky_relu,
-    pool::{LINE, blocks},
-    product::{Base, ZEROS, copy},
-    simd::Vector,
+    pool::LINE,
+    product::{Base, ZEROS},
+    simd::{Element, Vector, for_vectors},
 };
 
 /// What follows a convolution's sums before they are stored, in the order of the fields. It saves
@@ -133,29 +132,25 @@ impl<'a> Target<'a> {
     /// Finishes `sums`, which already hold the bias, and stores them from element `index` on.
     ///
     /// # Safety
-    /// No other task may use those elements.
+    /// The output has those elements, and no other task may use them.
     #[inline(always)]
-    pub unsafe fn store<V: Vector>(&self, index: usize, sums: &mut [f32]) {
-        const STEP: usize = 64;
-        let elements = index..index + sums.len();
-        if let Some(addend) = self.epilogue.addend {
-            let mut buffer = [0.0; STEP];
-            for (sums, elements) in sums.chunks_mut(STEP).zip(blocks(elements.clone(), STEP)) {
-                let terms = sums.iter_mut().zip(addend.read(elements, &mut buffer));
-                terms.for_each(|(sum, term)| *sum += term);
-            }
-        }
-        if let Some(slope) = self.epilogue.slope {
-            sums.iter_mut()
-                .for_each(|sum| *sum = leaky_relu(*sum, slope));
-        }
-        // SAFETY: the caller has these elements alone, and they are as many as the sums.
-        unsafe {
-            match self.data.slice(elements) {
-                FloatsMut::F32(to) => copy::<V, f32>(sums.as_ptr(), to.as_mut_ptr(), to.len()),
-                mut to => to.narrow(sums),
-            }
-        }
+    pub unsafe fn store<V: Vector>(&self, index: usize, sums: &[f32]) {
+        let (data, Epilogue { addend, slope, .. }) = (self.data, self.epilogue);
+        for_vectors::<V>(
+            sums.len(),
+            // SAFETY: the caller vouches for the output, and the addend is as long.
+            #[inline(always)]
+            |at, lanes| unsafe {
+                let mut sum = f32::load_first::<V>(sums.as_ptr().add(at), lanes);
+                if let Some(addend) = addend {
+                    sum = sum.add(addend.load(index + at, lanes));
+                }
+                if let Some(slope) = slope {
+                    sum = sum.leaky_relu(slope);
+                }
+                data.store(sum, index + at, lanes);
+            },
+        );
     }
 }
 

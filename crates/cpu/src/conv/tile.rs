@@ -19,6 +19,8 @@ pub struct ConvTile {
     pub core: [Range<usize>; 2],
     /// Whether a weight gradient adds to those of earlier tiles.
     pub adds: bool,
+    /// Whether Winograd's method may round its factors to 16 bits, on a processor that multiplies those faster.
+    pub may_round: bool,
 }
 
 impl From<Conv> for ConvTile {
@@ -28,6 +30,7 @@ impl From<Conv> for ConvTile {
             part: conv,
             core: conv.out_size().map(|size| 0..size),
             adds: false,
+            may_round: false,
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The rows between two bursts of prefetching, which then are short enough not to stall.
-const GROUP: usize = 8 * TILE_ROWS;
+pub const GROUP: usize = 8 * TILE_ROWS;
 
 /// The most elements of A that are worth fetching a task ahead.
 const MAX_FOLLOWING: usize = 1 << 18;
@@ -32,13 +32,15 @@ pub struct Operands<'a> {
 /// Where the micro-kernel finds a block of A.
 struct Left {
     start: *const f32,
-    /// The distances between the rows of a tile, between tiles, and between terms.
+    /// The rows that lie together, of which a [`GROUP`] is a multiple.
+    height: usize,
+    /// The distances between those rows, between such sets of them, and between terms.
     pitches: [usize; 3],
 }
 
 impl Left {
     fn row(&self, row: usize) -> usize {
-        row / TILE_ROWS * self.pitches[1] + row % TILE_ROWS * self.pitches[0]
+        row / self.height * self.pitches[1] + row % self.height * self.pitches[0]
     }
 }
 
@@ -216,25 +218,38 @@ impl<'a> Operands<'a> {
         let (depth, panels) = (a.shape[1], self.plan.block[1] / V::PANEL);
         let in_rows = |start, pitch| Left {
             start,
-            pitches: [pitch, TILE_ROWS * pitch, 1],
+            height: GROUP,
+            pitches: [pitch, GROUP * pitch, 1],
         };
+        // Dense rows are not worth packing if they lie close, or if few panels read them.
+        let stays = |pitch: usize| pitch <= Matmul::DEPTH || panels <= 12;
         match (a.data, a.strides) {
+            (_, [1, across]) if self.paired.is_some() && across != 1 => {
+                a.transposed().pack_paired_rows::<V>(packed, GROUP, true);
+                Left {
+                    start: packed.as_ptr(),
+                    height: GROUP,
+                    pitches: [1, GROUP * depth.div_ceil(2), GROUP],
+                }
+            }
             _ if self.paired.is_some() => {
-                a.pack_paired_columns::<V>(packed, spare);
-                in_rows(packed.as_ptr(), depth.div_ceil(2))
+                let pairs = (a
+                    .as_paired_columns()
+                    .filter(|pairs| stays(pairs.strides[0])))
+                .unwrap_or_else(|| a.pack_paired_columns::<V>(packed));
+                in_rows(pairs.data.as_ptr(), pairs.strides[0])
             }
-            // Dense rows are not worth packing if they lie close, or if few panels read them.
-            (Floats::F32(data), [pitch, 1]) if pitch <= Matmul::DEPTH || panels <= 12 => {
-                in_rows(data.as_ptr(), pitch)
-            }
+            (Floats::F32(data), [pitch, 1]) if stays(pitch) => in_rows(data.as_ptr(), pitch),
             (Floats::F32(data), [1, pitch]) if panels == 1 => Left {
                 start: data.as_ptr(),
+                height: TILE_ROWS,
                 pitches: [1, TILE_ROWS, pitch],
             },
             (_, [1, _]) => {
                 a.pack_tiles::<V>(packed, spare);
                 Left {
                     start: packed.as_ptr(),
+                    height: TILE_ROWS,
                     pitches: [1, TILE_ROWS * depth, TILE_ROWS],
                 }
             }
@@ -254,7 +269,7 @@ impl<'a> Operands<'a> {
     ) -> (*const f32, usize) {
         let pitch = b.shape[1].next_multiple_of(V::LANES);
         match (b.data, b.strides) {
-            _ if self.paired.is_some() => b.pack_paired_rows::<V>(packed, spare, pitch),
+            _ if self.paired.is_some() => b.pack_paired_panel::<V>(packed, spare, pitch),
             // Two tiles do not pay for a copy.
             (Floats::F32(data), [down, 1])
                 if self.plan.block[0] <= 2 * TILE_ROWS && pitch == b.shape[1] =>

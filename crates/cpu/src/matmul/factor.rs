@@ -6,8 +6,8 @@ use crate::{
     Floats,
     floats::each,
     pool::part,
-    product::{LINE_BYTES, Matrix, copy, pair_neighbours, pair_rows},
-    simd::Vector,
+    product::{LINE_BYTES, Matrix},
+    simd::{Vector, copy},
 };
 
 /// A strided matrix of any type that is not empty.
@@ -42,29 +42,10 @@ impl<'a> Factor<'a> {
         self.in_f32::<V>(spare).pack_tiles(out);
     }
 
-    /// As [`pack`](Self::pack), with each two rows rounded to one of bf16 pairs.
-    pub fn pack_paired_rows<V: Vector>(self, out: &mut [f32], spare: &mut [f32], pitch: usize) {
-        let rows = self.shape[0];
-        if let Some(data) = self.paired_panel::<V>(pitch) {
-            return transpose_pairs::<V>(data, rows, self.strides[1], out);
-        }
-        self.pack::<V>(out, spare, pitch);
-        let out = &mut out[..rows.next_multiple_of(2) * pitch];
-        out[rows * pitch..].fill(0.0);
-        V::enter(
-            #[inline(always)]
-            || pair_rows(out, pitch),
-        );
-    }
-
-    /// Copies it to dense rows in which each two columns are rounded to one of bf16 pairs.
-    pub fn pack_paired_columns<V: Vector>(self, out: &mut [f32], spare: &mut [f32]) {
-        let pitch = self.shape[1].next_multiple_of(2);
-        self.pack::<V>(out, spare, pitch);
-        V::enter(
-            #[inline(always)]
-            || pair_neighbours(&mut out[..self.shape[0] * pitch]),
-        );
+    pub fn transposed(mut self) -> Self {
+        self.shape.reverse();
+        self.strides.reverse();
+        self
     }
 
     /// Its elements, if it is a full panel of bf16 whose columns lie in aligned pairs, as a weight's do.
@@ -198,7 +179,7 @@ fn widen_rows<V: Vector>(
             for row in 0..rows {
                 // SAFETY: both sides were checked above.
                 unsafe {
-                    copy::<V, _>(
+                    copy::<V>(
                         from.as_ptr().add(row * down),
                         out.as_mut_ptr().add(row * pitch),
                         len,

@@ -2,6 +2,7 @@
 
 mod block;
 mod factor;
+mod pairs;
 mod plan;
 mod small;
 

@@ -1,6 +1,6 @@
 //! Cutting a product into the blocks of its tasks.
 
-use super::Matmul;
+use super::{Matmul, block::GROUP};
 use crate::{
     Cpu, check,
     pool::{LINE, Work},
@@ -64,8 +64,9 @@ impl Plan {
         let tasks = count * m.div_ceil(rows) * n.div_ceil(columns);
         // Pairs take an even number of terms.
         let depth = k.clamp(1, Matmul::DEPTH).next_multiple_of(2);
+        let a_len = (depth * rows).max(depth / 2 * rows.next_multiple_of(GROUP));
         let [sums, a_len, b_len] =
-            [rows * columns, depth * rows, depth * panel].map(|len| len.next_multiple_of(LINE));
+            [rows * columns, a_len, depth * panel].map(|len| len.next_multiple_of(LINE));
         let (staged_len, spare) = if converts {
             (sums, a_len.max(b_len))
         } else {

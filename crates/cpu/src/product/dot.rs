@@ -1,8 +1,11 @@
 //! The micro-kernel for a few columns, which would leave most lanes of the main one idle. Its
 //! vectors run along `k`, and each element of C costs one horizontal sum.
 
-use super::{Product, Rows, load};
-use crate::{pool::blocks, simd::Vector};
+use super::{Product, Rows};
+use crate::{
+    pool::blocks,
+    simd::{Element, Vector},
+};
 
 /// With three columns this makes twelve sums, which with their operands fill sixteen registers.
 const DOT_ROWS: usize = 4;
@@ -94,10 +97,10 @@ unsafe fn add_products<V: Vector, const R: usize, const W: usize>(
     unsafe {
         let mut columns = [V::splat(0.0); W];
         for (index, column) in columns.iter_mut().enumerate() {
-            *column = load::<V>(b.add(index * column_pitch), lanes);
+            *column = f32::load_first::<V>(b.add(index * column_pitch), lanes);
         }
         for row in 0..R {
-            let values = load::<V>(a.add(rows[row][0]), lanes);
+            let values = f32::load_first::<V>(a.add(rows[row][0]), lanes);
             for index in 0..W {
                 sums[row][index] = values.mul_add(columns[index], sums[row][index]);
             }

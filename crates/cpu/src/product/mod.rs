@@ -5,14 +5,14 @@
 //! An element's bits depend only on its own row and column, never on its place in a tile.
 
 mod dot;
+pub mod fixed;
 mod outer;
 mod pack;
 mod pairs;
 
-use crate::simd::Vector;
 pub use outer::Kernel;
-pub use pack::{Matrix, copy};
-pub use pairs::{join, pair_neighbours, pair_rows};
+pub use pack::Matrix;
+pub use pairs::{join, pair_rows};
 
 /// Rows of a full register tile.
 pub const TILE_ROWS: usize = 6;
@@ -157,19 +157,6 @@ impl Ahead {
         Ahead {
             start: self.start.wrapping_add(index * bytes),
             bytes,
-        }
-    }
-}
-
-/// Loads a vector of which only the first `lanes` may be readable.
-#[inline(always)]
-pub unsafe fn load<V: Vector>(from: *const f32, lanes: usize) -> V {
-    // SAFETY: the caller vouches for `lanes` elements.
-    unsafe {
-        if lanes == V::LANES {
-            V::load(from)
-        } else {
-            V::load_first(from, lanes)
         }
     }
 }

@@ -1,10 +1,14 @@
 //! The main micro-kernel: each step adds the outer product of a column of A and a row of B to a
 //! tile of C held in registers.
 
-use super::{LINE_BYTES, Product, Rows, TILE_ROWS, load};
+use super::{LINE_BYTES, Product, Rows, TILE_ROWS};
 #[cfg(any(target_arch = "x86_64", test))]
 use crate::simd::paired::Paired;
-use crate::{Isa, pool::LINE, simd::Vector};
+use crate::{
+    Isa,
+    pool::LINE,
+    simd::{Element, Vector},
+};
 
 /// Steps that share one prefetch and one move of the pointers. A core that is shared with another
 /// thread cannot issue those at every step and still keep its multipliers busy.
@@ -23,11 +27,24 @@ pub type Kernel = unsafe fn(&Product, &Rows);
 impl Product {
     /// The kernel for an A and a B of bf16 pairs, if `isa` has one.
     pub fn paired_kernel(isa: Isa) -> Option<Kernel> {
+        Self::kernel_of_pairs::<false>(isa)
+    }
+
+    /// The same for pairs in [fixed point](super::fixed). It takes one outer step, and no bias.
+    pub fn fixed_point_kernel(isa: Isa) -> Option<Kernel> {
+        Self::kernel_of_pairs::<true>(isa)
+    }
+
+    fn kernel_of_pairs<const IS_FIXED_POINT: bool>(isa: Isa) -> Option<Kernel> {
         match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512Bf16 => Some(Product::run::<Paired<crate::simd::x86::Avx512>>),
+            Isa::Avx512Bf16 => {
+                Some(Product::run::<Paired<crate::simd::x86::Avx512, IS_FIXED_POINT>>)
+            }
             #[cfg(test)]
-            Isa::Wide => Some(Product::run::<Paired<crate::simd::portable::Portable<16, 4>>>),
+            Isa::Wide => {
+                Some(Product::run::<Paired<crate::simd::portable::Portable<16, 4>, IS_FIXED_POINT>>)
+            }
             _ => None,
         }
     }
@@ -144,7 +161,7 @@ impl Product {
         for (index, vector) in first.iter_mut().enumerate() {
             // SAFETY: only the product's own columns are read.
             *vector = unsafe {
-                load(
+                f32::load_first(
                     self.base.row.add(index * V::LANES),
                     self.lanes::<V, W>(index),
                 )
@@ -181,6 +198,19 @@ impl Product {
                 ahead.address = ahead.address.wrapping_add(ahead.step);
                 (a, b) = (a.wrapping_add(a_step), b.wrapping_add(b_step));
             }
+            if V::IS_FIXED_POINT {
+                for row in 0..R {
+                    for (index, sum) in sums[row].iter_mut().enumerate() {
+                        // SAFETY: the units follow the last terms.
+                        *sum = sum.in_units(unsafe {
+                            [
+                                V::splat(*a.add(rows[row][0])),
+                                V::load(b.add(index * V::LANES)),
+                            ]
+                        });
+                    }
+                }
+            }
         }
         sums
     }
@@ -197,13 +227,9 @@ impl Product {
                 // SAFETY: only the product's own columns are touched.
                 unsafe {
                     if let Some(matrix) = self.base.matrix {
-                        sum = sum.add(load(matrix.add(at), lanes));
+                        sum = sum.add(f32::load_first(matrix.add(at), lanes));
                     }
-                    if lanes == V::LANES {
-                        sum.store(self.c.add(at));
-                    } else {
-                        sum.store_first(self.c.add(at), lanes);
-                    }
+                    f32::store_first(sum, self.c.add(at), lanes);
                 }
             }
         }

@@ -3,7 +3,7 @@
 use super::TILE_ROWS;
 use crate::{
     pool::{LINE, blocks},
-    simd::{Element, Vector},
+    simd::{Vector, copy},
 };
 
 /// A strided matrix.
@@ -45,7 +45,7 @@ impl Matrix<'_> {
                         if fetches {
                             prefetch_next::<V>(from.add(row * down), columns);
                         }
-                        copy::<V, f32>(from.add(row * down), to.add(row * pitch), columns);
+                        copy::<V>(from.add(row * down), to.add(row * pitch), columns);
                     }
                     return;
                 }
@@ -110,25 +110,5 @@ impl Matrix<'_> {
 fn prefetch_next<V: Vector>(start: *const f32, len: usize) {
     for line in 0..len.div_ceil(LINE) {
         V::prefetch(start.wrapping_add(len + line * LINE));
-    }
-}
-
-/// Copies, as `f32`, a run that is usually too short to be worth a call to `memcpy`.
-///
-/// # Safety
-/// `len` elements must be readable at `from` and writable at `to`, without overlap.
-#[inline(always)]
-pub unsafe fn copy<V: Vector, E: Element>(from: *const E, to: *mut f32, len: usize) {
-    // SAFETY: every access ends at or before `len`.
-    unsafe {
-        if len < V::LANES {
-            return E::load_first::<V>(from, len).store_first(to, len);
-        }
-        // The last vector may overlap the one before. Clamping also stops the compiler from
-        // turning the loop back into a call.
-        for index in 0..len.div_ceil(V::LANES) {
-            let start = (index * V::LANES).min(len - V::LANES);
-            E::load::<V>(from.add(start)).store(to.add(start));
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! Rounding packed operands in place to pairs of bf16, for [`Product::paired_kernel`](super::Product::paired_kernel).
 //! The two halves of a pair are consecutive terms of a sum.
 
-use crate::{floats::to_bf16, pool::LINE};
+use crate::{pool::LINE, simd::to_bf16};
 
 #[inline(always)]
 fn round(value: f32) -> u32 {
@@ -23,21 +23,6 @@ pub fn pair_rows(panel: &mut [f32], pitch: usize) {
             let first = 2 * row * pitch + at;
             join(panel, row * pitch + at, [first, first + pitch], round);
         }
-    }
-}
-
-/// Joins each two neighbours into one.
-#[inline(always)]
-pub fn pair_neighbours(data: &mut [f32]) {
-    let (pairs, mut line) = (data.len() / 2, [0.0; LINE]);
-    for at in (0..pairs).step_by(LINE) {
-        let len = LINE.min(pairs - at);
-        for (joined, &[first, second]) in
-            line.iter_mut().zip(data[2 * at..][..2 * len].as_chunks().0)
-        {
-            *joined = pair(round(first), round(second));
-        }
-        data[at..][..len].copy_from_slice(&line[..len]);
     }
 }
 

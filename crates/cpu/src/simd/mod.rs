@@ -12,10 +12,10 @@ pub mod portable;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
 
-use half::{bf16, f16};
+use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 use crate::exponential::Exponentials;
-pub use element::Element;
+pub use element::{Element, copy, from_bf16, to_bf16};
 
 /// The most lanes of any vector type.
 pub const MAX_LANES: usize = 16;
@@ -46,22 +46,54 @@ pub trait Vector: Copy + 'static {
     /// The sum of the lanes.
     fn sum(self) -> f32;
 
+    /// Whether its products' factors are in fixed point, and their units follow their last terms.
+    const IS_FIXED_POINT: bool = false;
+
+    /// A product's sums as `f32`, given the units of factors in fixed point.
+    #[inline(always)]
+    fn in_units(self, _units: [Self; 2]) -> Self {
+        self
+    }
+
     /// `then` in the lanes where `self` is above `other` or is NaN, and `otherwise` in the rest.
     #[inline(always)]
     fn if_above(self, other: Self, then: Self, otherwise: Self) -> Self {
-        let mut lanes = [[0.0_f32; MAX_LANES]; 4];
-        // SAFETY: each array is as long as any vector.
-        unsafe {
-            for (vector, lanes) in [self, other, then, otherwise].into_iter().zip(&mut lanes) {
-                vector.store(lanes.as_mut_ptr());
+        lanewise([self, other, then, otherwise], |[a, b, then, otherwise]| {
+            if (a > b) | a.is_nan() {
+                then
+            } else {
+                otherwise
             }
-            let [value, other, then, mut chosen] = lanes;
-            for lane in 0..Self::LANES {
-                let is_above = (value[lane] > other[lane]) | value[lane].is_nan();
-                chosen[lane] = if is_above { then[lane] } else { chosen[lane] };
-            }
-            Self::load(chosen.as_ptr())
-        }
+        })
+    }
+
+    /// `then` in the lanes where `self` is below `other`, and `otherwise` in the rest.
+    #[inline(always)]
+    fn if_below(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanewise([self, other, then, otherwise], |[a, b, then, otherwise]| {
+            if a < b { then } else { otherwise }
+        })
+    }
+
+    /// The bits of the table's function of that name.
+    #[inline(always)]
+    fn leaky_relu(self, slope: f32) -> Self {
+        let zero = Self::splat(0.0);
+        let leak = if slope == 0.0 {
+            zero
+        } else {
+            self.mul(Self::splat(slope))
+        };
+        self.if_below(zero, leak, self)
+    }
+
+    /// Each lane's two values, rounded to a pair of bf16.
+    #[inline(always)]
+    fn paired_with(self, second: Self) -> Self {
+        lanewise([self, second], |both| {
+            let [first, second] = both.map(|value| u32::from(to_bf16(value).to_bits()));
+            f32::from_bits(first | second << 16)
+        })
     }
 
     /// # Safety
@@ -78,26 +110,6 @@ pub trait Vector: Copy + 'static {
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: every vector type is `LANES` floats and nothing else.
         unsafe { to.cast::<Self>().write_unaligned(self) }
-    }
-
-    /// # Safety
-    /// `LANES` elements must be readable.
-    #[inline(always)]
-    unsafe fn load_bf16(from: *const bf16) -> Self {
-        // SAFETY: the contract is the same.
-        unsafe {
-            load_each(from, |value| {
-                f32::from_bits(u32::from(value.to_bits()) << 16)
-            })
-        }
-    }
-
-    /// # Safety
-    /// `LANES` elements must be readable.
-    #[inline(always)]
-    unsafe fn load_f16(from: *const f16) -> Self {
-        // SAFETY: the contract is the same.
-        unsafe { load_each(from, f16::to_f32) }
     }
 
     /// Loads the first `count` lanes and zeroes the rest.
@@ -135,6 +147,39 @@ pub trait Vector: Copy + 'static {
         }
     }
 
+    /// As [`load_first`](Self::load_first).
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const bf16, count: usize) -> Self {
+        // SAFETY: the contract is the same, and the array is as long as any vector.
+        unsafe { Self::load(padded(from, count).map(from_bf16).as_ptr()) }
+    }
+
+    /// As [`load_first`](Self::load_first).
+    #[inline(always)]
+    unsafe fn load_f16(from: *const f16, count: usize) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the contract is the same, and `lanes` is as long as any vector.
+        unsafe {
+            std::slice::from_raw_parts(from, count).convert_to_f32_slice(&mut lanes[..count]);
+            Self::load(lanes.as_ptr())
+        }
+    }
+
+    /// As [`store_first`](Self::store_first), with the bits that the `half` crate gives.
+    #[inline(always)]
+    unsafe fn store_bf16(self, to: *mut bf16, count: usize) {
+        // SAFETY: the contract is the same.
+        unsafe { to.copy_from_nonoverlapping(lanes_of(self).map(to_bf16).as_ptr(), count) }
+    }
+
+    /// As [`store_bf16`](Self::store_bf16).
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut f16, count: usize) {
+        // SAFETY: the contract is the same.
+        unsafe { std::slice::from_raw_parts_mut(to, count) }
+            .convert_from_f32_slice(&lanes_of(self)[..count]);
+    }
+
     /// Transposes a square of 8 by 8 elements.
     ///
     /// # Safety
@@ -154,16 +199,43 @@ pub trait Vector: Copy + 'static {
     fn prefetch(_address: *const f32) {}
 }
 
-/// Loads `V::LANES` elements, converting one at a time.
 #[inline(always)]
-unsafe fn load_each<V: Vector, E: Copy>(from: *const E, convert: impl Fn(E) -> f32) -> V {
+fn lanes_of<V: Vector>(vector: V) -> [f32; MAX_LANES] {
     let mut lanes = [0.0; MAX_LANES];
-    // SAFETY: the caller vouches for the elements, and `lanes` is as long as any vector.
-    unsafe {
-        for (index, lane) in lanes[..V::LANES].iter_mut().enumerate() {
-            *lane = convert(*from.add(index));
-        }
-        V::load(lanes.as_ptr())
+    // SAFETY: `lanes` is as long as any vector.
+    unsafe { vector.store(lanes.as_mut_ptr()) };
+    lanes
+}
+
+#[inline(always)]
+fn lanewise<V: Vector, const N: usize>(vectors: [V; N], f: impl Fn([f32; N]) -> f32) -> V {
+    let (inputs, mut results) = (vectors.map(lanes_of), [0.0; MAX_LANES]);
+    for (lane, result) in results[..V::LANES].iter_mut().enumerate() {
+        *result = f(std::array::from_fn(|input| inputs[input][lane]));
+    }
+    // SAFETY: `results` is as long as any vector.
+    unsafe { V::load(results.as_ptr()) }
+}
+
+/// # Safety
+/// `count` is at most [`MAX_LANES`], and that many elements must be readable.
+#[inline(always)]
+unsafe fn padded<E: Copy + Default>(from: *const E, count: usize) -> [E; MAX_LANES] {
+    let mut lanes = [E::default(); MAX_LANES];
+    // SAFETY: the caller's promise.
+    unsafe { from.copy_to_nonoverlapping(lanes.as_mut_ptr(), count) };
+    lanes
+}
+
+/// Covers `0..len` with vectors. `visit` is given each one's start, and how many of its lanes count.
+#[inline(always)]
+pub fn for_vectors<V: Vector>(len: usize, mut visit: impl FnMut(usize, usize)) {
+    for index in 0..len / V::LANES {
+        visit(index * V::LANES, V::LANES);
+    }
+    let rest = len % V::LANES;
+    if rest > 0 {
+        visit(len - rest, rest);
     }
 }
 

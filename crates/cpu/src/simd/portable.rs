@@ -53,7 +53,7 @@ impl<const L: usize, const T: usize> Vector for Portable<L, T> {
     }
 }
 
-/// What AVX-512's instruction computes, but for flushing subnormal values to zero.
+/// What AVX-512's instructions compute, but for flushing subnormal values to zero.
 #[cfg(test)]
 impl<const L: usize, const T: usize> super::paired::DotPairs for Portable<L, T> {
     #[inline(always)]
@@ -62,5 +62,19 @@ impl<const L: usize, const T: usize> super::paired::DotPairs for Portable<L, T> 
         let low = |pair: f32| f32::from_bits(pair.to_bits() << 16);
         sum.add(self.zip(other, |a, b| high(a) * high(b)))
             .add(self.zip(other, |a, b| low(a) * low(b)))
+    }
+
+    #[inline(always)]
+    fn dot_integer_pairs(self, other: Self, sum: Self) -> Self {
+        super::lanewise([self, other, sum], |lanes| {
+            let [a, b, sum] = lanes.map(|lane| lane.to_bits() as i32);
+            let products = (a >> 16) * (b >> 16) + i32::from(a as i16) * i32::from(b as i16);
+            f32::from_bits(sum.wrapping_add(products) as u32)
+        })
+    }
+
+    #[inline(always)]
+    fn integers_as_floats(self) -> Self {
+        Self(self.0.map(|lane| lane.to_bits() as i32 as f32))
     }
 }

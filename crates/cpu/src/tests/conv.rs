@@ -9,7 +9,7 @@ use crate::{
     PaddingMode::{self, *},
 };
 
-fn square(
+pub fn square(
     size: usize,
     [in_channels, out_channels]: [usize; 2],
     [kernel, stride, padding]: [usize; 3],
@@ -314,7 +314,10 @@ fn a_sample_does_not_depend_on_its_batch() {
         .into_iter()
         .flat_map(|conv| [(conv, Type::F32), (conv, Type::Bf16)])
     {
-        let whole = Case::new(Conv { batch: 5, ..conv }, &[of], &mut dice);
+        let whole = Case {
+            may_round: of == Type::Bf16,
+            ..Case::new(Conv { batch: 5, ..conv }, &[of], &mut dice)
+        };
         let last = |data: &[f32]| data[data.len() / 5 * 4..].to_vec();
         let mut alone = Case {
             conv,

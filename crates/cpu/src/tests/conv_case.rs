@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     Conv,
     ConvPass::{self, *},
-    Epilogue, Floats, FloatsMut,
+    ConvTile, Epilogue, Floats, FloatsMut,
     PaddingMode::Zeros,
     floats::each,
 };
@@ -53,9 +53,9 @@ impl Pixels {
 /// The epilogue of one pass.
 #[derive(Clone)]
 pub struct Ending {
-    bias: Option<Vec<f32>>,
+    pub bias: Option<Vec<f32>>,
     pub addend: Option<Pixels>,
-    slope: Option<f32>,
+    pub slope: Option<f32>,
 }
 
 impl Ending {
@@ -90,6 +90,7 @@ pub struct Case {
     /// For the forward pass and for the input gradient.
     pub endings: [Ending; 2],
     pub with_dbias: bool,
+    pub may_round: bool,
 }
 
 impl Case {
@@ -123,6 +124,14 @@ impl Case {
             dy: Pixels::new(dice.pick(types), &dy),
             endings,
             with_dbias: dice.pick(&[true, true, false]),
+            may_round: false,
+        }
+    }
+
+    pub fn tile(&self) -> ConvTile {
+        ConvTile {
+            may_round: self.may_round,
+            ..self.conv.into()
         }
     }
 
@@ -184,7 +193,7 @@ impl Case {
     }
 
     pub fn run(&self, cpu: &Cpu, pass: ConvPass, out: FloatsMut, scratch: &mut [f32]) {
-        let (conv, x, weight, dy) = (&self.conv.into(), self.x.get(), &self.weight, self.dy.get());
+        let (conv, x, weight, dy) = (&self.tile(), self.x.get(), &self.weight, self.dy.get());
         match (pass, out) {
             (Forward, y) => cpu.conv_forward(conv, x, weight, self.endings[0].get(), y, scratch),
             (InputGradient, dx) => {
@@ -209,7 +218,7 @@ impl Case {
     pub fn image(&self, cpu: &Cpu, pass: ConvPass, of: Type) -> Vec<f32> {
         let len = if pass == Forward { &self.dy } else { &self.x }.get().len();
         let mut out = Pixels::new(of, &vec![f32::NAN; len]);
-        with_garbage(cpu.conv_scratch(&self.conv.into(), pass), |scratch| {
+        with_garbage(cpu.conv_scratch(&self.tile(), pass), |scratch| {
             self.run(cpu, pass, out.get_mut(), scratch)
         });
         out.values()

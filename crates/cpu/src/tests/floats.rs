@@ -1,7 +1,10 @@
 use half::{bf16, f16};
 
 use super::{CPUS, bits};
-use crate::{Floats, FloatsMut};
+use crate::{
+    Floats, FloatsMut,
+    simd::{Vector, copy, for_vectors, vectorised},
+};
 
 /// Each 16-bit type's values, ties and the neighbours of ties, with every exponent, NaN included.
 fn awkward_values() -> Vec<f32> {
@@ -49,5 +52,49 @@ fn widening_is_exact() {
         assert_eq!(bits(&wide), bits(&expected));
         let singly: Vec<_> = (0..floats.len()).map(|index| floats.at(index)).collect();
         assert_eq!(bits(&singly), bits(&expected));
+    }
+}
+
+#[test]
+fn every_instruction_set_converts_and_pairs_alike() {
+    let values = awkward_values();
+    let values = Vec::from_iter(values.into_iter().step_by(7));
+    let brains = Vec::from_iter(values.iter().map(|&value| bf16::from_f32_const(value)));
+    let halves = Vec::from_iter(values.iter().map(|&value| f16::from_f32_const(value)));
+    for [cpu, ..] in CPUS.iter() {
+        for len in [0, 1, 3, 7, 15, 17, values.len()] {
+            let from = values.len() - len;
+            let (mut to_brains, mut to_halves) =
+                (vec![bf16::ONE; len + 1], vec![f16::ONE; len + 1]);
+            let [mut of_brains, mut of_halves, mut pairs] = [(); 3].map(|()| vec![1.0; len]);
+            // SAFETY: every side has `len` elements.
+            vectorised!(cpu, unsafe {
+                copy::<V>(values[from..].as_ptr(), to_brains.as_mut_ptr(), len);
+                copy::<V>(values[from..].as_ptr(), to_halves.as_mut_ptr(), len);
+                copy::<V>(brains[from..].as_ptr(), of_brains.as_mut_ptr(), len);
+                copy::<V>(halves[from..].as_ptr(), of_halves.as_mut_ptr(), len);
+                for_vectors::<V>(len, |at, lanes| {
+                    let pair = V::load_first(values[from + at..].as_ptr(), lanes)
+                        .paired_with(V::load_first(values[at..].as_ptr(), lanes));
+                    pair.store_first(pairs[at..].as_mut_ptr(), lanes);
+                });
+            });
+            assert_eq!((to_brains[len], to_halves[len]), (bf16::ONE, f16::ONE));
+            for at in 0..len {
+                let (brain, half) = (brains[from + at], halves[from + at]);
+                assert_eq!(
+                    [to_brains[at].to_bits(), to_halves[at].to_bits()],
+                    [brain.to_bits(), half.to_bits()]
+                );
+                assert_eq!(
+                    [of_brains[at], of_halves[at]].map(f32::to_bits),
+                    [brain.to_f32_const(), half.to_f32_const()].map(f32::to_bits)
+                );
+                assert_eq!(
+                    pairs[at].to_bits(),
+                    u32::from(brain.to_bits()) | u32::from(brains[at].to_bits()) << 16
+                );
+            }
+        }
     }
 }

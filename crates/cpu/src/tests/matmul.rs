@@ -132,6 +132,8 @@ fn sixteen_bits_are_widened_exactly_and_pairs_round_the_factors_and_nothing_else
         [50, 272, 130],
         [535, 3, 17],
         [13, 257, 530],
+        [110, 600, 8],
+        [3, 1, 900],
     ] {
         for by_columns in [[false, false], [false, true], [true, false], [true, true]] {
             let types =
@@ -205,4 +207,49 @@ fn a_short_operand_is_refused() {
         (&mut [0.0_f32; 4][..]).into(),
         &mut [0.0; 4096],
     );
+}
+
+#[test]
+fn pairs_take_any_strides_and_alignment() {
+    let (mut dice, extents @ [m, k, n]) = (Dice(4), [51, 38, 70]);
+    let data = [(); 2].map(|()| Pixels::new(Type::Bf16, &dice.values(3 * 80 * 80)));
+    let choices = [
+        [80, 1],
+        [79, 1],
+        [1, 80],
+        [1, 79],
+        [2, 160],
+        [0, 1],
+        [1, 0],
+        [1, 1],
+    ];
+    for _ in 0..100 {
+        let strides = [(); 2]
+            .map(|()| dice.pick(&choices))
+            .map(|[down, across]| [0, 0, down, across]);
+        let data = data
+            .each_ref()
+            .map(|all| all.get().slice(dice.roll(0..=1)..all.get().len()));
+        let at = |side: usize, row, column| {
+            f64::from(data[side].at(row * strides[side][2] + column * strides[side][3]))
+        };
+        let expected = Vec::from_iter((0..m * n).map(|index| {
+            (0..k)
+                .map(|term| at(0, index / n, term) * at(1, term, index % n))
+                .sum()
+        }));
+        let (matmul, factors) = (
+            single(extents),
+            Factors {
+                may_round: true,
+                ..factors(data, &strides)
+            },
+        );
+        verify(
+            strides,
+            &expected,
+            |cpu| cpu.matmul_scratch(&matmul, true),
+            |cpu, out, scratch| cpu.matmul(&matmul, factors, Onto::Bias(None), out.into(), scratch),
+        );
+    }
 }

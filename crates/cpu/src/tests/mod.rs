@@ -5,6 +5,7 @@
 mod conv;
 mod conv_case;
 mod elementwise;
+mod fixed_point;
 mod floats;
 mod matmul;
 mod norm;

@@ -50,13 +50,15 @@ impl Convolve {
     }
 
     pub(super) fn apply<'a, const N: usize>(
-        self,
+        mut self,
         inputs: impl Iterator<Item = &'a RawTensor>,
     ) -> Result<[RawTensor; N]> {
         let inputs = inputs
             .map(RawTensor::standard)
             .collect::<Result<Vec<_>>>()?;
-        inputs[0].device().apply(self, &Vec::from_iter(&inputs))
+        let device = inputs[0].device();
+        self.tile.may_round = device.precision().dtype() == DType::Bf16;
+        device.apply(self, &Vec::from_iter(&inputs))
     }
 
     fn places(&self) -> Places {
@@ -246,7 +248,6 @@ impl Op for Convolve {
             in_channels / (whole.in_channels / whole.groups)
         };
         let tile = ConvTile {
-            whole,
             part: Conv {
                 batch,
                 in_size,
@@ -257,6 +258,7 @@ impl Op for Convolve {
             },
             core: [2, 3].map(|axis| tile.core(y[0], axis)),
             adds: tile.continues,
+            ..self.tile
         };
         Some(Box::new(Self { tile, ..*self }))
     }

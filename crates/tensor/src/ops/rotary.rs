@@ -94,17 +94,17 @@ impl Op for Turn {
             .with(along(2))
     }
 
-    fn needs_f32(&self, _: usize, is_on_gpu: bool) -> bool {
-        !is_on_gpu
+    fn needs_f32(&self, place: usize, is_on_gpu: bool) -> bool {
+        place == 1 && !is_on_gpu
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [out] = launch.outputs();
+        let ([out], heads) = (launch.typed_outputs(), launch.input(0).floats());
         (launch.cpu).rotate(
             &self.geometry(launch.layouts),
-            launch.inputs[0],
+            heads,
             launch.inputs[1],
-            out,
+            out.floats(),
         );
     }
 

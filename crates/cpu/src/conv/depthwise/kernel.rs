@@ -6,10 +6,7 @@ use super::{
     ahead::Ahead,
     run::{MAX_TAPS, Run},
 };
-use crate::{
-    product::load,
-    simd::{Element, Vector},
-};
+use crate::simd::{Element, Vector};
 
 /// What a kernel works on.
 #[derive(Clone, Copy)]
@@ -86,7 +83,7 @@ pub unsafe fn slide<V: Vector, E: Element>(tile: &Tile, runs: &[Run], bias: Opti
             for channel in (0..tile.channels).step_by(V::LANES) {
                 let mut sums = Sums(match bias {
                     Some(bias) => {
-                        [load::<V>(
+                        [f32::load_first::<V>(
                             bias[channel..].as_ptr(),
                             V::LANES.min(tile.channels - channel),
                         ); WINDOWS]

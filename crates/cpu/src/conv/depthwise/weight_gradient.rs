@@ -20,8 +20,7 @@ use crate::{
     },
     floats::each,
     pool::{LINE, Work, block, blocks, even_step},
-    product::copy,
-    simd::Vector,
+    simd::{Vector, copy},
 };
 
 pub struct Plan<'a, V> {
@@ -175,7 +174,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             };
             // SAFETY: both sides have been sliced to this length.
             each!(Floats, dy.data, |data| unsafe {
-                copy::<V, _>(
+                copy::<V>(
                     data[start..][..dy.channels].as_ptr(),
                     window[..dy.channels].as_mut_ptr(),
                     dy.channels,

@@ -86,8 +86,8 @@ impl<V: Vector> Slider<'_, V> {
         V::enter(
             #[inline(always)]
             || {
-                for (y, row) in stage.chunks_exact_mut(width * channels).enumerate() {
-                    for (x, sums) in row.chunks_exact_mut(run * channels).enumerate() {
+                for (y, row) in stage.chunks_exact(width * channels).enumerate() {
+                    for (x, sums) in row.chunks_exact(run * channels).enumerate() {
                         let index = first + y * pitches[0] + x * pitches[1];
                         // SAFETY: these channels of these pixels are the block's.
                         unsafe { self.target.store::<V>(index, sums) };

@@ -53,7 +53,7 @@ impl Finisher<'_> {
                             add::<V>(output(y, x), bias, len);
                             let pixel = (sample * height + row.pixel) * width + column.pixel;
                             let index = self.target.index(pixel, self.band.start);
-                            let sums = std::slice::from_raw_parts_mut(output(y, x), len);
+                            let sums = std::slice::from_raw_parts(output(y, x), len);
                             self.target.store::<V>(index, sums);
                             // The next tile is most often the one to the right.
                             let next = index + side * self.target.pitch;

@@ -3,7 +3,11 @@
 //!
 //! Image tiles and weights are transformed to 36 *points*. At each point the convolution is a
 //! matrix product over channels, and the results are transformed back.
+//!
+//! Transforming back magnifies rounding about four times, which bf16 could not bear. Where factors may be
+//! rounded, they go to [fixed point](crate::product::fixed) instead.
 
+mod filters;
 mod finish;
 pub mod slide;
 mod tiling;
@@ -11,21 +15,26 @@ mod transform;
 pub mod weight_gradient;
 
 use super::{
-    Conv, ConvPass, PaddingMode,
+    Conv, ConvPass, ConvTile, PaddingMode,
     image::{Image, plane_pitch},
 };
 use crate::{
-    Floats,
+    Cpu, Floats,
     floats::each,
     pool::LINE,
-    product::ZEROS,
+    product::{Kernel, Product, ZEROS, fixed},
     simd::{Element, Vector},
 };
 use transform::{Map, Transform, apply};
 
 const MAX_SIDE: usize = 4;
 const POINTS: usize = 36;
-const MAX_CHANNELS: usize = ZEROS.len();
+const MAX_CHANNELS: usize = fixed::MAX_TERMS;
+
+/// The kernel to use, if the points are multiplied in fixed point.
+pub fn fixed_point_kernel(cpu: &Cpu, tile: &ConvTile) -> Option<Kernel> {
+    Product::fixed_point_kernel(cpu.isa).filter(|_| tile.may_round)
+}
 
 /// Pixels along the side of an output tile: the windows that fit in six.
 pub fn side(conv: &Conv) -> usize {
@@ -122,7 +131,8 @@ impl Planes {
         (channel / self.width * self.rows + row) * self.width + channel % self.width
     }
 
-    /// Transforms every channel of the `N` by `N` pixels at a corner into one `row`.
+    /// Transforms every channel of the `N` by `N` pixels at a corner into one `row`. With fewer than six, one
+    /// more plane gets their sum.
     ///
     /// # Safety
     /// `out` must have this layout, for the image's channels, and no other task may use the row.
@@ -187,14 +197,22 @@ impl Planes {
                             V::prefetch(pixel.wrapping_add(next_tile + channel).cast());
                         }
                     }
+                    let mut sum = V::splat(0.0);
                     // SAFETY: channels come in whole vectors, and the caller vouches for the rest.
                     unsafe {
                         apply::<V, N, 6>(
                             #[inline(always)]
-                            |y, x| E::load(pixels[y][x].add(channel)),
+                            |y, x| {
+                                let pixel = E::load(pixels[y][x].add(channel));
+                                sum = sum.add(pixel);
+                                pixel
+                            },
                             #[inline(always)]
                             |y, x, value| value.store(out.add((6 * y + x) * self.pitch)),
                         );
+                        if N < 6 {
+                            sum.store(out.add(POINTS * self.pitch));
+                        }
                     }
                 }
             },

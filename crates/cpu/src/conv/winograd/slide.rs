@@ -3,19 +3,19 @@
 //! The weights are transformed once. A task then takes a run of tiles through all three stages, so
 //! its transformed values never leave the cache.
 
-use std::{marker::PhantomData, ops::Range};
+use std::ops::Range;
 
 use super::{
     POINTS, Planes,
+    filters::Filters,
     finish::{BAND, Finisher},
     tiling::Tiles,
-    transform::transform_runs,
 };
 use crate::{
     Cpu,
-    conv::{Conv, ConvPass, Operands, target::Target, weights::Weights},
-    pool::{LINE, Shared, Work, block, blocks, even_step, part},
-    product::{Ahead, Base, Product, Rows, Steps, TILE_ROWS},
+    conv::{Conv, ConvPass, Operands, image::Image, target::Target, weights::Weights},
+    pool::{LINE, Work, block, blocks, even_step, part},
+    product::{Ahead, Base, Kernel, Product, Rows, Steps, TILE_ROWS, fixed},
     simd::Vector,
 };
 
@@ -31,19 +31,17 @@ pub struct Plan<'a, V> {
     runs: usize,
     /// Target channels in a task.
     chunk: usize,
-    /// The transformed weights of one band, and a run's transformed sources and results.
-    band: Planes,
+    filters: Filters<V>,
+    /// A run's transformed sources and results.
     sources: Planes,
     results: Planes,
+    /// For fixed point, its kernel, and the layout of one tile before it is rounded.
+    fixed_point: Option<(Kernel, Planes)>,
     work: Work,
-    vector: PhantomData<fn() -> V>,
 }
 
 impl<'a, V: Vector> Plan<'a, V> {
-    /// Room for the packed weights that are transformed at a time.
-    const TAPS_LEN: usize = 16 * LINE * V::PANEL;
-
-    pub fn new(cpu: &'a Cpu, conv: &Conv, pass: ConvPass) -> Self {
+    pub fn new(cpu: &'a Cpu, conv: &Conv, pass: ConvPass, fixed_point: Option<Kernel>) -> Self {
         let (tiles, weights) = (Tiles::new(conv, pass), Weights::new(conv, pass));
         let Weights {
             sources, targets, ..
@@ -57,69 +55,92 @@ impl<'a, V: Vector> Plan<'a, V> {
         let balanced = (fewest * chunks).next_multiple_of(threads) / chunks;
         let runs = balanced.min(count / TILE_ROWS).max(fewest);
         let rows = count.div_ceil(runs);
+        let width = fixed_point.map_or(sources, |_| fixed::len(sources).next_multiple_of(LINE));
         Plan {
             cpu,
+            filters: Filters::new(weights, tiles.sweeps(), fixed_point.is_some()),
             tiles,
             weights,
             runs,
             chunk,
-            band: Planes::new(sources, BAND.min(targets), V::PANEL),
-            sources: Planes::new(rows, sources, sources),
+            sources: Planes::new(rows, width, width),
             results: Planes::new(rows, BAND.min(targets), BAND),
+            fixed_point: fixed_point.map(|kernel| (kernel, Planes::new(1, sources, sources))),
             work: Work::multiplying(runs * chunks, &[count, POINTS, sources + 16, targets + 16]),
-            vector: PhantomData,
         }
     }
 
     pub fn scratch(&self) -> usize {
         let pool = &self.cpu.pool;
-        let packing = pool.scratch(self.weight_work(), Self::TAPS_LEN);
-        self.transformed_len() + pool.scratch(self.work, self.per_worker()).max(packing)
-    }
-
-    fn transformed_len(&self) -> usize {
-        self.weights.targets.div_ceil(BAND) * self.band.len()
+        self.filters.len()
+            + pool
+                .scratch(self.work, self.per_worker())
+                .max(self.filters.scratch(pool))
     }
 
     fn per_worker(&self) -> usize {
-        self.sources.len() + self.results.len() + Finisher::SCRATCH
+        let unrounded = self.fixed_point.map_or(0, |(_, planes)| planes.len());
+        self.sources.len() + unrounded.max(self.results.len() + Finisher::SCRATCH)
     }
 
     pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
-        let (transformed, scratch) = scratch.split_at_mut(self.transformed_len());
-        self.transform_weights(operands.weight, Shared::new(transformed), scratch);
-        let job = |task: usize, scratch: &mut [f32]| {
+        let (pool, (filters, scratch)) = (&self.cpu.pool, scratch.split_at_mut(self.filters.len()));
+        self.filters.fill(pool, operands.weight, filters, scratch);
+        pool.run_with(self.work, scratch, self.per_worker(), &|task, scratch| {
             let (sources, scratch) = scratch.split_at_mut(self.sources.len());
             let tiles = part(task % self.runs, self.runs, self.tiles.count);
             for (row, tile) in tiles.clone().enumerate() {
-                let (out, corner) = (sources.as_mut_ptr(), self.tiles.source(tile));
-                // SAFETY: `sources` has this layout and is the task's own.
-                unsafe {
-                    self.sources
-                        .fill_row::<V, 6>(out, row, operands.source, corner)
-                };
+                self.transform(operands.source, tile, (sources, row), scratch);
             }
             let chunk = block(task / self.runs, self.chunk, self.weights.targets);
             for band in blocks(chunk, BAND) {
-                let weights = &transformed[band.start / BAND * self.band.len()..];
                 self.multiply(
                     (tiles.clone(), sources),
-                    (&band, weights),
+                    (&band, filters),
                     &operands.target,
                     scratch,
                 );
             }
+        });
+    }
+
+    /// Fills one row of a run's transformed sources.
+    fn transform(
+        &self,
+        image: Image,
+        tile: usize,
+        (sources, row): (&mut [f32], usize),
+        scratch: &mut [f32],
+    ) {
+        let corner = self.tiles.source(tile);
+        let Some((_, unrounded)) = self.fixed_point else {
+            // SAFETY: `sources` has this layout.
+            return unsafe {
+                self.sources
+                    .fill_row::<V, 6>(sources.as_mut_ptr(), row, image, corner)
+            };
         };
-        self.cpu
-            .pool
-            .run_with(self.work, scratch, self.per_worker(), &job);
+        let points = &mut scratch[..unrounded.len()];
+        // SAFETY: `points` has this layout.
+        unsafe { unrounded.fill_row::<V, 6>(points.as_mut_ptr(), 0, image, corner) };
+        V::enter(
+            #[inline(always)]
+            || {
+                for (from, to) in points
+                    .chunks(unrounded.pitch)
+                    .zip(sources.chunks_mut(self.sources.pitch))
+                {
+                    fixed::round_row(&from[..image.channels], &mut to[row * self.sources.width..]);
+                }
+            },
+        );
     }
 
     /// Computes a band of a run's outputs from the transformed operands.
     fn multiply(
         &self,
         (tiles, sources): (Range<usize>, &[f32]),
-        (band, weights): (&Range<usize>, &[f32]),
+        (band, filters): (&Range<usize>, &[f32]),
         target: &Target,
         scratch: &mut [f32],
     ) {
@@ -128,13 +149,18 @@ impl<'a, V: Vector> Plan<'a, V> {
             rows: depth,
             width,
             pitch,
-        } = self.band;
+        } = self.filters.band;
+        let (kernel, count) = match self.fixed_point {
+            Some((kernel, _)) => (kernel, depth - 1),
+            None => (Product::run::<V> as Kernel, depth),
+        };
         let rows = Rows::new(tiles.len(), |row| {
             [row * self.sources.width, row * self.results.width]
         });
         for point in 0..POINTS {
             for columns in blocks(0..band.len(), V::PANEL) {
-                let b = weights[point * pitch + columns.start * depth..].as_ptr();
+                let b = filters[point * pitch + self.filters.start(band.start + columns.start)..]
+                    .as_ptr();
                 let product = Product {
                     a: sources[point * self.sources.pitch..].as_ptr(),
                     b,
@@ -142,7 +168,7 @@ impl<'a, V: Vector> Plan<'a, V> {
                     columns: columns.len(),
                     outer: Steps::ONCE,
                     inner: Steps {
-                        count: depth,
+                        count,
                         a: 1,
                         b: width,
                     },
@@ -150,7 +176,7 @@ impl<'a, V: Vector> Plan<'a, V> {
                     ahead: Ahead::following(b, depth * width),
                 };
                 // SAFETY: each operand is one plane of its layout, and C is the task's own.
-                unsafe { product.run::<V>(&rows) };
+                unsafe { kernel(&product, &rows) };
             }
         }
         let finisher = Finisher {
@@ -164,38 +190,5 @@ impl<'a, V: Vector> Plan<'a, V> {
             // SAFETY: this band of this run's tiles is the task's.
             unsafe { finisher.finish::<V>(tile, &results[row * self.results.width..], scratch) };
         }
-    }
-
-    fn weight_work(&self) -> Work {
-        let (sources, targets) = (self.weights.sources, self.weights.targets);
-        Work {
-            tasks: sources.div_ceil(LINE) * targets.div_ceil(V::PANEL),
-            cost: 2 * POINTS * sources * targets,
-        }
-    }
-
-    fn transform_weights(&self, weight: &[f32], out: Shared, scratch: &mut [f32]) {
-        let (sweeps, Planes { width, pitch, .. }) = (self.tiles.sweeps(), self.band);
-        let phases = (&sweeps, sweeps.map(|sweep| sweep.phase(0)));
-        let job = |task: usize, taps: &mut [f32]| {
-            let [sources, targets] = self.weights.block(task, [LINE, V::PANEL]);
-            self.weights
-                .pack::<V>(weight, phases, [&sources, &targets], taps, width);
-            let band = targets.start / BAND * self.band.len();
-            let to = out.at(band + self.band.at(sources.start, targets.start % BAND));
-            let len = sources.len() * width;
-            // SAFETY: the taps were just packed, and these rows of the panel are the task's.
-            unsafe {
-                transform_runs::<V>(
-                    [sweeps[0].kernel, 6],
-                    len,
-                    (taps.as_ptr(), len),
-                    (to, pitch),
-                )
-            };
-        };
-        self.cpu
-            .pool
-            .run_with(self.weight_work(), scratch, Self::TAPS_LEN, &job);
     }
 }

@@ -1,10 +1,22 @@
-//! The transforms between runs of 3, 4 or 6 values and the points 0, ±1, ±2 and infinity.
+//! The transforms between runs of 3, 4 or 6 values and the points 0, ±3/4, ±3/2 and infinity. Those
+//! magnify rounding half as much as 0, ±1 and ±2 do.
 //!
 //! Six pixels, a kernel and the outputs meet in one sum of triple products, in which the kernel and
 //! the outputs can trade places. So every pass takes the six pixels and one of the others to the
 //! points, multiplies there, and comes back to the third.
 
 use crate::simd::Vector;
+
+const NEAR: f32 = 0.75;
+const FAR: f32 = 1.5;
+const NEAR_2: f32 = NEAR * NEAR;
+const FAR_2: f32 = FAR * FAR;
+/// For zero, a near point and a far one: 1 over the product of its distances to the other finite points.
+const LAGRANGE: [f32; 3] = [
+    1.0 / (NEAR_2 * FAR_2),
+    0.5 / (NEAR_2 * (NEAR_2 - FAR_2)),
+    0.5 / (FAR_2 * (FAR_2 - NEAR_2)),
+];
 
 /// A linear map of `I` values to `O`.
 pub trait Transform<const I: usize, const O: usize> {
@@ -17,7 +29,7 @@ pub struct Map;
 /// Applies a transform to the columns of a square and then to its rows. Positions are row, then column.
 #[inline(always)]
 pub fn apply<V: Vector, const I: usize, const O: usize>(
-    load: impl Fn(usize, usize) -> V,
+    mut load: impl FnMut(usize, usize) -> V,
     mut store: impl FnMut(usize, usize, V),
 ) where
     Map: Transform<I, O>,
@@ -102,43 +114,43 @@ fn sum_and_difference<V: Vector>(a: V, b: V) -> (V, V) {
     (a.add(b), a.sub(b))
 }
 
+/// `even ± point * odd`
+#[inline(always)]
+fn either_side<V: Vector>(point: f32, even: V, odd: V) -> (V, V) {
+    (scaled_add(point, odd, even), scaled_add(-point, odd, even))
+}
+
 impl Transform<6, 6> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c, d, e, f]: [V; 6]) -> [V; 6] {
-        let (even, odd) = (e.sub(c), d.sub(b));
-        let ones = sum_and_difference(scaled_add(-4.0, c, e), scaled_add(-4.0, b, d));
-        [
-            scaled_add(4.0, a.sub(c), even),
-            ones.0,
-            ones.1,
-            scaled_add(2.0, odd, even),
-            scaled_add(-2.0, odd, even),
-            scaled_add(-4.0, odd, f.sub(d)),
-        ]
+        let (even, odd) = (scaled_add(-NEAR_2, c, e), scaled_add(-NEAR_2, b, d));
+        let near = either_side(NEAR, scaled_add(-FAR_2, c, e), scaled_add(-FAR_2, b, d));
+        let far = either_side(FAR, even, odd);
+        let first = scaled_add(-FAR_2, scaled_add(-NEAR_2, a, c), even);
+        let last = scaled_add(-FAR_2, odd, scaled_add(-NEAR_2, d, f));
+        [first, near.0, near.1, far.0, far.1, last]
     }
 }
 
 impl Transform<3, 6> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c]: [V; 3]) -> [V; 6] {
-        let ones = sum_and_difference(scaled(-1.0 / 6.0, a.add(c)), scaled(-1.0 / 6.0, b));
-        let twos = sum_and_difference(
-            scaled(1.0 / 24.0, scaled_add(4.0, c, a)),
-            scaled(1.0 / 12.0, b),
-        );
-        [scaled(0.25, a), ones.0, ones.1, twos.0, twos.1, c]
+        let [of_zero, of_near, of_far] = LAGRANGE;
+        let near = either_side(NEAR * of_near, scaled(of_near, scaled_add(NEAR_2, c, a)), b);
+        let far = either_side(FAR * of_far, scaled(of_far, scaled_add(FAR_2, c, a)), b);
+        [scaled(of_zero, a), near.0, near.1, far.0, far.1, c]
     }
 }
 
 impl Transform<6, 4> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c, d, e, f]: [V; 6]) -> [V; 4] {
-        let (ones, twos) = (sum_and_difference(b, c), sum_and_difference(d, e));
+        let (near, far) = (sum_and_difference(b, c), sum_and_difference(d, e));
         [
-            a.add(ones.0).add(twos.0),
-            scaled_add(2.0, twos.1, ones.1),
-            scaled_add(4.0, twos.0, ones.0),
-            scaled_add(8.0, twos.1, ones.1).add(f),
+            a.add(near.0).add(far.0),
+            scaled_add(FAR, far.1, scaled(NEAR, near.1)),
+            scaled_add(FAR_2, far.0, scaled(NEAR_2, near.0)),
+            scaled_add(FAR * FAR_2, far.1, scaled_add(NEAR * NEAR_2, near.1, f)),
         ]
     }
 }
@@ -146,24 +158,29 @@ impl Transform<6, 4> for Map {
 impl Transform<4, 6> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 6] {
-        let ones = sum_and_difference(a.add(c), b.add(d));
-        let twos = sum_and_difference(scaled_add(4.0, c, a), scaled(2.0, scaled_add(4.0, d, b)));
-        [a, ones.0, ones.1, twos.0, twos.1, d]
+        let near = either_side(NEAR, scaled_add(NEAR_2, c, a), scaled_add(NEAR_2, d, b));
+        let far = either_side(FAR, scaled_add(FAR_2, c, a), scaled_add(FAR_2, d, b));
+        [a, near.0, near.1, far.0, far.1, d]
     }
 }
 
 impl Transform<6, 3> for Map {
     #[inline(always)]
     fn line<V: Vector>([a, b, c, d, e, f]: [V; 6]) -> [V; 3] {
-        let (ones, twos) = (sum_and_difference(b, c), sum_and_difference(d, e));
+        let [of_zero, of_near, of_far] = LAGRANGE;
+        let (near, far) = (sum_and_difference(b, c), sum_and_difference(d, e));
         [
             scaled_add(
-                0.25,
-                a,
-                scaled(1.0 / 24.0, scaled_add(-4.0, ones.0, twos.0)),
+                of_far,
+                far.0,
+                scaled_add(of_near, near.0, scaled(of_zero, a)),
             ),
-            scaled(1.0 / 12.0, scaled_add(-2.0, ones.1, twos.1)),
-            scaled_add(1.0 / 6.0, twos.0.sub(ones.0), f),
+            scaled_add(FAR * of_far, far.1, scaled(NEAR * of_near, near.1)),
+            scaled_add(
+                FAR_2 * of_far,
+                far.0,
+                scaled_add(NEAR_2 * of_near, near.0, f),
+            ),
         ]
     }
 }

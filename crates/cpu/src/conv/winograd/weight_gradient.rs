@@ -16,8 +16,8 @@ use crate::{
         image::Image,
         partitions::{Partitions, Pixels},
     },
-    pool::{Pool, Shared, Work, block, blocks, even_step},
-    product::{Ahead, Base, Product, Rows, Steps, TILE_ROWS},
+    pool::{LINE, Pool, Shared, Work, block, blocks, even_step},
+    product::{Ahead, Base, Kernel, Product, Rows, Steps, TILE_ROWS, fixed},
     simd::Vector,
 };
 
@@ -31,9 +31,6 @@ const GROUP: usize = 64;
 const MAX_OUTPUTS: usize = 44 * TILE_ROWS;
 /// Tiles, or output channels, that one task transforms.
 const ROWS_PER_TASK: usize = 4;
-/// The point at which a transformed tile of `dy` is the sum of its pixels, or a 36th of it for a
-/// tile of 3 by 3.
-const SUM_POINT: usize = 6 + 1;
 
 /// Samples, and the numbers of tiles down and across them.
 type Tiles = [Range<usize>; 3];
@@ -59,7 +56,7 @@ pub struct Plan<'a, V> {
     outputs: Planes,
     /// The transformed gradient, with a row for each output channel.
     gradient: Planes,
-
+    fixed_point: Option<Kernel>,
     partitions: Partitions,
     /// The partitions as tasks, if there are enough to keep every thread busy.
     apart: Option<Work>,
@@ -67,17 +64,24 @@ pub struct Plan<'a, V> {
 }
 
 impl<'a, V: Vector> Plan<'a, V> {
-    pub fn new(cpu: &'a Cpu, conv: &'a Conv, whole: &Conv, partitions: Partitions) -> Self {
+    pub fn new(
+        cpu: &'a Cpu,
+        conv: &'a Conv,
+        whole: &Conv,
+        partitions: Partitions,
+        fixed_point: Option<Kernel>,
+    ) -> Self {
         // The round fixes the order of the sums, so it goes by the whole.
         let limit = MAX_TILE_CHANNELS / (whole.in_channels + whole.out_channels);
         let tiles = tiles_of(conv, partitions.size().map(|len| 0..len));
-        let round = even_step(count(&tiles), limit.min(MAX_TILES), 1);
+        let round = even_step(count(&tiles), limit.min(MAX_TILES), 1).max(fixed::len(1));
         Plan {
             cpu,
             conv,
             inputs: Planes::new(round, conv.in_channels, GROUP),
             outputs: Planes::new(round, conv.out_channels, GROUP),
             gradient: Planes::new(conv.out_channels, conv.in_channels, V::PANEL),
+            fixed_point,
             apart: (partitions.wave >= cpu.threads())
                 .then(|| Work::multiplying(partitions.wave, &conv.products())),
             partitions,
@@ -94,7 +98,12 @@ impl<'a, V: Vector> Plan<'a, V> {
     }
 
     fn per_partition(&self) -> usize {
-        self.inputs.len() + self.outputs.len() + self.gradient.len()
+        self.inputs.len() + self.outputs_len() + self.gradient.len()
+    }
+
+    /// With the plane of the tiles' sums.
+    fn outputs_len(&self) -> usize {
+        self.outputs.len() + self.outputs.pitch
     }
 
     pub fn run(&self, images: [Image; 2], mut gradients: Gradients, scratch: &mut [f32]) {
@@ -131,7 +140,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         scratch: &mut [f32],
     ) {
         let (inputs, scratch) = scratch.split_at_mut(self.inputs.len());
-        let (outputs, scratch) = scratch.split_at_mut(self.outputs.len());
+        let (outputs, scratch) = scratch.split_at_mut(self.outputs_len());
         let gradient = &mut scratch[..self.gradient.len()];
         for round in blocks(0..count(tiles), self.inputs.rows) {
             self.transform_tiles(
@@ -143,7 +152,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             self.multiply(
                 pool,
                 (round.len(), round.start > 0),
-                [inputs, outputs],
+                [Shared::new(inputs), Shared::new(outputs)],
                 Shared::new(gradient),
             );
             if let Some(bias) = &mut gradients.bias {
@@ -153,10 +162,9 @@ impl<'a, V: Vector> Plan<'a, V> {
         self.transform_back(pool, gradient, Shared::new(gradients.weight));
     }
 
-    /// Adds a round's part of the bias's gradient, which one point of the transformed `dy` holds.
+    /// Adds a round's part of the bias's gradient.
     fn add_tile_sums(&self, tiles: usize, outputs: &[f32], bias: &mut [f32]) {
-        let scale = if side(self.conv) == 3 { 36.0 } else { 1.0 };
-        let plane = &outputs[SUM_POINT * self.outputs.pitch..];
+        let plane = &outputs[self.outputs.len()..];
         for (group, totals) in bias.chunks_mut(GROUP).enumerate() {
             let mut sums = [0.0; GROUP];
             for tile in plane[self.outputs.at(0, group * GROUP)..]
@@ -170,7 +178,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             totals
                 .iter_mut()
                 .zip(sums)
-                .for_each(|(total, sum)| *total += scale * sum);
+                .for_each(|(total, sum)| *total += sum);
         }
     }
 
@@ -223,7 +231,7 @@ impl<'a, V: Vector> Plan<'a, V> {
         &self,
         pool: &Pool,
         (tiles, accumulate): (usize, bool),
-        [inputs, outputs]: [&[f32]; 2],
+        [inputs, outputs]: [Shared; 2],
         gradient: Shared,
     ) {
         let Conv {
@@ -237,43 +245,59 @@ impl<'a, V: Vector> Plan<'a, V> {
             fair.clamp(4 * TILE_ROWS, MAX_OUTPUTS),
             TILE_ROWS,
         );
-        let partitions = out_channels.div_ceil(step);
-        let work = Work::multiplying(
-            POINTS * partitions,
-            &[POINTS, tiles, in_channels, out_channels],
-        );
-        pool.run(work, &|task| {
-            let (point, partition) = (
-                task / partitions,
-                block(task % partitions, step, out_channels),
-            );
-            let rows = Rows::new(partition.len(), |row| {
-                [
-                    self.outputs.at(0, partition.start + row),
-                    (partition.start + row) * self.gradient.width,
-                ]
+        // A point is rounded in place, so one task must have all of it.
+        let share = if self.fixed_point.is_some() {
+            out_channels
+        } else {
+            step
+        };
+        let shares = out_channels.div_ceil(share);
+        let (kernel, count) = (self.fixed_point)
+            .map_or((Product::run::<V> as Kernel, tiles), |kernel| {
+                (kernel, tiles.div_ceil(2))
             });
-            for columns in blocks(0..in_channels, V::PANEL) {
-                let b =
-                    inputs[point * self.inputs.pitch + self.inputs.at(0, columns.start)..].as_ptr();
-                let c =
-                    gradient.at(point * self.gradient.pitch + self.gradient.at(0, columns.start));
-                let product = Product {
-                    a: outputs[point * self.outputs.pitch..].as_ptr(),
-                    b,
-                    c,
-                    columns: columns.len(),
-                    outer: Steps::ONCE,
-                    inner: Steps {
-                        count: tiles,
-                        a: self.outputs.width,
-                        b: self.inputs.width,
-                    },
-                    base: Base::matrix_if(accumulate, c),
-                    ahead: Ahead::following(b, tiles * self.inputs.width),
-                };
-                // SAFETY: each operand is one plane of its layout, and these rows of C are the task's.
-                unsafe { product.run::<V>(&rows) };
+        let work = Work::multiplying(POINTS * shares, &[POINTS, tiles, in_channels, out_channels]);
+        pool.run(work, &|task| {
+            let point = task / shares;
+            let [x, dy] = [
+                inputs.at(point * self.inputs.pitch),
+                outputs.at(point * self.outputs.pitch),
+            ];
+            if self.fixed_point.is_some() {
+                // SAFETY: these planes are the task's.
+                unsafe {
+                    round_plane::<V>(x, self.inputs, [tiles, in_channels]);
+                    round_plane::<V>(dy, self.outputs, [tiles, out_channels]);
+                }
+            }
+            for own in blocks(block(task % shares, share, out_channels), step) {
+                let rows = Rows::new(own.len(), |row| {
+                    [
+                        self.outputs.at(0, own.start + row),
+                        (own.start + row) * self.gradient.width,
+                    ]
+                });
+                for columns in blocks(0..in_channels, V::PANEL) {
+                    let b = x.wrapping_add(self.inputs.at(0, columns.start));
+                    let c = gradient
+                        .at(point * self.gradient.pitch + self.gradient.at(0, columns.start));
+                    let product = Product {
+                        a: dy,
+                        b,
+                        c,
+                        columns: columns.len(),
+                        outer: Steps::ONCE,
+                        inner: Steps {
+                            count,
+                            a: self.outputs.width,
+                            b: self.inputs.width,
+                        },
+                        base: Base::matrix_if(accumulate, c),
+                        ahead: Ahead::following(b, tiles * self.inputs.width),
+                    };
+                    // SAFETY: each operand is one plane of its layout, and these rows of C are the task's.
+                    unsafe { kernel(&product, &rows) };
+                }
             }
         });
     }
@@ -307,4 +331,23 @@ impl<'a, V: Vector> Plan<'a, V> {
             }
         });
     }
+}
+
+/// Rounds one point of so many tiles to fixed point, in place.
+///
+/// # Safety
+/// `plane` has that layout and at least two rows, and no other task may use it.
+unsafe fn round_plane<V: Vector>(plane: *mut f32, layout: Planes, [tiles, channels]: [usize; 2]) {
+    V::enter(
+        #[inline(always)]
+        || {
+            for channel in (0..channels).step_by(LINE) {
+                let columns = plane.wrapping_add(layout.at(0, channel));
+                // SAFETY: channels come in whole lines, and the caller vouches for the rest.
+                unsafe {
+                    fixed::round_columns(tiles, (columns, layout.width), (columns, layout.width))
+                };
+            }
+        },
+    );
 }
