@@ -5,7 +5,7 @@ use std::{marker::PhantomData, ops::Range, sync::LazyLock};
 use half::{bf16, f16};
 
 use crate::{
-    Cpu, Isa,
+    Cpu,
     simd::{Element, Vector, copy, from_bf16, vectorised},
 };
 
@@ -49,15 +49,12 @@ pub fn address<E>(element: *const E) -> (*const u8, usize) {
     (element.cast(), size_of::<E>())
 }
 
-/// Every instruction set gives the same bits, so this takes the best.
+/// Every instruction set gives the same bits, so this takes the default one.
 fn convert(from: &[impl Element], to: &mut [impl Element]) {
-    static BEST: LazyLock<Cpu> = LazyLock::new(|| Cpu {
-        isa: Isa::available()[0],
-        ..Cpu::on_caller()
-    });
+    static DEFAULT: LazyLock<Cpu> = LazyLock::new(|| Cpu::new(1).unwrap_or(Cpu::on_caller()));
     assert_eq!(from.len(), to.len(), "a conversion changes no length");
     // SAFETY: they are equally long.
-    vectorised!(BEST, unsafe {
+    vectorised!(DEFAULT, unsafe {
         copy::<V>(from.as_ptr(), to.as_mut_ptr(), to.len())
     });
 }

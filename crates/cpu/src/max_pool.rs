@@ -88,6 +88,9 @@ impl Cpu {
     }
 }
 
+/// So many elements ahead are fetched, since windows visit pixels in no order that the processor foresees.
+const AHEAD: usize = 1024;
+
 /// Up to two vectors of the channels of one window of a sample.
 struct Window {
     rows: Range<usize>,
@@ -139,6 +142,9 @@ impl Window {
             #[inline(always)]
             |tag, _, at| {
                 let values = read::<V>(x, at, self.len);
+                for half in [0, V::LANES] {
+                    V::prefetch(x.address(at + half + AHEAD).0.cast());
+                }
                 for half in 0..2 {
                     winners[half] = values[half].if_above(bests[half], tag, winners[half]);
                     bests[half] = values[half].if_above(bests[half], values[half], bests[half]);

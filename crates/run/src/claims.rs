@@ -42,7 +42,8 @@ impl Claims {
             return Ok(false);
         }
         let unwritable = |cause| Error::cannot_write(claimed, cause);
-        let folder = Path::new(".").join(folder);
+        // A new folder cannot be made by a path that ends in a dot.
+        let folder = PathBuf::from_iter(Path::new(".").join(folder).components());
         let path = (fs::create_dir_all(&folder).and_then(|()| folder.canonicalize()))
             .map_err(unwritable)?
             .join(name);

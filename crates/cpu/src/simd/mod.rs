@@ -197,6 +197,12 @@ pub trait Vector: Copy + 'static {
     /// Hints that the cache line at `address`, which need not be valid, will soon be read.
     #[inline(always)]
     fn prefetch(_address: *const f32) {}
+
+    /// The same for a line that is wanted so soon that it should come to the first-level cache.
+    #[inline(always)]
+    fn prefetch_near(address: *const f32) {
+        Self::prefetch(address);
+    }
 }
 
 #[inline(always)]

@@ -330,6 +330,12 @@ impl Vector for Avx512 {
     fn prefetch(address: *const f32) {
         Avx2::prefetch(address);
     }
+
+    #[inline(always)]
+    fn prefetch_near(address: *const f32) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch(address.cast(), _MM_HINT_T0) }
+    }
 }
 
 impl DotPairs for Avx512 {

@@ -104,6 +104,7 @@ fn a_second_run_of_one_name_is_refused_until_the_first_is_killed() {
     }
     assert!(!place.path("summary.json").exists());
     place.train("--name other --steps 0").succeeds();
+    place.train("--name new/. --steps 0").succeeds();
     drop(first);
     place.train("--steps 0").succeeds();
 }

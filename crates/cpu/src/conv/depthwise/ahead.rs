@@ -29,7 +29,7 @@ impl Ahead {
         let fetch = |element: usize| {
             let share = self.start.wrapping_add(channel * WINDOWS * element);
             for line in 0..WINDOWS * V::LANES * element / LINE_BYTES {
-                V::prefetch(share.wrapping_add(line * LINE_BYTES).cast());
+                V::prefetch_near(share.wrapping_add(line * LINE_BYTES).cast());
             }
         };
         if self.is_half { fetch(2) } else { fetch(4) }

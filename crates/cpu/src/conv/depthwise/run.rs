@@ -8,13 +8,14 @@ use crate::{
         image::Image,
         sweep::{Leg, Sweep},
     },
-    product::ZEROS,
+    product::{LINE_BYTES, ZEROS},
+    simd::Vector,
 };
 
 pub const MAX_TAPS: usize = 7;
 /// The runs that a kernel takes at a time.
 const BATCH: usize = 16;
-/// The same for the longest runs. Pixels of many channels fall into few sets of the cache, and more would not stay
+/// The same for the longest runs, where a vector is less than a line. Pixels of many channels fall into few sets of the cache, and more would not stay
 /// there for the second half of their lines.
 const WIDE_BATCH: usize = 4;
 
@@ -42,7 +43,7 @@ pub struct Runs<'a> {
 }
 
 impl<'a> Runs<'a> {
-    pub fn new(image: Image<'a>, sweeps: &'a [Sweep; 2]) -> Self {
+    pub fn new<V: Vector>(image: Image<'a>, sweeps: &'a [Sweep; 2]) -> Self {
         let (start, element) = image.data.address(0);
         let empty = Run {
             pixels: [padding(); _],
@@ -59,6 +60,11 @@ impl<'a> Runs<'a> {
             batch: Batch {
                 runs: [empty; BATCH],
                 len: 0,
+                most_wide: if V::LANES * element < LINE_BYTES {
+                    WIDE_BATCH
+                } else {
+                    BATCH
+                },
             },
         }
     }
@@ -105,6 +111,7 @@ impl<'a> Runs<'a> {
 struct Batch {
     runs: [Run; BATCH],
     len: usize,
+    most_wide: usize,
 }
 
 impl Batch {
@@ -115,7 +122,7 @@ impl Batch {
 
     #[inline(always)]
     fn next(&mut self, take: &mut impl FnMut(&[Run])) -> &mut Run {
-        if self.len == BATCH || (self.len == WIDE_BATCH && self.runs[0].taps == MAX_TAPS) {
+        if self.len == BATCH || (self.len == self.most_wide && self.runs[0].taps == MAX_TAPS) {
             self.hand_over(take);
         }
         self.len += 1;

@@ -108,7 +108,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             first: row % down.size,
             count: 1,
         });
-        let mut runs = Runs::new(operands.source.of(&channels), &self.sweeps);
+        let mut runs = Runs::new::<V>(operands.source.of(&channels), &self.sweeps);
         // Stripes take turns, so that the target is written in order.
         let turn = if across.spacing == 1 {
             STRETCH

@@ -121,7 +121,7 @@ impl<'a, V: Vector> Plan<'a, V> {
             Floats::F16(_) => kernel::gather::<V, f16>,
         };
         let sweeps @ [down, across] = &Sweep::both(self.conv, ConvPass::Forward);
-        let mut runs = Runs::new(x, sweeps);
+        let mut runs = Runs::new::<V>(x, sweeps);
         sums.fill(0.0);
         windows.fill(0.0);
         for (sample, row) in samples.flat_map(|sample| rows.clone().map(move |row| (sample, row))) {
@@ -134,14 +134,22 @@ impl<'a, V: Vector> Plan<'a, V> {
                 for places in blocks(0..stripe.count, WINDOWS) {
                     let first =
                         dy.offset(sample, row, stripe.first + places.start * across.spacing);
-                    self.copy_windows(
-                        dy,
-                        first..first + places.len() * across.spacing * dy.pitch,
-                        across.spacing,
-                        windows,
-                    );
+                    let step = across.spacing * dy.pitch;
+                    let is_whole = places.len() == WINDOWS && dy.channels.is_multiple_of(LINE);
+                    let (windows, pitch) = match dy.data {
+                        Floats::F32(data) if is_whole => (&data[first..], step),
+                        _ => {
+                            self.copy_windows(
+                                dy,
+                                first..first + places.len() * step,
+                                across.spacing,
+                                windows,
+                            );
+                            (&*windows, self.chunk)
+                        }
+                    };
                     if let Some(bias) = &mut bias {
-                        self.add_windows(windows, bias);
+                        add_windows(windows, pitch, bias);
                     }
                     let (pixel, element) = dy.data.address(first);
                     let ahead = (dy.channels == dy.pitch)
@@ -150,8 +158,8 @@ impl<'a, V: Vector> Plan<'a, V> {
                         channels: x.channels,
                         weights: sums.as_mut_ptr(),
                         taps: self.conv.taps(),
-                        windows: windows.as_mut_ptr(),
-                        pitch: self.chunk,
+                        windows: windows.as_ptr().cast_mut(),
+                        pitch,
                         ahead,
                     };
                     // SAFETY: the runs are of these channels and taps, and the sums are the task's.
@@ -182,19 +190,21 @@ impl<'a, V: Vector> Plan<'a, V> {
             });
         }
     }
+}
 
-    #[inline(always)]
-    fn add_windows(&self, windows: &[f32], totals: &mut [f32]) {
-        for (line, totals) in totals.chunks_mut(LINE).enumerate() {
-            let mut sums = [0.0; LINE];
-            for window in windows.chunks_exact(self.chunk) {
-                (sums.iter_mut().zip(&window[line * LINE..][..LINE]))
-                    .for_each(|(sum, term)| *sum += term);
-            }
-            totals
+#[inline(always)]
+fn add_windows(windows: &[f32], pitch: usize, totals: &mut [f32]) {
+    for (line, totals) in totals.chunks_mut(LINE).enumerate() {
+        let mut sums = [0.0; LINE];
+        for window in 0..WINDOWS {
+            (sums
                 .iter_mut()
-                .zip(sums)
-                .for_each(|(total, sum)| *total += sum);
+                .zip(&windows[window * pitch + line * LINE..][..LINE]))
+            .for_each(|(sum, term)| *sum += term);
         }
+        totals
+            .iter_mut()
+            .zip(sums)
+            .for_each(|(total, sum)| *total += sum);
     }
 }
