@@ -191,6 +191,7 @@ fn streaming(cpu: &Cpu, size: usize, width: usize) {
         population: pixels,
         epsilon: 1e-5,
         slope: Some(0.0),
+        ceiling: f32::INFINITY,
     };
     let blocks = shape.blocks() * channels;
     let mut buffers = [len, len, len, len, blocks, blocks].map(|len| Buffer::new(cpu, len));

@@ -48,23 +48,13 @@ impl Layer for Residual {
     }
 }
 
-#[derive(Module)]
-struct Relu6;
-
-impl Layer for Relu6 {
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.clamp(0.0, 6.0)
-    }
-}
-
 fn mobilenet_v2(device: &Device) -> Result<Sequential> {
-    let normed = |conv: Conv2d, channels| -> Result<_> {
-        Ok(Sequential::new()
-            .then(conv.with_bias(false))
-            .then(BatchNorm2d::new(channels, device)?))
+    let activated = |conv: Conv2d, channels| -> Result<_> {
+        let norm = BatchNorm2d::new(channels, device)?.relu6();
+        Ok(Sequential::new().then(conv.with_bias(false)).then(norm))
     };
-    let mixing = |inputs, outputs| normed(Conv2d::new(inputs, outputs, 1, device)?, outputs);
-    let mut model = normed(Conv2d::new(3, 32, 3, device)?.stride(2).padding(1), 32)?.then(Relu6);
+    let widening = |inputs, outputs| activated(Conv2d::new(inputs, outputs, 1, device)?, outputs);
+    let mut model = activated(Conv2d::new(3, 32, 3, device)?.stride(2).padding(1), 32)?;
     let mut inputs = 32;
     for (outputs, blocks, stride) in [
         (16, 1, 1),
@@ -78,15 +68,15 @@ fn mobilenet_v2(device: &Device) -> Result<Sequential> {
         for stride in [stride, 1, 1, 1].into_iter().take(blocks) {
             let (widen, wide) = match outputs {
                 16 => (Sequential::new(), inputs),
-                _ => (mixing(inputs, 6 * inputs)?.then(Relu6), 6 * inputs),
+                _ => (widening(inputs, 6 * inputs)?, 6 * inputs),
             };
             let depthwise = Conv2d::grouped(wide, wide, 3, wide, device)?
                 .stride(stride)
                 .padding(1);
             let block = widen
-                .then(normed(depthwise, wide)?)
-                .then(Relu6)
-                .then(mixing(wide, outputs)?);
+                .then(activated(depthwise, wide)?)
+                .then(Conv2d::new(wide, outputs, 1, device)?.with_bias(false))
+                .then(BatchNorm2d::new(outputs, device)?);
             model = if inputs == outputs {
                 model.then(Residual(block))
             } else {
@@ -96,8 +86,7 @@ fn mobilenet_v2(device: &Device) -> Result<Sequential> {
         }
     }
     let features = model
-        .then(mixing(inputs, 1280)?)
-        .then(Relu6)
+        .then(widening(inputs, 1280)?)
         .then(AdaptiveAvgPool2d::new(1));
     Ok(features
         .then(Flatten)

@@ -18,6 +18,8 @@ pub struct Norm {
     pub epsilon: f32,
     /// The slope of a leaky ReLU that follows, if one does.
     pub slope: Option<f32>,
+    /// Where that levels off, as ReLU6 does. It may be infinite.
+    pub ceiling: f32,
 }
 
 /// What a [`Norm`] reads.
@@ -64,6 +66,7 @@ impl Norm {
         Spread {
             vectors: [means, scales, weights, biases],
             slope: self.slope.unwrap_or(1.0),
+            ceiling: self.ceiling,
         }
     }
 }
@@ -81,7 +84,7 @@ impl Cpu {
                     [inputs.x],
                     y,
                     #[inline(always)]
-                    |place, [x]| spread.normalise::<V>(place, x)[1].leaky_relu(spread.slope),
+                    |place, [x]| spread.output::<V>(place, x),
                 )
             });
         });
@@ -147,6 +150,7 @@ impl Cpu {
 struct Spread {
     vectors: [[f32; WIDTH]; 4],
     slope: f32,
+    ceiling: f32,
 }
 
 impl Spread {
@@ -158,13 +162,20 @@ impl Spread {
         [normal, normal.mul(place.of(weights)).add(place.of(biases))]
     }
 
+    #[inline(always)]
+    fn output<V: Vector>(&self, place: Place, x: V) -> V {
+        let ([_, result], ceiling) = (self.normalise(place, x), V::splat(self.ceiling));
+        ceiling.if_below(result, ceiling, result.leaky_relu(self.slope))
+    }
+
     /// The normalised value, and the gradient that reaches the result.
     #[inline(always)]
     fn terms<V: Vector>(&self, place: Place, [x, dy]: [V; 2]) -> [V; 2] {
-        let [normal, result] = self.normalise(place, x);
+        let ([normal, result], zero) = (self.normalise(place, x), V::splat(0.0));
+        let rectified = zero.if_below(result, dy, dy.mul(V::splat(self.slope)));
         [
             normal,
-            V::splat(0.0).if_below(result, dy, dy.mul(V::splat(self.slope))),
+            V::splat(self.ceiling).if_below(result, zero, rectified),
         ]
     }
 

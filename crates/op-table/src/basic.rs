@@ -2,6 +2,7 @@
 
 use plimsoll::loss::{bce_with_logits_to, l1, mse, mse_to};
 use plimsoll::{Buffer, ConvOptions, Layer, PaddingMode, Result, Tensor, eval_mode, nn};
+use plimsoll_tensor::ops::Rectifier;
 use plimsoll_tensor::{Counter, RunningStatistics};
 
 use crate::{BROADCAST, Case, IMAGES, ODD, case};
@@ -56,8 +57,9 @@ pub(crate) const CASES: &[Case] = &[
     case("instance_norm_relu", IMAGES, |x| nn::InstanceNorm2d::new().relu().forward(&x[0])).pytorch("F.relu(F.instance_norm(x[0]))"),
     case("instance_norm_leaky_relu", IMAGES, |x| nn::InstanceNorm2d::new().leaky_relu(0.2).forward(&x[0])).pytorch("F.leaky_relu(F.instance_norm(x[0]), 0.2)"),
     case("batch_norm", &[&[3, 19, 5, 3], &[19], &[19]], |x| batch_norm(x, None)).pytorch("F.batch_norm(x[0] + 3, None, None, x[1], x[2], True)"),
-    case("batch_norm_relu", NORMED, |x| batch_norm(x, Some(0.0))).pytorch("F.relu(F.batch_norm(x[0] + 3, None, None, x[1], x[2], True))"),
-    case("batch_norm_evaluating", NORMED, |x| eval_mode(|| batch_norm(x, Some(0.2)))).pytorch("F.leaky_relu(F.batch_norm(x[0] + 3, torch.full_like(x[1], 2.75), torch.full_like(x[1], 0.5), x[1], x[2]), 0.2)"),
+    case("batch_norm_relu", NORMED, |x| batch_norm(x, Some(Rectifier::Leaky(0.0)))).pytorch("F.relu(F.batch_norm(x[0] + 3, None, None, x[1], x[2], True))"),
+    case("batch_norm_relu6", NORMED, |x| batch_norm(&[x[0].clone(), (&x[1] * 8.0)?, (&x[2] + 3.0)?], Some(Rectifier::Relu6))).pytorch("F.relu6(F.batch_norm(x[0] + 3, None, None, x[1] * 8, x[2] + 3, True))"),
+    case("batch_norm_evaluating", NORMED, |x| eval_mode(|| batch_norm(x, Some(Rectifier::Leaky(0.2))))).pytorch("F.leaky_relu(F.batch_norm(x[0] + 3, torch.full_like(x[1], 2.75), torch.full_like(x[1], 0.5), x[1], x[2]), 0.2)"),
     case("max_pool", &[&[2, 5, 7, 6]], |x| x[0].max_pool2d(2)).pytorch("F.max_pool2d(x[0], 2)"),
     case("max_pool_overlapping", &[&[2, 4, 6, 5]], |x| nn::MaxPool2d::new(3).stride(2).padding(1).forward(&x[0])).pytorch("F.max_pool2d(x[0], 3, 2, 1)"),
     case("max_pool_with_gaps", &[&[1, 3, 9, 7]], |x| nn::MaxPool2d::new(2).stride(3).forward(&x[0])).pytorch("F.max_pool2d(x[0], 2, 3)"),
@@ -95,7 +97,7 @@ pub fn conv_transpose(
 }
 
 /// The op behind the layer, which would not take its weight and bias from a case.
-pub fn batch_norm(x: &[Tensor], slope: Option<f64>) -> Result<Tensor> {
+pub fn batch_norm(x: &[Tensor], activation: Option<Rectifier>) -> Result<Tensor> {
     let full = |value| Buffer::new(&Tensor::full(value, x[1].shape(), x[0].device())?);
     let running = RunningStatistics {
         mean: full(2.75)?,
@@ -103,5 +105,5 @@ pub fn batch_norm(x: &[Tensor], slope: Option<f64>) -> Result<Tensor> {
         batches: Counter::default(),
         momentum: 0.1,
     };
-    plimsoll_tensor::ops::batch_norm(&(&x[0] + 3.0)?, [&x[1], &x[2]], &running, 1e-5, slope)
+    plimsoll_tensor::ops::batch_norm(&(&x[0] + 3.0)?, [&x[1], &x[2]], &running, 1e-5, activation)
 }

@@ -18,9 +18,6 @@ use crate::split::{Portion, Split};
 use crate::terms::read_terms;
 use crate::{Optimizer, OptimizerId, Step};
 
-/// A name that no term has.
-const ALL_GRADIENTS: &str = "\0";
-
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Work {
     Training,
@@ -59,6 +56,8 @@ pub(crate) struct Staged<T> {
     pub(crate) losses: Vec<(String, f64)>,
     pub(crate) non_finite: Option<NonFinite>,
     pub(crate) gradients: BTreeMap<OptimizerId, Gradients>,
+    /// Each gradient's sum of squares, which spares clipping a pass over it.
+    pub(crate) squares: BTreeMap<OptimizerId, Vec<f32>>,
     pub(crate) transaction: Transaction,
 }
 
@@ -131,14 +130,7 @@ impl<'a, P> Attempt<'a, P> {
                 }
             });
         let outputs = outputs.collect::<Result<_>>()?;
-        let (losses, non_finite, gradients) = self.conclude(totals.into_inner())?;
-        Ok(Staged {
-            outputs,
-            losses,
-            non_finite,
-            gradients,
-            transaction,
-        })
+        self.conclude(totals.into_inner(), outputs, transaction)
     }
 
     /// Runs the closure once, for its calls alone.
@@ -179,9 +171,14 @@ impl<'a, P> Attempt<'a, P> {
         }
     }
 
-    fn conclude(&self, totals: Totals) -> Result<Conclusion> {
+    fn conclude<T>(
+        &self,
+        totals: Totals,
+        outputs: Vec<T>,
+        transaction: Transaction,
+    ) -> Result<Staged<T>> {
         let Totals {
-            mut terms,
+            terms,
             minimized,
             mut gradients,
             counts,
@@ -197,41 +194,24 @@ impl<'a, P> Attempt<'a, P> {
             })?;
         }
 
-        // It is read in the same wait as the terms.
-        let sum = self.sum_of(&gradients)?;
-        let has_sum = sum.is_some();
-        terms.extend(sum.map(|sum| (ALL_GRADIENTS.into(), sum, 1.0)));
-        let mut losses = read_terms(terms)?;
-        let sum = losses.pop_if(|_| has_sum);
-        let trained = losses.iter().filter(|(name, _)| minimized.contains(name));
-        let non_finite = trained
-            .chain(&sum)
-            .find(|(_, value)| !value.is_finite())
-            .map(|(name, value)| match name.as_str() {
-                ALL_GRADIENTS => NonFinite::Gradient,
-                _ => NonFinite::Loss(name.clone(), *value),
-            });
-        Ok((losses, non_finite, gradients))
-    }
-
-    /// One number that is finite only if every gradient and its square are, since Adam keeps the square.
-    fn sum_of(&self, gradients: &BTreeMap<OptimizerId, Gradients>) -> Result<Option<Tensor>> {
-        let gradients = Vec::from_iter(gradients.values().flat_map(accumulation::iter));
-        let total = |sums: RawTensor| match Tensor::from_raw(sums).to_device(self.task.device)? {
-            sum if sum.shape().is_empty() => Ok(sum),
-            sums => sums.sum(),
+        let all = Vec::from_iter(gradients.values().flat_map(accumulation::iter));
+        let (losses, mut sums) = read_terms(terms, &RawTensor::sums_of_squares(&all)?)?;
+        let mut trained = losses.iter().filter(|(name, _)| minimized.contains(name));
+        let non_finite = match trained.find(|(_, value)| !value.is_finite()) {
+            Some((name, value)) => Some(NonFinite::Loss(name.clone(), *value)),
+            // Adam keeps the square, so that must be finite too.
+            None => (sums.iter().any(|sum| !sum.is_finite())).then_some(NonFinite::Gradient),
         };
-        let mut sums = RawTensor::sums_of_squares(&gradients)?
-            .into_iter()
-            .map(total);
-        sums.next()
-            .map(|first| sums.try_fold(first?, |total, next| total + next))
-            .transpose()
+        let squares = (gradients.iter())
+            .map(|(&id, own)| (id, sums.drain(..accumulation::iter(own).count()).collect()))
+            .collect();
+        Ok(Staged {
+            outputs,
+            losses,
+            non_finite,
+            gradients,
+            squares,
+            transaction,
+        })
     }
 }
-
-type Conclusion = (
-    Vec<(String, f64)>,
-    Option<NonFinite>,
-    BTreeMap<OptimizerId, Gradients>,
-);

@@ -18,6 +18,7 @@ impl Commit {
     pub(crate) fn prepare(
         optimizers: &mut BTreeMap<OptimizerId, Optimizer>,
         gradients: &BTreeMap<OptimizerId, Gradients>,
+        squares: &BTreeMap<OptimizerId, Vec<f32>>,
         random_key: u64,
     ) -> Result<Self> {
         let scope = MicroBatchScope {
@@ -27,7 +28,9 @@ impl Commit {
         let updates = (optimizers.iter_mut()).map(|(id, optimizer)| {
             gradients
                 .get(id)
-                .map(|gradients| optimizer.prepare(gradients))
+                .map(|gradients| {
+                    optimizer.prepare(gradients, squares.get(id).map_or(&[], Vec::as_slice))
+                })
                 .transpose()
         });
         let updates = scope.run(|| updates.collect::<Result<Vec<_>>>())?;

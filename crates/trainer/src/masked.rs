@@ -23,7 +23,11 @@ pub(crate) struct Count {
 impl Count {
     /// The two differ if the mask has captured something of its micro-batch.
     pub(crate) fn confirm(self, follower: &Follower) -> Result<()> {
-        let found: f64 = read_terms(self.terms)?.iter().map(|(_, count)| count).sum();
+        let found: f64 = read_terms(self.terms, &[])?
+            .0
+            .iter()
+            .map(|(_, count)| count)
+            .sum();
         match is_rehearsing() || (found - self.own).abs() <= 2e-6 * self.own.abs() {
             true => Ok(()),
             false => Err(follower.reject(NAME)),

@@ -2,13 +2,20 @@
 
 use plimsoll_tensor::{RawTensor, Result, Tensor};
 
-pub(crate) fn read_terms(terms: Vec<(String, Tensor, f64)>) -> Result<Vec<(String, f64)>> {
-    let tensors: Vec<_> = terms.iter().map(|(_, term, _)| term.raw()).collect();
-    let values = RawTensor::to_vecs::<f32>(&tensors)?;
-    let terms = terms.into_iter().zip(values);
-    Ok(add_up(terms.map(|((name, _, fraction), value)| {
-        (name, f64::from(value[0]) * fraction)
-    })))
+/// One total for each name.
+type Losses = Vec<(String, f64)>;
+
+/// The elements of the `others` are read in the same wait for the device.
+pub(crate) fn read_terms(
+    terms: Vec<(String, Tensor, f64)>,
+    others: &[RawTensor],
+) -> Result<(Losses, Vec<f32>)> {
+    let tensors = Vec::from_iter(terms.iter().map(|(_, term, _)| term.raw()).chain(others));
+    let mut values = RawTensor::to_vecs::<f32>(&tensors)?;
+    let others = values.split_off(terms.len()).concat();
+    let weighted = (terms.into_iter().zip(values))
+        .map(|((name, _, fraction), value)| (name, f64::from(value[0]) * fraction));
+    Ok((add_up(weighted), others))
 }
 
 /// One total for each name, in the order first seen.

@@ -263,6 +263,8 @@ impl Trainer {
                     .as_ref()
                     .expect("only a process group's attempts are partial");
                 process_group.combine(topic, &mut staged, &mut loss_scale, &self.optimizers)?;
+                // They were of this rank's part.
+                staged.squares.clear();
                 let update_key = self.random_key(UPDATE_PASS);
                 agree(topic, prepare(&mut self.optimizers, staged, update_key))?
             }
@@ -389,7 +391,7 @@ fn prepare(
 ) -> Result<Prepared> {
     // The commit's staging buffers cannot be evicted and may fill the limit, so they come last.
     let transaction = staged.transaction.prepare()?;
-    let commit = Commit::prepare(optimizers, &staged.gradients, random_key)?;
+    let commit = Commit::prepare(optimizers, &staged.gradients, &staged.squares, random_key)?;
     Ok((staged.losses, commit, transaction))
 }
 

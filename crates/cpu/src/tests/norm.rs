@@ -33,10 +33,11 @@ fn reference(norm: &Norm, [x, dy, weight, bias]: &[Vec<f32>; 4]) -> [Vec<f64>; 4
                 .filter(|_| result(i) <= 0.0)
                 .map_or(1.0, f64::from)
         };
-        let gradient = |i: usize| f64::from(dy[i]) * slope(i);
+        let ceiling = f64::from(norm.ceiling);
+        let gradient = |i: usize| f64::from(dy[i]) * slope(i) * f64::from(result(i) <= ceiling);
         let (along, shift) = (total(&|i| gradient(i) * normal(i)), total(&gradient));
         for (row, i) in indices.enumerate() {
-            y[i] = result(i) * slope(i);
+            y[i] = (result(i) * slope(i)).min(ceiling);
             dx[i] = (gradient(i) - (shift + normal(i) * along) / count) * scale * weight;
             let at = (matrix * blocks + row / block) * inner + channel;
             sums[at] += gradient(i) * normal(i);
@@ -81,6 +82,7 @@ fn norms_match_the_reference() {
             population: len,
             epsilon: 1e-5,
             slope,
+            ceiling: dice.pick(&[f32::INFINITY, 0.75]),
         };
         let mut arrays = [outer * len, outer * len, 1, 1].map(|rows| dice.values(rows * inner));
         let is_affine = outer == 1;
@@ -130,6 +132,7 @@ fn moments_survive_a_mean_far_larger_than_the_spread() {
         population: shape.len,
         epsilon: 0.0,
         slope: None,
+        ceiling: f32::INFINITY,
     };
     let [expected, ..] = reference(&norm, &[x.clone(), x.clone(), vec![1.0; 2], vec![0.0; 2]]);
     let mut found = [0.0; 4];

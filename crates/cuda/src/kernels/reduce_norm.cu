@@ -4,7 +4,13 @@
 struct NormInputs {
     Floats x;
     const float *mean, *variance, *weight, *bias;
-    float epsilon, slope;
+    float epsilon, slope, ceiling;
+
+    DEVICE float activate(float x) const { return x > ceiling ? ceiling : leaky_relu(x, slope); }
+
+    DEVICE float through_activation(float dy, float x) const {
+        return x > ceiling ? 0.0f : leaky_relu_gradient(dy, x, slope);
+    }
 };
 
 // What one thread's pack of columns is normalised by.
@@ -30,8 +36,7 @@ template <int N>
 DEVICE void norm_part(Partition<N> partition, NormInputs inputs, Floats y) {
     Channels<N> channels(partition, inputs);
     partition.for_each_pack(inputs.x, [&](u64 at, Pack<N> x) {
-        y.write(at,
-                pack_of<N>([&](int i) { return leaky_relu(channels.result(x, i), inputs.slope); }));
+        y.write(at, pack_of<N>([&](int i) { return inputs.activate(channels.result(x, i)); }));
     });
 }
 
@@ -48,7 +53,7 @@ DEVICE void for_each_term(Partition<N> partition, Channels<N> channels, NormInpu
     partition.for_each_pair(inputs.x, dy, [&](u64 at, Pack<N> xs, Pack<N> dys) {
         Pack<N> normal = pack_of<N>([&](int i) { return channels.normal(xs, i); });
         visit(at, normal, pack_of<N>([&](int i) {
-            return leaky_relu_gradient(dys.at[i], channels.result(xs, i), inputs.slope);
+            return inputs.through_activation(dys.at[i], channels.result(xs, i));
         }));
     });
 }

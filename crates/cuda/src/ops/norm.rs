@@ -16,6 +16,7 @@ struct Inputs {
     affine: [u64; 2],
     epsilon: f32,
     slope: f32,
+    ceiling: f32,
 }
 
 fn addresses(pair: Option<[Span; 2]>) -> [u64; 2] {
@@ -47,6 +48,7 @@ fn prepare(
         affine: addresses(inputs.affine),
         epsilon: norm.epsilon,
         slope: norm.slope.unwrap_or(1.0),
+        ceiling: norm.ceiling,
     };
     (columns, grid, inputs)
 }

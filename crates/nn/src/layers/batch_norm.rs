@@ -21,7 +21,8 @@ macro_rules! batch_norm {
             num_batches_tracked: Counter,
             momentum: f64,
             epsilon: f64,
-            slope: Option<f64>,
+            #[module(skip)]
+            activation: Option<ops::Rectifier>,
             label: Label,
         }
 
@@ -37,7 +38,7 @@ macro_rules! batch_norm {
                     num_batches_tracked: Counter::default(),
                     momentum: 0.1,
                     epsilon: 1e-5,
-                    slope: None,
+                    activation: None,
                     label: Label::default(),
                 })
             }
@@ -63,8 +64,15 @@ macro_rules! batch_norm {
             /// Applies a leaky ReLU to the result.
             #[must_use]
             pub fn leaky_relu(self, slope: f64) -> Self {
-                let slope = Some(slope);
-                Self { slope, ..self }
+                let activation = Some(ops::Rectifier::Leaky(slope));
+                Self { activation, ..self }
+            }
+
+            /// Applies a ReLU that levels off at 6, as in MobileNet.
+            #[must_use]
+            pub fn relu6(self) -> Self {
+                let activation = Some(ops::Rectifier::Relu6);
+                Self { activation, ..self }
             }
 
             /// How often the running statistics have moved.
@@ -90,7 +98,7 @@ macro_rules! batch_norm {
                     }
                     let parameters = [&self.weight.tensor(), &self.bias.tensor()];
                     $as_images(input, &|images| {
-                        ops::batch_norm(images, parameters, &running, epsilon, self.slope)
+                        ops::batch_norm(images, parameters, &running, epsilon, self.activation)
                     })
                 })
             }

@@ -11,18 +11,27 @@ use crate::{Axes, Error, IndexKind, RawTensor, Result, RunningStatistics, Tensor
 
 const NAME: &str = "batch norm";
 
-/// Batch norm and, given a slope, a leaky ReLU. In training mode it goes by the images' own moments
+/// An activation that a norm takes on.
+#[derive(Clone, Copy, Debug)]
+pub enum Rectifier {
+    /// A leaky ReLU with this slope.
+    Leaky(f64),
+    /// A ReLU that levels off at 6.
+    Relu6,
+}
+
+/// Batch norm and any activation. In training mode it goes by the images' own moments
 /// and shows those to `running`; otherwise it goes by `running`.
 pub fn batch_norm(
     images: &Tensor,
     [weight, bias]: [&Tensor; 2],
     running: &RunningStatistics,
     epsilon: f64,
-    slope: Option<f64>,
+    activation: Option<Rectifier>,
 ) -> Result<Tensor> {
     let ([batch, channels, height, width], is_training) = (images.dims()?, is_training());
     let kept = [running.mean.tensor(), running.variance.tensor()];
-    let settings = (epsilon, slope, is_training, is_moving_statistics());
+    let settings = (epsilon, activation, is_training, is_moving_statistics());
     let call = Call::new(
         NAME,
         &[images, weight, bias, &kept[0], &kept[1]],
@@ -53,11 +62,17 @@ pub fn batch_norm(
         )));
     }
     let inputs = [images.standard()?, weight.standard()?, bias.standard()?];
+    let (slope, ceiling) = match activation {
+        None => (None, f32::INFINITY),
+        Some(Rectifier::Leaky(slope)) => (Some(slope as f32), f32::INFINITY),
+        Some(Rectifier::Relu6) => (Some(0.0), 6.0),
+    };
     let norm = Norm {
         shape: images.device().matrices([1, count, channels]),
         population: count,
         epsilon: epsilon as f32,
-        slope: slope.map(|slope| slope as f32),
+        slope,
+        ceiling,
     };
     let own = is_training
         .then(|| Moments::of(NAME, inputs[0].raw(), norm.shape))
@@ -85,12 +100,9 @@ pub fn batch_norm(
     }
     call.gives(output, move |g, to| match is_composing() {
         true => {
-            let mut plain = saved;
-            let slope = plain.norm.slope.take();
-            let g =
-                g.before_activation(&plain.inputs[0], slope, || plain.normalising().output())?;
-            through_twin(g, to, &plain.inputs.each_ref(), &|inputs| {
-                plain.twin(inputs, epsilon)
+            let g = saved.normalising().before_activation(g, &saved.inputs[0])?;
+            through_twin(g, to, &saved.inputs.each_ref(), &|inputs| {
+                saved.twin(inputs, epsilon)
             })
         }
         false => saved.backward(g.into_raw(), to),

@@ -5,7 +5,7 @@ use plimsoll_cpu::{Norm, NormInputs};
 use super::moments::Moments;
 use super::norm::Normalising;
 use crate::tensor::{Call, is_composing, through_twin};
-use crate::{Axes, Error, RawTensor, Result, Tensor};
+use crate::{Axes, Error, Result, Tensor};
 
 const NAMES: [&str; 2] = ["instance norm", "instance norm gradient"];
 
@@ -13,23 +13,6 @@ impl Tensor {
     /// Gives each channel of each image mean 0 and variance 1.
     pub fn instance_norm(&self, epsilon: f64) -> Result<Self> {
         instance_norm(self, epsilon, None)
-    }
-
-    /// This gradient before a fused norm's activation, if it has one. The kernel, run again without
-    /// that, tells the signs: near zero a twin's could differ.
-    pub(super) fn before_activation(
-        self,
-        x: &Self,
-        slope: Option<f32>,
-        kernel: impl FnOnce() -> Result<RawTensor>,
-    ) -> Result<Self> {
-        let Some(slope) = slope else {
-            return Ok(self);
-        };
-        self.through_leaky_relu(
-            Call::elementwise("norm", &[x], &()).gives_constant(kernel()?)?,
-            slope,
-        )
     }
 }
 
@@ -53,19 +36,12 @@ pub fn instance_norm(images: &Tensor, epsilon: f64, slope: Option<f64>) -> Resul
         population: shape.len,
         epsilon: epsilon as f32,
         slope: slope.map(|slope| slope as f32),
+        ceiling: f32::INFINITY,
     };
     let moments = Moments::of(NAMES[0], x.raw(), shape)?;
     call.gives(normalising(norm, &x, &moments).output()?, move |g, to| {
         if is_composing() {
-            let plain = normalising(
-                Norm {
-                    slope: None,
-                    ..norm
-                },
-                &x,
-                &moments,
-            );
-            let g = g.before_activation(&x, norm.slope, || plain.output())?;
+            let g = normalising(norm, &x, &moments).before_activation(g, &x)?;
             return through_twin(g, to, &[&x], &|x| x[0].standardised(&[2, 3], epsilon));
         }
         let (norm, g) = (normalising(norm, &x, &moments), g.into_raw().standard()?);

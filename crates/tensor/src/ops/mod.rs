@@ -43,7 +43,7 @@ mod view;
 
 pub use arrange::PadWith;
 pub use attention_options::{AttentionOptions, has_ambiguous_mask};
-pub use batch_norm::batch_norm;
+pub use batch_norm::{Rectifier, batch_norm};
 pub(crate) use concat::CopyWindow;
 pub use conv::{Epilogue, conv_transpose2d, conv2d, convolve};
 pub use conv_options::ConvOptions;

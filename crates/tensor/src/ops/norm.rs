@@ -3,8 +3,9 @@
 use plimsoll_cpu::{Norm, NormInputs};
 
 use crate::layout::Few;
+use crate::tensor::Call;
 use crate::{
-    CpuLaunch, CudaLaunch, DType, Indices, Layout, Op, Plan, RawTensor, Result, Rows, Tile,
+    CpuLaunch, CudaLaunch, DType, Indices, Layout, Op, Plan, RawTensor, Result, Rows, Tensor, Tile,
 };
 
 /// One use of a norm.
@@ -38,6 +39,21 @@ impl Normalising<'_> {
     ) -> Result<RawTensor> {
         let sums = sums.map_or(&[][..], |sums| sums);
         self.apply(Stage::Gradient, Some(g), sums).map(|[dx]| dx)
+    }
+
+    /// The result's gradient before the activation, if there is one, in ordinary ops. The kernel, run again
+    /// without that, tells the sides: near a corner a twin's could differ.
+    pub(super) fn before_activation(mut self, g: Tensor, x: &Tensor) -> Result<Tensor> {
+        let Some(slope) = self.norm.slope.take() else {
+            return Ok(g);
+        };
+        let ceiling = std::mem::replace(&mut self.norm.ceiling, f32::INFINITY);
+        let plain = Call::elementwise("norm", &[x], &()).gives_constant(self.output()?)?;
+        match ceiling.is_finite() {
+            true => g.masked_fill(&plain.gt(f64::from(ceiling))?, 0)?,
+            false => g,
+        }
+        .through_leaky_relu(plain, slope)
     }
 
     fn apply<const N: usize>(

@@ -99,7 +99,7 @@ impl Optimizer {
         crate::ranks::forbid_plain_loop()?;
         // Out here nothing tells a training pass from an evaluation, so no field counts as run.
         self.reach.restart();
-        let prepared = self.prepare(gradients)?;
+        let prepared = self.prepare(gradients, &[])?;
         if prepared.gradient_norm.is_none() {
             // A trainer's attempt makes this check, and clipping has.
             norm(
@@ -183,8 +183,8 @@ impl Optimizer {
         self.slots.iter().map(|slot| &slot.parameter)
     }
 
-    /// Does all that may fail, and changes no value.
-    pub(crate) fn prepare(&mut self, gradients: &Gradients) -> Result<Prepared> {
+    /// Does all that may fail, and changes no value. `squares` are the gradients' sums of squares, if those are known.
+    pub(crate) fn prepare(&mut self, gradients: &Gradients, squares: &[f32]) -> Result<Prepared> {
         self.check_unswapped("train")?;
         self.reach.check(gradients)?;
         let rates = Vec::from_iter(
@@ -203,7 +203,10 @@ impl Optimizer {
         let gradients = gradients.collect::<Result<Vec<_>>>()?;
         let most = self.settings.shared.clip_norm;
         let gradient_norm = most
-            .map(|_| norm(gradients.iter().flatten().cloned().map(Tensor::from_raw)))
+            .map(|_| match gradients.iter().flatten() {
+                used if used.clone().count() == squares.len() => root_of_total(squares),
+                used => norm(used.cloned().map(Tensor::from_raw)),
+            })
             .transpose()?;
         let gradient_scale =
             (most.zip(gradient_norm)).map_or(1.0, |(most, norm)| (most / (norm + 1e-6)).min(1.0));
@@ -347,13 +350,11 @@ fn norm(gradients: impl Iterator<Item = Tensor>) -> Result<f64> {
     let gradients = Vec::from_iter(gradients);
     let sums = RawTensor::sums_of_squares(&Vec::from_iter(gradients.iter().map(Tensor::raw)))?;
     let sums = RawTensor::to_vecs::<f32>(&sums.iter().collect::<Vec<_>>())?;
-    match sums
-        .into_iter()
-        .flatten()
-        .map(f64::from)
-        .sum::<f64>()
-        .sqrt()
-    {
+    root_of_total(&sums.concat())
+}
+
+fn root_of_total(squares: &[f32]) -> Result<f64> {
+    match squares.iter().copied().map(f64::from).sum::<f64>().sqrt() {
         norm if norm.is_finite() => Ok(norm),
         norm => Err(Error::NonFinite(format!(
             "the gradients' norm is {norm}, so the step was not applied"
