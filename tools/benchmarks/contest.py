@@ -22,6 +22,7 @@ from .contenders import (
     Work,
     prepare,
 )
+from .examples import BF16
 from .options import Options
 from .processes import FORMATS
 from .report import Row
@@ -44,12 +45,15 @@ class Case:
 
 
 def decide(cases: Iterable[Case], options: Options) -> dict[Case, list[Outcome]]:
-    """Cases in which `ours` does the same work are one contest, with the most rounds that any asks for."""
-    contests: dict[Work, list[Case]] = {}
+    """Cases in which `ours` does the same work are one contest, with the most rounds that any asks for.
+
+    Other precisions and instruction sets are apart, since all of PyTorch's processes would not fit in memory.
+    """
+    contests: dict[tuple[Work, bool, bool], list[Case]] = {}
     for case in cases:
-        contests.setdefault(case.ours.work, []).append(case)
+        contests.setdefault((case.ours.work, BF16 in case.ours.flags, case.ours.forces_avx2), []).append(case)
     outcomes: dict[Case, list[Outcome]] = {}
-    for work, members in contests.items():
+    for (work, *_), members in contests.items():
         contenders = list(dict.fromkeys(contender for case in members for contender in case.contenders))
         rounds = options.rounds or max(case.rounds for case in members)
         print(f"{work}: {len(contenders)} contenders, {rounds} rounds", file=sys.stderr)
