@@ -53,7 +53,7 @@ impl Cpu {
             // SAFETY: strips are disjoint.
             vectorised!(self, unsafe {
                 strip.map(
-                    images,
+                    (images, None),
                     out,
                     #[inline(always)]
                     |place, [x, vector]| line::<V>(place, x, g.map(|_| vector), &tables),

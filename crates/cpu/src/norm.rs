@@ -31,6 +31,8 @@ pub struct NormInputs<T, X = T> {
     pub moments: [T; 2],
     /// A weight and a bias for each column.
     pub affine: Option<[T; 2]>,
+    /// Added last to the matrices that are made: a residual, or a gradient so far.
+    pub addend: Option<X>,
 }
 
 type Inputs<'a> = NormInputs<&'a [f32], Floats<'a>>;
@@ -39,7 +41,7 @@ impl Norm {
     #[track_caller]
     fn check(&self, inputs: Inputs, images: &[Floats], tables: &[&[f32]]) {
         let Matrices { outer, inner, .. } = self.shape;
-        for image in images.iter().chain([&inputs.x]) {
+        for image in images.iter().chain([&inputs.x]).chain(&inputs.addend) {
             check::length("an image", image.len(), &self.shape.extents());
         }
         for table in tables.iter().chain(&inputs.moments) {
@@ -81,7 +83,7 @@ impl Cpu {
             // SAFETY: strips are disjoint.
             vectorised!(self, unsafe {
                 strip.map(
-                    [inputs.x],
+                    ([inputs.x], inputs.addend),
                     y,
                     #[inline(always)]
                     |place, [x]| spread.output::<V>(place, x),
@@ -135,7 +137,7 @@ impl Cpu {
             // SAFETY: strips are disjoint.
             vectorised!(self, unsafe {
                 strip.map(
-                    [inputs.x, dy],
+                    ([inputs.x, dy], inputs.addend),
                     dx,
                     #[inline(always)]
                     |place, images| spread.project::<V>(place, images, &means),

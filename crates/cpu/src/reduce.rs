@@ -78,14 +78,14 @@ impl Strip {
         );
     }
 
-    /// Has `compute` make each vector of `out` from the same vector of each input.
+    /// Has `compute` make each vector of `out` from the same vector of each input, and adds any addend's.
     ///
     /// # Safety
-    /// `out` has this strip, and no other task may use it.
+    /// `out` and the addend have this strip, and no other task may use that of `out`.
     #[inline(always)]
     pub unsafe fn map<V: Vector, const M: usize>(
         &self,
-        inputs: [Floats; M],
+        (inputs, addend): ([Floats; M], Option<Floats>),
         out: SharedFloats,
         compute: impl Fn(Place, [V; M]) -> V,
     ) {
@@ -96,7 +96,11 @@ impl Strip {
                 // SAFETY: the caller vouches for the strip.
                 #[inline(always)]
                 |place, lanes, inputs| unsafe {
-                    out.store(compute(place, inputs), span.start + place.0, lanes)
+                    let (mut result, index) = (compute(place, inputs), span.start + place.0);
+                    if let Some(addend) = addend {
+                        result = result.add(addend.load(index, lanes));
+                    }
+                    out.store(result, index, lanes);
                 },
             );
         }

@@ -58,7 +58,7 @@ pub(crate) const CASES: &[Case] = &[
     case("instance_norm_leaky_relu", IMAGES, |x| nn::InstanceNorm2d::new().leaky_relu(0.2).forward(&x[0])).pytorch("F.leaky_relu(F.instance_norm(x[0]), 0.2)"),
     case("batch_norm", &[&[3, 19, 5, 3], &[19], &[19]], |x| batch_norm(x, None)).pytorch("F.batch_norm(x[0] + 3, None, None, x[1], x[2], True)"),
     case("batch_norm_relu", NORMED, |x| batch_norm(x, Some(Rectifier::Leaky(0.0)))).pytorch("F.relu(F.batch_norm(x[0] + 3, None, None, x[1], x[2], True))"),
-    case("batch_norm_relu6", NORMED, |x| batch_norm(&[x[0].clone(), (&x[1] * 8.0)?, (&x[2] + 3.0)?], Some(Rectifier::Relu6))).pytorch("F.relu6(F.batch_norm(x[0] + 3, None, None, x[1] * 8, x[2] + 3, True))"),
+    case("batch_norm_relu6", NORMED, |x| batch_norm(&[x[0].clone(), x[1].clone(), (x[2].to_dtype(plimsoll::DType::F32)? + 6.0)?], Some(Rectifier::Relu6))).pytorch("F.relu6(F.batch_norm(x[0] + 3, None, None, x[1], x[2] + 6, True))"),
     case("batch_norm_evaluating", NORMED, |x| eval_mode(|| batch_norm(x, Some(Rectifier::Leaky(0.2))))).pytorch("F.leaky_relu(F.batch_norm(x[0] + 3, torch.full_like(x[1], 2.75), torch.full_like(x[1], 0.5), x[1], x[2]), 0.2)"),
     case("max_pool", &[&[2, 5, 7, 6]], |x| x[0].max_pool2d(2)).pytorch("F.max_pool2d(x[0], 2)"),
     case("max_pool_overlapping", &[&[2, 4, 6, 5]], |x| nn::MaxPool2d::new(3).stride(2).padding(1).forward(&x[0])).pytorch("F.max_pool2d(x[0], 3, 2, 1)"),

@@ -7,13 +7,18 @@ use super::{Matmul, Onto, factor::Factor, plan::Plan};
 use crate::{
     Floats, Strided,
     floats::{SharedFloats, Start},
-    pool::{block, blocks},
+    pool::{LINE, block, blocks},
     product::{Ahead, Base, Kernel, Product, Rows, Steps, TILE_ROWS},
     simd::Vector,
 };
 
 /// The rows between two bursts of prefetching, which then are short enough not to stall.
-pub const GROUP: usize = 8 * TILE_ROWS;
+const GROUP: usize = 8 * TILE_ROWS;
+
+/// The rows that lie together where a transposed A of so many is packed in pairs: a group, or all in whole vectors.
+pub fn paired_height(rows: usize) -> usize {
+    GROUP.min(rows.next_multiple_of(LINE))
+}
 
 /// The most elements of A that are worth fetching a task ahead.
 const MAX_FOLLOWING: usize = 1 << 18;
@@ -32,7 +37,7 @@ pub struct Operands<'a> {
 /// Where the micro-kernel finds a block of A.
 struct Left {
     start: *const f32,
-    /// The rows that lie together, of which a [`GROUP`] is a multiple.
+    /// The rows that lie together: all, or a number that divides a [`GROUP`].
     height: usize,
     /// The distances between those rows, between such sets of them, and between terms.
     pitches: [usize; 3],
@@ -225,11 +230,12 @@ impl<'a> Operands<'a> {
         let stays = |pitch: usize| pitch <= Matmul::DEPTH || panels <= 12;
         match (a.data, a.strides) {
             (_, [1, across]) if self.paired.is_some() && across != 1 => {
-                a.transposed().pack_paired_rows::<V>(packed, GROUP, true);
+                let height = paired_height(a.shape[0]);
+                a.transposed().pack_paired_rows::<V>(packed, height, true);
                 Left {
                     start: packed.as_ptr(),
-                    height: GROUP,
-                    pitches: [1, GROUP * depth.div_ceil(2), GROUP],
+                    height,
+                    pitches: [1, height * depth.div_ceil(2), height],
                 }
             }
             _ if self.paired.is_some() => {

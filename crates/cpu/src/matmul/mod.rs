@@ -60,14 +60,14 @@ impl<Bias> Onto<Bias> {
 pub struct Factors<'a> {
     /// The left one, and the right.
     pub matrices: [Strided<'a, Floats<'a>>; 2],
-    /// Whether they may be rounded to bf16, on a processor that multiplies those faster.
+    /// Whether they may be rounded to bf16 where any of the types has 16 bits, on a processor that multiplies those faster.
     pub may_round: bool,
 }
 
 impl Cpu {
-    /// The scratch that [`Cpu::matmul`] needs. It `converts` if the left factor or the output has 16 bits.
-    pub fn matmul_scratch(&self, matmul: &Matmul, converts: bool) -> usize {
-        let plan = Plan::new(self, matmul, converts);
+    /// The scratch that [`Cpu::matmul`] needs, given which of the two factors and the output have 16 bits.
+    pub fn matmul_scratch(&self, matmul: &Matmul, halves: [bool; 3]) -> usize {
+        let plan = Plan::new(self, matmul, halves);
         self.pool.scratch(plan.work, plan.per_worker)
     }
 
@@ -87,11 +87,9 @@ impl Cpu {
         onto.bias()
             .inspect(|bias| check::dense("the bias", bias, &[n]));
         check::length("the output", out.len(), &shapes[2]);
-        let plan = Plan::new(
-            self,
-            matmul,
-            factors.matrices[0].data.is_half() || out.as_floats().is_half(),
-        );
+        let [a, b] = factors.matrices.map(|factor| factor.data);
+        let halves = [a, b, out.as_floats()].map(Floats::is_half);
+        let plan = Plan::new(self, matmul, halves);
         let each = plan.per_worker;
         check::scratch(scratch, self.pool.scratch(plan.work, each));
         if k == 0 {
@@ -105,7 +103,8 @@ impl Cpu {
             matmul,
             plan: &plan,
             factors: factors.matrices,
-            paired: Product::paired_kernel(self.isa).filter(|_| factors.may_round),
+            paired: Product::paired_kernel(self.isa)
+                .filter(|_| factors.may_round && halves.contains(&true)),
             onto,
             out: SharedFloats::new(out),
         };

@@ -1,6 +1,6 @@
 //! Cutting a product into the blocks of its tasks.
 
-use super::{Matmul, block::GROUP};
+use super::{Matmul, block::paired_height};
 use crate::{
     Cpu, check,
     pool::{LINE, Work},
@@ -29,7 +29,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(cpu: &Cpu, matmul: &Matmul, converts: bool) -> Plan {
+    pub fn new(cpu: &Cpu, matmul: &Matmul, [a_is_half, b_is_half, out_is_half]: [bool; 3]) -> Plan {
+        let converts = a_is_half || out_is_half;
         let ([m, k, n], count) = (matmul.extents, check::elements(&matmul.batch));
         let panel = dispatch!(cpu, V => V::PANEL);
         let most = [m.div_ceil(MIN_SIDE), n.div_ceil(panel.max(MIN_SIDE))];
@@ -64,13 +65,17 @@ impl Plan {
         let tasks = count * m.div_ceil(rows) * n.div_ceil(columns);
         // Pairs take an even number of terms.
         let depth = k.clamp(1, Matmul::DEPTH).next_multiple_of(2);
-        let a_len = (depth * rows).max(depth / 2 * rows.next_multiple_of(GROUP));
-        let [sums, a_len, b_len] =
-            [rows * columns, a_len, depth * panel].map(|len| len.next_multiple_of(LINE));
+        let a_len = (depth * rows).max(depth / 2 * rows.next_multiple_of(paired_height(rows)));
+        let [sums, a_len, b_len] = [
+            rows * columns,
+            a_len,
+            depth * panel.min(n.max(1).next_multiple_of(LINE)),
+        ]
+        .map(|len| len.next_multiple_of(LINE));
         let (staged_len, spare) = if converts {
             (sums, a_len.max(b_len))
         } else {
-            (0, b_len)
+            (0, if b_is_half { b_len } else { 0 })
         };
         Plan {
             block: [rows, columns],

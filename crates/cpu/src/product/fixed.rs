@@ -3,53 +3,54 @@
 //! Each row of A and each column of B has a unit of its own, which follows its last pair. The unit bounds
 //! its Euclidean norm, so by Cauchy and Schwarz no sum leaves `i32`. A typical one of 256 terms keeps 12 bits, where bf16 keeps 8.
 
-use crate::pool::LINE;
+use crate::{pool::LINE, simd::Vector};
 
 /// The most terms in a sum.
 pub const MAX_TERMS: usize = 1024;
 
 /// The root of `i32::MAX`, less what rounding can add to the norm of so many terms.
 const MAX_NORM: f32 = 46_300.0;
+const MAX_TERM: f32 = i16::MAX as f32;
 
-/// What is known of some values' size.
-#[derive(Clone, Copy, Default)]
-struct Sizes {
-    /// The bits of the largest magnitude, in whose order NaN comes last.
-    largest: [u32; LINE],
-    squares: [f32; LINE],
-}
+/// For each lane, the largest magnitude and the sum of the squares.
+#[derive(Clone, Copy)]
+struct Sizes<V>(V, V);
 
-impl Sizes {
+impl<V: Vector> Sizes<V> {
+    /// # Safety
+    /// `count` vectors must be readable, `pitch` apart.
     #[inline(always)]
-    fn take(&mut self, values: &[f32; LINE]) {
-        for (lane, value) in values.iter().enumerate() {
-            self.largest[lane] = self.largest[lane].max(value.abs().to_bits());
-            self.squares[lane] += value * value;
+    unsafe fn of(start: *const f32, count: usize, pitch: usize) -> Self {
+        let zero = V::splat(0.0);
+        // Two of each, since one would wait for its own last step.
+        let mut both = [Self(zero, zero); 2];
+        for index in 0..count {
+            // SAFETY: the caller's promise.
+            let (values, Self(largest, squares)) =
+                (unsafe { V::load(start.add(index * pitch)) }, both[0]);
+            let sizes = values.if_below(zero, zero.sub(values), values);
+            both = [
+                both[1],
+                Self(
+                    largest.if_below(sizes, sizes, largest),
+                    values.mul_add(values, squares),
+                ),
+            ];
         }
-    }
-
-    /// Those of all the lanes together. Inlined, this would have the loop before it shuffle its lanes.
-    #[inline(never)]
-    fn joined(&self) -> (u32, f32) {
-        let halves: [f32; LINE / 2] =
-            std::array::from_fn(|at| self.squares[at] + self.squares[at + LINE / 2]);
-        (
-            self.largest.into_iter().fold(0, u32::max),
-            halves.iter().sum(),
-        )
+        let [Self(a, first), Self(b, second)] = both;
+        Self(a.if_below(b, b, a), first.add(second))
     }
 }
 
 /// It is infinite or NaN if any of the values is, and then so are their products.
 #[inline(always)]
-fn unit(largest: u32, squares: f32, terms: usize) -> f32 {
-    let largest = f32::from_bits(largest);
+fn unit(largest: f32, squares: f32, terms: usize) -> f32 {
     // Outside this range the squares may have overflowed or vanished.
-    let norm = match (1e-15..1e15).contains(&largest) {
-        true => squares.sqrt() / MAX_NORM,
+    let norm = match (1e-15..1e15).contains(&largest) | squares.is_nan() {
+        true => squares.sqrt() * MAX_NORM.recip(),
         false => largest * ((terms as f32).sqrt() / MAX_NORM),
     };
-    let least = (largest / f32::from(i16::MAX)).max(f32::MIN_POSITIVE);
+    let least = (largest * MAX_TERM.recip()).max(f32::MIN_POSITIVE);
     if norm < least { least } else { norm }
 }
 
@@ -65,15 +66,13 @@ pub fn len(terms: usize) -> usize {
     terms.div_ceil(2) + 1
 }
 
-/// Rounds a row of whole cache lines.
+/// Rounds a row of whole vectors.
 #[inline(always)]
-pub fn round_row(row: &[f32], to: &mut [f32]) {
-    let (lines, mut sizes) = (row.as_chunks::<LINE>().0, Sizes::default());
-    for line in lines {
-        sizes.take(line);
-    }
-    let (largest, squares) = sizes.joined();
-    let unit = unit(largest, squares, row.len());
+pub fn round_row<V: Vector>(row: &[f32], to: &mut [f32]) {
+    // SAFETY: the row has those vectors.
+    let Sizes(largest, squares) =
+        unsafe { Sizes::<V>::of(row.as_ptr(), row.len() / V::LANES, V::LANES) };
+    let unit = unit(largest.largest(), squares.sum(), row.len());
     let scale = unit.recip();
     for (to, [first, second]) in to.iter_mut().zip(row.as_chunks().0) {
         *to = pair(first * scale, second * scale);
@@ -81,23 +80,31 @@ pub fn round_row(row: &[f32], to: &mut [f32]) {
     to[row.len() / 2] = unit;
 }
 
-/// Rounds a cache line's worth of columns. Each side is its first row, and the distance between its rows.
+/// Rounds a cache line's worth of columns, which is a vector wherever there are pairs. Each side is its first row, and the distance between its rows.
 ///
 /// # Safety
 /// `from` must have `terms` rows, and `to` room for [`len`] of that. They may be the same.
 #[inline(always)]
-pub unsafe fn round_columns(terms: usize, from: (*const f32, usize), to: (*mut f32, usize)) {
+pub unsafe fn round_columns<V: Vector>(
+    terms: usize,
+    from: (*const f32, usize),
+    to: (*mut f32, usize),
+) {
     // SAFETY: only the rows that the caller vouches for are asked for.
     let read = |row: usize| unsafe { from.0.add(row * from.1).cast::<[f32; LINE]>().read() };
     // SAFETY: as above.
     let write =
         |row: usize, line| unsafe { to.0.add(row * to.1).cast::<[f32; LINE]>().write(line) };
-    let (mut sizes, mut units, mut scales) = (Sizes::default(), [0.0; LINE], [0.0; LINE]);
-    for row in 0..terms {
-        sizes.take(&read(row));
+    let [mut units, mut scales] = [[0.0; LINE]; 2];
+    assert_eq!(V::LANES, LINE);
+    // SAFETY: as above, and each array is a vector.
+    unsafe {
+        let Sizes(largest, squares) = Sizes::<V>::of(from.0, terms, from.1);
+        largest.store(units.as_mut_ptr());
+        squares.store(scales.as_mut_ptr());
     }
     for lane in 0..LINE {
-        units[lane] = unit(sizes.largest[lane], sizes.squares[lane], terms);
+        units[lane] = unit(units[lane], scales[lane], terms);
         scales[lane] = units[lane].recip();
     }
     for row in 0..terms.div_ceil(2) {

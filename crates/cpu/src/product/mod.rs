@@ -10,6 +10,8 @@ mod outer;
 mod pack;
 mod pairs;
 
+use std::mem::MaybeUninit;
+
 pub use outer::Kernel;
 pub use pack::Matrix;
 pub use pairs::{join, pair_rows};
@@ -27,44 +29,49 @@ pub static ZEROS: [f32; 1024] = [0.0; 1024];
 
 /// Where each row starts, as offsets into A and into C.
 pub struct Rows {
-    offsets: [[usize; 2]; MAX_ROWS],
+    /// Those that it was made with are set. Clearing the rest would take as long as a small product.
+    offsets: [MaybeUninit<[usize; 2]>; MAX_ROWS],
+    made: usize,
     len: usize,
 }
 
 impl Rows {
     /// The `len` rows whose offsets are `row(index)`.
+    #[inline(always)]
     pub fn new(len: usize, row: impl Fn(usize) -> [usize; 2]) -> Rows {
         Rows::grid([1, len], |_| [0; 2], row)
     }
 
     /// The rows of a grid of `[height, width]`, whose offsets are `down(y) + across(x)`.
+    #[inline(always)]
     pub fn grid(
         [height, width]: [usize; 2],
         down: impl Fn(usize) -> [usize; 2],
         across: impl Fn(usize) -> [usize; 2],
     ) -> Rows {
-        let mut offsets = [[0; 2]; MAX_ROWS];
-        (0..width).for_each(|x| offsets[x] = across(x));
-        // The first line holds the plain values of `across`, so it is finished last.
-        for y in (0..height).rev() {
-            let [a, c] = down(y);
+        let mut rows = Rows {
+            offsets: [const { MaybeUninit::uninit() }; MAX_ROWS],
+            made: height * width,
+            len: height * width,
+        };
+        for y in 0..height {
+            let start = down(y);
             for x in 0..width {
-                offsets[y * width + x] = [offsets[x][0] + a, offsets[x][1] + c];
+                let [a, c] = across(x);
+                rows.offsets[y * width + x].write([start[0] + a, start[1] + c]);
             }
         }
-        Rows {
-            offsets,
-            len: height * width,
-        }
+        rows
     }
 
     /// Takes only the first `len` of the rows that it was made with.
     pub fn set_len(&mut self, len: usize) {
-        self.len = len;
+        self.len = len.min(self.made);
     }
 
     fn as_slice(&self) -> &[[usize; 2]] {
-        &self.offsets[..self.len]
+        // SAFETY: those rows were set when it was made.
+        unsafe { self.offsets[..self.len].assume_init_ref() }
     }
 }
 

@@ -75,6 +75,15 @@ pub trait Vector: Copy + 'static {
         })
     }
 
+    /// The largest lane, if none is NaN.
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        lanes_of(self)[..Self::LANES]
+            .iter()
+            .copied()
+            .fold(f32::MIN, f32::max)
+    }
+
     /// The bits of the table's function of that name.
     #[inline(always)]
     fn leaky_relu(self, slope: f32) -> Self {

@@ -237,6 +237,12 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    fn largest(self) -> f32 {
+        // SAFETY: this type is used only where its instructions exist.
+        unsafe { _mm512_reduce_max_ps(self.0) }
+    }
+
+    #[inline(always)]
     unsafe fn load_bf16(from: *const bf16, count: usize) -> Self {
         // SAFETY: lanes outside the mask are not read.
         Self(unsafe {

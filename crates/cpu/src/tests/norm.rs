@@ -89,7 +89,12 @@ fn norms_match_the_reference() {
         if !is_affine {
             [arrays[2], arrays[3]] = [1.0, 0.0].map(|value| vec![value; inner]);
         }
-        let expected = reference(&norm, &arrays);
+        let mut expected = reference(&norm, &arrays);
+        let addend = (inner % 2 == 1).then(|| dice.values(arrays[0].len()));
+        for stage in [1, 3] {
+            (expected[stage].iter_mut().zip(addend.iter().flatten()))
+                .for_each(|(sum, &term)| *sum += f64::from(term));
+        }
         let mut moments = Vec::from_iter(expected[0].iter().map(|&x| x as f32));
         let total = |at: usize| {
             (0..shape.blocks())
@@ -106,6 +111,7 @@ fn norms_match_the_reference() {
             x: Floats::F32(x),
             moments,
             affine: is_affine.then_some([weight, bias]),
+            addend: addend.as_deref().map(Floats::F32),
         };
         for (stage, expected) in expected.iter().enumerate() {
             verify(

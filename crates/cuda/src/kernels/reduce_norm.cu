@@ -1,10 +1,14 @@
 // Batch and instance norm by given moments, on the columns of reduce.cu.
 
-// The weight and the bias may be null.
+// The addend, the weight and the bias may be null.
 struct NormInputs {
-    Floats x;
+    Floats x, addend;
     const float *mean, *variance, *weight, *bias;
     float epsilon, slope, ceiling;
+
+    template <int N> DEVICE Pack<N> with_addend(u64 at, Pack<N> made) const {
+        return addend.data ? made + addend.read<N>(at) : made;
+    }
 
     DEVICE float activate(float x) const { return x > ceiling ? ceiling : leaky_relu(x, slope); }
 
@@ -36,7 +40,8 @@ template <int N>
 DEVICE void norm_part(Partition<N> partition, NormInputs inputs, Floats y) {
     Channels<N> channels(partition, inputs);
     partition.for_each_pack(inputs.x, [&](u64 at, Pack<N> x) {
-        y.write(at, pack_of<N>([&](int i) { return inputs.activate(channels.result(x, i)); }));
+        Pack<N> made = pack_of<N>([&](int i) { return inputs.activate(channels.result(x, i)); });
+        y.write(at, inputs.with_addend(at, made));
     });
 }
 
@@ -84,10 +89,10 @@ DEVICE void project_part(Partition<N> partition, NormInputs inputs, Floats dy, f
     Pack<N> along = by_weight ? partition.read(by_weight) : Pack<N>{};
     Pack<N> sum = by_bias ? partition.read(by_bias) : Pack<N>{};
     for_each_term(partition, channels, inputs, dy, [&](u64 at, Pack<N> normal, Pack<N> gradient) {
-        dx.write(at, pack_of<N>([&](int i) {
+        dx.write(at, inputs.with_addend(at, pack_of<N>([&](int i) {
             float rest = gradient.at[i] - sum.at[i] * each - normal.at[i] * (along.at[i] * each);
             return rest * (channels.scale.at[i] * channels.weight.at[i]);
-        }));
+        })));
     });
 }
 

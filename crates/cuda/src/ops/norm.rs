@@ -12,6 +12,7 @@ use crate::{Gpu, Result, Span};
 #[repr(C)]
 struct Inputs {
     x: Floats,
+    addend: Floats,
     moments: [u64; 2],
     affine: [u64; 2],
     epsilon: f32,
@@ -31,7 +32,7 @@ fn prepare(
     [images, tables, results]: [&[Span]; 3],
 ) -> (Columns, [usize; 2], Inputs) {
     let (images, tables) = (
-        [&[inputs.x], images].concat(),
+        [&[inputs.x], inputs.addend.as_slice(), images].concat(),
         [&inputs.moments, tables].concat(),
     );
     let vectors = inputs.affine.as_slice().as_flattened();
@@ -44,6 +45,7 @@ fn prepare(
     };
     let inputs = Inputs {
         x: inputs.x.floats(),
+        addend: inputs.addend.map_or(Floats::default(), Span::floats),
         moments: addresses(Some(inputs.moments)),
         affine: addresses(inputs.affine),
         epsilon: norm.epsilon,

@@ -112,8 +112,8 @@ fn every_cut_that_an_op_allows_gives_the_uncut_result() -> Result<()> {
     }
     // These have one image, name their shapes, or work along every axis. Their ops are cut in others.
     let expected = "reshape broadcast_to conv_uneven conv_7x7_reflect conv_wide_reflect conv_with_itself \
-        conv_transpose_uneven batch_norm batch_norm_relu batch_norm_evaluating conv_depth_multiplier batch_norm1d \
-        batch_norm1d_of_rows attention_causal attention_wide attention_cached linear_cross_entropy cross_entropy \
+        conv_transpose_uneven batch_norm batch_norm_relu batch_norm_relu6 batch_norm_evaluating conv_depth_multiplier \
+        batch_norm1d batch_norm1d_of_rows attention_causal attention_wide attention_cached linear_cross_entropy cross_entropy \
         cross_entropy_each_long cross_entropy_of_channels extremes prod var_std norm logsumexp gather scatter_add one_hot";
     assert_eq!(uncut.join(" "), expected);
 

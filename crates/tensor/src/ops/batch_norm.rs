@@ -130,7 +130,7 @@ impl Saved {
             }
             through_moments = Some(sums).filter(|_| self.is_training);
         }
-        to.give(0, move |_| {
+        to.add_to(0, move |so_far, _| {
             if let (Some((all_reduce, ratio)), Some(sums)) = (&self.ranks, &mut through_moments) {
                 // The kernel divides the sums by this rank's count.
                 let (both, len) = (
@@ -141,7 +141,7 @@ impl Saved {
                 *sums = [both.narrow(0, 0, len)?, both.narrow(0, len, len)?];
             }
             self.normalising()
-                .gradient(&g, through_moments.as_ref())
+                .gradient(&g, through_moments.as_ref(), so_far.as_ref())
                 .map(Tensor::from_raw)
         })
     }
@@ -170,6 +170,7 @@ impl Saved {
             x,
             moments: self.moments.each_ref().map(Tensor::raw),
             affine: Some([weight, bias]),
+            addend: None,
         };
         Normalising {
             names: [NAME, "batch norm gradient"],

@@ -180,10 +180,22 @@ impl Saved {
             by_bias.map_or_else(|| g.sum_of(&[0, 2, 3])?.reshape(&bias.shape), Ok)
         })?;
         if let Some(second) = second {
-            to.give(0, |_| match pass {
-                Forward => run(InputGradient, [&g, &second]),
-                InputGradient => run(Forward, [&g, &second]),
-                WeightGradient => run(InputGradient, [&second, &g]),
+            to.add_to(0, |so_far, _| {
+                let (pass, operands) = match pass {
+                    Forward => (InputGradient, [&g, &second]),
+                    InputGradient => (Forward, [&g, &second]),
+                    WeightGradient => (InputGradient, [&second, &g]),
+                };
+                let addend = so_far.as_ref();
+                convolve(
+                    conv,
+                    pass,
+                    operands,
+                    Epilogue {
+                        addend,
+                        ..Epilogue::of_bias(None)
+                    },
+                )
             })?;
         }
         if has_addend {

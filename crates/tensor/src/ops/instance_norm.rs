@@ -44,10 +44,10 @@ pub fn instance_norm(images: &Tensor, epsilon: f64, slope: Option<f64>) -> Resul
             let g = normalising(norm, &x, &moments).before_activation(g, &x)?;
             return through_twin(g, to, &[&x], &|x| x[0].standardised(&[2, 3], epsilon));
         }
-        let (norm, g) = (normalising(norm, &x, &moments), g.into_raw().standard()?);
-        let gradient = norm.gradient(&g, Some(&norm.sums(&g)?))?;
-        drop((x, g));
-        to.give(0, |_| Ok(Tensor::from_raw(gradient)))
+        to.add_to(0, move |so_far, _| {
+            let (norm, g) = (normalising(norm, &x, &moments), g.into_raw().standard()?);
+            (norm.gradient(&g, Some(&norm.sums(&g)?), so_far.as_ref())).map(Tensor::from_raw)
+        })
     })
 }
 
@@ -56,6 +56,7 @@ fn normalising<'a>(norm: Norm, x: &'a Tensor, moments: &'a Moments) -> Normalisi
         x: x.raw(),
         moments: [&moments.mean, &moments.variance],
         affine: None,
+        addend: None,
     };
     Normalising {
         names: NAMES,

@@ -236,8 +236,8 @@ impl Op for Multiply {
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {
-        let converts = layouts[0].dtype().is_half() || self.dtype.is_half();
-        cpu.matmul_scratch(&geometry(layouts), converts)
+        let halves = [layouts[0].dtype(), layouts[1].dtype(), self.dtype].map(DType::is_half);
+        cpu.matmul_scratch(&geometry(layouts), halves)
     }
 
     fn needs_f32(&self, place: usize, is_on_gpu: bool) -> bool {

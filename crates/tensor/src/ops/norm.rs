@@ -31,14 +31,22 @@ impl Normalising<'_> {
         ])
     }
 
-    /// The images' gradient. The `sums` are what flows back through the moments, if those are the images' own.
+    /// The images' gradient, added to that `so_far`. The `sums` are what flows back through the moments, if those
+    /// are the images' own.
     pub(super) fn gradient(
         self,
         g: &RawTensor,
         sums: Option<&[RawTensor; 2]>,
+        so_far: Option<&Tensor>,
     ) -> Result<RawTensor> {
-        let sums = sums.map_or(&[][..], |sums| sums);
-        self.apply(Stage::Gradient, Some(g), sums).map(|[dx]| dx)
+        let (sums, addend) = (sums.map_or(&[][..], |sums| sums), so_far.map(Tensor::raw));
+        let inputs = NormInputs {
+            addend,
+            ..self.inputs
+        };
+        Normalising { inputs, ..self }
+            .apply(Stage::Gradient, Some(g), sums)
+            .map(|[dx]| dx)
     }
 
     /// The result's gradient before the activation, if there is one, in ordinary ops. The kernel, run again
@@ -48,7 +56,17 @@ impl Normalising<'_> {
             return Ok(g);
         };
         let ceiling = std::mem::replace(&mut self.norm.ceiling, f32::INFINITY);
-        let plain = Call::elementwise("norm", &[x], &()).gives_constant(self.output()?)?;
+        // In 16 bits a result just past the ceiling would round to it.
+        let wide = match x.dtype().is_half() && ceiling.is_finite() {
+            true => x.raw().converted(DType::F32, &x.raw().layout().order())?,
+            false => x.raw().clone(),
+        };
+        let inputs = NormInputs {
+            x: &wide,
+            ..self.inputs
+        };
+        let plain = Call::elementwise("norm", &[x], &())
+            .gives_constant(Normalising { inputs, ..self }.output()?)?;
         match ceiling.is_finite() {
             true => g.masked_fill(&plain.gt(f64::from(ceiling))?, 0)?,
             false => g,
@@ -62,19 +80,26 @@ impl Normalising<'_> {
         g: Option<&RawTensor>,
         sums: &[RawTensor],
     ) -> Result<[RawTensor; N]> {
-        let NormInputs { x, moments, affine } = self.inputs;
+        let NormInputs {
+            x,
+            moments,
+            affine,
+            addend,
+        } = self.inputs;
         let inputs = [x]
             .into_iter()
             .chain(g)
+            .chain(addend)
             .chain(moments)
             .chain(sums)
             .chain(affine.into_iter().flatten());
         let inputs = inputs
             .map(RawTensor::standard)
             .collect::<Result<Vec<_>>>()?;
-        let images = 1 + usize::from(g.is_some());
+        let images = 1 + usize::from(g.is_some()) + usize::from(addend.is_some());
         let op = Normalise {
-            name: self.names[images - 1],
+            name: self.names[usize::from(g.is_some())],
+            has_addend: addend.is_some(),
             norm: self.norm,
             stage,
             ends: [images, images + 2 + sums.len(), inputs.len()],
@@ -95,18 +120,32 @@ struct Normalise {
     name: &'static str,
     norm: Norm,
     stage: Stage,
-    /// Where each kind of input ends: the images and any gradient, the moments and any sums, and any weight and bias.
+    has_addend: bool,
+    /// Where each kind of input ends: the images and any gradient and addend, the moments and any sums, and any weight and bias.
     ends: [usize; 3],
 }
 
 impl Normalise {
     /// The inputs by name, and the sums.
-    fn named<T: Copy, X>(&self, x: X, inputs: &[T]) -> (NormInputs<T, X>, Option<[T; 2]>) {
+    fn named<T: Copy, X>(
+        &self,
+        image: impl Fn(usize) -> X,
+        inputs: &[T],
+    ) -> (NormInputs<T, X>, Option<[T; 2]>) {
         let [images, tables, _] = self.ends;
         let moments = [inputs[images], inputs[images + 1]];
         let [sums, affine] = [&inputs[images + 2..tables], &inputs[tables..]]
             .map(|pair| pair.first_chunk().copied());
-        (NormInputs { x, moments, affine }, sums)
+        let (x, addend) = (image(0), self.has_addend.then(|| image(images - 1)));
+        (
+            NormInputs {
+                x,
+                moments,
+                affine,
+                addend,
+            },
+            sums,
+        )
     }
 }
 
@@ -152,12 +191,8 @@ impl Op for Normalise {
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let (cpu, norm, g) = (
-            launch.cpu,
-            &self.norm,
-            launch.input(self.ends[0] - 1).floats(),
-        );
-        let (inputs, sums) = self.named(launch.input(0).floats(), &launch.inputs);
+        let (cpu, norm, g) = (launch.cpu, &self.norm, launch.input(1).floats());
+        let (inputs, sums) = self.named(|place| launch.input(place).floats(), &launch.inputs);
         if self.stage == Stage::Sums {
             return cpu.norm_sums(norm, inputs, g, launch.outputs());
         }
@@ -169,13 +204,8 @@ impl Op for Normalise {
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (gpu, norm, g, out) = (
-            launch.gpu,
-            &self.norm,
-            launch.inputs[self.ends[0] - 1],
-            launch.outputs,
-        );
-        let (inputs, sums) = self.named(launch.inputs[0], launch.inputs);
+        let (gpu, norm, g, out) = (launch.gpu, &self.norm, launch.inputs[1], launch.outputs);
+        let (inputs, sums) = self.named(|place| launch.inputs[place], launch.inputs);
         Ok(match self.stage {
             Stage::Output => gpu.norm(norm, inputs, out[0]),
             Stage::Sums => gpu.norm_sums(norm, inputs, g, [out[0], out[1]]),

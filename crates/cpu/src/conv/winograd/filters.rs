@@ -100,7 +100,9 @@ impl<V: Vector> Filters<V> {
                         let from = points[point * unrounded.pitch..].as_ptr();
                         let to = out.at(self.start(targets.start) + point * band.pitch);
                         // SAFETY: both planes have their rows, and these columns are the task's.
-                        unsafe { fixed::round_columns(sources, (from, LINE), (to, band.width)) };
+                        unsafe {
+                            fixed::round_columns::<V>(sources, (from, LINE), (to, band.width))
+                        };
                     }
                 },
             );

@@ -130,7 +130,10 @@ impl<'a, V: Vector> Plan<'a, V> {
                     .chunks(unrounded.pitch)
                     .zip(sources.chunks_mut(self.sources.pitch))
                 {
-                    fixed::round_row(&from[..image.channels], &mut to[row * self.sources.width..]);
+                    fixed::round_row::<V>(
+                        &from[..image.channels],
+                        &mut to[row * self.sources.width..],
+                    );
                 }
             },
         );

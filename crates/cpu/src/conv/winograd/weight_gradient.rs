@@ -345,7 +345,11 @@ unsafe fn round_plane<V: Vector>(plane: *mut f32, layout: Planes, [tiles, channe
                 let columns = plane.wrapping_add(layout.at(0, channel));
                 // SAFETY: channels come in whole lines, and the caller vouches for the rest.
                 unsafe {
-                    fixed::round_columns(tiles, (columns, layout.width), (columns, layout.width))
+                    fixed::round_columns::<V>(
+                        tiles,
+                        (columns, layout.width),
+                        (columns, layout.width),
+                    )
                 };
             }
         },
