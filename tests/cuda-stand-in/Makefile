@@ -22,7 +22,7 @@ all: $(DRIVER) $(OUT)/cublas/libcublas.so.12 $(OUT)/cudnn/libcudnn.so.9 $(OUT)/n
 	$(OUT)/relay/libcudnn.so.9 $(foreach name,kernels planted,$(OUT)/driver/lib$(name).so $(OUT)/driver/lib$(name)-sanitized.so)
 
 # Optimising the rest would cost more time than it saved.
-$(call objects,driver/grid.cpp libraries/cublas.cpp): CXXFLAGS += -O2
+$(call objects,driver/grid.cpp libraries/cublas.cpp libraries/cudnn_operations.cpp): CXXFLAGS += -O2
 $(call objects,libraries/cudnn_convolution.cpp): CXXFLAGS += -O3 -fassociative-math -fno-signed-zeros -fno-trapping-math
 $(OUT)/objects/%.o: %.cpp $(wildcard */*.h) Makefile
 	@mkdir -p $(@D) $(OUT)/driver $(OUT)/cublas $(OUT)/cudnn $(OUT)/relay $(OUT)/nccl

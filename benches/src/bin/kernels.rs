@@ -270,7 +270,7 @@ fn products(cpu: &Cpu) -> Result<(), StartError> {
         let [all, one] = [cpu, &single].map(|cpu| {
             let (batch, extents) = ([1, 1], [m, k, n]);
             let (matmul, strides) = (Matmul { batch, extents }, [[0, 0, k, 1], [0, 0, n, 1]]);
-            let mut scratch = Buffer::new(cpu, cpu.matmul_scratch(&matmul, [false; 3]));
+            let mut scratch = Buffer::new(cpu, cpu.matmul_scratch(&matmul, [false; 3], false));
             let matrices =
                 [(&*a, &strides[0]), (&*b, &strides[1])].map(|(data, strides)| Strided {
                     data: data.into(),

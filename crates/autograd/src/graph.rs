@@ -177,14 +177,21 @@ impl<V: Value> Flow<'_, V> {
         place: usize,
         make: impl FnOnce(Option<V>, &V::Note) -> Outcome<V, V>,
     ) -> Outcome<V> {
-        let id = self.input(place).map(|input| input.id);
-        let so_far = id.and_then(|id| self.totals.remove(&id));
+        let so_far = self.take_total(place);
         self.give(place, |note| make(so_far, note))
     }
 
-    /// Leaves an input without a gradient from this result.
+    /// Takes away an input's gradient so far, which the rule must give back with its own part added.
+    pub fn take_total(&mut self, place: usize) -> Option<V> {
+        let id = self.input(place)?.id;
+        self.totals.remove(&id)
+    }
+
+    /// Leaves an input with no more gradient from this result.
     pub fn skip(&mut self, place: usize) {
-        self.inputs[place] = None;
+        if let Some(input) = self.inputs.get_mut(place) {
+            *input = None;
+        }
     }
 
     fn add(&mut self, place: usize, part: V) -> Outcome<V> {

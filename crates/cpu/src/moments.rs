@@ -11,7 +11,7 @@ use crate::{
 const POOLED: usize = 64;
 
 /// Mixes a second mean and variance into a first.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]
 pub struct MomentBlend {
     /// The fraction of the second mean. The first mean and variance keep the rest.

@@ -177,7 +177,7 @@ impl Spread {
         let rectified = zero.if_below(result, dy, dy.mul(V::splat(self.slope)));
         [
             normal,
-            V::splat(self.ceiling).if_below(result, zero, rectified),
+            V::splat(self.ceiling.next_down()).if_below(result, zero, rectified),
         ]
     }
 

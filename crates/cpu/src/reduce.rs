@@ -32,6 +32,8 @@ pub struct Matrices {
     pub inner: usize,
     /// The rows of each block but the last.
     pub block: usize,
+    /// The columns can be cut at multiples of this without changing a bit.
+    pub column_grain: usize,
 }
 
 /// Some rows and columns of one matrix, as a series of dense spans. Narrow rows are joined into
@@ -192,9 +194,6 @@ impl<const N: usize> Totals<N> {
 }
 
 impl Matrices {
-    /// Columns can be cut at multiples of this without changing a bit.
-    pub const COLUMN_GRAIN: usize = WIDTH / 2;
-
     /// In the blocks that suit the CPU.
     pub fn new(extents: [usize; 3]) -> Self {
         Self::in_blocks(extents, BLOCK_ELEMENTS, BLOCK_ROWS)
@@ -209,6 +208,7 @@ impl Matrices {
             len,
             inner,
             block,
+            column_grain: WIDTH / 2,
         }
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use plimsoll_alloc::{Allocator, Usage};
 
 use crate::context::Context;
+use crate::cudnn::Cudnn;
 use crate::memory::{Memory, Supply};
 use crate::module::{Module, kernel_names};
-use crate::ops::{Cublas, Cudnn};
+use crate::ops::Cublas;
 use crate::own_kernel::OwnKernels;
 use crate::pages::Pages;
 use crate::transfer::Transfers;

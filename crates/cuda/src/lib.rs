@@ -17,6 +17,7 @@ mod api;
 mod card;
 mod compile;
 mod context;
+mod cudnn;
 mod driver_heap;
 mod error;
 mod gpu;

@@ -111,11 +111,17 @@ impl Device {
         op: impl Op,
         inputs: &[&RawTensor],
     ) -> Result<[RawTensor; N]> {
+        self.apply_for_many(op, inputs).map(exactly)
+    }
+
+    /// The same where their number varies.
+    pub(crate) fn apply_for_many(
+        &self,
+        op: impl Op,
+        inputs: &[&RawTensor],
+    ) -> Result<Few<RawTensor>> {
         let name = op.name();
-        let outputs = self
-            .run(Arc::new(op), inputs, &mut [])
-            .map_err(|error| error.context(name))?;
-        Ok(exactly(outputs))
+        (self.run(Arc::new(op), inputs, &mut [])).map_err(|error| error.context(name))
     }
 
     /// Runs an op that gives `targets` new values. It takes over the buffer of a target that

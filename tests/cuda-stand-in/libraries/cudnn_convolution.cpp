@@ -78,7 +78,11 @@ void convolve(const Problem& problem, bool backwards, Values& xs, Values& ws, Va
 
 }  // namespace
 
-void stand_in::launch(const Dnn& dnn, const Problem& problem, const Engine& engine, const Arguments& arguments) {
+void stand_in::launch_convolution(const Dnn& dnn, const Graph& graph, const Engine& engine, const Arguments& arguments) {
+    Problem problem = *graph.convolution;
+    bool is_fused = !graph.operations.empty();
+    counter("fused convolutions") += is_fused;
+    counter("convolutions compiled at run time") += engine.is_compiled_at_run_time;
     int output = problem.pass == Pass::BackwardData ? 0 : problem.pass == Pass::BackwardFilter ? 1 : 2;
     const char* name = std::array{"input gradient in cuDNN", "weight gradient in cuDNN", "forward in cuDNN"}[output];
     ++counter(name);
@@ -86,7 +90,8 @@ void stand_in::launch(const Dnn& dnn, const Problem& problem, const Engine& engi
 
     Buffer workspace{arguments.workspace, engine.workspace, 128};
     std::vector<Operand> operands;
-    for (const Shape& shape : {problem.x, problem.w, problem.y}) {
+    for (Shape shape : {problem.x, problem.w, problem.y}) {
+        if (is_fused && shape.id == problem.y.id) shape.id = graph.operations.back().output.id;
         require(arguments.arrays.contains(shape.id), "a tensor has no array", BAD_PARAM);
         operands.push_back({shape, arguments.arrays.at(shape.id)});
     }
@@ -106,13 +111,20 @@ void stand_in::launch(const Dnn& dnn, const Problem& problem, const Engine& engi
     bool is_falsified = output == 1 && problem.w.h == setting("STAND_IN_FALSIFY", 0);
     float alpha = is_falsified ? 1.25f * problem.alpha : problem.alpha;
 
-    enqueue(dnn.stream, [=] {
+    enqueue(dnn.stream, [=, known = check_operations(graph, arguments, workspace)]() mutable {
         scribble_on(workspace);
         Values values[3];
         for (int index = 0; index < 3; ++index) {
             values[index] = index == output ? Values(operands[index].shape.count()) : read(operands[index], is_tf32);
         }
         convolve(problem, backwards, values[0], values[1], values[2]);
+        if (is_fused) {
+            Shape row_major = problem.y;
+            row_major.has_channels_last = false;
+            Values& sums = known[problem.y.id] = Values(problem.y.count());
+            for_each_element(row_major, [&](size_t index, size_t place) { sums[place] = values[2][index]; });
+            return run_operations(graph, arguments, known);
+        }
         for_each_element(operands[output].shape, [&](size_t index, size_t stored) {
             operands[output].array().blend(stored, alpha, values[output][index], problem.beta);
         });

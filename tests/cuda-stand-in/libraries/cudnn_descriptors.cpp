@@ -56,38 +56,58 @@ struct Descriptor {
     }
 };
 
-struct Graph {
-    Problem problem;
+// What a pointwise or a reduction descriptor says.
+struct Function {
+    int mode, axis;
 };
 
 struct Configuration {
-    Problem problem;
+    Graph graph;
     Engine engine;
 };
 
 struct Plan : Configuration {};
 
 size_t element_size(Type type) {
-    if (type == CUDNN_TYPE_CHAR) return 1;
+    if (type == CUDNN_TYPE_CHAR || type == CUDNN_TYPE_BOOLEAN) return 1;
     bool is_wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_HANDLE || type == CUDNN_TYPE_VOID_PTR ||
                    type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
     return is_wide ? 8 : 4;
 }
 
-Shape shape_of(const Descriptor& tensor) {
+Tensor tensor_of(const Descriptor& tensor) {
+    auto flag = [&](Name name) { return tensor.attributes.contains(name) && tensor.one<char>(name, CUDNN_TYPE_BOOLEAN); };
+    auto four = [&](Name name) {
+        auto values = tensor.integers(name, 4);
+        require(std::ranges::min(values) > 0, "a size or a stride is not positive", BAD_PARAM);
+        return Four{values[0], values[1], values[2], values[3]};
+    };
     auto type = tensor.one<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE);
-    require(type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_HALF || type == CUDNN_DATA_BFLOAT16,
-            "this type is not modelled", CUDNN_STATUS_NOT_SUPPORTED);
-    auto sizes = tensor.integers(CUDNN_ATTR_TENSOR_DIMENSIONS, 4), strides = tensor.integers(CUDNN_ATTR_TENSOR_STRIDES, 4);
-    require(std::ranges::min(sizes) > 0, "a size is not positive", BAD_PARAM);
-    int64_t c = sizes[1], h = sizes[2], w = sizes[3];
-    if (sizes[0] * c * h * w > INT32_MAX) throw Refusal{CUDNN_STATUS_NOT_SUPPORTED};
-    bool has_channels_last = strides == std::vector<int64_t>{h * w * c, 1, w * c, c};
-    require(has_channels_last || strides == std::vector<int64_t>{c * h * w, h * w, w, 1},
+    Tensor made{tensor.integers(CUDNN_ATTR_TENSOR_UNIQUE_ID, 1)[0], four(CUDNN_ATTR_TENSOR_DIMENSIONS), four(CUDNN_ATTR_TENSOR_STRIDES),
+                type == CUDNN_DATA_HALF ? Element::F16 : type == CUDNN_DATA_BFLOAT16 ? Element::BF16 : Element::F32,
+                size_t(tensor.integers(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, 1)[0]), flag(CUDNN_ATTR_TENSOR_IS_VIRTUAL),
+                flag(CUDNN_ATTR_TENSOR_IS_BY_VALUE)};
+    require(made.is_virtual || made.element != Element::F32 || type == CUDNN_DATA_FLOAT, "this type is not modelled",
+            CUDNN_STATUS_NOT_SUPPORTED);
+    if (made.count() > INT32_MAX) throw Refusal{CUDNN_STATUS_NOT_SUPPORTED};
+    return made;
+}
+
+Shape shape_of(const Tensor& tensor) {
+    auto [n, c, h, w] = tensor.sizes;
+    bool has_channels_last = tensor.strides == Four{h * w * c, 1, w * c, c};
+    require(has_channels_last || tensor.strides == Four{c * h * w, h * w, w, 1},
             "only dense tensors are modelled", CUDNN_STATUS_NOT_SUPPORTED);
-    return {tensor.integers(CUDNN_ATTR_TENSOR_UNIQUE_ID, 1)[0], int(sizes[0]), int(c), int(h), int(w), has_channels_last,
-            type == CUDNN_DATA_FLOAT ? Element::F32 : type == CUDNN_DATA_HALF ? Element::F16 : Element::BF16,
-            size_t(tensor.integers(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, 1)[0])};
+    return {tensor.id, int(n), int(c), int(h), int(w), has_channels_last, tensor.element, tensor.alignment};
+}
+
+// Inputs that it was not given are left out.
+Operation operation_of(const Descriptor& it, Function function, std::initializer_list<Name> inputs, Name output) {
+    Operation operation{it.kind, function.mode, function.axis, {}, it.part<Tensor>(output)};
+    for (Name name : inputs) {
+        if (it.attributes.contains(name)) operation.inputs.push_back(it.part<Tensor>(name));
+    }
+    return operation;
 }
 
 Convolution convolution_of(const Descriptor& window) {
@@ -115,7 +135,8 @@ int output_size(int input, int filter, Axis axis) {
 // Each pass numbers its attributes alike from its alpha: then beta, the window, w, x and y.
 Problem problem_of(const Descriptor& operation, Pass pass, Name alpha) {
     auto name = [&](int after) { return Name(alpha + after); };
-    Shape w = operation.part<Shape>(name(3)), x = operation.part<Shape>(name(4)), y = operation.part<Shape>(name(5));
+    auto shape = [&](int after) { return shape_of(operation.part<Tensor>(name(after))); };
+    Shape w = shape(3), x = shape(4), y = shape(5);
     auto convolution = operation.part<Convolution>(name(2));
     require(x.id != w.id && x.id != y.id && w.id != y.id, "two tensors have one id", BAD_PARAM);
     require(x.n == y.n && y.c == w.n, "the batch or the channels do not agree", BAD_PARAM);
@@ -128,24 +149,37 @@ Problem problem_of(const Descriptor& operation, Pass pass, Name alpha) {
 }
 
 // The counter's name is for a test to read.
-Graph counted(const Problem& problem) {
-    auto& [pass, x, w, y, convolution, alpha, beta] = problem;
+void count(const Graph& graph) {
+    auto& [pass, x, w, y, convolution, alpha, beta] = *graph.convolution;
     auto [down, across, mode] = convolution;
+    auto times = [&](int mode) { return int(std::ranges::count(graph.operations, mode, &Operation::mode)); };
     std::string name = "graph";
     for (int number : {int(pass), x.n, x.h, x.w, x.c, y.c, w.h, w.w, down.stride, across.stride, down.padding,
-                       across.padding, down.dilation, across.dilation, x.c / w.c}) {
+                       across.padding, down.dilation, across.dilation, x.c / w.c, times(CUDNN_POINTWISE_ADD),
+                       times(CUDNN_POINTWISE_RELU_FWD)}) {
         name += " " + std::to_string(number);
     }
     ++counter(name);
-    return {problem};
+}
+
+Graph graph_of(const Descriptor& it) {
+    Graph graph;
+    for (auto handle : it.all<cudnnBackendDescriptor_t>(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR)) {
+        auto part = Descriptors::get(handle);
+        bool is_first = !graph.convolution && graph.operations.empty();
+        if (is_first && part->meaning.type() == typeid(Problem)) graph.convolution = part->as<Problem>();
+        else graph.operations.push_back(part->as<Operation>());
+    }
+    if (graph.convolution) count(graph);
+    return graph;
 }
 
 std::vector<Configuration> ranked(const Descriptor& heuristics) {
     fail_if_arranged("ranking of engines");
-    auto [problem] = heuristics.part<Graph>(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+    auto graph = heuristics.part<Graph>(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
     auto mode = heuristics.one<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE);
     std::vector<Configuration> all;
-    for (const Engine& engine : ranking(problem, mode)) all.push_back({problem, engine});
+    for (const Engine& engine : ranking(graph, mode)) all.push_back({graph, engine});
     return all;
 }
 
@@ -161,7 +195,26 @@ std::any meaning_of(const Descriptor& it) {
     auto check_handle = [&](Name name) { usable(it.one<cudnnHandle_t>(name, CUDNN_TYPE_HANDLE)); };
     switch (it.kind) {
         case CUDNN_BACKEND_TENSOR_DESCRIPTOR:
-            return shape_of(it);
+            return tensor_of(it);
+        case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
+            return Function{it.one<int>(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE),
+                            it.attributes.contains(CUDNN_ATTR_POINTWISE_AXIS) ? int(it.integers(CUDNN_ATTR_POINTWISE_AXIS, 1)[0]) : 0};
+        case CUDNN_BACKEND_REDUCTION_DESCRIPTOR:
+            return Function{it.one<int>(CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE), 0};
+        case CUDNN_BACKEND_MATMUL_DESCRIPTOR:
+            return Function{};
+        case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
+            return operation_of(it, it.part<Function>(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR),
+                                {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                                 CUDNN_ATTR_OPERATION_POINTWISE_TDESC}, CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
+        case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
+            return operation_of(it, it.part<Function>(CUDNN_ATTR_OPERATION_REDUCTION_DESC),
+                                {CUDNN_ATTR_OPERATION_REDUCTION_XDESC}, CUDNN_ATTR_OPERATION_REDUCTION_YDESC);
+        case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
+            return operation_of(it, it.part<Function>(CUDNN_ATTR_OPERATION_MATMUL_DESC),
+                                {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC}, CUDNN_ATTR_OPERATION_MATMUL_CDESC);
+        case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
+            return operation_of(it, {}, {CUDNN_ATTR_OPERATION_RESHAPE_XDESC}, CUDNN_ATTR_OPERATION_RESHAPE_YDESC);
         case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR:
             return convolution_of(it);
         case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
@@ -172,7 +225,7 @@ std::any meaning_of(const Descriptor& it) {
             return problem_of(it, Pass::BackwardFilter, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA);
         case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
             check_handle(CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
-            return counted(it.part<Problem>(CUDNN_ATTR_OPERATIONGRAPH_OPS));
+            return graph_of(it);
         case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
             return ranked(it);
         case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: {
@@ -225,6 +278,9 @@ void read(const Descriptor& it, Name name, Query query) {
             return query.fill<Engine>(CUDNN_BACKEND_ENGINE_DESCRIPTOR, {it.as<Configuration>().engine});
         case CUDNN_ATTR_ENGINE_NUMERICAL_NOTE:
             return query.answer(CUDNN_TYPE_NUMERICAL_NOTE, it.as<Engine>().notes);
+        case CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE:
+            return query.answer(CUDNN_TYPE_BEHAVIOR_NOTE,
+                                std::vector(it.as<Engine>().is_compiled_at_run_time, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION));
         case CUDNN_ATTR_ENGINE_GLOBAL_INDEX:
             return query.answer<int64_t>(CUDNN_TYPE_INT64, {int64_t(it.as<Engine>().notes.size())});
         case CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE:
@@ -270,6 +326,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, Name nam
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan, cudnnBackendDescriptor_t pack) {
     ENTER_CUDNN({
         Plan planned = Descriptors::get(plan)->as<Plan>();
-        launch(usable(handle), planned.problem, planned.engine, Descriptors::get(pack)->as<Arguments>());
+        auto launch = planned.graph.convolution ? launch_convolution : launch_attention;
+        launch(usable(handle), planned.graph, planned.engine, Descriptors::get(pack)->as<Arguments>());
     });
 }

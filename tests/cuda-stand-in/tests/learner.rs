@@ -30,7 +30,7 @@ pub struct Model {
 }
 
 pub struct Learner {
-    model: Model,
+    pub model: Model,
     trainer: Trainer,
     optimizer: OptimizerId,
 }

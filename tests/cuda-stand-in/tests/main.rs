@@ -1,5 +1,6 @@
 //! The unmodified CUDA back end on the stand-in driver. Run these with `.ci/run cuda`.
 
+mod attention;
 mod compiling;
 mod control;
 mod cyclegan;

@@ -1,6 +1,6 @@
 //! What a step asks of the driver, once it has settled.
 
-use plimsoll::Tensor;
+use plimsoll::{Module, Tensor};
 
 use crate::control::{count, counts_during};
 use crate::learner::{Learner, card};
@@ -14,6 +14,7 @@ fn a_steady_step_waits_only_to_read_its_loss_and_takes_no_new_memory() {
         for _ in 0..3 {
             learner.step(2).unwrap();
         }
+        let read = 4 * (1 + learner.model.parameters().len());
         let names = [
             "waits",
             "bytes to host",
@@ -24,8 +25,8 @@ fn a_steady_step_waits_only_to_read_its_loss_and_takes_no_new_memory() {
         ];
         for _ in 0..3 {
             let step = || drop(learner.step_checking_waits(2, false).unwrap());
-            // The loss, and one number that says whether the gradients are finite.
-            assert_eq!(counts_during(names, step), [1, 8, 0, 0, 0, 0]);
+            // The loss, and for each gradient one number that says whether it is finite.
+            assert_eq!(counts_during(names, step), [1, read, 0, 0, 0, 0]);
         }
         learner.assert_learned_as_the_cpu(&[2; 6]);
     });
@@ -57,4 +58,38 @@ fn an_upload_waits_for_kernels_that_still_use_its_block() {
             assert_eq!(mean.unwrap().item().unwrap(), 2.0 * f64::from(value));
         }
     });
+}
+
+#[test]
+fn a_step_of_each_program_at_full_size_makes_few_launches() {
+    let cyclegan = "cyclegan train --ngf 64 --ndf 64 --netG resnet_9blocks --load-size 256 --crop-size 256 --batch-size 1";
+    let hourglass =
+        "hourglass train --out out --stacks 2 --channels 256 --input-size 256 --batch-size 4";
+    for (program, most) in [(cyclegan, 1500), (hourglass, 900)] {
+        let roomy = machine()
+            .with("STAND_IN_TIMELINE", 1)
+            .with("STAND_IN_MEMORY_MIB", 4 << 10);
+        let [short, long] = [2, 3].map(|steps| {
+            roomy
+                .run(&format!(
+                    "{program} --no-html --device cuda --steps {steps}"
+                ))
+                .with_status(0)
+        });
+        let is_launch = |name: &&String| {
+            name.starts_with("kernel ")
+                || name.ends_with(" in cuDNN")
+                || name.contains("emm")
+                || name.contains("Memset")
+                || name.contains("DtoD")
+        };
+        let launches = Vec::from_iter(
+            (long.counters.keys().filter(is_launch))
+                .map(|name| (name, long.count(name) - short.count(name))),
+        );
+        let total: usize = launches.iter().map(|(_, count)| count).sum();
+        println!("{total}: {launches:?}");
+        assert!((most / 2..=most).contains(&total), "{total}: {launches:?}");
+        assert_eq!(long.count("convolutions compiled at run time"), 0);
+    }
 }

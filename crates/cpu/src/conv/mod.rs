@@ -190,7 +190,7 @@ struct Gradients<'a> {
 }
 
 /// Images may be of any type, and sums are `f32`. With [`Isa::Avx512Bf16`](crate::Isa::Avx512Bf16),
-/// weights that multiply a bf16 image may first be rounded to bf16.
+/// weights that multiply a bf16 image may first be rounded to bf16, and see [`ConvTile::may_round`].
 impl Cpu {
     /// The scratch that `pass` needs, whatever its types and its epilogue.
     pub fn conv_scratch(&self, tile: &ConvTile, pass: ConvPass) -> usize {

@@ -34,6 +34,17 @@ impl<Bias, Addend> Epilogue<Bias, Addend> {
     }
 }
 
+impl<T> Epilogue<T> {
+    /// The same, with something else for each array.
+    pub fn map<U>(self, convert: impl Fn(T) -> U) -> Epilogue<U> {
+        Epilogue {
+            bias: self.bias.map(&convert),
+            addend: self.addend.map(&convert),
+            slope: self.slope,
+        }
+    }
+}
+
 /// An epilogue as the kernels take it.
 pub type OnSlices<'a> = Epilogue<&'a [f32], Floats<'a>>;
 

@@ -60,14 +60,15 @@ impl<Bias> Onto<Bias> {
 pub struct Factors<'a> {
     /// The left one, and the right.
     pub matrices: [Strided<'a, Floats<'a>>; 2],
-    /// Whether they may be rounded to bf16 where any of the types has 16 bits, on a processor that multiplies those faster.
+    /// Whether they may be rounded to bf16, on a processor that multiplies those faster.
     pub may_round: bool,
 }
 
 impl Cpu {
-    /// The scratch that [`Cpu::matmul`] needs, given which of the two factors and the output have 16 bits.
-    pub fn matmul_scratch(&self, matmul: &Matmul, halves: [bool; 3]) -> usize {
-        let plan = Plan::new(self, matmul, halves);
+    /// The scratch that [`Cpu::matmul`] needs, given which of the two factors and the output have 16 bits, and
+    /// [`Factors::may_round`].
+    pub fn matmul_scratch(&self, matmul: &Matmul, halves: [bool; 3], may_round: bool) -> usize {
+        let plan = Plan::new(self, matmul, halves, may_round);
         self.pool.scratch(plan.work, plan.per_worker)
     }
 
@@ -89,7 +90,7 @@ impl Cpu {
         check::length("the output", out.len(), &shapes[2]);
         let [a, b] = factors.matrices.map(|factor| factor.data);
         let halves = [a, b, out.as_floats()].map(Floats::is_half);
-        let plan = Plan::new(self, matmul, halves);
+        let plan = Plan::new(self, matmul, halves, factors.may_round);
         let each = plan.per_worker;
         check::scratch(scratch, self.pool.scratch(plan.work, each));
         if k == 0 {
@@ -103,8 +104,7 @@ impl Cpu {
             matmul,
             plan: &plan,
             factors: factors.matrices,
-            paired: Product::paired_kernel(self.isa)
-                .filter(|_| factors.may_round && halves.contains(&true)),
+            paired: Product::paired_kernel(self.isa).filter(|_| factors.may_round),
             onto,
             out: SharedFloats::new(out),
         };

@@ -29,7 +29,12 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(cpu: &Cpu, matmul: &Matmul, [a_is_half, b_is_half, out_is_half]: [bool; 3]) -> Plan {
+    pub fn new(
+        cpu: &Cpu,
+        matmul: &Matmul,
+        [a_is_half, b_is_half, out_is_half]: [bool; 3],
+        may_round: bool,
+    ) -> Plan {
         let converts = a_is_half || out_is_half;
         let ([m, k, n], count) = (matmul.extents, check::elements(&matmul.batch));
         let panel = dispatch!(cpu, V => V::PANEL);
@@ -75,7 +80,7 @@ impl Plan {
         let (staged_len, spare) = if converts {
             (sums, a_len.max(b_len))
         } else {
-            (0, if b_is_half { b_len } else { 0 })
+            (0, if b_is_half || may_round { b_len } else { 0 })
         };
         Plan {
             block: [rows, columns],

@@ -94,7 +94,7 @@ fn it_rounds_but_by_less_than_bf16_does() {
 }
 
 #[test]
-fn it_has_the_range_of_bf16_and_no_sum_overflows() {
+fn it_has_a_wide_range_and_no_sum_overflows() {
     let mut dice = Dice(2);
     let mut plain = case(square(12, [64, 32], [3, 1, 1], Reflect), &mut dice);
     plain.with_dbias = false;
@@ -155,5 +155,28 @@ fn what_is_not_finite_shows_in_the_result_and_zero_stays_zero() {
                 }
             }
         }
+    }
+}
+
+#[test]
+fn a_small_sample_or_output_channel_keeps_its_own_precision() {
+    let conv = square(12, [32, 32], [3, 1, 1], Zeros);
+    let mut uneven = case(Conv { batch: 2, ..conv }, &mut Dice(4));
+    let mut x = uneven.x.values();
+    let (sample, filter) = (x.len() / 2, uneven.weight.len() / 32);
+    x[..sample].iter_mut().for_each(|x| *x *= 1e6);
+    uneven.weight[filter..]
+        .iter_mut()
+        .for_each(|weight| *weight *= 1e6);
+    uneven.x = Pixels::new(Type::Bf16, &x);
+    let [expected, ..] = uneven.reference();
+    let smallest = (sample..2 * sample).step_by(32);
+    for [cpu, ..] in with_pairs() {
+        let found = run(&uneven, cpu, Forward, 2 * sample);
+        let error = relative_error(
+            &Vec::from_iter(smallest.clone().map(|at| found[at])),
+            &Vec::from_iter(smallest.clone().map(|at| expected[at])),
+        );
+        assert!(error < ONE_BF16_FACTOR, "{error:e}");
     }
 }

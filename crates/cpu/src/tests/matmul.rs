@@ -81,7 +81,7 @@ fn products_match_the_reference_for_any_strides() {
         verify(
             (matmul, strides),
             &expected,
-            |cpu| cpu.matmul_scratch(&matmul, [false; 3]),
+            |cpu| cpu.matmul_scratch(&matmul, [false; 3], false),
             |cpu, out, scratch| {
                 cpu.matmul(
                     &matmul,
@@ -117,7 +117,7 @@ fn product(
     };
     let (matmul, mut out) = (single([m, k, n]), Pixels::new(of, &vec![0.5; m * n]));
     let halves = [sides[0].0.get(), sides[1].0.get(), out.get()].map(Floats::is_half);
-    with_garbage(cpu.matmul_scratch(&matmul, halves), |scratch| {
+    with_garbage(cpu.matmul_scratch(&matmul, halves, may_round), |scratch| {
         cpu.matmul(&matmul, factors, Onto::Output, out.get_mut(), scratch)
     });
     bits(&out.values())
@@ -163,8 +163,7 @@ fn sixteen_bits_are_widened_exactly_and_pairs_round_the_factors_and_nothing_else
                     "{case:?}"
                 );
 
-                let has_pairs = matches!(cpu.isa(), Isa::Wide | Isa::Avx512Bf16)
-                    && types[..2] != [Type::F32; 2];
+                let has_pairs = matches!(cpu.isa(), Isa::Wide | Isa::Avx512Bf16);
                 let expected = if has_pairs {
                     floats(run(&through(Type::Bf16), Type::F32, false))
                 } else {
@@ -188,7 +187,7 @@ fn a_row_of_a_product_does_not_depend_on_the_other_rows() {
     for [_, cpu, _] in CPUS.iter() {
         let rows = |first: usize, m: usize| {
             let (matmul, factors) = (single([m, k, n]), factors([&a[first * k..], &b], &strides));
-            let scratch = |cpu: &Cpu| cpu.matmul_scratch(&matmul, [false; 3]);
+            let scratch = |cpu: &Cpu| cpu.matmul_scratch(&matmul, [false; 3], false);
             output(cpu, m * n, scratch, |cpu, out, scratch| {
                 cpu.matmul(&matmul, factors, Onto::Bias(None), out.into(), scratch)
             })
@@ -249,7 +248,7 @@ fn pairs_take_any_strides_and_alignment() {
         verify(
             strides,
             &expected,
-            |cpu| cpu.matmul_scratch(&matmul, [true, true, false]),
+            |cpu| cpu.matmul_scratch(&matmul, [true, true, false], true),
             |cpu, out, scratch| cpu.matmul(&matmul, factors, Onto::Bias(None), out.into(), scratch),
         );
     }

@@ -9,6 +9,7 @@ fn reference(norm: &Norm, [x, dy, weight, bias]: &[Vec<f32>; 4]) -> [Vec<f64>; 4
             len,
             inner,
             block,
+            ..
         },
         blocks,
     ) = (norm.shape, norm.shape.blocks());
@@ -34,7 +35,7 @@ fn reference(norm: &Norm, [x, dy, weight, bias]: &[Vec<f32>; 4]) -> [Vec<f64>; 4
                 .map_or(1.0, f64::from)
         };
         let ceiling = f64::from(norm.ceiling);
-        let gradient = |i: usize| f64::from(dy[i]) * slope(i) * f64::from(result(i) <= ceiling);
+        let gradient = |i: usize| f64::from(dy[i]) * slope(i) * f64::from(result(i) < ceiling);
         let (along, shift) = (total(&|i| gradient(i) * normal(i)), total(&gradient));
         for (row, i) in indices.enumerate() {
             y[i] = (result(i) * slope(i)).min(ceiling);

@@ -108,18 +108,27 @@ template <int N> struct Partition {
     }
 };
 
+// Where it `adds`, the rows are one block.
 template <int N>
-DEVICE void sum_part(Partition<N> partition, double scale, Floats x, float* out) {
+DEVICE void sum_part(Partition<N> partition, double scale, bool adds, Floats x, float* out) {
     Pack<N> own = {};
     partition.for_each_pack(x, [&](u64, Pack<N> values) { own = own + values; });
     Pack<N> sum = partition.total(own);
-    partition.write(out, pack_of<N>([&](int i) { return (float)(sum.at[i] * scale); }));
+    sum = pack_of<N>([&](int i) { return (float)(sum.at[i] * scale); });
+    partition.write(out, adds && partition.leads() ? sum + partition.read(out) : sum);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-sum_parts(Columns columns, double scale, Floats x, float* out) {
-    if (columns.wide) sum_part(Partition<4>(columns), scale, x, out);
-    else sum_part(Partition<1>(columns), scale, x, out);
+struct SummedPair {
+    Floats x[2];
+    float* out[2];
+};
+
+// blockIdx.y names the array.
+extern "C" __global__ void __launch_bounds__(THREADS) sum_parts(Columns columns, double scale, SummedPair pair) {
+    Floats x = blockIdx.y ? pair.x[1] : pair.x[0];
+    float* out = blockIdx.y ? pair.out[1] : pair.out[0];
+    if (columns.wide) sum_part(Partition<4>(columns), scale, false, x, out);
+    else sum_part(Partition<1>(columns), scale, false, x, out);
 }
 
 // For few rows: each thread makes one of the `count` results, and may add it to what is there.

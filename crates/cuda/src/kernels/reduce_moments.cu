@@ -53,8 +53,19 @@ struct MomentBlend {
     float fraction, variance, distance;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-blend_moments(MomentBlend blend, u64 count, Moments first, Moments second, Moments out) {
+constexpr int BLENDS = 60;
+
+struct Blends {
+    struct {
+        Moments first, second, out;
+        MomentBlend blend;
+        unsigned count;
+    } at[BLENDS];
+};
+
+// blockIdx.y names the blend.
+extern "C" __global__ void __launch_bounds__(THREADS) blend_moments(Blends all) {
+    auto [first, second, out, blend, count] = all.at[blockIdx.y];
     u64 at = thread_number();
     if (at >= count) return;
     float distance = second.mean[at] - first.mean[at];

@@ -3,7 +3,8 @@
 // The addend, the weight and the bias may be null.
 struct NormInputs {
     Floats x, addend;
-    const float *mean, *variance, *weight, *bias;
+    float *mean, *variance;
+    const float *weight, *bias;
     float epsilon, slope, ceiling;
 
     template <int N> DEVICE Pack<N> with_addend(u64 at, Pack<N> made) const {
@@ -13,7 +14,7 @@ struct NormInputs {
     DEVICE float activate(float x) const { return x > ceiling ? ceiling : leaky_relu(x, slope); }
 
     DEVICE float through_activation(float dy, float x) const {
-        return x > ceiling ? 0.0f : leaky_relu_gradient(dy, x, slope);
+        return x >= ceiling ? 0.0f : leaky_relu_gradient(dy, x, slope);
     }
 };
 
@@ -102,4 +103,32 @@ norm_gradient(Columns columns, NormInputs inputs, Floats dy, float each,
               const float* by_weight, const float* by_bias, Floats dx) {
     if (columns.wide) project_part(Partition<4>(columns), inputs, dy, each, by_weight, by_bias, dx);
     else project_part(Partition<1>(columns), inputs, dy, each, by_weight, by_bias, dx);
+}
+
+// Where a matrix is one block, a thread block has whole columns. It can then write their moments, or
+// their sums, and go on to use them.
+template <int N> DEVICE void whole_norm(Partition<N> partition, NormInputs inputs, Floats y) {
+    moments_part(partition, inputs.x, Moments{inputs.mean, inputs.variance});
+    __syncthreads();
+    norm_part(partition, inputs, y);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) norm_whole(Columns columns, NormInputs inputs, Floats y) {
+    if (columns.wide) whole_norm(Partition<4>(columns), inputs, y);
+    else whole_norm(Partition<1>(columns), inputs, y);
+}
+
+template <int N>
+DEVICE void whole_gradient(Partition<N> partition, NormInputs inputs, Floats dy, float each,
+                           float* by_weight, float* by_bias, Floats dx) {
+    sums_part(partition, inputs, dy, by_weight, by_bias);
+    __syncthreads();
+    project_part(partition, inputs, dy, each, by_weight, by_bias, dx);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+norm_whole_gradient(Columns columns, NormInputs inputs, Floats dy, float each,
+                    float* by_weight, float* by_bias, Floats dx) {
+    if (columns.wide) whole_gradient(Partition<4>(columns), inputs, dy, each, by_weight, by_bias, dx);
+    else whole_gradient(Partition<1>(columns), inputs, dy, each, by_weight, by_bias, dx);
 }

@@ -17,17 +17,19 @@ impl Copies {
 
     /// Their places in `scratch`, and the rest of it.
     pub fn carve(self, mut scratch: Span) -> ([Option<Span>; 3], Span) {
-        let copies = self.0.map(|copy| {
-            let (len, format) = copy?;
-            let room;
-            (room, scratch) = scratch.split_at(room_for((len, format)));
-            Some(Span::new(room.address, len, format))
-        });
+        let copies = self.0.map(|copy| Some(carve(&mut scratch, copy?)));
         (copies, scratch)
     }
 }
 
-fn room_for((len, format): (usize, Format)) -> usize {
+/// Takes a copy's place from the start of `scratch`.
+pub(super) fn carve<'a>(scratch: &mut Span<'a>, (len, format): (usize, Format)) -> Span<'a> {
+    let room;
+    (room, *scratch) = scratch.split_at(room_for((len, format)));
+    Span::new(room.address, len, format)
+}
+
+pub(super) fn room_for((len, format): (usize, Format)) -> usize {
     let words = len.div_ceil(Format::F32.size() / format.size());
     words.next_multiple_of(ALIGNMENT)
 }

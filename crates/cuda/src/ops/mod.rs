@@ -21,7 +21,6 @@ mod update;
 mod walk;
 
 pub use attention::AttentionInputs;
-pub(crate) use conv::Cudnn;
 pub(crate) use cublas::Cublas;
 
 use std::ops::Range;

@@ -2,6 +2,7 @@
 
 use plimsoll_cpu::{Matrices, MomentBlend, Norm, NormInputs};
 
+use super::MAX_INDEX;
 use super::reduce::Columns;
 use crate::module::{launch, threads_for};
 use crate::span::Floats;
@@ -18,6 +19,17 @@ struct Inputs {
     epsilon: f32,
     slope: f32,
     ceiling: f32,
+}
+
+/// As many blends as fit in a launch's 4 KiB of arguments.
+const BLENDS: usize = 60;
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Blend {
+    pairs: [[u64; 2]; 3],
+    blend: MomentBlend,
+    count: u32,
 }
 
 fn addresses(pair: Option<[Span; 2]>) -> [u64; 2] {
@@ -142,27 +154,64 @@ impl Gpu {
         }
     }
 
-    /// Blends two pairs of a mean and a variance.
-    pub fn blend_moments(
+    /// [`moments`](Self::moments) and then [`norm`](Self::norm), where a matrix is one block. It writes the inputs' moments.
+    pub fn whole_norm(&self, norm: &Norm, inputs: NormInputs<Span>, y: Span) -> Result<()> {
+        assert_eq!(norm.shape.blocks(), 1);
+        let (columns, grid, inputs) = prepare(norm, inputs, [&[y], &[], &[]]);
+        // SAFETY: the lengths were just checked.
+        unsafe { launch!(self.module, grid, norm_whole(columns, inputs, y.floats())) }
+    }
+
+    /// The same for [`norm_sums`](Self::norm_sums) and then [`norm_gradient`](Self::norm_gradient).
+    pub fn whole_norm_gradient(
         &self,
-        blend: MomentBlend,
-        [first, second]: [[Span; 2]; 2],
-        out: [Span; 2],
+        norm: &Norm,
+        inputs: NormInputs<Span>,
+        dy: Span,
+        sums: [Span; 2],
+        dx: Span,
     ) -> Result<()> {
-        let (count, pairs) = (out[0].len(), [first, second, out]);
-        pairs
-            .as_flattened()
-            .iter()
-            .for_each(|span| span.expect(&[count]));
-        let [first, second, out] = pairs.map(|pair| pair.map(|span| span.address));
-        let (grid, count) = (threads_for(count), count as u64);
+        assert_eq!(norm.shape.blocks(), 1);
+        let (columns, grid, inputs) = prepare(norm, inputs, [&[dy, dx], &sums, &[]]);
+        let ([by_weight, by_bias], each) =
+            (addresses(Some(sums)), (norm.population as f32).recip());
+        let (dy, dx) = (dy.floats(), dx.floats());
         // SAFETY: the lengths were just checked.
         unsafe {
             launch!(
                 self.module,
                 grid,
-                blend_moments(blend, count, first, second, out)
+                norm_whole_gradient(columns, inputs, dy, each, by_weight, by_bias, dx)
             )
         }
+    }
+
+    /// Each blend makes its third pair of a mean and a variance from the other two. They share their launches.
+    pub fn blend_moments(&self, blends: &[(MomentBlend, [[Span; 2]; 3])]) -> Result<()> {
+        blends.chunks(BLENDS).try_for_each(|some| {
+            let (mut all, mut longest) = ([Blend::default(); BLENDS], 0);
+            for (place, &(blend, pairs)) in all.iter_mut().zip(some) {
+                let count = pairs[0][0].len();
+                assert!(count <= MAX_INDEX);
+                pairs
+                    .as_flattened()
+                    .iter()
+                    .for_each(|span| span.expect(&[count]));
+                *place = Blend {
+                    pairs: pairs.map(|pair| addresses(Some(pair))),
+                    blend,
+                    count: count as u32,
+                };
+                longest = longest.max(count);
+            }
+            // SAFETY: the lengths were just checked.
+            unsafe {
+                launch!(
+                    self.module,
+                    [threads_for(longest)[0], some.len()],
+                    blend_moments(all)
+                )
+            }
+        })
     }
 }

@@ -4,6 +4,7 @@ use plimsoll_cpu::Matrices;
 
 use super::{pack, wide};
 use crate::module::{launch, threads_for};
+use crate::span::Floats;
 use crate::{Gpu, Result, Span};
 
 /// Up to this many rows are summed by one thread.
@@ -12,8 +13,13 @@ const MAX_LANES: usize = 8;
 /// The elements and the fewest rows of a block, which give each thread eight rows or more.
 const BLOCK_ELEMENTS: usize = 1 << 14;
 const BLOCK_ROWS: usize = 256;
+/// So few rows are one block, which spares the launches that join blocks: any, or more where there are
+/// enough columns to keep a small card busy. A thread block then takes fewer columns, down to a sector of the cache.
+const WHOLE_ROWS: [usize; 2] = [1 << 12, 1 << 14];
+const MANY_COLUMNS: usize = 128;
+const FEWEST_COLUMNS: usize = 8;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct Columns {
     len: u64,
@@ -25,11 +31,18 @@ pub(super) struct Columns {
     wide: u32,
 }
 
+#[repr(C)]
+struct SummedPair {
+    x: [Floats; 2],
+    out: [u64; 2],
+}
+
 impl Columns {
     /// With the grid that covers them.
     pub(super) fn new(shape: Matrices, wide: u32) -> (Self, [usize; 2]) {
         let packs = shape.inner / pack(wide);
-        let lanes = packs.next_power_of_two().min(MAX_LANES);
+        let most = (BLOCK_ELEMENTS / shape.block).max(FEWEST_COLUMNS) / pack(wide);
+        let lanes = packs.min(most).next_power_of_two().min(MAX_LANES);
         let tiles = packs.div_ceil(lanes);
         let columns = Self {
             len: shape.len as u64,
@@ -66,23 +79,32 @@ impl Columns {
 impl Gpu {
     /// `[outer, len, inner]`, in the blocks that suit a GPU.
     pub fn matrices(extents: [usize; 3]) -> Matrices {
-        Matrices::in_blocks(extents, BLOCK_ELEMENTS, BLOCK_ROWS)
+        let [_, len, inner] = extents;
+        let whole = WHOLE_ROWS[usize::from(inner >= MANY_COLUMNS)];
+        let rows = if len <= whole { whole } else { BLOCK_ROWS };
+        Matrices {
+            column_grain: MAX_LANES * pack(1),
+            ..Matrices::in_blocks(extents, BLOCK_ELEMENTS, rows)
+        }
     }
 
-    /// The sum of each column of each block, times `scale`.
-    pub fn sum(&self, shape: Matrices, scale: f64, x: Span, out: Span) -> Result<()> {
-        if shape.block <= SHORT && shape.blocks() == 1 {
-            return self.sum_short(shape.extents(), scale, false, x, out);
+    /// The sum of each column of each block, times `scale`, for one array or for two.
+    pub fn sum(&self, shape: Matrices, scale: f64, arrays: &[Span], outs: &[Span]) -> Result<()> {
+        assert!(matches!([arrays.len(), outs.len()], [1, 1] | [2, 2]));
+        if shape.block <= SHORT && shape.blocks() == 1 && arrays.len() == 1 {
+            return self.sum_short(shape.extents(), scale, false, arrays[0], outs[0]);
         }
-        let (columns, grid) = Columns::over(shape, [&[x], &[], &[out]]);
+        let (columns, [blocks, _]) = Columns::over(shape, [arrays, &[], outs]);
+        let ends = [0, arrays.len() - 1];
+        let (grid, pair) = (
+            [blocks, arrays.len()],
+            SummedPair {
+                x: ends.map(|at| arrays[at].floats()),
+                out: ends.map(|at| outs[at].address),
+            },
+        );
         // SAFETY: the lengths were just checked.
-        unsafe {
-            launch!(
-                self.module,
-                grid,
-                sum_parts(columns, scale, x.floats(), out.address)
-            )
-        }
+        unsafe { launch!(self.module, grid, sum_parts(columns, scale, pair)) }
     }
 
     pub(super) fn sum_short(

@@ -41,6 +41,17 @@ impl InstanceNorm2d {
             ..self
         }
     }
+
+    /// `forward(input) + addend`, in the same pass.
+    pub fn forward_plus(&self, input: &Tensor, addend: &Tensor) -> Result<Tensor> {
+        self.run(input, Some(addend))
+    }
+
+    fn run(&self, input: &Tensor, addend: Option<&Tensor>) -> Result<Tensor> {
+        (self.label).run("InstanceNorm2d", || {
+            ops::instance_norm(input, self.epsilon, self.slope, addend)
+        })
+    }
 }
 
 impl Default for InstanceNorm2d {
@@ -51,8 +62,6 @@ impl Default for InstanceNorm2d {
 
 impl Layer for InstanceNorm2d {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.label.run("InstanceNorm2d", || {
-            ops::instance_norm(input, self.epsilon, self.slope)
-        })
+        self.run(input, None)
     }
 }

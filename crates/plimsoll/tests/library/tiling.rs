@@ -423,3 +423,18 @@ fn random_convolutions() {
         "only {far_below} had a floor under half an image"
     );
 }
+
+#[test]
+fn a_product_of_f32_rounds_its_factors_alike_when_its_sum_is_cut() {
+    let shapes: &[&[usize]] = &[&[8, 1500], &[1500, 8]];
+    check_in(Precision::Bf16, "matmul", shapes, &|x| x[0].matmul(&x[1]));
+}
+
+#[test]
+fn a_layer_that_is_used_twice_adds_to_its_gradients_in_tiles() {
+    let options = ConvOptions::default();
+    check("conv", &[&[2, 8, 40, 36], &[8, 8, 3, 3], &[8]], |x| {
+        let conv = |images: &Tensor| images.conv2d(&x[1], Some(&x[2]), &options);
+        conv(&conv(&x[0])?)
+    });
+}

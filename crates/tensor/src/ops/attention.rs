@@ -394,11 +394,8 @@ impl Op for Attend {
         cpu.attention_gradients(of, &inputs, results, data[at + 2], outputs, launch.scratch);
     }
 
-    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], _: usize) -> Result<usize> {
-        Ok(match self.result {
-            Some(_) => 0,
-            None => gpu.attention_gradients_scratch(&self.geometry),
-        })
+    fn cuda_scratch(&self, gpu: &Gpu, _: &[Layout], most: usize) -> Result<usize> {
+        Ok(gpu.attention_scratch(&self.geometry, self.is_masked, self.result.is_none(), most)?)
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
@@ -412,7 +409,7 @@ impl Op for Attend {
         };
         let (gpu, of, at, out) = (launch.gpu, &self.geometry, self.saved(), launch.outputs);
         if self.result.is_some() {
-            return Ok(gpu.attention(of, &inputs, [out[0], out[1]])?);
+            return Ok(gpu.attention(of, &inputs, [out[0], out[1]], launch.scratch)?);
         }
         let (results, statistics) = ([at, at + 1].map(strided), launch.inputs[at + 2]);
         let gradients = [out[0], out[1], out[2]];

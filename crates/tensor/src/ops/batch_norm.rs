@@ -1,6 +1,6 @@
 //! Batch norm.
 
-use plimsoll_cpu::{Norm, NormInputs};
+use plimsoll_cpu::Norm;
 
 use super::moments::Moments;
 use super::norm::Normalising;
@@ -74,33 +74,43 @@ pub fn batch_norm(
         slope,
         ceiling,
     };
-    let own = is_training
-        .then(|| Moments::of(NAME, inputs[0].raw(), norm.shape))
-        .transpose()?;
+    let normalising = normalising(norm, &inputs);
     // Running statistics that nothing holds can move in place.
-    let mut moments = kept;
-    match (&own, &ranks) {
-        (Some(own), Some((all_reduce, _))) => {
-            moments = own.over_ranks(NAME, count, all_reduce)?.into_tensors()
+    let kept = Some(kept).filter(|_| !is_training);
+    let (output, moments, own) = match (&kept, &ranks) {
+        (Some(kept), _) => {
+            let [mean, variance] = kept.clone().map(Tensor::into_raw);
+            let moments = Moments { mean, variance };
+            (normalising.output(&moments)?, moments, None)
         }
-        (Some(own), None) => moments = own.clone().into_tensors(),
-        (None, _) => {}
+        (None, Some((all_reduce, _))) => {
+            let own = Moments::of(NAME, normalising.x, norm.shape)?;
+            let moments = own.over_ranks(NAME, count, all_reduce)?;
+            (normalising.output(&moments)?, moments, Some(own))
+        }
+        (None, None) => {
+            let (output, own) = normalising.standardised()?;
+            (output, own.clone(), Some(own))
+        }
+    };
+    // The step pools what the ranks have seen, for one that has no samples too.
+    if let Some(own) = own {
+        running.observe(own, if call.is_repeat() { 0 } else { count })?;
     }
     let saved = Saved {
         norm,
         inputs,
         moments,
-        is_training,
+        kept,
         ranks,
     };
-    let output = saved.normalising().output()?;
-    // The step pools what the ranks have seen, for one that has no samples too.
-    if let Some(own) = own {
-        running.observe(own, if call.is_repeat() { 0 } else { count })?;
-    }
     call.gives(output, move |g, to| match is_composing() {
         true => {
-            let g = saved.normalising().before_activation(g, &saved.inputs[0])?;
+            let g = (self::normalising(norm, &saved.inputs)).before_activation(
+                g,
+                &saved.inputs[0],
+                &saved.moments,
+            )?;
             through_twin(g, to, &saved.inputs.each_ref(), &|inputs| {
                 saved.twin(inputs, epsilon)
             })
@@ -109,73 +119,79 @@ pub fn batch_norm(
     })
 }
 
+fn normalising(norm: Norm, [x, weight, bias]: &[Tensor; 3]) -> Normalising<'_> {
+    Normalising {
+        names: [NAME, "batch norm gradient"],
+        norm,
+        x: x.raw(),
+        affine: Some([weight.raw(), bias.raw()]),
+        addend: None,
+    }
+}
+
 #[derive(Clone)]
 struct Saved {
     norm: Norm,
     /// The images, the weight and the bias.
     inputs: [Tensor; 3],
-    moments: [Tensor; 2],
-    is_training: bool,
+    moments: Moments,
+    /// The running statistics, where the moments are those.
+    kept: Option<[Tensor; 2]>,
     /// Where other ranks hold the rest of the batch: the way to sum over them, and the whole over this part.
     ranks: Option<(AllReduce, f64)>,
 }
 
 impl Saved {
     fn backward(self, g: RawTensor, to: &mut Flow<'_>) -> Result<()> {
-        let (g, mut through_moments) = (g.standard()?, None);
-        if self.is_training || to.wants(1) || to.wants(2) {
-            let sums = self.normalising().sums(&g)?;
-            for (place, sums) in (1..).zip(&sums) {
-                to.give(place, |_| Ok(Tensor::from_raw(sums.clone())))?;
-            }
-            through_moments = Some(sums).filter(|_| self.is_training);
-        }
-        to.add_to(0, move |so_far, _| {
-            if let (Some((all_reduce, ratio)), Some(sums)) = (&self.ranks, &mut through_moments) {
-                // The kernel divides the sums by this rank's count.
-                let (both, len) = (
-                    RawTensor::concat(&sums.each_ref(), 0)?,
-                    self.norm.shape.inner,
-                );
-                let both = summed(NAME, &both, all_reduce, ratio.recip())?;
-                *sums = [both.narrow(0, 0, len)?, both.narrow(0, len, len)?];
-            }
-            self.normalising()
-                .gradient(&g, through_moments.as_ref(), so_far.as_ref())
-                .map(Tensor::from_raw)
-        })
+        let (g, so_far) = (g.standard()?, to.take_total(0));
+        let normalising = Normalising {
+            addend: so_far.as_ref().map(Tensor::raw),
+            ..normalising(self.norm, &self.inputs)
+        };
+        let (gradient, sums) = if self.kept.is_none() && self.ranks.is_none() && to.wants(0) {
+            let (gradient, sums) = normalising.standardised_gradient(&g, &self.moments)?;
+            (Some(gradient), Some(sums))
+        } else {
+            let needs_sums = self.kept.is_none() || to.wants(1) || to.wants(2);
+            let sums = (needs_sums.then(|| normalising.sums(&g, &self.moments))).transpose()?;
+            let gradient = to.wants(0).then(|| {
+                let through_moments = self
+                    .ranks
+                    .as_ref()
+                    .zip(sums.as_ref())
+                    .map(over_ranks)
+                    .transpose()?;
+                normalising.gradient(&g, &self.moments, through_moments.as_ref())
+            });
+            (gradient.transpose()?, sums)
+        };
+        drop((self, g, so_far));
+        let gradients = gradient.map(|gradient| (0, gradient)).into_iter();
+        (gradients.chain((1..).zip(sums.into_iter().flatten())))
+            .try_for_each(|(place, gradient)| to.give(place, |_| Ok(Tensor::from_raw(gradient))))
     }
 
     fn twin(&self, inputs: &[Tensor], epsilon: f64) -> Result<Tensor> {
-        let (upright, [mean, variance]) = (
-            |vector: &Tensor| vector.reshape(&[self.norm.shape.inner, 1, 1]),
-            &self.moments,
-        );
-        let (normal, gain) = match self.is_training {
-            true => (
+        let upright = |vector: &Tensor| vector.reshape(&[self.norm.shape.inner, 1, 1]);
+        let (normal, gain) = match &self.kept {
+            None => (
                 inputs[0].standardised(&[0, 2, 3], epsilon),
                 inputs[1].clone(),
             ),
-            false => (
+            Some([mean, variance]) => (
                 &inputs[0] - upright(mean)?,
                 (&inputs[1] * (variance + epsilon)?.rsqrt())?,
             ),
         };
         normal * upright(&gain)? + upright(&inputs[2])?
     }
+}
 
-    fn normalising(&self) -> Normalising<'_> {
-        let [x, weight, bias] = self.inputs.each_ref().map(Tensor::raw);
-        let inputs = NormInputs {
-            x,
-            moments: self.moments.each_ref().map(Tensor::raw),
-            affine: Some([weight, bias]),
-            addend: None,
-        };
-        Normalising {
-            names: [NAME, "batch norm gradient"],
-            norm: self.norm,
-            inputs,
-        }
-    }
+/// The sums of the whole batch, scaled for a kernel that divides them by this rank's count.
+fn over_ranks(
+    ((all_reduce, ratio), sums): (&(AllReduce, f64), &[RawTensor; 2]),
+) -> Result<[RawTensor; 2]> {
+    let (both, len) = (RawTensor::concat(&sums.each_ref(), 0)?, sums[0].shape()[0]);
+    let both = summed(NAME, &both, all_reduce, ratio.recip())?;
+    Ok([both.narrow(0, 0, len)?, both.narrow(0, len, len)?])
 }

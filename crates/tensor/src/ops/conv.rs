@@ -1,7 +1,7 @@
 //! Convolution, its transpose and its weight's gradient. The gradients of each are the other two.
 
-use plimsoll_cpu::{Conv, ConvPass, Function};
-use smallvec::{SmallVec, smallvec};
+use plimsoll_cpu::{Conv, ConvPass};
+use smallvec::SmallVec;
 
 use super::conv_op::{Convolve, name};
 use crate::tensor::{Call, Flow, is_composing};
@@ -154,31 +154,23 @@ impl Saved {
         }
         let run =
             |pass, operands: [&Tensor; 2]| convolve(conv, pass, operands, Epilogue::of_bias(None));
-        let (bias, mut by_bias) = (2 + usize::from(has_addend), None);
+        let bias = 2 + usize::from(has_addend);
         // The weight goes first, so that the images are freed before their own gradient is made.
-        if let Some(first) = first {
-            let finds_bias =
-                pass == Forward && to.wants(bias) && g.device().gpu().is_none() && !is_composing();
-            to.give(1, |_| match pass {
-                Forward if finds_bias => {
-                    let op = Convolve {
-                        has_bias: true,
-                        ..Convolve::new(conv, WeightGradient, DType::F32)
-                    };
-                    let [by_weight, sums] = op
-                        .apply([first.raw(), g.raw()].into_iter())?
-                        .map(Tensor::from_raw);
-                    by_bias = Some(sums);
-                    Ok(by_weight)
+        if let Some(first) = first.filter(|_| to.wants(1)) {
+            match pass {
+                Forward if !is_composing() => {
+                    add_weight_gradient(conv, [&first, &g], to.wants(bias).then_some(bias), to)?;
+                    to.skip(bias);
                 }
-                Forward => run(WeightGradient, [&first, &g]),
-                InputGradient => run(WeightGradient, [&g, &first]),
-                WeightGradient => run(Forward, [&first, &g]),
-            })?;
+                InputGradient if !is_composing() => {
+                    add_weight_gradient(conv, [&g, &first], None, to)?
+                }
+                Forward => to.give(1, |_| run(WeightGradient, [&first, &g]))?,
+                InputGradient => to.give(1, |_| run(WeightGradient, [&g, &first]))?,
+                WeightGradient => to.give(1, |_| run(Forward, [&first, &g]))?,
+            }
         }
-        to.give(bias, |bias| {
-            by_bias.map_or_else(|| g.sum_of(&[0, 2, 3])?.reshape(&bias.shape), Ok)
-        })?;
+        to.give(bias, |bias| g.sum_of(&[0, 2, 3])?.reshape(&bias.shape))?;
         if let Some(second) = second {
             to.add_to(0, |so_far, _| {
                 let (pass, operands) = match pass {
@@ -204,6 +196,42 @@ impl Saved {
             Ok(())
         }
     }
+}
+
+/// Adds to the gradients so far of the weight, and of a bias at this place, in the one op that finds them.
+fn add_weight_gradient(
+    conv: Conv,
+    images: [&Tensor; 2],
+    bias: Option<usize>,
+    to: &mut Flow<'_>,
+) -> Result<()> {
+    let op = Convolve {
+        has_bias: bias.is_some(),
+        ..Convolve::new(conv, ConvPass::WeightGradient, DType::F32)
+    };
+    let (device, images) = (images[0].device(), images.map(Tensor::raw));
+    let totals = match (to.take_total(1), bias) {
+        (Some(total), _) if conv.batch == 0 => vec![total.into_raw()],
+        (Some(total), _) => {
+            let by_bias = bias.map(|bias| {
+                (to.take_total(bias))
+                    .map_or_else(|| Tensor::zeros(&[conv.out_channels], device), Ok)
+            });
+            let prepared =
+                |total: Result<Tensor>| total?.into_dtype(DType::F32)?.into_raw().standard();
+            let mut totals = [Ok(total)]
+                .into_iter()
+                .chain(by_bias)
+                .map(prepared)
+                .collect::<Result<Vec<_>>>()?;
+            op.add_to(images, &mut Vec::from_iter(&mut totals))?;
+            totals
+        }
+        (None, Some(_)) => op.apply::<2>(images.into_iter())?.into(),
+        (None, None) => op.apply::<1>(images.into_iter())?.into(),
+    };
+    let mut places = [1].into_iter().chain(bias).zip(totals);
+    places.try_for_each(|(place, total)| to.give(place, |_| Ok(Tensor::from_raw(total))))
 }
 
 fn launch(
@@ -235,32 +263,11 @@ fn launch(
         operands.into_iter().chain(bias),
         addend.map_or(dtype, |addend| dtype.promoted(addend.dtype())),
     );
-    if device.gpu().is_none() {
-        let fused = Convolve {
-            dtype,
-            has_addend: addend.is_some(),
-            slope,
-            ..plain
-        };
-        return fused.apply(inputs.chain(addend)).map(|[result]| result);
-    }
-    // A GPU's libraries take only a bias, so there the rest follows in place.
-    let [mut result] = plain.apply(inputs)?;
-    if let Some(addend) = addend {
-        result = RawTensor::evaluate(
-            "add",
-            Function::add.into(),
-            smallvec![result, addend.clone()],
-            dtype,
-        )?;
-    }
-    match slope {
-        Some(slope) => RawTensor::evaluate(
-            "relu",
-            Function::leaky_relu.with([slope, 0.0]),
-            smallvec![result],
-            dtype,
-        ),
-        None => Ok(result),
-    }
+    let fused = Convolve {
+        dtype,
+        has_addend: addend.is_some(),
+        slope,
+        ..plain
+    };
+    fused.apply(inputs.chain(addend)).map(|[result]| result)
 }

@@ -1,11 +1,11 @@
 //! The op behind each pass of a convolution.
 
-use plimsoll_cpu::{Conv, ConvPass, ConvTile, Cpu, Function};
+use plimsoll_cpu::{Conv, ConvPass, ConvTile, Cpu, Epilogue, Function};
 use plimsoll_cuda::{Gpu, Span, Strided};
 
 use crate::{
-    CpuLaunch, CudaLaunch, DType, Error, Index, Indices, Layout, Op, Plan, RawTensor, Reach,
-    Result, Tile,
+    CpuLaunch, CudaLaunch, DType, Device, Error, Index, Indices, Layout, Op, Plan, RawTensor,
+    Reach, Result, Tile,
 };
 
 pub(super) fn name(pass: ConvPass) -> &'static str {
@@ -17,7 +17,7 @@ pub(super) fn name(pass: ConvPass) -> &'static str {
 }
 
 /// Its tensors are two operands, the bias and the addend if it has them, and the result. In a
-/// weight gradient the bias is a second result instead.
+/// weight gradient the bias is a second result instead, and both may be totals to add to.
 #[derive(Debug)]
 pub(super) struct Convolve {
     pub(super) tile: ConvTile,
@@ -50,15 +50,45 @@ impl Convolve {
     }
 
     pub(super) fn apply<'a, const N: usize>(
-        mut self,
+        self,
         inputs: impl Iterator<Item = &'a RawTensor>,
     ) -> Result<[RawTensor; N]> {
         let inputs = inputs
             .map(RawTensor::standard)
             .collect::<Result<Vec<_>>>()?;
         let device = inputs[0].device();
+        device.apply(self.on(device), &Vec::from_iter(&inputs))
+    }
+
+    /// Adds a weight gradient to the `totals`, which lie in the standard order.
+    pub(super) fn add_to(
+        mut self,
+        operands: [&RawTensor; 2],
+        totals: &mut [&mut RawTensor],
+    ) -> Result<()> {
+        let (x, dy) = (operands[0].standard()?, operands[1].standard()?);
+        self.tile.adds = true;
+        x.device().update(self.on(x.device()), &[&x, &dy], totals)
+    }
+
+    fn on(mut self, device: &Device) -> Self {
         self.tile.may_round = device.precision().dtype() == DType::Bf16;
-        device.apply(self, &Vec::from_iter(&inputs))
+        self
+    }
+
+    /// The epilogue as a GPU takes it, from something for each of the op's tensors.
+    fn epilogue<T>(&self, of: impl Fn(usize) -> T) -> Epilogue<T> {
+        let addend = match self.pass {
+            ConvPass::WeightGradient => self.tile.adds.then_some(2),
+            _ => self.has_addend.then_some(2 + usize::from(self.has_bias)),
+        };
+        let (bias, slope) = (self.places().bias, self.slope);
+        Epilogue {
+            bias,
+            addend,
+            slope,
+        }
+        .map(of)
     }
 
     fn places(&self) -> Places {
@@ -130,7 +160,8 @@ impl Op for Convolve {
 
     fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
         let [first, second, output] = self.shapes();
-        let bias = self.has_bias.then_some(&output[1..2]);
+        let is_summed = self.pass == ConvPass::WeightGradient;
+        let bias = (self.has_bias && !is_summed).then_some(&output[1..2]);
         for (layout, expected) in layouts
             .iter()
             .zip([&first[..], &second].into_iter().chain(bias))
@@ -143,9 +174,10 @@ impl Op for Convolve {
             }
         }
         let mut outputs = vec![Layout::standard(self.dtype, &output)?];
-        if self.has_bias && self.pass == ConvPass::WeightGradient {
+        if self.has_bias && is_summed {
             outputs.push(Layout::standard(self.dtype, &output[..1])?);
         }
+        outputs.retain(|_| !self.tile.adds);
         let Conv {
             batch,
             in_channels,
@@ -257,7 +289,7 @@ impl Op for Convolve {
                 ..whole
             },
             core: [2, 3].map(|axis| tile.core(y[0], axis)),
-            adds: tile.continues,
+            adds: self.tile.adds || tile.continues,
             ..self.tile
         };
         Some(Box::new(Self { tile, ..*self }))
@@ -300,7 +332,7 @@ impl Op for Convolve {
                 );
             }
         };
-        let epilogue = plimsoll_cpu::Epilogue {
+        let epilogue = Epilogue {
             bias: self.has_bias.then(|| launch.inputs[2]),
             addend: self
                 .has_addend
@@ -320,26 +352,18 @@ impl Op for Convolve {
     }
 
     fn cuda_scratch(&self, gpu: &Gpu, layouts: &[Layout], most: usize) -> Result<usize> {
-        let (to_mask, to_add) = (
-            self.room_to_mask(layouts),
-            CudaLaunch::room_for(&layouts[2], self.tile.adds),
-        );
-        let second = if to_mask > 0 {
+        let room = self.room_to_mask(layouts);
+        let second = if room > 0 {
             DType::F32
         } else {
             layouts[1].dtype()
         };
-        let (formats, room) = (
-            [layouts[0].dtype(), second, self.dtype].map(DType::format),
-            to_mask + to_add,
+        let formats = [layouts[0].dtype(), second, self.dtype].map(DType::format);
+        let (epilogue, most) = (
+            self.epilogue(|place| layouts[place].dtype().format()),
+            most.saturating_sub(room),
         );
-        Ok(room
-            + gpu.conv_scratch(
-                &self.tile.part,
-                self.pass,
-                formats,
-                most.saturating_sub(room),
-            )?)
+        Ok(room + gpu.conv_scratch(&self.tile.part, self.pass, formats, epilogue, most)?)
     }
 
     fn longest_cuda_launch(&self) -> usize {
@@ -347,19 +371,14 @@ impl Op for Convolve {
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let (mut operands, bias) = (
-            [launch.inputs[0], launch.inputs[1]],
-            launch.inputs.get(2).copied(),
-        );
+        let mut operands = [launch.inputs[0], launch.inputs[1]];
         let (room, scratch) = launch.scratch.split_at(self.room_to_mask(launch.layouts));
         if !room.is_empty() {
             operands[1] = room.slice(0..operands[1].len());
             self.mask(&launch, operands[1])?;
         }
-        CudaLaunch { scratch, ..launch }.onto_output(self.tile.adds, |out, scratch| {
-            Ok(launch
-                .gpu
-                .conv(&self.tile.part, self.pass, operands, bias, out, scratch)?)
-        })
+        let all = [launch.inputs, launch.outputs].concat();
+        let (epilogue, out) = (self.epilogue(|place| all[place]), launch.outputs[0]);
+        Ok((launch.gpu).conv(&self.tile.part, self.pass, operands, epilogue, out, scratch)?)
     }
 }

@@ -155,7 +155,7 @@ impl RawTensor {
         let [sums] = self
             .device()
             .apply(Folding { fold: None, shape }, &[&dense])?;
-        sums.over_blocks(shape)?.reshape(&[])
+        Self::over_blocks([sums], shape)?[0].reshape(&[])
     }
 }
 
@@ -187,6 +187,7 @@ impl Folding {
                 len,
                 inner,
                 block,
+                ..
             },
             blocks,
         ) = (self.shape, self.shape.blocks());

@@ -212,7 +212,8 @@ fn sums(
 ) -> Result<[RawTensor; 2]> {
     let images = Vec::from_iter([x].into_iter().chain(g));
     let [sums, products] = Pass::Sums.apply(&images, &[centres], table)?;
-    let total = |blocks: RawTensor| blocks.over_blocks(matrices(x)?)?.reshape(&table);
+    let total =
+        |blocks: RawTensor| RawTensor::over_blocks([blocks], matrices(x)?)?[0].reshape(&table);
     Ok([total(sums)?, total(products)?])
 }
 

@@ -237,7 +237,7 @@ impl Op for Multiply {
 
     fn cpu_scratch(&self, cpu: &Cpu, layouts: &[Layout]) -> usize {
         let halves = [layouts[0].dtype(), layouts[1].dtype(), self.dtype].map(DType::is_half);
-        cpu.matmul_scratch(&geometry(layouts), halves)
+        cpu.matmul_scratch(&geometry(layouts), halves, self.may_round)
     }
 
     fn needs_f32(&self, place: usize, is_on_gpu: bool) -> bool {

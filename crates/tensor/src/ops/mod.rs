@@ -7,6 +7,7 @@ mod arrange;
 mod attention;
 mod attention_options;
 mod batch_norm;
+pub(crate) mod blend;
 mod concat;
 mod conv;
 mod conv1d;

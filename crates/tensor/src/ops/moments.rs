@@ -1,11 +1,10 @@
-//! The moments that norms go by, and blending them over steps, micro-batches and ranks.
+//! The moments that norms go by, and adding them up over ranks.
 
-use plimsoll_cpu::{Matrices, MomentBlend};
+use plimsoll_cpu::Matrices;
 
 use crate::follow::AllReduce;
 use crate::{
-    CpuLaunch, CudaLaunch, DType, Device, Error, Indices, Layout, Op, Plan, RawTensor, Result,
-    Tensor, Tile,
+    CpuLaunch, CudaLaunch, DType, Device, Indices, Layout, Op, Plan, RawTensor, Result, Tile,
 };
 
 /// The mean and the biased variance of each channel.
@@ -26,8 +25,8 @@ impl Moments {
         Ok(Self { mean, variance })
     }
 
-    pub(super) fn into_tensors(self) -> [Tensor; 2] {
-        [self.mean, self.variance].map(Tensor::from_raw)
+    pub(super) fn pair(&self) -> [&RawTensor; 2] {
+        [&self.mean, &self.variance]
     }
 
     /// Those of the whole batch, of which this rank has `count` values in a channel.
@@ -41,33 +40,6 @@ impl Moments {
         let mut sums = Vec::from_iter(sums_of_moments(count, &read[0], &read[1]));
         all_reduce(op, &mut sums)?;
         moments_of_sums(self.mean.device(), &sums)
-    }
-
-    /// The moments of two sets together, of which `other` makes up this `fraction`.
-    pub(crate) fn pooled(&self, other: &Self, fraction: f64) -> Result<Self> {
-        self.blend(other, [fraction, fraction, fraction * (1.0 - fraction)])
-    }
-
-    /// Moves by `momentum` toward `other`, whose variance is first multiplied by `correction`.
-    pub(crate) fn moved_toward(
-        &self,
-        other: &Self,
-        momentum: f64,
-        correction: f64,
-    ) -> Result<Self> {
-        self.blend(other, [momentum, momentum * correction, 0.0])
-    }
-
-    fn blend(&self, other: &Self, factors: [f64; 3]) -> Result<Self> {
-        let [fraction, variance, distance] = factors.map(|factor| factor as f32);
-        let op = Blend(MomentBlend {
-            fraction,
-            variance,
-            distance,
-        });
-        let inputs = [&self.mean, &self.variance, &other.mean, &other.variance];
-        let [mean, variance] = self.mean.device().apply(op, &inputs)?;
-        Ok(Self { mean, variance })
     }
 }
 
@@ -161,51 +133,5 @@ impl Op for Measure {
             true => gpu.pool_moments(self.shape, [inputs[0], inputs[1]], moments),
             false => gpu.moments(self.shape, inputs[0], moments),
         }?)
-    }
-}
-
-#[derive(Debug)]
-struct Blend(MomentBlend);
-
-fn pairs<T: Copy>(inputs: &[T]) -> [[T; 2]; 2] {
-    [[inputs[0], inputs[1]], [inputs[2], inputs[3]]]
-}
-
-impl Op for Blend {
-    fn name(&self) -> &'static str {
-        "running statistics"
-    }
-
-    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
-        let vector = Layout::row_major(DType::F32, &layouts[0].dims::<1>()?)?;
-        match layouts
-            .iter()
-            .find(|layout| layout.shape() != vector.shape())
-        {
-            Some(stray) => Err(Error::Shape(format!(
-                "cannot blend {:?} with {:?}",
-                vector.shape(),
-                stray.shape()
-            ))),
-            None => Ok(Plan::new(vec![vector; 2])),
-        }
-    }
-
-    fn indices(&self, layouts: &[Layout]) -> Indices {
-        Indices::over(layouts).along_all(0)
-    }
-
-    fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let outputs = launch.outputs();
-        launch
-            .cpu
-            .blend_moments(self.0, pairs(&launch.inputs), outputs);
-    }
-
-    fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let outputs = [launch.outputs[0], launch.outputs[1]];
-        Ok(launch
-            .gpu
-            .blend_moments(self.0, pairs(launch.inputs), outputs)?)
     }
 }

@@ -6,7 +6,7 @@ use crate::follow::{as_for_whole_batch, is_following};
 use crate::tensor::{Call, Placed};
 use crate::{
     Axes, Axis, CpuLaunch, CudaLaunch, DType, Error, IndexKind, Indices, Layout, Linear, Op, Order,
-    Plan, RawTensor, Result, Tensor, Tile,
+    Plan, RawTensor, Result, Rows, Tensor, Tile,
 };
 
 impl Tensor {
@@ -89,50 +89,46 @@ impl RawTensor {
     /// `scale` times the sum over `axes`, which stay with length 1, in `f32`.
     pub(super) fn sum_over(&self, axes: &[usize], scale: f64) -> Result<Self> {
         let (shape, order, extents) = self.reduction(axes)?;
-        self.dense_in(&order)?.column_sums(
-            extents,
-            scale,
-            Layout::dense(DType::F32, &shape, &order)?,
-        )
+        let output = Layout::dense(DType::F32, &shape, &order)?;
+        Self::column_sums([self.dense_in(&order)?], extents, scale, output).map(|[sums]| sums)
     }
 
-    /// The same over the middle axis of a dense `[outer, len, inner]` array: down each block of rows, and
+    /// The same over the middle axis of one or two dense `[outer, len, inner]` arrays: down each block of rows, and
     /// then down the blocks.
-    pub(super) fn column_sums(
-        &self,
+    fn column_sums<const N: usize>(
+        arrays: [Self; N],
         extents: [usize; 3],
         scale: f64,
         output: Layout,
-    ) -> Result<Self> {
-        let shape = self.device().matrices(extents);
+    ) -> Result<[Self; N]> {
+        let (device, inputs) = (arrays[0].device(), arrays.each_ref());
+        let shape = device.matrices(extents);
         let sum = |scale, output| {
-            self.device()
-                .apply(
-                    Sum {
-                        shape,
-                        scale,
-                        output,
-                    },
-                    &[self],
-                )
-                .map(|[sums]| sums)
+            device.apply(
+                Sum {
+                    shape,
+                    scale,
+                    output,
+                },
+                &inputs,
+            )
         };
-        match shape.blocks() {
-            1 => sum(scale, output),
-            _ => sum(1.0, Layout::row_major(DType::F32, &shape.results())?)?.column_sums(
-                shape.results(),
-                scale,
-                output,
-            ),
+        if shape.blocks() == 1 {
+            return sum(scale, output);
         }
+        let of_blocks = sum(1.0, Layout::row_major(DType::F32, &shape.results())?)?;
+        Self::column_sums(of_blocks, shape.results(), scale, output)
     }
 
-    /// The totals of a result that has a row for each block, as a vector.
-    pub(super) fn over_blocks(self, shape: Matrices) -> Result<Self> {
+    /// The totals of one or two results that have a row for each block, as vectors.
+    pub(super) fn over_blocks<const N: usize>(
+        results: [Self; N],
+        shape: Matrices,
+    ) -> Result<[Self; N]> {
         let vector = Layout::row_major(DType::F32, &[shape.outer * shape.inner])?;
         match shape.blocks() {
-            1 => Ok(self.with_layout(vector)),
-            _ => self.column_sums(shape.results(), 1.0, vector),
+            1 => Ok(results.map(|result| result.with_layout(vector.clone()))),
+            _ => Self::column_sums(results, shape.results(), 1.0, vector),
         }
     }
 
@@ -162,7 +158,7 @@ impl RawTensor {
     }
 }
 
-/// Sums each block of rows.
+/// Sums each block of rows, of each of its inputs.
 #[derive(Debug)]
 struct Sum {
     shape: Matrices,
@@ -175,12 +171,14 @@ impl Op for Sum {
         "sum"
     }
 
-    fn plan(&self, _: &[Layout]) -> Result<Plan> {
-        Ok(Plan::new([self.output.clone()]).flops(self.shape.extents()))
+    fn plan(&self, layouts: &[Layout]) -> Result<Plan> {
+        Ok(Plan::new(vec![self.output.clone(); layouts.len()]).flops(self.shape.extents()))
     }
 
     fn indices(&self, layouts: &[Layout]) -> Indices {
-        Indices::of_reduction(layouts, self.shape)
+        Indices::of_matrices(layouts, self.shape, |place| {
+            [Rows::Each, Rows::Block][2 * place / layouts.len()]
+        })
     }
 
     fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
@@ -192,15 +190,17 @@ impl Op for Sum {
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {
-        let [out] = launch.outputs();
-        launch
-            .cpu
-            .sum(self.shape, self.scale, launch.input(0).floats(), out);
+        for (place, out) in std::mem::take(&mut launch.outputs).into_iter().enumerate() {
+            (launch.cpu).sum(
+                self.shape,
+                self.scale,
+                launch.input(place).floats(),
+                out.of(),
+            );
+        }
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        Ok(launch
-            .gpu
-            .sum(self.shape, self.scale, launch.inputs[0], launch.outputs[0])?)
+        Ok((launch.gpu).sum(self.shape, self.scale, launch.inputs, launch.outputs)?)
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::context::is_moving_statistics;
+use crate::ops::blend::Blending;
 use crate::ops::moments::{Moments, moments_of_sums, sums_of_moments};
 use crate::{Buffer, Counter, Order, RawTensor, Result, Transaction, Usage, is_rehearsing};
 
@@ -37,28 +38,43 @@ impl RunningStatistics {
         if let Some(transaction) = Transaction::current() {
             return transaction.observations().add(self, call);
         }
-        let movement = self.movement(&[call])?;
+        let movements = movements(&[(self, &[call])])?;
         if !is_rehearsing() {
-            movement.commit();
+            movements.into_iter().for_each(Movement::commit);
         }
         Ok(())
     }
+}
 
-    fn movement(&self, calls: &[Call]) -> Result<Movement> {
-        let moved = calls.iter().try_fold(self.moments(), |moments, call| {
+/// Where each of some statistics goes by its calls. Their first calls are blended together, and so on.
+fn movements(all: &[(&RunningStatistics, &[Call])]) -> Result<Vec<Movement>> {
+    let mut moved = Vec::from_iter(all.iter().map(|(statistics, _)| statistics.moments()));
+    for turn in 0..all.iter().map(|(_, calls)| calls.len()).max().unwrap_or(0) {
+        let places = (0..all.len()).filter(|&place| turn < all[place].1.len());
+        let blendings = places.clone().map(|place| {
+            let (momentum, call) = (all[place].0.momentum, &all[place].1[turn]);
             let unbiasing = call.count as f64 / call.count.saturating_sub(1).max(1) as f64;
-            moments.moved_toward(&call.moments, self.momentum, unbiasing)
-        })?;
-        let order = Order::standard(1);
+            moved[place].moving_toward(&call.moments, momentum, unbiasing)
+        });
+        for (place, moments) in places.zip(Blending::all(&Vec::from_iter(blendings))?) {
+            moved[place] = moments;
+        }
+    }
+    let kept = |vector: RawTensor| vector.kept_as(Usage::Weights, &Order::standard(1));
+    let movement = |(&(statistics, calls), Moments { mean, variance }): (
+        &(&RunningStatistics, &[Call]),
+        _,
+    )| {
         Ok(Movement {
-            statistics: self.clone(),
+            statistics: statistics.clone(),
             moments: Moments {
-                mean: moved.mean.kept_as(Usage::Weights, &order)?,
-                variance: moved.variance.kept_as(Usage::Weights, &order)?,
+                mean: kept(mean)?,
+                variance: kept(variance)?,
             },
             batches: calls.len() as u64,
         })
-    }
+    };
+    all.iter().zip(moved).map(movement).collect()
 }
 
 /// The moments of so many values.
@@ -156,10 +172,8 @@ impl Observations {
     }
 
     pub(crate) fn into_movements(self) -> Result<Vec<Movement>> {
-        let observed = self.0.into_values();
-        observed
-            .map(|observed| observed.statistics.movement(&observed.calls))
-            .collect()
+        let all = self.0.values().map(|it| (&it.statistics, &it.calls[..]));
+        movements(&Vec::from_iter(all))
     }
 }
 

@@ -238,7 +238,7 @@ impl Indices {
             .with(blocks.reaching(with(Rows::Each), 1, Reach::Steps(block)))
             .with(
                 Index::independent(inner)
-                    .grain(Matrices::COLUMN_GRAIN)
+                    .grain(shape.column_grain)
                     .along(all, 2),
             )
     }

@@ -1,6 +1,6 @@
 //! CycleGAN's generator: two halvings, residual blocks, and two doublings.
 
-use plimsoll::nn::{Conv2d, ConvTranspose2d, Dropout, Sequential, Tanh};
+use plimsoll::nn::{Conv2d, ConvTranspose2d, Dropout, InstanceNorm2d, Sequential, Tanh};
 use plimsoll::{Device, Layer, Module, PaddingMode, Result, Tensor, WeightFile};
 
 use super::{GeneratorShape, Network};
@@ -11,11 +11,17 @@ const FIRST_BLOCK: usize = 10;
 #[derive(Module)]
 struct ResnetBlock {
     conv_block: Sequential,
+    /// The block's last layer, where that can also add the input.
+    norm: Option<InstanceNorm2d>,
 }
 
 impl Layer for ResnetBlock {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input + self.conv_block.forward(input)
+        let residual = self.conv_block.forward(input)?;
+        match &self.norm {
+            Some(norm) => norm.forward_plus(&residual, input),
+            None => input + residual,
+        }
     }
 }
 
@@ -92,9 +98,12 @@ fn block(shape: &GeneratorShape, device: &Device) -> Result<ResnetBlock> {
     } else {
         layers.gap()
     };
-    Ok(ResnetBlock {
-        conv_block: norm.plain(layers.gap().then(conv()?), width, device)?,
-    })
+    let layers = layers.gap().then(conv()?);
+    let (conv_block, norm) = match norm {
+        Norm::Instance => (layers, Some(InstanceNorm2d::new())),
+        _ => (norm.plain(layers, width, device)?, None),
+    };
+    Ok(ResnetBlock { conv_block, norm })
 }
 
 /// Keeps the picture's size. The reference pads in a layer of its own, hence the gap before each.

@@ -2,25 +2,21 @@
 //!
 //! A batch is taken in groups of samples: few enough for 32-bit indices, and for a watchdog.
 
-mod cudnn;
-mod descriptor;
-mod graph;
+mod around;
 mod grouped;
 mod own;
 mod route;
 
-pub(crate) use cudnn::Cudnn;
+use plimsoll_cpu::{Conv, ConvPass, Epilogue, PaddingMode};
 
-use plimsoll_cpu::{Conv, ConvPass, PaddingMode};
-
+use super::copies::{carve, room_for};
 use super::{MAX_INDEX, pieces};
+use crate::cudnn::{ALIGNMENT, written_by};
 use crate::{Error, Format, Gpu, Result, Span};
+use around::ColumnSums;
 
 /// The most elements of an image that are reflected or converted at once, unless one sample has more.
 const MAX_WRITTEN_OUT: usize = 1 << 25;
-
-/// cuDNN's fast kernels assume that arrays start at a multiple of this many bytes.
-const ALIGNMENT: usize = 16;
 
 /// One pass over one group of samples. Of the three arrays, the pass reads two and writes one.
 #[derive(Clone, Copy)]
@@ -30,7 +26,10 @@ struct Job<'a> {
     x: Span<'a>,
     weight: Span<'a>,
     y: Span<'a>,
-    /// Whether the result is added to what is there, as a later group's weight gradient is.
+    /// That of the forward pass or the input gradient.
+    epilogue: Epilogue<Span<'a>>,
+    bias_gradient: Option<Span<'a>>,
+    /// Whether the gradients of the weight and the bias are added to what is there, as a later group's are.
     adds: bool,
 }
 
@@ -41,15 +40,6 @@ impl<'a> Job<'a> {
 
     fn output(&self) -> Span<'a> {
         self.arrays()[written_by(self.pass)]
-    }
-}
-
-/// The place of a pass's result among `x`, the weight and `y`.
-fn written_by(pass: ConvPass) -> usize {
-    match pass {
-        ConvPass::InputGradient => 0,
-        ConvPass::WeightGradient => 1,
-        ConvPass::Forward => 2,
     }
 }
 
@@ -77,6 +67,11 @@ fn sizes(conv: &Conv) -> [usize; 3] {
     ]
 }
 
+/// Copies of the gradients of the weight and of the bias.
+fn gradient_copies(conv: &Conv) -> [(usize, Format); 2] {
+    [sizes(conv)[1], conv.out_channels].map(|len| (len, Format::F32))
+}
+
 /// The same convolution of an input whose reflection has been written out, if it has one.
 fn written_out(conv: &Conv) -> Option<Conv> {
     (conv.padding_mode == PaddingMode::Reflect && conv.padding != [0, 0]).then(|| Conv {
@@ -94,12 +89,13 @@ impl Gpu {
     }
 
     /// The scratch, within `most`, with which `pass` is expected to be fastest, given the formats
-    /// of its two inputs and its result.
+    /// of its two inputs, its result and its epilogue.
     pub fn conv_scratch(
         &self,
         conv: &Conv,
         pass: ConvPass,
         formats: [Format; 3],
+        epilogue: Epilogue<Format>,
         most: usize,
     ) -> Result<usize> {
         if conv.batch == 0 {
@@ -110,22 +106,40 @@ impl Gpu {
             batch: self.group_size(conv, pass, formats)?,
             ..*conv
         };
-        let adds = pass == ConvPass::WeightGradient && group.batch < conv.batch;
-        Ok(match self.route(&group, pass, formats, adds, most)? {
-            Some(route) => route.scratch(),
-            None => own::scratch(&group, pass, most),
-        })
+        let (mut room, mut adds) = (0, false);
+        if pass == ConvPass::WeightGradient {
+            let has_groups = group.batch < conv.batch;
+            adds = has_groups || epilogue.addend.is_some();
+            room += epilogue.bias.map_or(0, |_| ColumnSums::scratch(&group));
+            if has_groups && epilogue.addend.is_some() {
+                room += gradient_copies(conv)
+                    .into_iter()
+                    .map(room_for)
+                    .sum::<usize>();
+            }
+        }
+        let (most, fusion) = (
+            most.saturating_sub(room),
+            route::fusion(pass, formats, epilogue),
+        );
+        Ok(room
+            + match self.route((&group, pass), formats, fusion, adds, most)? {
+                Some(route) => route.scratch(),
+                None => own::scratch(&group, pass, most),
+            })
     }
 
     /// Runs one pass. The inputs are `[x, weight]` forward, `[dy, weight]` for the input's
-    /// gradient and `[x, dy]` for the weight's. The first two may add a `bias` to each channel.
-    /// The bias and the weight's gradient are `f32`, and the rest may have any format.
+    /// gradient and `[x, dy]` for the weight's. The bias and the weight's gradient are `f32`, and the rest may
+    /// have any format.
+    ///
+    /// With the weight's gradient, a bias is a place for that one's. An addend is `out` itself, and both are then added to.
     pub fn conv(
         &self,
         conv: &Conv,
         pass: ConvPass,
         [first, second]: [Span; 2],
-        bias: Option<Span>,
+        epilogue: Epilogue<Span>,
         out: Span,
         scratch: Span,
     ) -> Result<()> {
@@ -134,44 +148,128 @@ impl Gpu {
         x.expect_floats(&[conv.batch, x_size]);
         weight.expect_floats(&[weight_size]);
         y.expect_floats(&[conv.batch, y_size]);
+        let channels = if pass == ConvPass::InputGradient {
+            conv.in_channels
+        } else {
+            conv.out_channels
+        };
+        epilogue.bias.inspect(|bias| bias.expect(&[channels]));
+        epilogue
+            .addend
+            .inspect(|addend| addend.expect_floats(&[out.len()]));
+        let mut job = Job {
+            conv: *conv,
+            pass,
+            x,
+            weight,
+            y,
+            epilogue,
+            bias_gradient: None,
+            adds: false,
+        };
         if pass == ConvPass::WeightGradient {
             out.expect(&[weight_size]);
+            job.epilogue = Epilogue::of_bias(None);
+            (job.bias_gradient, job.adds) = (epilogue.bias, epilogue.addend.is_some());
         }
-        let channels = [conv.in_channels, 0, conv.out_channels][written_by(pass)];
-        bias.inspect(|bias| bias.expect(&[channels]));
         if conv.batch == 0 {
-            return self.fill(0.0, out);
+            let mut made = [out]
+                .into_iter()
+                .chain(job.bias_gradient)
+                .filter(|_| !job.adds);
+            return made.try_for_each(|span| self.fill(0.0, span));
         }
-        let bias = bias.filter(|bias| !bias.is_empty());
-        let formats = [x, weight, y].map(Span::format);
-        for samples in pieces(conv.batch, self.group_size(conv, pass, formats)?) {
-            let job = Job {
-                conv: Conv {
-                    batch: samples.len(),
-                    ..*conv
-                },
-                pass,
-                x: x.slice(samples.start * x_size..samples.end * x_size),
+        let group = self.group_size(conv, pass, job.arrays().map(Span::format))?;
+        match job.adds && group < conv.batch {
+            true => self.add_groups(job, group, scratch),
+            false => self.convolve_groups(job, group, scratch),
+        }
+    }
+
+    /// A shortage in a later group has the job tried again, so the totals change only at the end.
+    fn add_groups(&self, job: Job, group: usize, mut scratch: Span) -> Result<()> {
+        let [weight, bias] = gradient_copies(&job.conv).map(|copy| carve(&mut scratch, copy));
+        let bias_gradient = job.bias_gradient.and(Some(bias));
+        self.convolve_groups(
+            Job {
                 weight,
-                y: y.slice(samples.start * y_size..samples.end * y_size),
-                adds: pass == ConvPass::WeightGradient && samples.start > 0,
+                bias_gradient,
+                adds: false,
+                ..job
+            },
+            group,
+            scratch,
+        )?;
+        let sums = job
+            .bias_gradient
+            .map(|total| ColumnSums::of_rows(bias, total, true));
+        let epilogue = Epilogue {
+            addend: Some(job.weight),
+            ..job.epilogue
+        };
+        self.finish(job, Some(weight), epilogue, sums.unwrap_or_default())
+    }
+
+    fn convolve_groups(&self, whole: Job, group: usize, scratch: Span) -> Result<()> {
+        let of = |batch| Conv {
+            batch,
+            ..whole.conv
+        };
+        let (room, scratch) = scratch.split_at(
+            whole
+                .bias_gradient
+                .map_or(0, |_| ColumnSums::scratch(&of(group))),
+        );
+        for samples in pieces(whole.conv.batch, group) {
+            let elements = |all: Span| {
+                let each = all.len() / whole.conv.batch;
+                samples.start * each..samples.end * each
             };
-            self.convolve_group(job, bias, scratch)?;
+            let job = Job {
+                conv: of(samples.len()),
+                x: whole.x.slice(elements(whole.x)),
+                y: whole.y.slice(elements(whole.y)),
+                epilogue: Epilogue {
+                    addend: whole.epilogue.addend.map(|all| all.slice(elements(all))),
+                    ..whole.epilogue
+                },
+                adds: whole.adds || (whole.pass == ConvPass::WeightGradient && samples.start > 0),
+                ..whole
+            };
+            self.convolve_group(job, ColumnSums::for_bias(job, room), scratch)?;
         }
         Ok(())
     }
 
-    fn convolve_group(&self, job: Job, bias: Option<Span>, scratch: Span) -> Result<()> {
-        let formats = job.arrays().map(Span::format);
+    fn convolve_group(&self, job: Job, sums: [ColumnSums; 2], scratch: Span) -> Result<()> {
+        let (formats, Epilogue { bias, addend, .. }) =
+            (job.arrays().map(Span::format), job.epilogue);
+        let fusion = route::fusion(job.pass, formats, job.epilogue.map(Span::format))
+            .filter(|_| bias.into_iter().chain(addend).all(route::is_aligned));
         // Each failure sets one of cuDNN's engines aside, so this ends.
-        while let Some(route) = self.route(&job.conv, job.pass, formats, job.adds, scratch.len())?
-            && route.is_aligned(job, scratch)
+        while let Some(route) = self.route(
+            (&job.conv, job.pass),
+            formats,
+            fusion,
+            job.adds,
+            scratch.len(),
+        )? && route.is_aligned(job, scratch)
         {
-            if self.convolve_with_cudnn(&route, job, scratch)? {
-                return bias.map_or(Ok(()), |bias| self.add_to_rows(bias, job.output()));
+            if self.convolve_with_cudnn(&route, job, sums, scratch)? {
+                return Ok(());
             }
         }
-        self.convolve_ourselves(job, bias, scratch)
+        self.prepare(job, None, sums[0])?;
+        self.convolve_ourselves(job, bias, scratch)?;
+        self.finish(
+            job,
+            None,
+            Epilogue {
+                bias: None,
+                ..job.epilogue
+            },
+            sums[1],
+        )
     }
 
     fn group_size(&self, conv: &Conv, pass: ConvPass, formats: [Format; 3]) -> Result<usize> {

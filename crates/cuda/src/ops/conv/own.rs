@@ -1,12 +1,12 @@
-//! Our own convolution kernels, and the reflection that cuDNN lacks.
+//! Our own convolution kernels.
 
 use plimsoll_cpu::{ConvPass, PaddingMode};
 
 use super::{Job, sizes};
-use crate::module::{launch, threads_for};
+use crate::module::launch;
+use crate::ops::Divisor;
 use crate::ops::matmul::{Product, TILE};
 use crate::ops::reduce::SHORT;
-use crate::ops::{Divisor, pack, wide};
 use crate::{Gpu, Result, Span};
 
 /// A guess at how much longer a multiplication takes with groups than in the tiled product.
@@ -141,33 +141,5 @@ impl Gpu {
         }
         let partials = room.slice(0..grid[1] * out.len());
         self.sum_short([1, grid[1], out.len()], 1.0, job.adds, partials, out)
-    }
-
-    /// Writes out the job's input with its reflection.
-    pub(super) fn reflect(&self, Job { conv, x, .. }: Job, padded: Span) -> Result<()> {
-        let (count, wide) = (padded.len(), wide(conv.in_channels, &[x, padded]));
-        let (grid, conv) = (threads_for(count / pack(wide)), Conv::new(&conv));
-        // SAFETY: `conv` checked the input, and `padded` has the size of its reflection.
-        unsafe {
-            launch!(
-                self.module,
-                grid,
-                reflect_pad(conv, count as u32, wide, x.floats(), padded.floats())
-            )
-        }
-    }
-
-    /// Makes the gradient of the job's input from that of its reflection.
-    pub(super) fn fold_reflection(&self, Job { conv, x, .. }: Job, padded: Span) -> Result<()> {
-        let (count, wide) = (x.len(), wide(conv.in_channels, &[x, padded]));
-        let (grid, conv) = (threads_for(count / pack(wide)), Conv::new(&conv));
-        // SAFETY: `conv` checked the gradient, and `padded` has the size of its reflection.
-        unsafe {
-            launch!(
-                self.module,
-                grid,
-                reflect_fold(conv, count as u32, wide, padded.floats(), x.floats())
-            )
-        }
     }
 }

@@ -4,7 +4,10 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use crate::api::cudnn::sys::{cudnnBackendHeurMode_t, cudnnConvolutionMode_t, cudnnDataType_t};
+use crate::api::cudnn::sys::{
+    cudnnBackendHeurMode_t, cudnnConvolutionMode_t, cudnnDataType_t, cudnnNanPropagation_t,
+    cudnnPointwiseMode_t, cudnnReduceTensorOp_t,
+};
 use crate::api::cudnn::{Api, Attribute, Handle, Kind, Raw, Type};
 use crate::api::{Status, call};
 
@@ -15,15 +18,20 @@ pub(super) type Answer<T> = Result<T, Status>;
 pub(super) enum Value<'a> {
     Integers(&'a [i64]),
     Float(f32),
+    Boolean(bool),
+    Nans(cudnnNanPropagation_t),
+    PointwiseMode(cudnnPointwiseMode_t),
+    ReductionMode(cudnnReduceTensorOp_t),
     DataType(cudnnDataType_t),
     ConvolutionMode(cudnnConvolutionMode_t),
     HeuristicMode(cudnnBackendHeurMode_t),
     Handle(Handle),
     Pointers(&'a [*mut c_void]),
     Part(&'a Arc<Descriptor>),
+    Parts(&'a [Arc<Descriptor>]),
 }
 
-pub(super) struct Descriptor {
+pub(crate) struct Descriptor {
     api: Arc<Api>,
     pub raw: Raw,
     /// cuDNN does not promise to copy the descriptors that this one names.
@@ -45,12 +53,22 @@ pub(super) fn answer(status: Status) -> Answer<()> {
 
 impl Descriptor {
     /// Any handle among the attributes must be locked.
-    pub fn new(api: &Arc<Api>, kind: Kind, attributes: &[(Attribute, Value)]) -> Answer<Arc<Self>> {
+    pub(super) fn new(
+        api: &Arc<Api>,
+        kind: Kind,
+        attributes: &[(Attribute, Value)],
+    ) -> Answer<Arc<Self>> {
         let mut new = Self::blank(api, kind, Vec::new())?;
         for &(name, value) in attributes {
             match value {
                 Value::Integers(all) => new.set(name, Type::CUDNN_TYPE_INT64, all),
                 Value::Float(one) => new.set(name, Type::CUDNN_TYPE_FLOAT, &[one]),
+                Value::Boolean(one) => new.set(name, Type::CUDNN_TYPE_BOOLEAN, &[one]),
+                Value::Nans(one) => new.set(name, Type::CUDNN_TYPE_NAN_PROPOGATION, &[one]),
+                Value::PointwiseMode(one) => new.set(name, Type::CUDNN_TYPE_POINTWISE_MODE, &[one]),
+                Value::ReductionMode(one) => {
+                    new.set(name, Type::CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, &[one])
+                }
                 Value::DataType(one) => new.set(name, Type::CUDNN_TYPE_DATA_TYPE, &[one]),
                 Value::ConvolutionMode(one) => {
                     new.set(name, Type::CUDNN_TYPE_CONVOLUTION_MODE, &[one])
@@ -58,10 +76,8 @@ impl Descriptor {
                 Value::HeuristicMode(one) => new.set(name, Type::CUDNN_TYPE_HEUR_MODE, &[one]),
                 Value::Handle(one) => new.set(name, Type::CUDNN_TYPE_HANDLE, &[one]),
                 Value::Pointers(all) => new.set(name, Type::CUDNN_TYPE_VOID_PTR, all),
-                Value::Part(part) => {
-                    new.parts.push(Arc::clone(part));
-                    new.set(name, Type::CUDNN_TYPE_BACKEND_DESCRIPTOR, &[part.raw])
-                }
+                Value::Part(part) => new.set_parts(name, std::slice::from_ref(part)),
+                Value::Parts(parts) => new.set_parts(name, parts),
             }?;
         }
         // SAFETY: it is alive, and so are its parts.
@@ -78,6 +94,12 @@ impl Descriptor {
             raw,
             parts,
         })
+    }
+
+    fn set_parts(&mut self, name: Attribute, parts: &[Arc<Self>]) -> Answer<()> {
+        self.parts.extend_from_slice(parts);
+        let raws = Vec::from_iter(parts.iter().map(|part| part.raw));
+        self.set(name, Type::CUDNN_TYPE_BACKEND_DESCRIPTOR, &raws)
     }
 
     fn set<T>(&self, name: Attribute, of: Type, values: &[T]) -> Answer<()> {

@@ -1,29 +1,63 @@
 //! cuDNN's handle, and the choice among its engines.
 
+mod attention;
+mod builder;
+mod conv;
+mod descriptor;
+mod engines;
+
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use plimsoll_cpu::{Conv, ConvPass, PaddingMode};
 
-use super::descriptor::{Answer, Descriptor};
-use super::graph::{Graphs, Plan};
-use super::{Job, sizes};
 use crate::api::cudnn::sys::cudnnBackendHeurMode_t::{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
 use crate::api::cudnn::{Api, Handle, is_unsupported, is_vague, shortage};
 use crate::api::{Status, call};
 use crate::context::{Context, lock};
 use crate::{Error, Format, Installed, Library, Result, Span};
+pub(crate) use attention::AttentionGraph;
+use builder::Builder;
+pub(crate) use conv::{ConvGraph, Fusion, written_by};
+use descriptor::{Answer, Descriptor};
+pub(crate) use engines::Plan;
+use engines::{Graphs, Terms};
+
+/// cuDNN's fast kernels assume that arrays start at a multiple of this many bytes.
+pub(crate) const ALIGNMENT: usize = 16;
+
+/// cuDNN's own front end refuses fused attention in the two versions before this one.
+const FUSED_ATTENTION_SINCE: usize = 91_002;
 
 /// Past this many shapes the choices are made afresh. They come out the same.
 const MAX_REMEMBERED: usize = 4096;
+
+/// Something for cuDNN to compute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Graph {
+    Conv(ConvGraph),
+    Attention(AttentionGraph),
+}
+
+impl Graph {
+    fn describe(&self, cudnn: Graphs) -> Answer<Arc<Descriptor>> {
+        let mut builder = Builder::new(cudnn);
+        match self {
+            Self::Conv(conv) => conv.write(&mut builder),
+            Self::Attention(attention) => attention.write(&mut builder),
+        }?;
+        builder.finish()
+    }
+}
 
 pub(crate) struct Cudnn {
     api: Arc<Api>,
     context: Arc<Context>,
     handle: Mutex<Handle>,
-    choices: Mutex<HashMap<(Conv, ConvPass, Format), Choices>>,
+    choices: Mutex<HashMap<Graph, Choices>>,
     tf32: bool,
     pub installed: Installed,
 }
@@ -33,11 +67,12 @@ unsafe impl Send for Cudnn {}
 // SAFETY: the handle is used only under its lock.
 unsafe impl Sync for Cudnn {}
 
-/// The ways to run one pass of one convolution, best first. An engine is planned only when needed.
+/// The ways to run one graph, best first. An engine is planned only when needed.
 #[derive(Default)]
 struct Choices {
     plans: Vec<Plan>,
     engines: VecDeque<Arc<Descriptor>>,
+    /// Whether a lack of plans has been reported, or is no news.
     has_warned: bool,
 }
 
@@ -106,29 +141,25 @@ impl Cudnn {
             dilation: [1, 1],
             groups: 1,
         };
-        let [x, weight, y] = sizes(&conv);
-        let (x, room) = room.split_at(x);
-        let (weight, room) = room.split_at(weight);
-        let (y, room) = room.split_at(y);
+        // No array is larger than the weight, which has 576 elements.
+        let (arrays, room) = room.split_at(3 << 10);
+        let arrays = [0, 1, 2].map(|place| arrays.slice(place << 10..arrays.len()).pointer());
         let mut ran = false;
         for pass in [
             ConvPass::Forward,
             ConvPass::InputGradient,
             ConvPass::WeightGradient,
         ] {
-            if let Some(plan) = self.choose(&conv, pass, Format::F32, room.len())? {
-                ran |= self.run(
-                    &plan,
-                    Job {
-                        conv,
-                        pass,
-                        x,
-                        weight,
-                        y,
-                        adds: false,
-                    },
-                    room,
-                )?;
+            let (format, fusion) = (Format::F32, None);
+            let graph = Graph::Conv(ConvGraph {
+                conv,
+                pass,
+                format,
+                fusion,
+            });
+            if let Some(plan) = self.choose(&graph, room.len())? {
+                // SAFETY: each array has its own part of the room.
+                ran |= unsafe { self.run(&graph, &plan, &arrays, room) }?;
             }
         }
         let target = self.context.card.target;
@@ -136,22 +167,22 @@ impl Cudnn {
             .ok_or_else(|| Library::Cudnn.unavailable(target, "has no kernels for this card"))
     }
 
+    pub fn has_fused_attention(&self) -> bool {
+        // SAFETY: it takes nothing.
+        let version = unsafe { (self.api.cudnnGetVersion)() };
+        version >= FUSED_ATTENTION_SINCE && self.context.card.has_tf32()
+    }
+
     /// The first of cuDNN's engines that needs at most `most` elements of workspace.
-    pub(super) fn choose(
-        &self,
-        conv: &Conv,
-        pass: ConvPass,
-        format: Format,
-        most: usize,
-    ) -> Result<Option<Plan>> {
+    pub fn choose(&self, graph: &Graph, most: usize) -> Result<Option<Plan>> {
         let mut all = lock(&self.choices);
         if all.len() > MAX_REMEMBERED {
             self.context.synchronize()?;
             all.clear();
         }
-        let choices = match all.entry((*conv, pass, format)) {
+        let choices = match all.entry(*graph) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(self.list_choices(conv, pass, format)?),
+            Entry::Vacant(place) => place.insert(self.list_choices(graph)?),
         };
         loop {
             if let Some(plan) = choices.plans.iter().find(|plan| plan.workspace <= most) {
@@ -159,9 +190,7 @@ impl Cudnn {
             }
             let Some(engine) = choices.engines.front() else {
                 if choices.plans.is_empty() && !std::mem::replace(&mut choices.has_warned, true) {
-                    tracing::warn!(
-                        "cuDNN has no deterministic plan for {pass:?} of {conv:?} in {format:?}"
-                    );
+                    tracing::warn!("cuDNN has no deterministic plan for {graph:?}");
                 }
                 return Ok(None);
             };
@@ -170,33 +199,52 @@ impl Cudnn {
         }
     }
 
-    fn list_choices(&self, conv: &Conv, pass: ConvPass, format: Format) -> Result<Choices> {
-        let (mut choices, may_round) = (Choices::default(), self.tf32 || format != Format::F32);
-        if let Some(graph) = self.ask(|cudnn| cudnn.graph(conv, pass, format))? {
+    fn list_choices(&self, graph: &Graph) -> Result<Choices> {
+        let (format, is_optional) = match graph {
+            Graph::Conv(conv) => (conv.format, conv.fusion.is_some()),
+            Graph::Attention(attention) => (attention.format, false),
+        };
+        let terms = Terms {
+            may_round: self.tf32 || format != Format::F32,
+            is_optional,
+        };
+        let mut choices = Choices {
+            has_warned: is_optional,
+            ..Choices::default()
+        };
+        if let Some(graph) = self.ask(|cudnn| graph.describe(cudnn))? {
             for mode in [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK] {
-                let engines = self.ask(|cudnn| cudnn.engines(&graph, mode, may_round))?;
+                let engines = self.ask(|cudnn| cudnn.engines(&graph, mode, terms))?;
                 choices.engines.extend(engines.unwrap_or_default());
             }
         }
         Ok(choices)
     }
 
-    /// Queues the job for which the plan was chosen, and sets its output whatever it `adds`. If cuDNN
-    /// fails at it, the output may be half written, and the plan is not offered again.
-    pub(super) fn run(&self, plan: &Plan, job: Job, room: Span) -> Result<bool> {
+    /// Queues a plan of the graph. If cuDNN fails at it, the outputs may be half written, and the plan is not
+    /// offered again.
+    ///
+    /// # Safety
+    /// The arrays are those that the graph describes, in order.
+    pub unsafe fn run(
+        &self,
+        graph: &Graph,
+        plan: &Plan,
+        arrays: &[*mut c_void],
+        room: Span,
+    ) -> Result<bool> {
         let workspace = match plan.workspace {
             0 => Span::default(),
             len => room.slice(0..len),
         };
-        // SAFETY: the job's arrays were checked against its convolution.
-        let outcome = self.ask(|cudnn| unsafe { cudnn.execute(plan, job.arrays(), workspace) })?;
+        // SAFETY: the caller vouches for the arrays.
+        let outcome = self.ask(|cudnn| unsafe { cudnn.execute(plan, arrays, workspace) })?;
         if outcome.is_some() {
             return Ok(true);
         }
-        let Job { conv, pass, .. } = job;
-        tracing::warn!("one of cuDNN's engines failed at {pass:?} of {conv:?}, and is set aside");
+        tracing::warn!("one of cuDNN's engines failed at {graph:?}, and is set aside");
         self.context.synchronize()?;
-        if let Some(choices) = lock(&self.choices).get_mut(&(conv, pass, job.x.format())) {
+        if let Some(choices) = lock(&self.choices).get_mut(graph) {
             choices
                 .plans
                 .retain(|other| !Arc::ptr_eq(&other.descriptor, &plan.descriptor));

@@ -1,4 +1,6 @@
-//! Attention that holds one tile of scores at a time.
+//! Attention that holds one tile of scores at a time: by cuDNN where it can, and otherwise by our own kernel.
+
+mod fused;
 
 use plimsoll_cpu::Attention as Geometry;
 
@@ -7,6 +9,7 @@ use super::{MAX_INDEX, pieces};
 use crate::module::launch;
 use crate::span::Floats;
 use crate::{Error, Gpu, Result, Span, Strided};
+use fused::Arrays;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -23,6 +26,17 @@ impl Heads {
             strides: std::array::from_fn(|axis| array.strides[axis] as u64),
         }
     }
+
+    /// A result, which lies as `[batch, length, heads, width]`.
+    fn joined(data: Span, shape @ [_, heads, len, width]: [usize; 4]) -> Self {
+        let strides = &[len * heads * width, width, heads * width, 1];
+        Self::new(Strided { data, strides }, shape)
+    }
+}
+
+/// The scratch of our own kernel's gradients.
+fn alongs(of: &Geometry) -> usize {
+    of.batch * of.heads * of.queries
 }
 
 #[repr(C)]
@@ -83,20 +97,39 @@ pub struct AttentionInputs<'a> {
 }
 
 impl Gpu {
+    /// The scratch, within `most`, with which [`attention`](Self::attention) or its
+    /// [gradients](Self::attention_gradients) are expected to be fastest.
+    pub fn attention_scratch(
+        &self,
+        of: &Geometry,
+        is_masked: bool,
+        is_gradient: bool,
+        most: usize,
+    ) -> Result<usize> {
+        let fused = self.fused_route(of, is_masked, is_gradient, most)?;
+        Ok(fused
+            .map_or(0, |route| route.scratch)
+            .max(if is_gradient { alongs(of) } else { 0 }))
+    }
+
     /// Writes the result and the statistics.
     pub fn attention(
         &self,
         of: &Geometry,
         inputs: &AttentionInputs,
         [out, statistics]: [Span; 2],
+        scratch: Span,
     ) -> Result<()> {
         let arguments = Attention::new(of, inputs, statistics)?;
+        let arrays = Arrays {
+            read: &arguments.sequences,
+            made: &[Heads::joined(out, of.shapes()[3])],
+            statistics,
+        };
+        if self.attend_with_cudnn(of, inputs.mask.is_some(), arrays, scratch)? {
+            return Ok(());
+        }
         self.attention_pass(of, &arguments, 0, of.shapes()[3], out)
-    }
-
-    /// The scratch that [`attention_gradients`](Self::attention_gradients) needs.
-    pub fn attention_gradients_scratch(&self, of: &Geometry) -> usize {
-        of.batch * of.heads * of.queries
     }
 
     /// The gradients of the queries, keys and values, from the result, its gradient and the statistics.
@@ -111,9 +144,17 @@ impl Gpu {
     ) -> Result<()> {
         let arguments = Attention {
             results: results.map(|result| Heads::new(result, of.shapes()[3])),
-            alongs: (scratch.slice(0..self.attention_gradients_scratch(of))).address,
+            alongs: (scratch.slice(0..alongs(of))).address,
             ..Attention::new(of, inputs, statistics)?
         };
+        let arrays = Arrays {
+            read: &[&arguments.sequences[..], &arguments.results].concat(),
+            made: &[0, 1, 2].map(|at| Heads::joined(gradients[at], of.shapes()[at])),
+            statistics,
+        };
+        if self.attend_with_cudnn(of, inputs.mask.is_some(), arrays, scratch)? {
+            return Ok(());
+        }
         ((1..).zip(of.shapes()).zip(gradients)).try_for_each(|((pass, shape), out)| {
             self.attention_pass(of, &arguments, pass, shape, out)
         })
