@@ -37,7 +37,7 @@ pub enum Products {
 pub struct Gpu {
     pub(crate) cublas: Result<Cublas>,
     pub(crate) cudnn: Result<Cudnn>,
-    pub(crate) transfers: Transfers,
+    pub(crate) transfers: Arc<Transfers>,
     pub(crate) module: Arc<Module>,
     pub(crate) own_kernels: OwnKernels,
     pub(crate) supply: Supply,
@@ -79,7 +79,7 @@ impl Gpu {
         let mut gpu = Self {
             cublas: wanted(Library::Cublas).and_then(|()| Cublas::start(context, tf32, factors)),
             cudnn: wanted(Library::Cudnn).and_then(|()| Cudnn::start(context, tf32)),
-            transfers: Transfers::default(),
+            transfers: Arc::default(),
             module,
             own_kernels: OwnKernels::default(),
             supply,
@@ -93,7 +93,7 @@ impl Gpu {
 
     /// Drops a library that fails. Our own kernels then serve.
     fn try_libraries(&mut self) -> Result<()> {
-        let allocator = Allocator::new(Memory::new(&self.module, Supply::Segments), usize::MAX);
+        let allocator = Allocator::new(Memory::new(self, Supply::Segments), usize::MAX);
         let block = allocator.allocate(TRIAL_ELEMENTS * size_of::<f32>(), Usage::Scratch);
         self.synchronize()?;
         let block = block.map_err(|_| Error::OutOfMemory("the GPU is full"))?;

@@ -9,6 +9,7 @@ use plimsoll_alloc::{ALIGNMENT, Allocator, Counting, Refused, Source};
 use crate::api::call;
 use crate::module::{Module, launch};
 use crate::pages::Pages;
+use crate::transfer::Transfers;
 use crate::{Error, Gpu, Result};
 
 const MIB: usize = 1 << 20;
@@ -47,12 +48,12 @@ impl Gpu {
 
     /// An allocator that takes this card's memory as it needs it, up to `limit` bytes.
     pub fn allocator(&self, limit: usize) -> Allocator {
-        Allocator::new(Memory::new(&self.module, self.supply), limit)
+        Allocator::new(Memory::new(self, self.supply), limit)
     }
 
     /// An allocator that keeps the same books and takes nothing. Its addresses are made up.
     pub fn counting_allocator(&self, limit: usize) -> Allocator {
-        let real = Memory::new(&self.module, self.supply);
+        let real = Memory::new(self, self.supply);
         let counting = Counting::new().with_page_size(real.unit);
         Allocator::new(
             if real.pages.is_some() {
@@ -68,12 +69,14 @@ impl Gpu {
 /// Pages of virtual memory, or else segments from `cuMemAlloc`.
 pub(crate) struct Memory {
     module: Arc<Module>,
+    transfers: Arc<Transfers>,
     pages: Option<Pages>,
     unit: usize,
 }
 
 impl Memory {
-    pub fn new(module: &Arc<Module>, supply: Supply) -> Self {
+    pub fn new(gpu: &Gpu, supply: Supply) -> Self {
+        let module = &gpu.module;
         let pages = (supply == Supply::Pages)
             .then(|| Pages::reserve(&module.context))
             .flatten();
@@ -84,12 +87,26 @@ impl Memory {
         };
         Self {
             module: Arc::clone(module),
+            transfers: Arc::clone(&gpu.transfers),
             pages,
             unit,
         }
     }
 
+    fn await_copies(&self, range: &Range<usize>) -> Result<()> {
+        let addresses = range.start as u64..range.end as u64;
+        (self.transfers).await_copies(&self.module.context, &addresses)
+    }
+
+    /// Waits until nothing that is queued uses these addresses. Copies of others go on.
+    fn quieten(&self, range: &Range<usize>) {
+        let context = &self.module.context;
+        context.insist((self.await_copies(range)).and_then(|()| context.wait_for(context.compute)));
+    }
+
     fn copy_down(&self, from: Range<usize>, to: usize) -> Result<()> {
+        self.await_copies(&from)?;
+        self.await_copies(&(to..to + from.len()))?;
         let context = &self.module.context;
         let (api, gap) = (context.enter()?, from.start.abs_diff(to));
         // The driver's copies must not overlap, and a narrow gap would take thousands of them.
@@ -145,6 +162,7 @@ impl Source for Memory {
     }
 
     unsafe fn release(&mut self, range: Range<usize>) {
+        self.quieten(&range);
         if let Some(pages) = &mut self.pages {
             return pages.release(range);
         }
@@ -158,8 +176,7 @@ impl Source for Memory {
     }
 
     unsafe fn move_pages(&mut self, from: Range<usize>, to: usize) {
-        // A compaction's own copies may be queued on these pages.
-        self.fence();
+        self.quieten(&from);
         if let Some(pages) = &mut self.pages {
             self.module.context.insist(pages.remap(from, to));
         }
@@ -167,11 +184,5 @@ impl Source for Memory {
 
     unsafe fn copy(&mut self, from: Range<usize>, to: usize) {
         self.module.context.insist(self.copy_down(from, to));
-    }
-
-    fn fence(&mut self) {
-        self.module
-            .context
-            .insist(self.module.context.synchronize());
     }
 }

@@ -26,8 +26,7 @@ const TO_HOST: usize = 1;
 /// One direction's copies that no kernel has waited for, oldest first.
 type InFlight = VecDeque<(Range<u64>, Arc<Event>)>;
 
-fn last_touching(copies: &InFlight, span: Span) -> Option<usize> {
-    let ours = span.addresses();
+fn last_touching(copies: &InFlight, ours: &Range<u64>) -> Option<usize> {
     copies
         .iter()
         .rposition(|(theirs, _)| theirs.start < ours.end && ours.start < theirs.end)
@@ -37,6 +36,20 @@ fn last_touching(copies: &InFlight, span: Span) -> Option<usize> {
 pub(crate) struct Transfers {
     in_flight: Mutex<[InFlight; 2]>,
     staging: Mutex<VecDeque<HostBuffer>>,
+}
+
+impl Transfers {
+    /// Has later kernels wait for any copy that is still reading or writing these addresses.
+    pub fn await_copies(&self, context: &Context, addresses: &Range<u64>) -> Result<()> {
+        for copies in &mut *lock(&self.in_flight) {
+            if let Some(last) = last_touching(copies, addresses) {
+                copies[last].1.hold_up(context.compute)?;
+                // Copies finish in order, so the kernels now wait for the earlier ones too.
+                copies.drain(..=last);
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A point in a stream.
@@ -168,14 +181,7 @@ impl Gpu {
 
     /// Has later kernels wait for any copy that is still reading or writing these elements.
     pub fn await_copies(&self, span: Span) -> Result<()> {
-        for copies in &mut *lock(&self.transfers.in_flight) {
-            if let Some(last) = last_touching(copies, span) {
-                copies[last].1.hold_up(self.context().compute)?;
-                // Copies finish in order, so the kernels now wait for the earlier ones too.
-                copies.drain(..=last);
-            }
-        }
-        Ok(())
+        (self.transfers).await_copies(self.context(), &span.addresses())
     }
 
     /// As [`span`](Self::span), but it holds up no kernel.
@@ -292,7 +298,7 @@ impl Gpu {
         }
         let (stream, opposite) = (context.copies[way], &in_flight[1 - way]);
         before.record(context.compute)?;
-        let on_the_card = last_touching(opposite, span).map(|last| &*opposite[last].1);
+        let on_the_card = last_touching(opposite, &span.addresses()).map(|last| &*opposite[last].1);
         for earlier in [Some(&before), on_the_card, buffer.last_copy.as_deref()]
             .into_iter()
             .flatten()

@@ -55,6 +55,7 @@ pub(crate) const CASES: &[Case] = &[
     case("conv_transpose_uneven", &[&[1, 3, 5, 3], &[3, 7, 2, 4]], |x| conv_transpose(x, [3, 1], [0, 2], [2, 0])).pytorch("F.conv_transpose2d(x[0], x[1], None, (3, 1), (0, 2), (2, 0))"),
     case("instance_norm", &[&[2, 19, 5, 3]], |x| (&x[0] + 3.0)?.instance_norm(1e-5)).pytorch("F.instance_norm(x[0] + 3)"),
     case("instance_norm_relu", IMAGES, |x| nn::InstanceNorm2d::new().relu().forward(&x[0])).pytorch("F.relu(F.instance_norm(x[0]))"),
+    case("instance_norm_plus", &[&[2, 19, 5, 3], &[2, 19, 5, 3]], |x| nn::InstanceNorm2d::new().forward_plus(&x[0], &x[1])? * &x[0]).pytorch("(F.instance_norm(x[0]) + x[1]) * x[0]"),
     case("instance_norm_leaky_relu", IMAGES, |x| nn::InstanceNorm2d::new().leaky_relu(0.2).forward(&x[0])).pytorch("F.leaky_relu(F.instance_norm(x[0]), 0.2)"),
     case("batch_norm", &[&[3, 19, 5, 3], &[19], &[19]], |x| batch_norm(x, None)).pytorch("F.batch_norm(x[0] + 3, None, None, x[1], x[2], True)"),
     case("batch_norm_relu", NORMED, |x| batch_norm(x, Some(Rectifier::Leaky(0.0)))).pytorch("F.relu(F.batch_norm(x[0] + 3, None, None, x[1], x[2], True))"),

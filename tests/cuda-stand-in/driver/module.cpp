@@ -98,6 +98,17 @@ std::vector<std::vector<char>> copy_arguments(const Kernel& kernel, void** argum
     return values;
 }
 
+// A norm's thread takes a pack in each of many rows, as its first argument tells.
+double rows_of_a_thread(const std::string& kernel, void** arguments) {
+    struct Columns {
+        uint64_t len, inner, block;
+        unsigned lanes;
+    };
+    if (!kernel.starts_with("norm_")) return 1;
+    auto* columns = static_cast<const Columns*>(arguments[0]);
+    return std::max(1.0, columns->block * columns->lanes / 256.0);
+}
+
 }  // namespace
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
@@ -140,8 +151,8 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
         Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
         check_shape(grid, block);
         ++counter("kernel " + function->name);
-        // Most threads read a pack of 16 bytes and write one. Those that do more are timed as too quick.
-        Cost cost = of_traffic(32.0 * grid_x * grid_y * grid_z * block_x * block_y * block_z);
+        // Most threads read a pack of 16 bytes and write one. Any others that do more are timed as too quick.
+        Cost cost = of_traffic(32.0 * rows_of_a_thread(function->name, arguments) * grid_x * grid_y * grid_z * block_x * block_y * block_z);
         enqueue(stream, [=, values = copy_arguments(*function->kernel, arguments)]() mutable {
             std::vector<void*> pointers;
             for (auto& value : values) pointers.push_back(value.data());

@@ -53,8 +53,12 @@ fn a_step_takes_only_its_pictures_to_the_card_and_only_its_losses_back() {
     let (pictures, losses) = (2 * 2 * 3 * 32 * 32, 8);
     assert_eq!(in_a_step("bytes to device"), pictures * size_of::<f32>());
     assert_eq!(in_a_step("pageable bytes to device"), 0);
-    // One more number says whether the gradients are finite.
-    assert_eq!(in_a_step("bytes to host"), (losses + 1) * size_of::<f32>());
+    // One more number for each parameter says whether its gradient is finite.
+    let parameters = 56;
+    assert_eq!(
+        in_a_step("bytes to host"),
+        (losses + parameters) * size_of::<f32>()
+    );
     assert!(in_a_step("waits") <= losses);
 }
 

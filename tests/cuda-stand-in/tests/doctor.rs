@@ -21,6 +21,9 @@ fn the_self_test_runs_every_kernel_and_library_call_and_meets_a_real_refusal() {
         // Opening a device makes one call of each.
         assert!(ended.count(call) > ended.count("cublasCreate_v2"), "{call}");
     }
+    assert!(
+        ended.count("attention gradient in cuDNN") > 0 && ended.count("fused convolutions") > 0
+    );
     assert!(ended.count("refusals") > 0);
     assert_eq!(ended.count("ncclAllReduce"), 1);
 

@@ -130,7 +130,7 @@ fn nvrtc_keeps_packs_whole_and_off_the_stack() {
         let takes_packs =
             |kernel: &&str| kernel.starts_with("norm_") || kernel.starts_with("update");
         let kernels: Vec<_> = text.split(".entry ").filter(takes_packs).collect();
-        assert_eq!(kernels.len(), 5);
+        assert_eq!(kernels.len(), 7);
         for kernel in kernels {
             assert!(
                 kernel.contains("st.global.v4"),

@@ -2,7 +2,8 @@
 
 use plimsoll::PaddingMode::{Reflect, Zeros};
 use plimsoll::{
-    Adam, AdamW, Device, Error, Optimizer, Parameter, Result, Sgd, Tensor, manual_seed,
+    Adam, AdamW, AttentionOptions, Device, Error, Optimizer, Parameter, Result, Sgd, Tensor,
+    manual_seed,
 };
 
 use super::{Finding, ensure};
@@ -22,6 +23,9 @@ const LARGE_CASES: &[Case] = &[
     case("large_odd_instance_norm", &[&[1, 3, 37, 31]], |x| x[0].instance_norm(1e-5)),
     case("large_batch_norm", &[&[3, 40, 24, 25], &[40], &[40]], |x| batch_norm(x, None)),
     case("large_odd_batch_norm", &[&[2, 3, 37, 31], &[3], &[3]], |x| batch_norm(x, None)),
+    case("larger_instance_norm", &[&[1, 4, 65, 64]], |x| (&x[0] + 3.0)?.instance_norm(1e-5)),
+    case("larger_odd_batch_norm", &[&[2, 3, 57, 51], &[3], &[3]], |x| batch_norm(x, None)),
+    case("large_attention", &[&[1, 2, 40, 16], &[1, 1, 40, 16], &[1, 1, 40, 16]], |x| Tensor::attention(&x[0], &x[1], &x[2], &AttentionOptions::new().causal())),
     case("large_matmul", &[&[70, 50], &[50, 130]], |x| x[0].matmul(&x[1])),
     case("matmul_of_vectors", &[&[1, 9], &[9, 1]], |x| x[0].matmul(&x[1])),
     case("matmul_of_a_broadcast", &[&[1, 9], &[9, 5]], |x| x[0].broadcast_to(&[3, 9])?.matmul(&x[1])),

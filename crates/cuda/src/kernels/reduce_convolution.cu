@@ -28,7 +28,7 @@ template <int N> DEVICE void pad(const Conv& conv, unsigned at, Floats x, Floats
     padded.write(at, x.read<N>(source * conv.in_channels.size + channel));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 conv_prepare(ColumnSums sums, Conv conv, unsigned count, unsigned wide, Floats x, Floats padded) {
     if (sums.take_block()) return;
     unsigned at = sums.other_thread() * (wide ? 4 : 1);
@@ -68,7 +68,7 @@ template <int N> DEVICE void finish(const Conv& conv, const Finish& it, unsigned
     it.out.write(at, pack_of<N>([&](int i) { return leaky_relu(sums.at[i], it.slope); }));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) conv_finish(ColumnSums sums, Conv conv, Finish it) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) conv_finish(ColumnSums sums, Conv conv, Finish it) {
     if (sums.take_block()) return;
     unsigned at = sums.other_thread() * (it.wide ? 4 : 1);
     if (at >= it.count) return;

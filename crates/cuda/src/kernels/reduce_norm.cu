@@ -46,7 +46,7 @@ DEVICE void norm_part(Partition<N> partition, NormInputs inputs, Floats y) {
     });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 norm_apply(Columns columns, NormInputs inputs, Floats y) {
     if (columns.wide) norm_part(Partition<4>(columns), inputs, y);
     else norm_part(Partition<1>(columns), inputs, y);
@@ -98,7 +98,7 @@ DEVICE void project_part(Partition<N> partition, NormInputs inputs, Floats dy, f
 }
 
 // The sums are null where the moments do not depend on x. `each` is a row's fraction of them.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 norm_gradient(Columns columns, NormInputs inputs, Floats dy, float each,
               const float* by_weight, const float* by_bias, Floats dx) {
     if (columns.wide) project_part(Partition<4>(columns), inputs, dy, each, by_weight, by_bias, dx);

@@ -92,7 +92,9 @@ impl RawTensor {
     /// memory, since a kept tensor that moved with every step would keep the heap from settling.
     pub(crate) fn assign(&mut self, new: Self) {
         let copy = |target| new.device().update(Place::at(0, 0), &[&new], &mut [target]);
-        if !self.is_exclusive() || Evictable::Nothing.during(|| copy(self)).is_err() {
+        // On a GPU a launch costs more than a small block that lies elsewhere.
+        let is_small = new.device().gpu().is_some() && new.layout().count() <= 1 << 12;
+        if is_small || !self.is_exclusive() || Evictable::Nothing.during(|| copy(self)).is_err() {
             *self = new;
         }
     }

@@ -8,6 +8,9 @@ use super::value::Place;
 use super::{Residents, Runs, Value};
 use crate::{Device, Evictable, lock};
 
+/// How many uses ahead evicted values are asked for: about twenty ops, or fifty of a GPU's quicker ones.
+const DISTANCE: u64 = 64;
+const GPU_DISTANCE: u64 = 160;
 /// Values that are on their way in take at most one part in this many of the limit.
 const ARRIVING_PARTS: usize = 8;
 /// A larger share of the limit leaves too little time between a value's uses, and would push others out.
@@ -32,8 +35,9 @@ impl Device {
                 write_ahead(value, place);
             }
         }
+        let distance = self.gpu().map_or(DISTANCE, |_| GPU_DISTANCE);
         while residents.has_room_to_arrive(self)
-            && let Some(due) = residents.order.next_due()
+            && let Some(due) = residents.order.next_due(distance)
         {
             let (sources, uses) = {
                 let place = due.place();
@@ -105,7 +109,7 @@ impl Residents {
         let is_asked_for = if device.gpu().is_some() {
             // The copy is only queued. A large value takes only room that is there without evicting or moving.
             may_take_room
-                && (bytes <= limit / EARLY_PARTS || device.allocator().has_vacancy(bytes))
+                && (bytes <= limit / ARRIVING_PARTS || device.allocator().has_vacancy(bytes))
                 && self
                     .reserve(device, value.dtype, value.count, usage)
                     .and_then(|storage| self.fetch_into(value, storage))

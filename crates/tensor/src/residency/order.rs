@@ -14,8 +14,6 @@ use super::Value;
 
 /// Uses that are remembered. A loop that never starts a new pass forgets them all at this many.
 const MOST_USES: usize = 1 << 17;
-/// How many uses ahead evicted values are asked for: about twenty ops.
-const PREFETCH_DISTANCE: u64 = 64;
 
 /// A value this small costs more to predict than a wrong guess does.
 const TINY_BYTES: usize = 1024;
@@ -97,13 +95,13 @@ impl AccessOrder {
         }
     }
 
-    /// The next evicted value whose use is near.
-    pub(super) fn next_due(&mut self) -> Option<Arc<Value>> {
+    /// The next evicted value whose use is within this `distance`.
+    pub(super) fn next_due(&mut self, distance: u64) -> Option<Arc<Value>> {
         loop {
             let first = self
                 .awaited
                 .first_entry()
-                .filter(|first| *first.key() <= self.clock + PREFETCH_DISTANCE)?;
+                .filter(|first| *first.key() <= self.clock + distance)?;
             if let Some(value) = first.remove().upgrade() {
                 return Some(value);
             }
