@@ -15,6 +15,9 @@ pub struct Refused;
 /// - A **segmented** source hands out separate segments at addresses of its own choice, as
 ///   `cuMemAlloc` does. No block straddles two of them, and each is released whole.
 ///
+/// Where a method's terms say that nothing is using a range, work that a device has queued may
+/// still be. The source waits for that, in [`fence`](Self::fence) or in the method itself.
+///
 /// The allocator never touches the memory itself, and calls these methods with its lock held.
 pub trait Source: Send {
     /// The unit of memory to use under `limit`: a power of two, at least
@@ -61,7 +64,7 @@ pub trait Source: Send {
     /// Both ranges lie in acquired memory that nothing is using.
     unsafe fn copy(&mut self, from: Range<usize>, to: usize);
 
-    /// Waits for all queued work, since a device's kernel outlives the pins taken to launch it.
+    /// A chance to wait for all queued work, since a device's kernel outlives the pins taken to launch it.
     /// It is called before memory is released or moved, and before a compaction's first copy.
     fn fence(&mut self) {}
 }

@@ -165,7 +165,7 @@ impl Heap {
         }
         self.release_pages_in(gap.clone());
         self.source.fence();
-        // SAFETY: every block in these pages is unpinned, the fence has seen out all work on
+        // SAFETY: every block in these pages is unpinned, the source sees out all work on
         // them, and the gap below them has just been emptied of memory.
         unsafe { self.source.move_pages(pages.clone(), gap.start) };
         self.stats.source_calls += 1;
@@ -240,7 +240,7 @@ impl Heap {
     fn copy(&mut self, from: Range<usize>, to: usize) {
         self.stats.moved_bytes += from.len() as u64;
         // SAFETY: `from` is an unpinned block, and the destination is that block or a hole, with
-        // memory behind it. The compaction began with a fence.
+        // memory behind it. The source sees out the work on both.
         unsafe { self.source.copy(from, to) };
     }
 

@@ -148,7 +148,7 @@ impl Heap {
         self.source.fence();
         for range in &ranges {
             // SAFETY: the range is whole pages or a whole segment, no block lies in it, and the
-            // fence has seen out all work on the blocks that once did.
+            // source sees out all work on the blocks that once did.
             unsafe { self.source.release(range.clone()) };
             self.mark(range.clone(), false);
         }

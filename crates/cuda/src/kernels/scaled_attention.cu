@@ -33,7 +33,7 @@ struct Attention {
     float scale, dropout;
 };
 
-// Keep in step with ops/attention.rs. The queries' pass writes the `alongs` for the keys' pass.
+// Keep in step with ops/attention/mod.rs. The queries' pass writes the `alongs` for the keys' pass.
 enum AttentionPass : unsigned { ATTEND, TO_QUERIES, TO_KEYS, TO_VALUES };
 
 // A `Fetcher` would hold the next panel and its addresses in registers, which attention cannot spare.

@@ -5,7 +5,7 @@ use plimsoll::{
 };
 
 use crate::op_table::relative_error;
-use crate::support::{device, fixture, message, options, tensor, values};
+use crate::support::{device, fixture, is_cpu, message, options, tensor, values};
 
 fn two_batches(device: &Device) -> (Tensor, Tensor) {
     let batch = |seed| {
@@ -104,7 +104,8 @@ fn running_statistics_keep_their_buffers_unless_something_else_holds_them() {
         .take(5)
         .map(|row| row.split(',').nth(2))
         .collect();
-    assert_eq!(ends, [ends[0]; 5]);
+    // A GPU swaps small buffers instead, which takes no launch.
+    assert_eq!(ends == [ends[0]; 5], is_cpu());
 
     let held = layer.running_mean.tensor();
     let before = values(&held);

@@ -433,8 +433,16 @@ fn a_product_of_f32_rounds_its_factors_alike_when_its_sum_is_cut() {
 #[test]
 fn a_layer_that_is_used_twice_adds_to_its_gradients_in_tiles() {
     let options = ConvOptions::default();
-    check("conv", &[&[2, 8, 40, 36], &[8, 8, 3, 3], &[8]], |x| {
-        let conv = |images: &Tensor| images.conv2d(&x[1], Some(&x[2]), &options);
-        conv(&conv(&x[0])?)
-    });
+    // The first is cut along its pixels, and the second along its channels.
+    for [samples, channels, side] in [[2, 8, 40], [1, 128, 6]] {
+        let shapes: &[&[usize]] = &[
+            &[samples, channels, side, side],
+            &[channels, channels, 3, 3],
+            &[channels],
+        ];
+        check_in(Precision::F32, "conv", shapes, &|x| {
+            let conv = |images: &Tensor| images.conv2d(&x[1], Some(&x[2]), &options);
+            conv(&conv(&x[0])?)
+        });
+    }
 }

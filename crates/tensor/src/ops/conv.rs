@@ -211,7 +211,6 @@ fn add_weight_gradient(
     };
     let (device, images) = (images[0].device(), images.map(Tensor::raw));
     let totals = match (to.take_total(1), bias) {
-        (Some(total), _) if conv.batch == 0 => vec![total.into_raw()],
         (Some(total), _) => {
             let by_bias = bias.map(|bias| {
                 (to.take_total(bias))
@@ -224,7 +223,9 @@ fn add_weight_gradient(
                 .chain(by_bias)
                 .map(prepared)
                 .collect::<Result<Vec<_>>>()?;
-            op.add_to(images, &mut Vec::from_iter(&mut totals))?;
+            if conv.batch > 0 {
+                op.add_to(images, &mut Vec::from_iter(&mut totals))?;
+            }
             totals
         }
         (None, Some(_)) => op.apply::<2>(images.into_iter())?.into(),

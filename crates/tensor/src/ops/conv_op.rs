@@ -26,6 +26,8 @@ pub(super) struct Convolve {
     pub(super) has_bias: bool,
     pub(super) has_addend: bool,
     pub(super) slope: Option<f32>,
+    /// Whether a tile of other input channels adds these pixels to the bias's total.
+    pub(super) leaves_bias: bool,
 }
 
 /// The places of the tensors that are shaped as the convolution's input, as its output, and the rest.
@@ -46,6 +48,7 @@ impl Convolve {
             has_bias,
             has_addend,
             slope,
+            leaves_bias: false,
         }
     }
 
@@ -82,7 +85,7 @@ impl Convolve {
             ConvPass::WeightGradient => self.tile.adds.then_some(2),
             _ => self.has_addend.then_some(2 + usize::from(self.has_bias)),
         };
-        let (bias, slope) = (self.places().bias, self.slope);
+        let (bias, slope) = (self.places().bias.filter(|_| !self.leaves_bias), self.slope);
         Epilogue {
             bias,
             addend,
@@ -279,6 +282,7 @@ impl Op for Convolve {
         } else {
             in_channels / (whole.in_channels / whole.groups)
         };
+        let leaves_bias = self.tile.adds && whole.groups == 1 && tile.start(x[0], 1) > 0;
         let tile = ConvTile {
             part: Conv {
                 batch,
@@ -292,7 +296,11 @@ impl Op for Convolve {
             adds: self.tile.adds || tile.continues,
             ..self.tile
         };
-        Some(Box::new(Self { tile, ..*self }))
+        Some(Box::new(Self {
+            tile,
+            leaves_bias,
+            ..*self
+        }))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
@@ -317,7 +325,7 @@ impl Op for Convolve {
             ConvPass::WeightGradient => {
                 let (by_weight, by_bias) = if self.has_bias {
                     let [by_weight, by_bias] = launch.outputs();
-                    (by_weight, Some(by_bias))
+                    (by_weight, (!self.leaves_bias).then_some(by_bias))
                 } else {
                     let [by_weight] = launch.outputs();
                     (by_weight, None)

@@ -11,8 +11,10 @@ use crate::{Device, Evictable, lock};
 /// How many uses ahead evicted values are asked for: about twenty ops, or fifty of a GPU's quicker ones.
 const DISTANCE: u64 = 64;
 const GPU_DISTANCE: u64 = 160;
-/// Values that are on their way in take at most one part in this many of the limit.
+/// No more is asked for once the values on their way in take one part in this many of the limit.
 const ARRIVING_PARTS: usize = 8;
+/// On a GPU a value counts until it is used, since the host does not know when it has arrived.
+const GPU_ARRIVING_PARTS: usize = 6;
 /// A larger share of the limit leaves too little time between a value's uses, and would push others out.
 const EARLY_PARTS: usize = 32;
 /// A smaller value is moved sooner than another thread is woken.
@@ -81,13 +83,18 @@ fn write_ahead(value: &Value, place: &mut Place) {
 impl Residents {
     fn has_room_to_arrive(&mut self, device: &Device) -> bool {
         let mut bytes = 0;
-        self.arriving.retain(|value| {
-            let arriving = value
-                .upgrade()
-                .filter(|value| value.place().is_going(Direction::In));
+        self.arriving.retain(|(value, last_use)| {
+            let arriving = value.upgrade().filter(|value| {
+                let place = value.place();
+                match device.gpu() {
+                    Some(_) => place.storage.is_some() && place.uses.last == *last_use,
+                    None => place.is_going(Direction::In),
+                }
+            });
             arriving.inspect(|value| bytes += value.bytes()).is_some()
         });
-        bytes == 0 || bytes < device.allocator().limit() / ARRIVING_PARTS
+        let parts = device.gpu().map_or(ARRIVING_PARTS, |_| GPU_ARRIVING_PARTS);
+        bytes == 0 || bytes < device.allocator().limit() / parts
     }
 
     fn prefetch(&mut self, value: &Arc<Value>) {
@@ -96,13 +103,14 @@ impl Residents {
             value.bytes(),
             value.device.allocator().limit(),
         );
-        let usage = match &*value.place() {
+        let (usage, last_use) = match &*value.place() {
             Place {
                 storage: None,
                 copy: Some(copy),
                 entry,
+                uses,
                 ..
-            } if !copy.is_going(Direction::In) => entry.usage(),
+            } if !copy.is_going(Direction::In) => (entry.usage(), uses.last),
             _ => return,
         };
         let may_take_room = Evictable::now() != Evictable::Nothing;
@@ -113,6 +121,7 @@ impl Residents {
                 && self
                     .reserve(device, value.dtype, value.count, usage)
                     .and_then(|storage| self.fetch_into(value, storage))
+                    .inspect(|_| self.arriving.push((Arc::downgrade(value), last_use)))
                     .is_ok()
         } else if may_take_room
             && suits_a_thread(value)
@@ -120,7 +129,7 @@ impl Residents {
             && let Some(copy) = &mut value.place().copy
         {
             copy.start(Direction::In, Arc::new(storage));
-            self.arriving.push(Arc::downgrade(value));
+            self.arriving.push((Arc::downgrade(value), last_use));
             self.add(value);
             true
         } else {

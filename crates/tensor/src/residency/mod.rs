@@ -77,7 +77,7 @@ struct Residents {
     /// The length at which the dead are next cleared out.
     sweep_at: usize,
     /// Those among them that were prefetched, until they are used.
-    arriving: Vec<Weak<Value>>,
+    arriving: Vec<(Weak<Value>, Option<u64>)>,
     order: AccessOrder,
     /// Values that are used this soon stay. Otherwise two prefetches could evict each other for ever.
     spared_within: u64,

@@ -37,7 +37,7 @@ pub(super) struct AccessOrder {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Uses {
     key: Option<UseKey>,
-    last: Option<u64>,
+    pub(super) last: Option<u64>,
     next: Option<u64>,
 }
 

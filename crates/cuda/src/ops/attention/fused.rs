@@ -132,9 +132,15 @@ impl Gpu {
         let at_once = (self.items_in_a_launch(5 * scores * (one.width + one.value_width)))
             .min(MAX_INDEX / scores.max(longest * MAX_WIDTH));
         let all = of.batch * of.heads;
-        let halving =
-            std::iter::successors(Some(all), |&heads| (heads > 1).then(|| heads.div_ceil(2)));
-        for heads in halving.filter(|heads| (1..=at_once).contains(heads)) {
+        // Each count is compiled, so the tiles of one op share the powers of two.
+        let powers = (0..all.next_power_of_two().ilog2())
+            .rev()
+            .map(|power| 1 << power);
+        for heads in [all]
+            .into_iter()
+            .chain(powers)
+            .filter(|heads| (1..=at_once).contains(heads))
+        {
             let graph = AttentionGraph { heads, ..one };
             let room: usize = copies(&graph).into_iter().map(room_for).sum();
             // Planning is slow, so it waits until the scores' gradients would fit.

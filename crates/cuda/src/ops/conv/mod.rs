@@ -261,15 +261,17 @@ impl Gpu {
         }
         self.prepare(job, None, sums[0])?;
         self.convolve_ourselves(job, bias, scratch)?;
-        self.finish(
-            job,
-            None,
-            Epilogue {
-                bias: None,
-                ..job.epilogue
-            },
-            sums[1],
-        )
+        let epilogue = Epilogue {
+            bias: None,
+            ..job.epilogue
+        };
+        let finished = self.finish(job, None, epilogue, sums[1]);
+        // The weight's total has changed, so the job cannot be tried again.
+        if job.adds {
+            self.insist(finished)
+        } else {
+            finished
+        }
     }
 
     fn group_size(&self, conv: &Conv, pass: ConvPass, formats: [Format; 3]) -> Result<usize> {
