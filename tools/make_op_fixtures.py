@@ -18,7 +18,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import grad
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -44,16 +44,19 @@ def indices(shape: list[int], length: int) -> Tensor:
     return ((places**2 // 3 + places) % length).reshape(shape)
 
 
-def multihead(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    layer = torch.nn.MultiheadAttention(6, 2, batch_first=True, dtype=torch.float64)
-    for seed, parameter in enumerate(layer.parameters(), 10):
+def seeded(layer: nn.Module) -> nn.Module:
+    for seed, parameter in enumerate(layer.double().parameters(), 10):
         parameter.data = numbers(seed, list(parameter.shape)) / 2
-    return layer(queries, keys, values)[0]
+    return layer
+
+
+def joined(outcome: tuple[Tensor, tuple[Tensor, Tensor]]) -> Tensor:
+    return torch.cat([part.flatten() for part in (outcome[0], *outcome[1])])
 
 
 def results(name: str, shapes: list[list[int]], expression: str) -> dict[str, Tensor]:
     x = [numbers(seed, shape).requires_grad_() for seed, shape in enumerate(shapes, 1)]
-    names = {"torch": torch, "F": F, "classes": classes, "indices": indices, "multihead": multihead}
+    names = {"torch": torch, "nn": nn, "F": F} | {it.__name__: it for it in (classes, indices, seeded, joined)}
     # The fused back ends have no second derivative.
     with sdpa_kernel(SDPBackend.MATH):
         output = eval(expression, {"x": x, **names})

@@ -1,4 +1,4 @@
-"""A training step of each short example and of two classifiers, against its twin in `twins.py`."""
+"""A training step of each short example and of three classifiers, against its twin in `twins.py`."""
 
 import json
 import statistics
@@ -56,6 +56,8 @@ EXAMPLES = [
         formats=("contiguous",),
     ),
     FINE_TUNING,
+    Example("3-D U-Net, two volumes of 128³", "unet3d", "--size 128", "unet3d", {"batch": 2, "side": 128}, target=1.3),
+    Example("LSTM, 2 layers of 256, 32 × 512 steps", None, "", "lstm", {"batch": 32}, formats=("contiguous",)),
     Example("MobileNetV2, 224 px, batch 16", None, "", "mobilenet_v2", {"batch": 16}, target=1.3),
     Example("ConvNeXt-T, 224 px, batch 16", None, "", "convnext_tiny", {"batch": 16}, target=1.3),
 ]
@@ -70,7 +72,7 @@ IN_BF16 = replace(
 def measure(options: Options) -> Iterator[Table]:
     examples = [*EXAMPLES, IN_BF16] if options.has_bf16 else EXAMPLES
     rows = [compare(example, options) for example in examples if options.wants(example.label)]
-    yield Table("A step of each short example and of two classifiers", rows)
+    yield Table("A step of each short example and of three classifiers", rows)
 
 
 def program_turn(example: Example, program: Path) -> float:

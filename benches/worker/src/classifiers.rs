@@ -1,7 +1,8 @@
-//! Networks of depthwise convolutions, as torchvision builds them, but without stochastic depth.
+//! An LSTM, and networks of depthwise convolutions as torchvision builds them, but without stochastic depth.
 
 use plimsoll::nn::{
-    AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Dropout, Flatten, Gelu, LayerNorm, Linear, Sequential,
+    AdaptiveAvgPool2d, BatchNorm2d, Conv2d, Dropout, Flatten, Gelu, LayerNorm, Linear, Lstm,
+    Sequential,
 };
 use plimsoll::prelude::*;
 use serde::Deserialize;
@@ -16,22 +17,30 @@ const SIZE: usize = 224;
 pub enum Classifier {
     MobilenetV2,
     ConvnextTiny,
+    Lstm,
 }
 
 impl Classifier {
     /// A step of AdamW, on a batch that is ready.
     pub fn step(self, batch: usize, device: &Device) -> Result<Call<'static>> {
-        let model = match self {
-            Self::MobilenetV2 => mobilenet_v2(device)?,
-            Self::ConvnextTiny => convnext_tiny(device)?,
+        let images = [batch, 3, SIZE, SIZE];
+        let (model, shape) = match self {
+            Self::MobilenetV2 => (mobilenet_v2(device)?, &images[..]),
+            Self::ConvnextTiny => (convnext_tiny(device)?, &images[..]),
+            Self::Lstm => (
+                Sequential::new().then(Reader::new(device)?),
+                &[batch, 512, 256][..],
+            ),
         };
         let mut trainer = Trainer::new(device, TrainerOptions::default())?;
         let optimizer = trainer.optimizer(AdamW::new(1e-4), &model)?;
-        let images = Tensor::uniform(0.0, 1.0, &[batch, 3, SIZE, SIZE], device)?;
-        let batch = (images, Tensor::arange(batch, device)?);
+        let batch = (
+            Tensor::uniform(0.0, 1.0, shape, device)?,
+            Tensor::arange(batch, device)?,
+        );
         Ok(Box::new(move || {
-            let report = trainer.step(&batch, |step, (images, classes)| {
-                let loss = loss::cross_entropy(&model.forward(images)?, classes)?;
+            let report = trainer.step(&batch, |step, (inputs, classes)| {
+                let loss = loss::cross_entropy(&model.forward(inputs)?, classes)?;
                 step.minimize(&optimizer, [("loss", loss)])
             });
             report.map(drop)
@@ -153,4 +162,22 @@ fn convnext_tiny(device: &Device) -> Result<Sequential> {
         .then(Flatten)
         .then(norm(768)?);
     Ok(features.then(Linear::new(768, CLASSES, device)?))
+}
+
+/// Classifies a sequence by the mean of an LSTM's outputs.
+#[model]
+impl Reader {
+    fn new(device: &Device) -> Result<Self> {
+        Ok(Self {
+            lstm: Lstm::new(256, 256, 2, device)?.batch_first(true),
+            head: Linear::new(256, CLASSES, device)?,
+        })
+    }
+
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.apply(&self.lstm)?
+            .mean_over(&[1])?
+            .squeeze(1)
+            .apply(&self.head)
+    }
 }

@@ -1,4 +1,4 @@
-//! Average pooling and bilinear interpolation of dense channels-last images. In both, an output
+//! Average pooling and interpolation of dense channels-last images. In both, an output
 //! pixel is a weighted sum over a rectangle, and each weight is a row's times a column's.
 
 use std::ops::Range;
@@ -26,6 +26,8 @@ pub enum Filter {
     },
     /// The mean of the pixels that an output pixel overlaps, were both images equally large.
     Bins,
+    /// The pixel in which an output pixel starts, found in `f32` as PyTorch finds it.
+    Nearest,
     /// A blend of the two nearest pixels. The images' edges meet, or their corner pixels' centres.
     Linear { aligns_corners: bool },
 }
@@ -128,7 +130,13 @@ impl Filtering {
             } => {
                 let end = (index * stride + kernel - padding).min(from as usize);
                 let pixels = (index * stride).saturating_sub(padding)..end;
-                return mean(pixels, counts_padding.then_some(kernel));
+                let padded = kernel.min(from as usize + 2 * padding - index * stride);
+                return mean(pixels, counts_padding.then_some(padded));
+            }
+            Filter::Nearest => {
+                let pixel =
+                    ((at as f32 * (from as f32 / to as f32)) as usize).min(from as usize - 1);
+                return mean(pixel..pixel + 1, None);
             }
             Filter::Bins => {
                 let [start, end] = [at * from / to, ((at + 1) * from).div_ceil(to)];

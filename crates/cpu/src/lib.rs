@@ -69,7 +69,7 @@ pub use function::{Cost, Definition, Expr, Formula, Function, Source, Yields};
 pub use isa::{Isa, IsaError};
 pub use lanes::Fold;
 pub use matmul::{Factors, Matmul, Onto};
-pub use max_pool::MaxPool;
+pub use max_pool::{MaxPool, window_count};
 pub use moments::MomentBlend;
 pub use norm::{Norm, NormInputs};
 pub use random::{Distribution, Draw, random_bits};

@@ -14,37 +14,50 @@ use crate::{
 const BAND: usize = 4;
 const FIRST_TAG: f32 = f32::MIN_POSITIVE;
 
-/// The largest value in each square window. Padding never wins, and NaN always does.
+/// The largest value in each window. Padding never wins, and NaN always does. Pairs are height first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MaxPool {
     /// The input's samples, height, width and channels.
     pub input: [usize; 4],
-    /// A window's side.
-    pub kernel: usize,
+    /// A window's sides.
+    pub kernel: [usize; 2],
     /// The step between windows.
-    pub stride: usize,
+    pub stride: [usize; 2],
     /// Pixels added on each side; at most half the kernel.
-    pub padding: usize,
+    pub padding: [usize; 2],
+    /// Whether a last window may reach past the padding.
+    pub rounds_up: bool,
+}
+
+/// The windows along an axis, or 0 if none fits. With `rounds_up` the last need only start before the input's end.
+pub fn window_count(len: usize, [kernel, stride, padding]: [usize; 3], rounds_up: bool) -> usize {
+    let room = len + 2 * padding + if rounds_up { stride - 1 } else { 0 };
+    let count = room.checked_sub(kernel).map_or(0, |room| room / stride + 1);
+    count.min((len + padding).div_ceil(stride))
 }
 
 impl MaxPool {
     /// The output's samples, height, width and channels.
     pub fn output(&self) -> [usize; 4] {
-        let [batch, height, width, channels] = self.input;
-        let side = |side: usize| (side + 2 * self.padding - self.kernel) / self.stride + 1;
-        [batch, side(height), side(width), channels]
+        let [batch, size @ .., channels] = self.input;
+        let side = |axis: usize| {
+            let window = [self.kernel, self.stride, self.padding].map(|pair| pair[axis]);
+            window_count(size[axis], window, self.rounds_up)
+        };
+        [batch, side(0), side(1), channels]
     }
 
-    /// The input's rows or columns, of `len`, in window number `index`.
-    fn window(&self, index: usize, len: usize) -> Range<usize> {
-        let start = index * self.stride;
-        start.saturating_sub(self.padding)..len.min(start + self.kernel - self.padding)
+    /// The input's rows or columns in window number `index`.
+    fn window(&self, axis: usize, index: usize) -> Range<usize> {
+        let (start, padding) = (index * self.stride[axis], self.padding[axis]);
+        start.saturating_sub(padding)..self.input[1 + axis].min(start + self.kernel[axis] - padding)
     }
 
     /// The windows, of `count`, that touch these rows.
     fn windows_over(&self, rows: &Range<usize>, count: usize) -> Range<usize> {
-        let first = (rows.start + self.padding + 1).saturating_sub(self.kernel);
-        first.div_ceil(self.stride)..count.min((rows.end + self.padding).div_ceil(self.stride))
+        let [kernel, stride, padding] = [self.kernel[0], self.stride[0], self.padding[0]];
+        let first = (rows.start + padding + 1).saturating_sub(kernel);
+        first.div_ceil(stride)..count.min((rows.end + padding).div_ceil(stride))
     }
 }
 
@@ -53,7 +66,7 @@ impl Cpu {
     pub fn max_pool(&self, pool: &MaxPool, x: Floats, y: FloatsMut) {
         check::length("x", x.len(), &pool.input);
         let ([_, height, width, channels], output) = (pool.input, pool.output());
-        self.for_rows(output, pool.kernel * pool.kernel, y, &|row, y| {
+        self.for_rows(output, pool.kernel[0] * pool.kernel[1], y, &|row, y| {
             let x = x.slice(row / output[1] * height * width * channels..x.len());
             dispatch!(self, V => pool_row::<V>(pool, x, row % output[1], y));
         });
@@ -67,7 +80,12 @@ impl Cpu {
         check::length("dy", dy.len(), &output);
         check::length("dx", dx.len(), &pool.input);
         // Windows may overlap, so a task owns a band of the input's rows, and no windows.
-        let band = pool.stride * if pool.kernel > pool.stride { BAND } else { 1 };
+        let band = pool.stride[0]
+            * if pool.kernel[0] > pool.stride[0] {
+                BAND
+            } else {
+                1
+            };
         let (bands, line, dx) = (
             height.div_ceil(band),
             width * channels,
@@ -105,12 +123,12 @@ impl Window {
     /// Visits each in a row of windows, with its place in that row of the output.
     #[inline(always)]
     fn each<V: Vector>(pool: &MaxPool, row: usize, mut visit: impl FnMut(usize, &Window)) {
-        let [_, height, width, channels] = pool.input;
+        let [_, _, width, channels] = pool.input;
         for column in 0..pool.output()[2] {
             for channel in (0..channels).step_by(2 * V::LANES) {
                 let window = Window {
-                    rows: pool.window(row, height),
-                    columns: pool.window(column, width),
+                    rows: pool.window(0, row),
+                    columns: pool.window(1, column),
                     channel,
                     len: (2 * V::LANES).min(channels - channel),
                     pitches: [width * channels, channels],

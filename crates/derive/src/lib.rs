@@ -1,80 +1,53 @@
-//! Plimsoll's `#[derive(Module)]`. Programs use the `plimsoll` crate instead.
+//! Plimsoll's macros. Programs use the `plimsoll` crate instead.
 #![forbid(unsafe_code)]
 
-use proc_macro2::TokenStream;
-use quote::{quote, quote_spanned};
-use syn::ext::IdentExt;
-use syn::spanned::Spanned;
-use syn::{
-    Data, DeriveInput, Error, Field, LitStr, Member, Result, parse_macro_input, parse_quote,
-};
+mod locate;
+mod math;
+mod model;
+mod module;
+
+use proc_macro::TokenStream;
+use syn::{Error, parse_macro_input};
 
 /// Registers every field of a struct under its own name.
 ///
 /// A field that is no `Module` is a compile error, so nothing is left out by accident. Mark it
 /// `#[module(skip)]` to leave it out on purpose. `#[module(rename = "G_A")]` gives another name.
 #[proc_macro_derive(Module, attributes(module))]
-pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
-    expand(parse_macro_input!(input))
+pub fn derive_module(input: TokenStream) -> TokenStream {
+    module::expand(parse_macro_input!(input))
         .unwrap_or_else(Error::into_compile_error)
         .into()
 }
 
-fn expand(mut input: DeriveInput) -> Result<TokenStream> {
-    let Data::Struct(data) = &input.data else {
-        return Err(Error::new(
-            input.ident.span(),
-            "Module can be derived only for a struct",
-        ));
-    };
-    let is_generic = input.generics.type_params().next().is_some();
-    let mut visits = Vec::new();
-    for (field, member) in data.fields.iter().zip(data.fields.members()) {
-        let Some(name) = registered_name(field, &member)? else {
-            continue;
-        };
-        let field_type = &field.ty;
-        visits.push(quote_spanned!(field_type.span()=> walk.child(#name, &self.#member);));
-        if is_generic {
-            let bounds = &mut input.generics.make_where_clause().predicates;
-            bounds.push(parse_quote!(#field_type: ::plimsoll::Module));
-        }
-    }
-    let name = &input.ident;
-    let (parameters, arguments, bounds) = input.generics.split_for_impl();
-    Ok(quote! {
-        #[automatically_derived]
-        impl #parameters ::plimsoll::Module for #name #arguments #bounds {
-            fn visit(&self, walk: &mut ::plimsoll::Walk) {
-                let _ = &walk;
-                #(#visits)*
-            }
-        }
-    })
+/// Declares a struct from its constructor, so that a model reads as a class of PyTorch's does. It goes on
+/// `impl Name`, whose `new` ends with `Ok(Self { .. })`.
+///
+/// A field has the type that its value starts with, as `Linear` in `Linear::new(..)?.with_bias(false)`. A variable
+/// has the type of its argument or its `let`, so `let blocks: Vec<Block> = ..;` serves any other.
+/// The struct derives `Module`, and it and its fields are as public as `new`.
+/// A `forward(&self, x: &Tensor) -> Result<Tensor>` makes it a `Layer`.
+#[proc_macro_attribute]
+pub fn model(_: TokenStream, item: TokenStream) -> TokenStream {
+    model::expand(parse_macro_input!(item))
+        .unwrap_or_else(Error::into_compile_error)
+        .into()
 }
 
-/// The field's name in weight files, or `None` if it is skipped.
-fn registered_name(field: &Field, member: &Member) -> Result<Option<String>> {
-    let mut skipped = false;
-    let mut name = match member {
-        Member::Named(name) => name.unraw().to_string(),
-        Member::Unnamed(position) => position.index.to_string(),
-    };
-    for attribute in field
-        .attrs
-        .iter()
-        .filter(|attribute| attribute.path().is_ident("module"))
-    {
-        attribute.parse_nested_meta(|option| {
-            if option.path.is_ident("skip") {
-                skipped = true;
-            } else if option.path.is_ident("rename") {
-                name = option.value()?.parse::<LitStr>()?.value();
-            } else {
-                return Err(option.error("expected `skip` or `rename = \"...\"`"));
-            }
-            Ok(())
-        })?;
-    }
-    Ok((!skipped).then_some(name))
+/// Arithmetic as on paper: `math!(a * b + c.exp() * d - 2.0 * x)` is a `Result<Tensor>`.
+///
+/// Operands are borrowed. Each may be a tensor, a `Parameter`, a `Buffer`, a number of any type, or a call
+/// that gives one of those or a `Result<Tensor>`. Calls chain with no `?`, as in `(x - mean).square().mean()`,
+/// and the first error ends it. The arguments of a call are ordinary Rust.
+///
+/// The operators are `+`, `-`, `*`, `/` and negation. `/` gives a fraction, between whole numbers too.
+#[proc_macro]
+pub fn math(input: TokenStream) -> TokenStream {
+    math::expand(&parse_macro_input!(input)).into()
+}
+
+/// Has the errors of a public function, or of each in an `impl`, name the caller's file and line.
+#[proc_macro_attribute]
+pub fn locate_errors(_: TokenStream, item: TokenStream) -> TokenStream {
+    locate::expand(parse_macro_input!(item)).into()
 }

@@ -33,24 +33,30 @@ pub(crate) const CASES: &[Case] = &[
     case("bilinear_from_one_pixel", &[&[2, 3, 1, 1]], |x| x[0].resize_bilinear2d([2, 3], false)).pytorch("F.interpolate(x[0], (2, 3), mode='bilinear')"),
 ];
 
-fn window(
+pub(crate) fn window<const N: usize>(
     groups: usize,
-    stride: [usize; 2],
-    padding: [usize; 2],
-    dilation: [usize; 2],
-) -> ConvOptions {
+    stride: [usize; N],
+    padding: [usize; N],
+    dilation: [usize; N],
+) -> ConvOptions<N>
+where
+    ConvOptions<N>: Default,
+{
     let mut options = ConvOptions::default();
     (options.groups, options.stride) = (groups, stride);
     (options.padding, options.dilation) = (padding, dilation);
     options
 }
 
-fn reflecting(mut options: ConvOptions) -> ConvOptions {
+pub(crate) fn reflecting<const N: usize>(mut options: ConvOptions<N>) -> ConvOptions<N> {
     options.padding_mode = PaddingMode::Reflect;
     options
 }
 
-fn extended(output_padding: [usize; 2], mut options: ConvOptions) -> ConvOptions {
+pub(crate) fn extended<const N: usize>(
+    output_padding: [usize; N],
+    mut options: ConvOptions<N>,
+) -> ConvOptions<N> {
     options.output_padding = output_padding;
     options
 }

@@ -4,8 +4,10 @@
 
 pub mod basic;
 mod images;
+mod layers;
 mod sequences;
 mod tensors;
+mod volumes;
 
 use plimsoll::{DType, Device, Parameter, Precision, Result, Tensor, manual_seed};
 
@@ -67,6 +69,8 @@ pub const TABLES: &[(&str, &[Case])] = &[
     ("images", images::CASES),
     ("sequences", sequences::CASES),
     ("tensors", tensors::CASES),
+    ("volumes", volumes::CASES),
+    ("layers", layers::CASES),
 ];
 
 /// The cases of all tables.

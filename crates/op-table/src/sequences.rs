@@ -2,9 +2,10 @@
 
 use plimsoll::loss::{CrossEntropy, bce_with_logits, cross_entropy, each, huber};
 use plimsoll::nn::Rotary;
-use plimsoll::{AttentionOptions, Module, Result, Tensor};
+use plimsoll::{AttentionOptions, Result, Tensor};
 
-use crate::{Case, IMAGES, ODD, case, numbers};
+use crate::layers::seeded;
+use crate::{Case, IMAGES, ODD, case};
 
 const PAIR: &[&[usize]] = &[&[3, 5], &[3, 5]];
 const CROSS: &[&[usize]] = &[&[2, 2, 5, 7], &[2, 2, 9, 7], &[2, 2, 9, 3]];
@@ -30,7 +31,7 @@ pub(crate) const CASES: &[Case] = &[
     case("swiglu", PAIR, |x| (&x[0] * 4.0)?.swiglu(&x[1])).pytorch("F.silu(x[0] * 4) * x[1]"),
     case("linear_cross_entropy", &[&[2, 3, 7], &[11, 7]], |x| CrossEntropy::new().ignore(3).label_smoothing(0.1).each_of_linear(&x[0], &x[1], &classes(&x[0], &[2, 3])?)).pytorch("F.cross_entropy(F.linear(*x).transpose(1, 2), classes(2, 3), ignore_index=3, reduction='none', label_smoothing=0.1)"),
     case("attention_dropout", CROSS, |x| attend(x, AttentionOptions::new().dropout(0.3))),
-    case("multihead_attention", &[&[2, 3, 6], &[2, 5, 6], &[2, 5, 6]], multihead).pytorch("multihead(*x)"),
+    case("seeded_attention", &[&[2, 3, 6], &[2, 5, 6], &[2, 5, 6]], multihead).pytorch("seeded(nn.MultiheadAttention(6, 2, batch_first=True))(*x)[0]"),
     case("gelu", IMAGES, |x| (&x[0] * 4.0)?.gelu()).pytorch("F.gelu(x[0] * 4)"),
     case("gelu_tanh", ODD, |x| (&x[0] * 4.0)?.gelu_tanh()).pytorch("F.gelu(x[0] * 4, approximate='tanh')"),
     case("silu", ODD, |x| (&x[0] * 8.0)?.silu()).pytorch("F.silu(x[0] * 8)"),
@@ -54,17 +55,13 @@ fn attend(x: &[Tensor], options: AttentionOptions) -> Result<Tensor> {
 }
 
 fn multihead(x: &[Tensor]) -> Result<Tensor> {
-    let layer = plimsoll::nn::MultiheadAttention::new(6, 2, x[0].device())?.batch_first(true);
-    for (seed, (_, parameter)) in (10..).zip(layer.parameters()) {
-        let shape = parameter.shape();
-        let values = numbers(seed, shape.iter().product());
-        parameter.set(&(Tensor::from_slice(&values, &shape, x[0].device())? * 0.5)?)?;
-    }
+    let layer =
+        seeded(plimsoll::nn::MultiheadAttention::new(6, 2, x[0].device())?.batch_first(true))?;
     layer.attend(&x[0], &x[1], &x[2], &AttentionOptions::new())
 }
 
 /// 0, 3, 1, 4, 2 and so on, on the device of `logits`.
-fn classes(logits: &Tensor, shape: &[usize]) -> Result<Tensor> {
+pub(crate) fn classes(logits: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let classes = (0..shape.iter().product()).map(|item: usize| item as i64 * 3 % 5);
     Tensor::from_slice(&Vec::from_iter(classes), shape, logits.device())
 }

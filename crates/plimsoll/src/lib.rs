@@ -35,22 +35,26 @@
 #![forbid(unsafe_code)]
 
 pub use plimsoll_nn::{
-    Layer, LayerSummary, LoadReport, Misshapen, Module, Summary, Walk, WeightFile, loss,
+    Apply, Layer, LayerSummary, LoadReport, Misshapen, Module, Summary, Walk, WeightFile, loss,
+    math, model,
 };
 pub use plimsoll_tensor::{
-    AttentionOptions, Axis, Buffer, ConvOptions, GradOptions, Gradients, Label, Operand, PadWith,
-    PaddingMode, Parameter, Position, Size2d, Stash, Tensor, couple_samples, enable_grad,
-    eval_mode, frozen_statistics, grad, is_training, manual_seed, no_grad, shared_by_batch,
-    train_mode,
+    AttentionOptions, Axis, Buffer, ConvOptions, GradOptions, Gradients, GridSampling, INFER,
+    Indexer, Indexers, Interpolation, Label, Operand, PadWith, PaddingMode, Parameter, Position,
+    Size2d, Size3d, Stash, Tensor, couple_samples, enable_grad, eval_mode, frozen_statistics, grad,
+    is_training, manual_seed, no_grad, shared_by_batch, train_mode,
 };
 pub use plimsoll_tensor::{
     DType, Device, DeviceKind, DeviceOptions, Element, Error, Fault, MemoryLimit, Precision, Rank,
     Result,
 };
 pub use plimsoll_trainer::{
-    Adam, AdamW, DryRun, Optimizer, OptimizerId, Schedule, Sgd, Step, StepReport, Trainer,
+    Adam, AdamW, DryRun, Optimizer, OptimizerId, RmsProp, Schedule, Sgd, Step, StepReport, Trainer,
     TrainerOptions, wait_for_ranks,
 };
+
+#[doc(hidden)]
+pub use plimsoll_tensor::math as math_terms;
 
 #[cfg(feature = "program")]
 #[doc(inline)]
@@ -59,18 +63,24 @@ pub use plimsoll_run as program;
 /// What most programs need: `use plimsoll::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        Adam, AdamW, DType, Device, DeviceOptions, Error, Layer, Module, Parameter, Result,
-        Schedule, Sgd, Tensor, Trainer, TrainerOptions, loss, nn,
+        Adam, AdamW, Apply, DType, Device, DeviceOptions, Error, INFER, Layer, Module, Parameter,
+        Result, RmsProp, Schedule, Sgd, Tensor, Trainer, TrainerOptions, loss, math, model, nn,
+        no_grad,
     };
 }
 
 /// Layers, with PyTorch's defaults, initial values and parameter names.
 pub mod nn {
+    #[doc(inline)]
+    pub use plimsoll_nn::init;
     pub use plimsoll_nn::layers::{
-        AdaptiveAvgPool2d, AvgPool2d, BatchNorm1d, BatchNorm2d, Conv1d, Conv2d, ConvTranspose1d,
-        ConvTranspose2d, Dropout, Embedding, Flatten, Gelu, GroupNorm, Identity, InstanceNorm2d,
-        KeyValueCache, LayerNorm, LeakyRelu, Linear, Lora, MaxPool2d, MultiheadAttention, Relu,
-        RmsNorm, Rotary, Sampler, Sequential, Sigmoid, Silu, Softmax, Tanh, Upsample,
+        AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AvgPool1d, AvgPool2d, AvgPool3d,
+        BatchNorm1d, BatchNorm2d, BatchNorm3d, Conv1d, Conv2d, Conv3d, ConvTranspose1d,
+        ConvTranspose2d, ConvTranspose3d, Dropout, Embedding, Flatten, Gelu, GroupNorm, Gru,
+        Identity, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d, KeyValueCache, LayerNorm,
+        LeakyRelu, Linear, Lora, Lstm, MaxPool1d, MaxPool2d, MaxPool3d, MultiheadAttention,
+        PixelShuffle, PixelUnshuffle, Relu, RmsNorm, Rotary, Sampler, Sequential, Sigmoid, Silu,
+        Softmax, Tanh, Upsample,
     };
     pub use plimsoll_tensor::Rotation;
     pub use plimsoll_trainer::ImagePool;
@@ -88,9 +98,14 @@ pub mod optim {
 
 /// Pictures, data sets, batches and the prefetching loader.
 pub mod data {
-    pub use plimsoll_data::{Batch, Batches, Dataset, Loader, Random, Sample, Share, Shares};
+    pub use plimsoll_data::{
+        Batch, Batches, Dataset, Loader, Random, Sample, Share, Shares, from_fn,
+    };
     #[cfg(feature = "pictures")]
-    pub use plimsoll_data::{ClassFolders, Image, ImageFolder, PixelRange};
+    pub use plimsoll_data::{ClassFolders, Image, ImageFolder, Mask, PixelRange};
+    #[cfg(feature = "pictures")]
+    #[doc(inline)]
+    pub use plimsoll_data::{mnist, transforms};
 }
 
 /// Compares allocators, your own among them, on recorded traces. It needs the `replay` feature.

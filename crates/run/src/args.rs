@@ -66,6 +66,7 @@ pub struct RunArgs {
 impl RunArgs {
     /// What these flags ask of the device.
     pub fn device_options(&self) -> DeviceOptions {
+        plimsoll_tensor::name_flags();
         let options = DeviceOptions::new(self.device)
             .precision(self.precision.unwrap_or_default())
             .dry_run(self.dry_run);

@@ -114,9 +114,15 @@ impl Gallery {
         Ok(())
     }
 
-    /// Puts the curves of the run's `--log-dir`, as they are now, above the pictures.
+    /// Puts a sentence on the run's memory and the curves of its `--log-dir`, as they are now, below the first row of pictures.
     pub fn show_curves(&mut self, run: &Run) {
-        self.charts = run.log.charts();
+        // A run that took no step knows nothing of what a step needs.
+        let sentence = (run.last_split).map(|_| format!("<p>{}</p>\n", run.memory_in_a_sentence()));
+        self.charts = format!(
+            "<section>\n{}{}</section>\n",
+            sentence.unwrap_or_default(),
+            run.log.charts()
+        );
     }
 
     /// Writes the page and returns its path.
@@ -142,24 +148,29 @@ impl Gallery {
 
     fn write_page(&self, out: &mut dyn Write) -> io::Result<()> {
         page::write_head(out, &self.title)?;
-        out.write_all(self.charts.as_bytes())?;
         let mut rows: Vec<_> = self.rows.iter().collect();
         if self.is_newest_first {
             rows.reverse();
         }
-        for row in rows {
-            writeln!(out, "<h2>{}</h2>", encode_text(&row.heading))?;
-            for caption in &row.captions {
-                let file = file_name(&row.name, caption);
-                let link = format!("images/{}", utf8_percent_encode(&file, UNSAFE_IN_LINKS));
-                let picture =
-                    format!(r#"<a href="{link}"><img src="{link}" alt="" loading=lazy></a>"#);
-                writeln!(
-                    out,
-                    "<figure>{picture}<figcaption>{}</figcaption></figure>",
-                    encode_text(caption)
-                )?;
-            }
+        let (first, others) = rows.split_at(rows.len().min(1));
+        first.iter().try_for_each(|row| row.write(out))?;
+        out.write_all(self.charts.as_bytes())?;
+        others.iter().try_for_each(|row| row.write(out))
+    }
+}
+
+impl Row {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "<h2>{}</h2>", encode_text(&self.heading))?;
+        for caption in &self.captions {
+            let file = file_name(&self.name, caption);
+            let link = format!("images/{}", utf8_percent_encode(&file, UNSAFE_IN_LINKS));
+            let picture = format!(r#"<a href="{link}"><img src="{link}" alt="" loading=lazy></a>"#);
+            writeln!(
+                out,
+                "<figure>{picture}<figcaption>{}</figcaption></figure>",
+                encode_text(caption)
+            )?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What every training program needs round its loop: flags, a progress bar, Ctrl-C, a summary,
+//! The [`Fit`] loop, and its parts for a loop of your own: flags, a progress bar, Ctrl-C, a summary,
 //! checkpoints that resume exactly, curves, and a page of pictures.
 #![forbid(unsafe_code)]
 
@@ -9,8 +9,10 @@ mod earlier;
 mod epoch_loop;
 mod estimate;
 mod files;
+mod fit;
 mod gallery;
 mod log;
+mod memory_use;
 mod page;
 mod plain_file;
 mod run;
@@ -24,6 +26,7 @@ mod tolerate;
 pub use args::RunArgs;
 pub use console::main;
 pub use epoch_loop::{Course, Provenance, recorded_flags};
+pub use fit::{Fit, FitArgs, Metric};
 pub use gallery::Gallery;
 pub use log::Log;
 pub use plimsoll_alloc::ExitWhenExhausted;

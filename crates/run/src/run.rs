@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use plimsoll_alloc::Usage;
 use plimsoll_nn::write_atomically;
-use plimsoll_tensor::{Device, Error, Memory, Rank, Result, manual_seed, size};
+use plimsoll_tensor::{Device, Error, Rank, Result, manual_seed, size};
 use serde::Serialize;
 use tracing::info;
 
@@ -29,7 +28,9 @@ pub struct Run {
     summary: Option<Summary>,
     pub(crate) log: RunLog,
     saves: Saves,
-    steps: u64,
+    pub(crate) steps: u64,
+    /// The last training step's micro-batch, and its batch.
+    pub(crate) last_split: Option<[usize; 2]>,
     stepping_time: Duration,
     is_interrupted: Arc<AtomicBool>,
     /// Whether any rank had been interrupted by the end of the last step.
@@ -94,6 +95,7 @@ impl Run {
             log: RunLog::new(args.log_dir.as_deref().filter(|_| !args.dry_run)),
             saves: Saves::default(),
             steps: 0,
+            last_split: None,
             stepping_time: Duration::ZERO,
             is_interrupted: signals::watch()?,
             is_stopping: false,
@@ -148,6 +150,7 @@ impl Run {
             );
         }
         if let Some(number) = step_number(&report) {
+            self.last_split = Some([report.micro_batch, report.samples]);
             self.log
                 .write(number.saturating_sub(1), &|log| log.step(number, &report));
         }
@@ -235,62 +238,6 @@ impl Run {
     /// Whether Ctrl-C, a termination request or a hangup has come.
     pub fn is_interrupted(&self) -> bool {
         self.is_stopping || self.is_interrupted.load(Ordering::Relaxed)
-    }
-
-    fn describe_memory(&self) {
-        let stats = self.device.allocator().stats();
-        let kinds = Usage::ALL
-            .iter()
-            .copied()
-            .filter(|&usage| stats.at_peak_by(usage) > 0);
-        let kinds: Vec<_> = kinds
-            .map(|usage| format!("{usage} {}", size(stats.at_peak_by(usage))))
-            .collect();
-        info!(
-            "peak memory{}: {} reserved, {} live ({})",
-            if self.device.is_dry_run() {
-                " of a real run"
-            } else {
-                ""
-            },
-            size(stats.peak_reserved),
-            size(stats.peak_live),
-            kinds.join(", ")
-        );
-    }
-
-    fn describe_evictions(&self) {
-        let evictions = self.device.evictions();
-        if evictions.recomputed_bytes + evictions.offloaded_bytes > 0 {
-            let average = |count: u64| count / self.steps.max(1);
-            let [recomputed, offloaded, fetched] = [
-                evictions.recomputed_bytes,
-                evictions.offloaded_bytes,
-                evictions.fetched_bytes,
-            ]
-            .map(|bytes| size(average(bytes) as usize));
-            let tiles = match evictions.tiles {
-                0 => String::new(),
-                tiles => format!(
-                    ", and cut {} ops into {} tiles",
-                    evictions.tiled_ops.div_ceil(self.steps.max(1)),
-                    tiles.div_ceil(self.steps.max(1))
-                ),
-            };
-            info!(
-                "to fit, a step on average recomputed {recomputed}, offloaded {offloaded} and fetched {fetched}{tiles}"
-            );
-            info!(
-                "offloading takes {} of space",
-                size(Memory(&self.device).most_offloaded())
-            );
-        }
-        if evictions.leaner_algorithms > 0 {
-            info!(
-                "{} ops took a leaner algorithm to fit, so results may differ from an unlimited run's in the last bits",
-                evictions.leaner_algorithms
-            );
-        }
     }
 
     fn write_files(self) -> Result<()> {

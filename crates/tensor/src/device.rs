@@ -66,7 +66,8 @@ impl Device {
     }
 
     /// Whether ops give values just now. In either kind of dry run they do not.
-    pub(crate) fn computes(&self) -> bool {
+    #[doc(hidden)]
+    pub fn computes(&self) -> bool {
         !(self.is_dry_run() || crate::is_rehearsing())
     }
 

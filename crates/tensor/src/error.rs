@@ -126,6 +126,16 @@ impl Error {
         }
     }
 
+    /// Whether it has a line under this topic.
+    #[doc(hidden)]
+    pub fn has_advice(&self, topic: &str) -> bool {
+        match self {
+            Self::Advice { advice, .. } if advice.trim_start().starts_with(topic) => true,
+            Self::Context { error, .. } | Self::Advice { error, .. } => error.has_advice(topic),
+            _ => false,
+        }
+    }
+
     /// An input file that is missing, unreadable or damaged.
     pub fn bad_file(path: &Path, cause: impl Display) -> Self {
         Self::Input(format!("{}: {cause}", path.display()))

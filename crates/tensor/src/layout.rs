@@ -42,6 +42,11 @@ impl Order {
         }
     }
 
+    /// As volumes lie once they have been convolved or pooled. Other tensors of five axes are row-major.
+    pub(crate) fn of_volumes() -> Self {
+        Self(smallvec![0, 2, 3, 4, 1])
+    }
+
     /// From the longest stride to the shortest.
     pub fn of_strides(strides: &[usize]) -> Self {
         let mut order = Self::row_major(strides.len());
@@ -331,21 +336,27 @@ impl Layout {
                 PerAxis::from_slice(target.strides()),
             )));
         }
-        // Adding or dropping axes of length 1 is free in any layout.
-        let mut long_axes = self.axes().filter(|&(len, _)| len != 1);
-        let strides: Option<_> = shape
-            .iter()
-            .map(|&wanted| match wanted {
-                1 => Some(1),
-                _ => long_axes
-                    .next()
-                    .and_then(|(len, stride)| (len == wanted).then_some(stride)),
-            })
-            .collect();
-        Ok(strides.map(|strides| self.view(PerAxis::from_slice(shape), strides)))
+        Ok((self.strides_for(shape)).map(|strides| self.view(PerAxis::from_slice(shape), strides)))
     }
 
-    fn axes(&self) -> impl Iterator<Item = (usize, usize)> {
+    /// Any axis can be split, and neighbours can be merged where one step along the first spans the second.
+    fn strides_for(&self, shape: &[usize]) -> Option<PerAxis> {
+        let mut long_axes = self.axes().rev().filter(|&(len, _)| len != 1);
+        let (mut strides, mut left, mut stride) = (PerAxis::from_elem(1, shape.len()), 1_usize, 0);
+        for (axis, &wanted) in shape.iter().enumerate().rev().filter(|&(_, &len)| len != 1) {
+            if left == 1 {
+                (left, stride) = long_axes.next()?;
+            }
+            while !left.is_multiple_of(wanted) {
+                left *= long_axes.next().filter(|next| next.1 == left * stride)?.0;
+            }
+            strides[axis] = stride;
+            (left, stride) = (left / wanted, stride * wanted);
+        }
+        Some(strides)
+    }
+
+    fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
         self.0
             .shape
             .iter()

@@ -24,7 +24,7 @@ pub use operand::Operand;
 pub(crate) use operand::Placed;
 use origin::Origin;
 pub use origin::check_teaches;
-pub use size::Size2d;
+pub use size::{Sides, Size2d, Size3d};
 
 use crate::follow::{self, Contents, Mark, Signature};
 use crate::{DType, Device, Element, Error, RawTensor, Result};
@@ -41,6 +41,7 @@ pub struct Tensor {
     origin: Origin,
 }
 
+#[crate::locate_errors]
 impl Tensor {
     /// A tensor of row-major values.
     pub fn from_slice<T: Element>(values: &[T], shape: &[usize], device: &Device) -> Result<Self> {

@@ -6,8 +6,8 @@ use plimsoll_alloc::{Cause, OutOfMemory};
 use plimsoll_data::Batch;
 use plimsoll_tensor::follow::Follower;
 use plimsoll_tensor::{
-    Demand, Device, Error, LargestOp, MORE_ROOM, Memory, MicroBatchScope, Result, Usage, notice,
-    size,
+    Demand, Device, Error, LargestOp, Memory, MicroBatchScope, Result, Setting, Usage, more_room,
+    notice, size,
 };
 
 use crate::attempt::{Attempt, Task, Work};
@@ -285,9 +285,10 @@ impl DryRun {
         {
             notice!(
                 warn,
-                "a step may offload up to {} to {place}, which has room for {}; --dry-run tells how much it takes",
+                "a step may offload up to {} to {place}, which has room for {}; {} tells how much it takes",
                 size(self.offload_bytes),
-                size(room)
+                size(room),
+                Setting::DRY_RUN
             );
         }
         Ok(())
@@ -298,7 +299,7 @@ impl DryRun {
             return Ok(());
         };
         let error = Error::from(OutOfMemory::system("offloading cannot make up for it"));
-        Err(error.context(overflow).advise("fix", MORE_ROOM))
+        Err(error.context(overflow).advise("fix", more_room()))
     }
 
     /// An out-of-memory error if the device's limit is below the smallest that works, or if there is
@@ -334,7 +335,7 @@ impl DryRun {
             None if is_refused || self.is_past_free => {
                 format!("close other programs until {limit} is free")
             }
-            None => format!("--memory-limit {limit} would do"),
+            None => format!("{} {limit} would do", Setting::MEMORY_LIMIT),
         };
         error.advise("fix", format_args!("{cause}; {remedy}"))
     }

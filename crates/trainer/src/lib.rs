@@ -27,7 +27,7 @@ mod trainer;
 pub use checkpoint::extra::read_extra;
 pub use dry_run::{DryRun, build_measured};
 pub use image_pool::ImagePool;
-pub use optim::{Adam, AdamW, Optimizer, OptimizerId, Schedule, Sgd};
+pub use optim::{Adam, AdamW, Optimizer, OptimizerId, RmsProp, Schedule, Sgd};
 pub use ranks::wait_for_ranks;
 pub use report::{StepReport, memory_after, step_number};
 pub use step::Step;

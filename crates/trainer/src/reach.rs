@@ -6,14 +6,14 @@ use plimsoll_nn::{Inventory, Module, some_of};
 use plimsoll_tensor::{Error, Gradients, Parameter, Rank, Result, notice};
 
 /// Checks that the losses reach the modules of one optimizer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Reach {
     groups: Vec<Group>,
     has_listed_unused: bool,
 }
 
 /// A module that was handed to the optimizer, or one of its fields.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Group {
     is_field: bool,
     parameters: Vec<Parameter>,

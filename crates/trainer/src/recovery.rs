@@ -4,7 +4,7 @@ use std::io;
 
 use plimsoll_alloc::{Cause, OutOfMemory};
 use plimsoll_tensor::follow::{Coupling, Follower};
-use plimsoll_tensor::{Device, Error, Evictable, Memory, Rank, Result, Usage, notice};
+use plimsoll_tensor::{Device, Error, Evictable, Memory, Rank, Result, Setting, Usage, notice};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::{Task, Work};
@@ -259,11 +259,12 @@ fn does_not_fit(error: Error, work: &str, mode: &Mode, split: Split) -> Error {
         ));
     };
     let together = split.micro_batch;
+    let [size, exact, inexact] = [Setting::MICRO_BATCH, Setting::EXACT, Setting::NO_EXACT];
     let choices = match mode.is_inexact() {
-        true => "a smaller --micro-batch splits the batch further, if the step can run on so few",
-        false => {
-            "--no-exact, or --micro-batch N without --exact, splits the batch, which changes the result"
-        }
+        true => format!("a smaller {size} splits the batch further, if the step can run on so few"),
+        false => format!(
+            "{inexact}, or {size} N without {exact}, splits the batch, which changes the result"
+        ),
     };
     error
         .context(format_args!(

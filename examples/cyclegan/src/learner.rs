@@ -49,7 +49,7 @@ impl Model {
             epoch_loss: Stash::default(),
         };
         model.name_layers();
-        initialise(&model, networks, device)?;
+        initialise(&model, networks)?;
         Ok(model)
     }
 

@@ -2,16 +2,14 @@
 #![forbid(unsafe_code)]
 
 mod drawn;
-mod mnist;
 
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use plimsoll::data::{Dataset, Image, Loader, Random};
+use plimsoll::data::{self, Dataset, Image, Loader, mnist, transforms::Crop};
 use plimsoll::nn::{Conv2d, Dropout, Flatten, Linear, MaxPool2d, Sequential};
-use plimsoll::program::{self, Run, RunArgs};
-use plimsoll::{Step, prelude::*};
+use plimsoll::prelude::*;
+use plimsoll::program::{self, Fit, FitArgs, Metric, Run};
 
 #[global_allocator]
 static HEAP: program::ExitWhenExhausted = program::ExitWhenExhausted;
@@ -39,34 +37,20 @@ struct Args {
     /// The highest learning rate
     #[arg(long, default_value_t = 0.005)]
     lr: f64,
-    /// Where to save the weights after each epoch, as safetensors
-    #[arg(long, value_name = "FILE")]
-    save: Option<PathBuf>,
     #[command(flatten)]
-    run: RunArgs,
+    fit: FitArgs,
 }
 
-struct Digits {
-    digits: Vec<Digit>,
-    /// Whether the crop moves about, so that the network learns to ignore position.
-    jitters: bool,
-}
-
-impl Dataset for Digits {
-    type Sample = Digit;
-
-    fn len(&self) -> usize {
-        self.digits.len()
-    }
-
-    fn sample(&self, index: usize, random: &mut Random) -> Result<Digit> {
-        let (picture, digit) = &self.digits[index];
-        let [left, top] = match self.jitters {
-            true => [(); 2].map(|()| random.below(SIDE - SEEN + 1)),
-            false => [(SIDE - SEEN) / 2; 2],
+/// For training the crop moves about, so that the network learns to ignore position.
+fn cropped(digits: Vec<Digit>, is_training: bool) -> impl Dataset<Sample = Digit> {
+    data::from_fn(digits.len(), move |index, random| {
+        let (picture, digit) = &digits[index];
+        let crop = match is_training {
+            true => Crop::anywhere(picture, [SEEN; 2], random),
+            false => Crop::middle(picture, [SEEN; 2], SEEN as f32 / SIDE as f32),
         };
-        Ok((picture.crop(left, top, SEEN, SEEN)?, *digit))
-    }
+        Ok((crop.picture(picture)?, *digit))
+    })
 }
 
 fn network(device: &Device) -> Result<Sequential> {
@@ -85,78 +69,28 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
         Some(folder) => mnist::read(folder)?,
         None => [drawn::digits(0..2000)?, drawn::digits(2000..2500)?],
     };
-    run.print(&format!(
-        "training on {} digits, with {} held out",
-        training.len(),
-        held_out.len()
-    ));
+    let (many, few) = (training.len(), held_out.len());
+    run.print(&format!("training on {many} digits, with {few} held out"));
     // Cropping takes less time than handing it to a worker.
-    let loader = |digits, jitters| {
-        Loader::new(Digits { digits, jitters }, args.batch_size).map(|loader| loader.workers(0))
-    };
-    let training = loader(training, true)?.shuffle(true).seed(args.run.seed);
-    let held_out = loader(held_out, false)?;
+    let training = Loader::new(cropped(training, true), args.batch_size)?.workers(0);
+    let held_out = Loader::new(cropped(held_out, false), args.batch_size)?.workers(0);
 
     let model = network(run.device())?;
-    let steps = u64::from(args.epochs) * training.batches_per_epoch() as u64;
+    let fit = Fit::new(&args.fit, training.shuffle(true), args.epochs.into());
+    let adamw = AdamW::new(args.lr).schedule(Schedule::cosine(fit.steps()));
     let mut trainer = run.trainer()?;
-    let optimizer = trainer.optimizer(
-        AdamW::new(args.lr).schedule(Schedule::cosine(steps)),
-        &model,
-    )?;
-    let learn = |step: &Step<_>, (pictures, digits): &(Tensor, Tensor)| {
+    let optimizer = trainer.optimizer(adamw, &model)?;
+    let fit = fit.validate(held_out, [Metric::accuracy()], |(pictures, digits)| {
+        Ok((model.forward(pictures)?, digits.clone()))
+    });
+    fit.run(run, &mut trainer, &model, |step, (pictures, digits)| {
         let loss = loss::cross_entropy(&model.forward(pictures)?, digits)?;
         step.minimize(&optimizer, [("loss", loss)])
-    };
-
-    let first = (training.shares(1, 0)?.next()).unwrap_or(Ok(Vec::new().into()))?;
-    if args.run.dry_run {
-        return run.play(&trainer.dry_run(&first, learn)?, || {
-            trainer.step(&first, learn)
-        });
-    }
-    trainer.check_room(&first, learn)?;
-    drop(first);
-    run.expect_steps(steps);
-    for epoch in 1..=args.epochs {
-        let (mut batches, mut outcome) = (training.shares(epoch.into(), 0)?, Ok(()));
-        while outcome.is_ok()
-            && !run.should_stop()
-            && let Some(batch) = batches.next()
-        {
-            outcome = run.step(|| trainer.step(&batch?, learn)).map(drop);
-        }
-        if let Some(path) = args.save.as_ref().filter(|_| run.is_worth_saving(&outcome)) {
-            run.save(path, |path| model.save_weights(path));
-        }
-        outcome?;
-        let accuracy = accuracy(&model, &mut trainer, &held_out)?;
-        run.print(&format!("epoch {epoch}: {:.2}% right", 100.0 * accuracy));
-        run.summarise("accuracy", accuracy)?;
-        if run.should_stop() {
-            break;
-        }
-    }
-    Ok(())
-}
-
-fn accuracy(model: &Sequential, trainer: &mut Trainer, digits: &Loader<Digits>) -> Result<f64> {
-    let mut right = 0.0;
-    for batch in digits.epoch(0, 0)? {
-        let (hits, _) = trainer.infer(&batch?, |(pictures, digits)| {
-            model.forward(pictures)?.argmax(-1)?.eq(digits)?.to_vec()
-        })?;
-        right += f64::from(hits.iter().flatten().sum::<f32>());
-    }
-    Ok(right / digits.dataset().len() as f64)
+    })
 }
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let run_args = args
-        .run
-        .clone()
-        .reading(args.mnist.iter().flat_map(|folder| mnist::files(folder)))
-        .writing(&args.save);
-    program::main(|| run_args.run(|run| train(&args, run)))
+    let inputs = args.mnist.iter().flat_map(mnist::files);
+    args.fit.main(inputs, |run| train(&args, run))
 }

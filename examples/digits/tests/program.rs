@@ -146,3 +146,52 @@ fn a_kill_at_any_file_operation_leaves_a_whole_old_or_new_file() {
         command
     });
 }
+
+#[test]
+fn it_resumes_exactly() {
+    plimsoll_test_support::check_resumes_exactly(&[3, 5, 2], || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_digits"));
+        command.args("--device cpu --batch-size 500".split(' '));
+        command
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_run_that_is_killed_at_any_file_operation_resumes_to_the_same_files() {
+    use plimsoll_test_support::Outputs;
+    use plimsoll_test_support::faults::{Fault, Injector};
+
+    let data = tempfile::tempdir().unwrap();
+    fs::write(data.path().join(IMAGES), idx(&[10, 28, 28], 9)).unwrap();
+    fs::write(data.path().join(LABELS), idx(&[10], 3)).unwrap();
+    let command = |folder: &Path| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_digits"));
+        command.args("--device cpu --memory-limit 64MiB --batch-size 4 --epochs 2 --save-every 1 --out . --mnist".split(' '));
+        command.arg(data.path()).current_dir(folder);
+        command.args(
+            folder
+                .join("latest.safetensors")
+                .exists()
+                .then_some("--resume"),
+        );
+        command
+    };
+    let start = || {
+        let folder = tempfile::tempdir().unwrap();
+        let command = command(folder.path());
+        (folder, command)
+    };
+    let finish = |folder: &Path| {
+        Ending::from(command(folder).output().unwrap()).succeeds();
+        Outputs::of(folder)
+    };
+    let unbroken = {
+        let (folder, _) = start();
+        finish(folder.path())
+    };
+    assert_eq!(unbroken.count(".safetensors"), 2);
+    Injector::new(Fault::Kill).at_each_operation(start, |folder, ending| {
+        finish(folder.path()).assert_equals(&unbroken, &ending.text)
+    });
+}

@@ -7,8 +7,8 @@ mod text;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use plimsoll::program::{self, Run, RunArgs};
-use plimsoll::{Step, data::Random, no_grad, optim::Group, prelude::*};
+use plimsoll::program::{self, Fit, FitArgs, Run};
+use plimsoll::{data, optim::Group, prelude::*};
 
 use model::Gpt;
 use text::{Text, Tokens};
@@ -26,9 +26,9 @@ struct Args {
     /// GPT-2 weights to start from, as Hugging Face stores them. By default a new, small model of bytes
     #[arg(long, value_name = "FILE")]
     weights: Option<PathBuf>,
-    /// Where to write the trained weights
-    #[arg(long, value_name = "FILE")]
-    save: Option<PathBuf>,
+    /// The length of the schedule, for a run that --steps stops part of the way
+    #[arg(long, value_name = "N")]
+    total_steps: Option<u64>,
     /// Sequences in a step
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
     batch_size: u16,
@@ -45,14 +45,13 @@ struct Args {
     #[arg(long, default_value_t = 120, value_name = "N")]
     sample: usize,
     #[command(flatten)]
-    run: RunArgs,
+    fit: FitArgs,
 }
 
 fn main() -> ExitCode {
     let args = Args::parse();
     let inputs = args.text.iter().chain(&args.weights);
-    let run_args = args.run.clone().reading(inputs).writing(&args.save);
-    program::main(|| run_args.run(|run| train_and_write(&args, run)))
+    args.fit.main(inputs, |run| train_and_write(&args, run))
 }
 
 fn train_and_write(args: &Args, run: &mut Run) -> Result<()> {
@@ -64,14 +63,10 @@ fn train_and_write(args: &Args, run: &mut Run) -> Result<()> {
         )?,
     };
     let tokens = Tokens::for_vocabulary(model.vocabulary())?;
-    let text = Text::read(args.text.as_deref(), tokens, &args.run)?;
-    let outcome = train(&model, &text, args, run);
-    if let Some(path) = args.save.as_ref().filter(|_| run.is_worth_saving(&outcome)) {
-        let transformer = &model;
-        run.save(path, |path| Pretrained { transformer }.save_weights(path));
-    }
-    if outcome.is_err() || args.run.dry_run {
-        return outcome;
+    let text = Text::read(args.text.as_deref(), tokens, &args.fit.run)?;
+    train(&model, text, args, run)?;
+    if args.fit.run.dry_run {
+        return Ok(());
     }
     let mut written = tokens.encode(&args.prompt)?;
     for _ in (0..args.sample).take_while(|_| !run.is_interrupted()) {
@@ -87,7 +82,7 @@ struct Pretrained<'a> {
     transformer: &'a Gpt,
 }
 
-fn train(model: &Gpt, text: &Text, args: &Args, run: &mut Run) -> Result<()> {
+fn train(model: &Gpt, text: Text, args: &Args, run: &mut Run) -> Result<()> {
     let len = model.context().min(args.length.into());
     if len < args.length.into() {
         run.print(&format!(
@@ -99,7 +94,14 @@ fn train(model: &Gpt, text: &Text, args: &Args, run: &mut Run) -> Result<()> {
             "the text needs more than {len} tokens"
         )));
     }
-    let steps = args.run.steps.unwrap_or(300);
+    let steps = args.total_steps.or(args.fit.run.steps).unwrap_or(300);
+    let batch_size = usize::from(args.batch_size);
+    let windows = data::from_fn(
+        batch_size.saturating_mul(steps.max(1) as usize),
+        move |_, random| text.window(random.below(text.len() - len), len + 1),
+    );
+    // The windows are read through one file handle.
+    let windows = data::Loader::new(windows, batch_size)?.workers(0);
     let rate = if args.weights.is_some() { 1e-4 } else { 3e-3 };
     let adamw = AdamW::new(args.lr.unwrap_or(rate))
         .weight_decay(0.1)
@@ -108,37 +110,19 @@ fn train(model: &Gpt, text: &Text, args: &Args, run: &mut Run) -> Result<()> {
         .schedule(Schedule::cosine(steps).warm_up(steps / 10));
     let mut trainer = run.trainer()?;
     let optimizer = trainer.optimizer(adamw, model)?;
-    let learn = |step: &Step<'_, Tensor>, tokens: &Tensor| {
-        let (seen, next) = (tokens.narrow(1, 0, len)?, tokens.narrow(1, 1, len)?);
+    let fit = Fit::new(&args.fit, windows, steps.min(1)).print_every(steps.div_ceil(10));
+    let saved = Pretrained { transformer: model };
+    fit.run(run, &mut trainer, &saved, |step, tokens| {
+        let (seen, next) = (tokens.index((.., ..len))?, tokens.index((.., 1..))?);
         let loss = loss::cross_entropy(&model.forward(&seen)?, &next)?;
         step.minimize(&optimizer, [("loss", loss)])
-    };
-
-    let mut random = Random::new(args.run.seed);
-    run.expect_steps(steps);
-    while trainer.steps() < steps && !run.should_stop() {
-        let starts = (0..args.batch_size).map(|_| random.below(text.len() - len));
-        let batch: Vec<_> = Result::from_iter(starts.map(|start| text.window(start, len + 1)))?;
-        if args.run.dry_run {
-            let needs = trainer.dry_run(&batch, learn)?;
-            return run.play(&needs, || trainer.step(&batch, learn));
-        }
-        if trainer.steps() == 0 {
-            trainer.check_room(&batch, learn)?;
-        }
-        let report = run.step(|| trainer.step(&batch, learn))?;
-        if trainer.steps() % steps.div_ceil(10) == 0 {
-            run.print(&format!("step {}  {report}", trainer.steps()));
-        }
-    }
-    Ok(())
+    })
 }
 
-/// Draws from the model's prediction, sharpened a little: the best logit under Gumbel noise.
+/// Draws from the model's prediction, sharpened a little.
 fn next_token(model: &Gpt, written: &[i64], device: &Device) -> Result<i64> {
     let recent = &written[written.len().saturating_sub(model.context())..];
     let logits = model.forward(&Tensor::from_slice(recent, &[1, recent.len()], device)?)?;
-    let last = logits.select(1, -1)?;
-    let noise = (-Tensor::uniform(0.0, 1.0, last.shape(), device)?.log()?)?.log()?;
-    Ok((last - noise * 0.7)?.argmax(-1)?.to_vec()?[0])
+    let chances = math!((logits.select(1, -1) / 0.7).softmax(-1))?;
+    Ok(chances.multinomial(1, true)?.to_vec()?[0])
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll::Result;
+use plimsoll::data::transforms::ColourJitter;
 use plimsoll::data::{Dataset, Image, Random};
 
 use crate::annotations::Person;
@@ -58,7 +59,7 @@ impl Augmentation {
         let view = View {
             centre: person.centre,
             side: person.side * (1.0 + either_way(self.scale_jitter, random)),
-            angle: either_way(self.rotation, random).to_radians(),
+            angle: either_way(self.rotation, random),
             is_mirrored: random.chance(self.flip_chance as f32) && skeleton.can_mirror(),
         };
         let in_view = person
@@ -72,9 +73,15 @@ impl Augmentation {
         if view.is_mirrored {
             skeleton.swap_sides(&mut targets.joints);
         }
-        let factors = [(); 3].map(|()| 1.0 + either_way(self.colour_jitter, random));
+        let most = self.colour_jitter as f32;
+        let jitter = ColourJitter {
+            brightness: most,
+            contrast: most,
+            saturation: most,
+            hue: 0.0,
+        };
         Ok((
-            recoloured(&view.cut(picture, input_size)?, factors)?,
+            jitter.apply(&view.cut(picture, input_size)?, random)?,
             targets,
         ))
     }
@@ -82,20 +89,6 @@ impl Augmentation {
 
 fn either_way(most: f64, random: &mut Random) -> f32 {
     random.between(-most as f32, most as f32)
-}
-
-fn recoloured(picture: &Image, [brightness, contrast, saturation]: [f32; 3]) -> Result<Image> {
-    let grey = picture.to_grey();
-    let total: u64 = grey.pixels().iter().copied().map(u64::from).sum();
-    let mean = total as f32 / grey.pixels().len() as f32;
-    let mut pixels = picture.pixels().to_vec();
-    for (pixel, &grey) in pixels.chunks_exact_mut(3).zip(grey.pixels()) {
-        for value in pixel {
-            let saturated = f32::from(grey) + (f32::from(*value) - f32::from(grey)) * saturation;
-            *value = ((mean + (saturated - mean) * contrast) * brightness + 0.5) as u8;
-        }
-    }
-    Image::from_pixels(picture.width(), picture.height(), 3, pixels)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use plimsoll::data::{Dataset, Image, Loader, Random};
-use plimsoll::program::{Gallery, Run};
+use plimsoll::program::{Gallery, Run, write_atomically};
 use plimsoll::{Result, StepReport};
 use serde_json::json;
 use tracing::info;
@@ -18,6 +18,7 @@ use crate::score::Score;
 use crate::weights::Weights;
 
 const DRAWN_PEOPLE: usize = 50;
+const COCO_RESULTS: &str = "coco_results.json";
 
 /// A person's place among the people, and the joints found, in the picture's pixels.
 pub type Found = (usize, Vec<Keypoint>);
@@ -30,10 +31,17 @@ pub fn eval(args: &EvalArgs) -> Result<()> {
         &args.images,
         args.model.pixel_range,
     )?)?);
+    let is_coco = |_: &_| people.all()[0].instance.is_some();
+    let results = args
+        .out
+        .as_ref()
+        .filter(is_coco)
+        .map(|out| out.join(COCO_RESULTS));
     let run_args = (args.run.clone())
         .reading([&args.model.weights, &args.annotations])
         .writing_in(&args.out)
-        .writing(args.out.as_deref().map(KeypointFile::path_in));
+        .writing(args.out.as_deref().map(KeypointFile::path_in))
+        .writing(&results);
     run_args.run(|run| {
         let mut model = Model::load(run, &args.model, &weights, people.skeleton())?;
         if args.run.dry_run {
@@ -66,6 +74,13 @@ pub fn eval(args: &EvalArgs) -> Result<()> {
         }
         run.print(&score);
         score.summarise(run)?;
+        if let Some(path) = &results {
+            run.save(path, |path| {
+                write_atomically(path, |out| {
+                    Ok(serde_json::to_writer(out, &score.detections)?)
+                })
+            });
+        }
         args.out
             .as_ref()
             .map_or(Ok(()), |out| write_results(run, out, &people, &everyone))

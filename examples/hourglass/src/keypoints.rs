@@ -17,6 +17,13 @@ pub struct Keypoint {
 }
 
 impl Keypoint {
+    /// The x, the y and the score, as files have them.
+    pub fn rounded(&self) -> [f64; 3] {
+        let ([x, y], score) = (self.point, self.score);
+        [(x, 1e2), (y, 1e2), (score, 1e4)]
+            .map(|(value, scale)| (f64::from(value) * scale).round() / scale)
+    }
+
     pub fn in_picture(self, view: &View) -> Self {
         Self {
             point: view.in_picture(self.point),
@@ -34,13 +41,7 @@ pub struct KeypointFile {
 impl KeypointFile {
     /// `source` is an object that says who this is.
     pub fn add(&mut self, mut source: serde_json::Value, keypoints: &[Keypoint]) {
-        let rounded = |value: f32, scale: f64| (f64::from(value) * scale).round() / scale;
-        let triple =
-            |&Keypoint {
-                 point: [x, y],
-                 score,
-             }| json!([rounded(x, 1e2), rounded(y, 1e2), rounded(score, 1e4)]);
-        source["keypoints"] = keypoints.iter().map(triple).collect();
+        source["keypoints"] = keypoints.iter().map(|it| json!(it.rounded())).collect();
         self.lines.push(source.to_string());
     }
 

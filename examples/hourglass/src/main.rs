@@ -13,6 +13,7 @@ mod keypoints;
 mod model;
 mod network;
 mod people;
+mod precision;
 mod predict;
 mod score;
 mod setup;

@@ -75,6 +75,7 @@ impl People {
         let annotations = Annotations {
             skeleton: Skeleton::mpii(),
             people: keys.map(|key| demo::person(key, side)).collect(),
+            bystanders: Vec::new(),
             skipped: Skipped::default(),
         };
         Self::new(Path::new("the demonstration"), annotations, pictures)
@@ -143,6 +144,10 @@ impl People {
         Provenance::default()
             .labels("joints", self.skeleton().names())
             .samples("the list of people", self.all().iter().map(bytes))
+    }
+
+    pub fn bystanders(&self) -> &[Person] {
+        &self.annotations.bystanders
     }
 
     /// There is at least one.

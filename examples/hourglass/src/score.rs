@@ -1,4 +1,4 @@
-//! The share of joints that are found near their labels: PCK, or PCKh.
+//! The share of joints that are found near their labels, PCK or PCKh, and for COCO's files its metric too.
 
 use std::fmt;
 
@@ -9,6 +9,7 @@ use serde_json::{Map, json};
 use crate::annotations::{MARGIN, Person};
 use crate::keypoints::Keypoint;
 use crate::people::People;
+use crate::precision::{Detection, average_precision};
 use crate::view::distance;
 
 /// The length by which a person's errors are measured.
@@ -57,6 +58,8 @@ pub struct Score<'a> {
     scored: usize,
     /// People who have no yardstick.
     unscored: usize,
+    seen: Vec<&'a Person>,
+    pub detections: Vec<Detection>,
 }
 
 impl<'a> Score<'a> {
@@ -83,11 +86,15 @@ impl<'a> Score<'a> {
             by_joint: vec![Count::default(); people.skeleton().len()],
             scored: 0,
             unscored: 0,
+            seen: Vec::new(),
+            detections: Vec::new(),
         }
     }
 
     /// `found` is in the picture's pixels.
-    pub fn add(&mut self, person: &Person, found: &[Keypoint]) {
+    pub fn add(&mut self, person: &'a Person, found: &[Keypoint]) {
+        self.seen.push(person);
+        self.detections.extend(Detection::of(person, found));
         let Some(length) = self.yardstick.of(person) else {
             self.unscored += 1;
             return;
@@ -107,6 +114,17 @@ impl<'a> Score<'a> {
         self.total().share()
     }
 
+    /// Those of COCO's figures that these people give, with AP first.
+    pub fn precisions(&self) -> Vec<(&'static str, f64)> {
+        let labels = self.seen.iter().copied().chain(self.people.bystanders());
+        let figures = average_precision(labels, &self.detections, self.people.skeleton());
+        Vec::from_iter(
+            figures
+                .into_iter()
+                .filter_map(|(name, figure)| Some((name, figure?))),
+        )
+    }
+
     pub fn metric(&self) -> String {
         let threshold = self.threshold;
         match self.yardstick {
@@ -122,6 +140,9 @@ impl<'a> Score<'a> {
             .map(|(name, count)| (name.into(), json!(count.share())))
             .collect();
         run.summarise("pck", self.pck())?;
+        for (name, figure) in self.precisions() {
+            run.summarise(&name.to_lowercase(), figure)?;
+        }
         run.summarise("metric", self.metric())?;
         run.summarise("pck_by_joint", by_joint)?;
         run.summarise("people", self.scored)?;
@@ -159,6 +180,13 @@ impl fmt::Display for Score<'_> {
                 "\n{name:name_width$}  {share:>0$}  {1:8}",
                 metric.len(),
                 count.labelled
+            )?;
+        }
+        for (place, (name, figure)) in self.precisions().into_iter().enumerate() {
+            write!(
+                out,
+                "{}  {name} {figure:.3}",
+                if place == 0 { "\nOKS" } else { "" }
             )?;
         }
         write!(out, "\nscored {} people", self.scored)?;

@@ -260,6 +260,9 @@ impl<'a> Training<'a> {
                 score.metric()
             ))?;
         }
+        if let Some((name, figure)) = score.iter().flat_map(Score::precisions).next() {
+            self.run.scalar(name, self.steps(), figure);
+        }
         Ok(score)
     }
 

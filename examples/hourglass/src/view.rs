@@ -2,13 +2,11 @@
 
 use plimsoll::Result;
 use plimsoll::data::Image;
+use plimsoll::data::transforms::Warp;
 
 /// x and y. In a picture, the top left pixel's centre is at 0, 0. In a view, the corners are at
 /// 0, 0 and 1, 1, so the input and the heatmaps agree whatever their sizes.
 pub type Point = [f32; 2];
-
-/// The most samples along each side of a pixel when shrinking.
-const MOST_TAPS: usize = 8;
 
 pub fn distance(from: Point, to: Point) -> f32 {
     (to[0] - from[0]).hypot(to[1] - from[1])
@@ -19,7 +17,7 @@ pub struct View {
     pub centre: Point,
     /// In the picture's pixels.
     pub side: f32,
-    /// In radians.
+    /// In degrees.
     pub angle: f32,
     pub is_mirrored: bool,
 }
@@ -44,76 +42,21 @@ impl View {
     }
 
     pub fn in_picture(&self, point: Point) -> Point {
-        self.along(self.axes(), point)
+        self.warp(1).source(point.map(|place| place - 0.5))
     }
 
     pub fn in_view(&self, point: Point) -> Point {
-        let [x, y] = [0, 1].map(|axis| (point[axis] - self.centre[axis]) / self.side);
-        self.axes().map(|axis| 0.5 + x * axis[0] + y * axis[1])
+        self.warp(1).point(point).map(|place| place + 0.5)
     }
 
-    /// What is seen of an RGB picture, at `size` pixels a side. Beyond the picture it is black.
+    /// What is seen of a picture, at `size` pixels a side. Beyond the picture it is black.
     pub fn cut(&self, picture: &Image, size: usize) -> Result<Image> {
-        // Averaging several samples for each pixel keeps a large person from aliasing.
-        let taps = ((self.side / size as f32 + 0.25) as usize).clamp(1, MOST_TAPS);
-        let place = |sample: usize| (sample as f32 + 0.5) / (size * taps) as f32;
-        let (axes, weight) = (self.axes(), 1.0 / (taps * taps) as f32);
-        let mut pixels = Vec::with_capacity(3 * size * size);
-        for row in 0..size {
-            for column in 0..size {
-                let mut sum = [0.5; 3];
-                for y in row * taps..(row + 1) * taps {
-                    for x in column * taps..(column + 1) * taps {
-                        let point = self.along(axes, [place(x), place(y)]);
-                        add_bilinear(&mut sum, picture, point, weight);
-                    }
-                }
-                pixels.extend(sum.map(|value| value as u8));
-            }
-        }
-        Image::from_pixels(size, size, 3, pixels)
+        self.warp(size).picture(picture)
     }
 
-    /// The directions in the picture of the view's x and y.
-    fn axes(&self) -> [Point; 2] {
-        let (sin, cos) = self.angle.sin_cos();
-        let sign = if self.is_mirrored { -1.0 } else { 1.0 };
-        [[sign * cos, sign * sin], [-sin, cos]]
-    }
-
-    fn along(&self, [across, down]: [Point; 2], [x, y]: Point) -> Point {
-        let (x, y) = ((x - 0.5) * self.side, (y - 0.5) * self.side);
-        [
-            self.centre[0] + x * across[0] + y * down[0],
-            self.centre[1] + x * across[1] + y * down[1],
-        ]
-    }
-}
-
-fn add_bilinear(sum: &mut [f32; 3], picture: &Image, [x, y]: Point, weight: f32) {
-    let (width, height) = (picture.width(), picture.height());
-    if !(x > -1.0 && y > -1.0 && x < width as f32 && y < height as f32) {
-        return;
-    }
-    // The pixel before a position, which wraps round to out of range at -1, and the one after.
-    let neighbours = |position: f32| {
-        let after = (position + 1.0) as usize;
-        let share = position + 1.0 - after as f32;
-        [(after.wrapping_sub(1), 1.0 - share), (after, share)]
-    };
-    let pixels = picture.pixels().as_chunks::<3>().0;
-    for (row, row_share) in neighbours(y) {
-        for (column, column_share) in neighbours(x) {
-            if row < height && column < width {
-                let (pixel, share) = (
-                    pixels[row * width + column],
-                    weight * row_share * column_share,
-                );
-                for channel in 0..3 {
-                    sum[channel] += share * f32::from(pixel[channel]);
-                }
-            }
-        }
+    fn warp(&self, size: usize) -> Warp {
+        let upright = Warp::around(self.centre, [size; 2]).zoomed(size as f32 / self.side);
+        upright.rotated(self.angle).mirrored(self.is_mirrored)
     }
 }
 

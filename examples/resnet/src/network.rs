@@ -1,89 +1,60 @@
 //! ResNet-18 (He, Zhang, Ren and Sun, 2015), under the names that timm and torchvision use.
 
-use plimsoll::nn::{BatchNorm2d, Conv2d, Flatten, Linear, MaxPool2d, Sequential};
-use plimsoll::{Device, Layer, Module, Result, Tensor};
+use plimsoll::nn::{BatchNorm2d, Conv2d, Linear, MaxPool2d, Sequential};
+use plimsoll::prelude::*;
 
-#[derive(Module)]
-pub struct ResNet {
-    conv1: Conv2d,
-    bn1: BatchNorm2d,
-    maxpool: MaxPool2d,
-    layer1: Sequential,
-    layer2: Sequential,
-    layer3: Sequential,
-    layer4: Sequential,
-    pub fc: Linear,
-}
-
+#[model]
 impl ResNet {
     pub fn new(classes: usize, device: &Device) -> Result<Self> {
-        let stage = |inputs, outputs, stride| -> Result<_> {
-            let first = Sequential::new().then(Block::new(inputs, outputs, stride, device)?);
-            Ok(first.then(Block::new(outputs, outputs, 1, device)?))
-        };
+        let block = |widths: [usize; 2]| move |at| Block::new(widths[at], widths[1], device);
+        let conv1: Conv2d = conv(3, 64, 7, device)?.stride(2);
         Ok(Self {
-            conv1: conv(3, 64, 7, device)?.stride(2),
+            conv1,
             bn1: BatchNorm2d::new(64, device)?.relu(),
             maxpool: MaxPool2d::new(3).stride(2).padding(1),
-            layer1: stage(64, 64, 1)?,
-            layer2: stage(64, 128, 2)?,
-            layer3: stage(128, 256, 2)?,
-            layer4: stage(256, 512, 2)?,
+            layer1: Sequential::repeat(2, block([64, 64]))?,
+            layer2: Sequential::repeat(2, block([64, 128]))?,
+            layer3: Sequential::repeat(2, block([128, 256]))?,
+            layer4: Sequential::repeat(2, block([256, 512]))?,
             fc: Linear::new(512, classes, device)?,
         })
     }
-}
 
-impl Layer for ResNet {
-    fn forward(&self, images: &Tensor) -> Result<Tensor> {
-        let mut x = self
-            .maxpool
-            .forward(&self.bn1.forward(&self.conv1.forward(images)?)?)?;
-        for stage in [&self.layer1, &self.layer2, &self.layer3, &self.layer4] {
-            x = stage.forward(&x)?;
-        }
-        self.fc
-            .forward(&Flatten.forward(&x.adaptive_avg_pool2d(1)?)?)
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let x = x.apply(&self.conv1).apply(&self.bn1).apply(&self.maxpool);
+        let x = x.apply(&self.layer1).apply(&self.layer2);
+        let x = x.apply(&self.layer3).apply(&self.layer4)?;
+        x.adaptive_avg_pool2d(1)?.flatten(1, -1).apply(&self.fc)
     }
 }
 
-#[derive(Module)]
-struct Block {
-    conv1: Conv2d,
-    bn1: BatchNorm2d,
-    conv2: Conv2d,
-    bn2: BatchNorm2d,
-    /// Empty where the input already has the output's shape.
-    downsample: Sequential,
-}
-
+/// One that doubles the channels halves the sides.
+#[model]
 impl Block {
-    fn new(inputs: usize, outputs: usize, stride: usize, device: &Device) -> Result<Self> {
+    fn new(inputs: usize, outputs: usize, device: &Device) -> Result<Self> {
+        let conv1: Conv2d = conv(inputs, outputs, 3, device)?.stride(outputs / inputs);
+        let conv2: Conv2d = conv(outputs, outputs, 3, device)?;
+        let mut downsample = Sequential::new();
+        if outputs > inputs {
+            downsample = downsample.then(conv(inputs, outputs, 1, device)?.stride(2));
+            downsample = downsample.then(BatchNorm2d::new(outputs, device)?);
+        }
         Ok(Self {
-            conv1: conv(inputs, outputs, 3, device)?.stride(stride),
+            conv1,
             bn1: BatchNorm2d::new(outputs, device)?.relu(),
-            conv2: conv(outputs, outputs, 3, device)?,
+            conv2,
             bn2: BatchNorm2d::new(outputs, device)?,
-            downsample: match stride {
-                1 => Sequential::new(),
-                _ => Sequential::new()
-                    .then(conv(inputs, outputs, 1, device)?.stride(stride))
-                    .then(BatchNorm2d::new(outputs, device)?),
-            },
+            downsample,
         })
     }
-}
 
-impl Layer for Block {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let y = self.bn1.forward(&self.conv1.forward(x)?)?;
-        let y = self.bn2.forward(&self.conv2.forward(&y)?)?;
-        (y + self.downsample.forward(x)?)?.relu()
+        let y = x.apply(&self.conv1).apply(&self.bn1).apply(&self.conv2);
+        math!((y.apply(&self.bn2) + x.apply(&self.downsample)).relu())
     }
 }
 
 fn conv(inputs: usize, outputs: usize, kernel: usize, device: &Device) -> Result<Conv2d> {
-    Ok(Conv2d::new(inputs, outputs, kernel, device)?
-        .padding(kernel / 2)
-        .with_bias(false))
+    let conv = Conv2d::new(inputs, outputs, kernel, device)?;
+    Ok(conv.padding(kernel / 2).with_bias(false))
 }

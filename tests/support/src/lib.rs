@@ -5,11 +5,13 @@
 pub mod faults;
 pub mod memory;
 mod outputs;
+mod resuming;
 mod running;
 
 use std::process::Output;
 
 pub use outputs::Outputs;
+pub use resuming::check_resumes_exactly;
 pub use running::Running;
 
 /// How a run ended.

@@ -32,25 +32,26 @@ fn offset(shape: [usize; 4], position: [usize; 4]) -> usize {
 fn max_pooling_matches_the_reference_and_sends_ties_to_the_first() {
     let mut dice = Dice(20);
     for _ in 0..40 {
-        let kernel = dice.roll(1..=4);
+        let kernel = [dice.roll(1..=4), dice.roll(1..=4)];
         let pool = MaxPool {
-            input: random_images(kernel, &mut dice),
+            input: random_images(kernel[0].max(kernel[1]), &mut dice),
             kernel,
-            stride: dice.roll(1..=4),
-            padding: dice.roll(0..=kernel / 2),
+            stride: kernel.map(|_| dice.roll(1..=4)),
+            padding: kernel.map(|side| dice.roll(0..=side / 2)),
+            rounds_up: dice.roll(0..=1) == 1,
         };
         let x = Vec::from_iter(positions(pool.input).map(|_| dice.roll(0..=6) as f32 - 4.0));
         let dy = dice.values(positions(pool.output()).count());
         let (mut y, mut dx) = (Vec::new(), vec![0.0; x.len()]);
         for ([sample, row, column, channel], &dy) in positions(pool.output()).zip(&dy) {
             let inside = |window: usize, tap: usize, axis: usize| {
-                let at = (window * pool.stride + tap).checked_sub(pool.padding);
+                let at = (window * pool.stride[axis - 1] + tap).checked_sub(pool.padding[axis - 1]);
                 at.filter(|&at| at < pool.input[axis])
             };
-            let taps = (0..kernel * kernel).filter_map(|tap| {
+            let taps = (0..kernel[0] * kernel[1]).filter_map(|tap| {
                 let (row, column) = (
-                    inside(row, tap / kernel, 1)?,
-                    inside(column, tap % kernel, 2)?,
+                    inside(row, tap / kernel[1], 1)?,
+                    inside(column, tap % kernel[1], 2)?,
                 );
                 Some(offset(pool.input, [sample, row, column, channel]))
             });

@@ -25,18 +25,22 @@ struct Pixel {
     }
 };
 
-struct Pooling {
-    int kernel, stride, padding, height, width, out_height, out_width;
+struct PoolingAxis {
+    int kernel, stride, padding, len, windows;
 
-    // The windows along an axis, from `first_over` to before `end_over`, that hold this place.
+    // The windows, from `first_over` to before `end_over`, that hold this place.
     DEVICE int first_over(int at) const {
         return at + padding < kernel ? 0 : (at + padding - kernel) / stride + 1;
     }
 
-    DEVICE int end_over(int at, int count) const {
+    DEVICE int end_over(int at) const {
         int end = (at + padding) / stride + 1;
-        return end < count ? end : count;
+        return end < windows ? end : windows;
     }
+};
+
+struct Pooling {
+    PoolingAxis y, x;
 };
 
 // A window's largest values, and the first pixel that has each. NaN always wins.
@@ -45,16 +49,16 @@ template <int N> struct Maxima {
     int pixels[N];
 
     DEVICE Maxima(Pooling pool, Pixel pixel, int row, int column, Floats x) : values(), pixels() {
-        int top = row * pool.stride - pool.padding, left = column * pool.stride - pool.padding;
+        int top = row * pool.y.stride - pool.y.padding, left = column * pool.x.stride - pool.x.padding;
         bool is_first = true;
-        for (int y = top < 0 ? 0 : top; y < top + pool.kernel && y < pool.height; y++) {
-            for (int z = left < 0 ? 0 : left; z < left + pool.kernel && z < pool.width; z++) {
-                Pack<N> next = x.read<N>(pixel.at(y, z, pool.height, pool.width));
+        for (int y = top < 0 ? 0 : top; y < top + pool.y.kernel && y < pool.y.len; y++) {
+            for (int z = left < 0 ? 0 : left; z < left + pool.x.kernel && z < pool.x.len; z++) {
+                Pack<N> next = x.read<N>(pixel.at(y, z, pool.y.len, pool.x.len));
 #pragma unroll
                 for (int i = 0; i < N; i++) {
                     if (is_first || next.at[i] > values.at[i] || next.at[i] != next.at[i]) {
                         values.at[i] = next.at[i];
-                        pixels[i] = y * pool.width + z;
+                        pixels[i] = y * pool.x.len + z;
                     }
                 }
                 is_first = false;
@@ -79,13 +83,13 @@ template <int N>
 DEVICE void route_pack(Pixels all, Pooling pool, Floats x, Floats dy, Floats dx) {
     Pixel pixel(all, N);
     Pack<N> sum = {};
-    int own = pixel.row * pool.width + pixel.column;
-    int bottom = pool.end_over(pixel.row, pool.out_height);
-    int right = pool.end_over(pixel.column, pool.out_width);
-    for (int row = pool.first_over(pixel.row); row < bottom; row++) {
-        for (int column = pool.first_over(pixel.column); column < right; column++) {
+    int own = pixel.row * pool.x.len + pixel.column;
+    int bottom = pool.y.end_over(pixel.row);
+    int right = pool.x.end_over(pixel.column);
+    for (int row = pool.y.first_over(pixel.row); row < bottom; row++) {
+        for (int column = pool.x.first_over(pixel.column); column < right; column++) {
             Maxima<N> maxima(pool, pixel, row, column, x);
-            Pack<N> sent = dy.read<N>(pixel.at(row, column, pool.out_height, pool.out_width));
+            Pack<N> sent = dy.read<N>(pixel.at(row, column, pool.y.windows, pool.x.windows));
             sum = sum + pack_of<N>([&](int i) { return maxima.pixels[i] == own ? sent.at[i] : 0.0f; });
         }
     }

@@ -2,7 +2,7 @@
 // pack of channels, for the gradient too, so no two add to the same place.
 
 // Keep in step with `axis` in filter.rs.
-enum Filter : unsigned { WINDOW, WINDOW_WITH_PADDING, BINS, LINEAR, LINEAR_FROM_CORNERS };
+enum Filter : unsigned { WINDOW, WINDOW_WITH_PADDING, BINS, NEAREST, LINEAR, LINEAR_FROM_CORNERS };
 
 // The input pixels of an output pixel along one axis, with the weight of the first and of the rest.
 struct Footprint {
@@ -38,9 +38,14 @@ struct FilterAxis {
             unsigned past = (end - start - 1) * (distance - start * unit);
             return {start, end, (float)(unit - past) / (float)unit, (float)past / (float)unit};
         }
+        int padded = (end < from + padding ? end : from + padding) - start;
+        if (filter == NEAREST) {
+            start = (int)((float)index * ((float)from / (float)to));
+            start = start < from ? start : from - 1, end = start + 1;
+        }
         if (filter == BINS) start = (u64)index * from / to, end = ((u64)(index + 1) * from + to - 1) / to;
         start = start < 0 ? 0 : start, end = end < from ? end : from;
-        float each = 1.0f / (float)(filter == WINDOW_WITH_PADDING ? kernel : end - start);
+        float each = 1.0f / (float)(filter == WINDOW_WITH_PADDING ? padded : end - start);
         return {start, end, each, each};
     }
 

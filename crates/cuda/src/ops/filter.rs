@@ -24,7 +24,8 @@ fn axis(filtering: &Filtering, axis: usize) -> [u32; 10] {
             counts_padding,
         } => (usize::from(counts_padding), [kernel, stride, padding]),
         Filter::Bins => (2, [0; 3]),
-        Filter::Linear { aligns_corners } => (3 + usize::from(aligns_corners), [0; 3]),
+        Filter::Nearest => (3, [0; 3]),
+        Filter::Linear { aligns_corners } => (4 + usize::from(aligns_corners), [0; 3]),
     };
     let ([from, to], [first_input, first_output]) = (filtering.whole[axis], filtering.origin[axis]);
     let (inputs, outputs) = (filtering.input[1 + axis], filtering.size[axis]);

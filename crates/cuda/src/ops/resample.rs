@@ -61,18 +61,18 @@ pub(super) fn for_samples<const N: usize>(
 }
 
 /// The kernels' `Pooling`.
-fn pooling(pool: &MaxPool) -> [i32; 7] {
-    let ([_, height, width, _], [_, out_height, out_width, _]) = (pool.input, pool.output());
-    [
-        pool.kernel,
-        pool.stride,
-        pool.padding,
-        height,
-        width,
-        out_height,
-        out_width,
-    ]
-    .map(|size| size as i32)
+fn pooling(pool: &MaxPool) -> [[i32; 5]; 2] {
+    [0, 1].map(|axis| {
+        let [len, windows] = [pool.input[1 + axis], pool.output()[1 + axis]];
+        [
+            pool.kernel[axis],
+            pool.stride[axis],
+            pool.padding[axis],
+            len,
+            windows,
+        ]
+        .map(|size| size as i32)
+    })
 }
 
 impl Gpu {

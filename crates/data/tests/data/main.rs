@@ -1,5 +1,6 @@
 //! Pictures, folders and the loader. `tools/make_picture_fixtures.py` makes the fixtures.
 
+mod augmentation;
 mod classes;
 mod decoding;
 mod folder;

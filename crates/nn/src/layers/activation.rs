@@ -1,6 +1,6 @@
 //! Activations and dropout, for use in a [`Sequential`](super::Sequential).
 
-use plimsoll_tensor::{Result, Tensor, is_training};
+use plimsoll_tensor::{Result, Tensor, is_training, locate_errors};
 
 use crate::{Layer, Module};
 
@@ -10,6 +10,7 @@ macro_rules! activations {
         #[derive(Clone, Copy, Debug, Default, Module)]
         pub struct $layer;
 
+        #[locate_errors]
         impl Layer for $layer {
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
                 input.$function()
@@ -30,6 +31,7 @@ impl Default for Softmax {
     }
 }
 
+#[locate_errors]
 impl Layer for Softmax {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.softmax(self.0)
@@ -46,6 +48,7 @@ impl Default for LeakyRelu {
     }
 }
 
+#[locate_errors]
 impl Layer for LeakyRelu {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.leaky_relu(self.0)
@@ -62,6 +65,7 @@ impl Default for Dropout {
     }
 }
 
+#[locate_errors]
 impl Layer for Dropout {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         if is_training() {

@@ -1,6 +1,8 @@
-use plimsoll_tensor::{AttentionOptions, Device, Error, Label, Parameter, Result, Tensor, ops};
+use plimsoll_tensor::{
+    AttentionOptions, Device, Error, Label, Parameter, Result, Tensor, locate_errors, ops,
+};
 
-use super::Linear;
+use super::{Linear, Start};
 use crate::{Layer, Module};
 
 /// Attention between projections. Say how its inputs lie with [`batch_first`](Self::batch_first).
@@ -20,6 +22,7 @@ pub struct MultiheadAttention {
     label: Label,
 }
 
+#[locate_errors]
 impl MultiheadAttention {
     /// A layer with biases, whose heads share the features out evenly.
     pub fn new(features: usize, heads: usize, device: &Device) -> Result<Self> {
@@ -29,13 +32,16 @@ impl MultiheadAttention {
             )));
         }
         let mut out_proj = Linear::new(features, features, device)?;
-        let zeros = |len| Parameter::new(&Tensor::zeros(&[len], device)?);
+        let zeros = |len| Start::At(0.0).parameter("MultiheadAttention", &[len], device);
         out_proj.bias = Some(zeros(features)?);
         // Glorot's bound, for 4 × features inputs and outputs together.
         let bound = (1.5 / features.max(1) as f64).sqrt();
-        let weight = Tensor::uniform(-bound, bound, &[3 * features, features], device)?;
         Ok(Self {
-            in_proj_weight: Parameter::new(&weight)?,
+            in_proj_weight: Start::Within(bound).parameter(
+                "MultiheadAttention",
+                &[3 * features, features],
+                device,
+            )?,
             in_proj_bias: Some(zeros(3 * features)?),
             out_proj,
             heads,
@@ -113,6 +119,7 @@ impl MultiheadAttention {
     }
 }
 
+#[locate_errors]
 impl Layer for MultiheadAttention {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         self.attend(input, input, input, &AttentionOptions::new())

@@ -1,12 +1,14 @@
 use plimsoll_tensor::{
-    Buffer, Counter, Device, Error, Label, Parameter, Result, RunningStatistics, Tensor, ops,
+    Buffer, Counter, Device, Error, Label, Parameter, ParameterCell, Result, RunningStatistics,
+    Tensor, locate_errors, ops,
 };
 
+use super::Start;
 use crate::{Layer, Module};
 
-/// The two layers differ only in the shapes that they take.
+/// The layers differ only in the shapes that they take.
 macro_rules! batch_norm {
-    ($(#[$about:meta])* $layer:ident, $as_images:ident) => {
+    ($(#[$about:meta])* $layer:ident, $axes:expr) => {
         $(#[$about])*
         #[derive(Debug, Module)]
         pub struct $layer {
@@ -26,15 +28,16 @@ macro_rules! batch_norm {
             label: Label,
         }
 
+        #[locate_errors]
         impl $layer {
             /// With momentum 0.1, epsilon 1e-5 and no activation.
             pub fn new(channels: usize, device: &Device) -> Result<Self> {
-                let full = |value| Tensor::full(value, &[channels], device);
+                let full = |value| Start::At(value).parameter(stringify!($layer), &[channels], device);
                 Ok(Self {
-                    weight: Parameter::new(&full(1.0)?)?,
-                    bias: Parameter::new(&full(0.0)?)?,
-                    running_mean: Buffer::new(&full(0.0)?)?,
-                    running_var: Buffer::new(&full(1.0)?)?,
+                    weight: full(1.0)?,
+                    bias: full(0.0)?,
+                    running_mean: ParameterCell::into_buffer(full(0.0)?),
+                    running_var: ParameterCell::into_buffer(full(1.0)?),
                     num_batches_tracked: Counter::default(),
                     momentum: 0.1,
                     epsilon: 1e-5,
@@ -81,6 +84,7 @@ macro_rules! batch_norm {
             }
         }
 
+        #[locate_errors]
         impl Layer for $layer {
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
                 let running = RunningStatistics {
@@ -97,7 +101,9 @@ macro_rules! batch_norm {
                         )));
                     }
                     let parameters = [&self.weight.tensor(), &self.bias.tensor()];
-                    $as_images(input, &|images| {
+                    let (fewest, most) = ($axes).into_inner();
+                    let axes = input.shape().len().saturating_sub(2).clamp(fewest, most);
+                    ops::as_images(input, axes, &|images| {
                         ops::batch_norm(images, parameters, &running, epsilon, self.activation)
                     })
                 })
@@ -113,29 +119,15 @@ batch_norm! {
     ///
     /// In training mode it couples the samples, so a trainer keeps the batch whole, and ranks share
     /// their moments. Inside a step the running statistics move when the step commits.
-    BatchNorm2d, of_images
+    BatchNorm2d, 2..=2
 }
 
 batch_norm! {
     /// As [`BatchNorm2d`], for `[samples, channels]` or `[samples, channels, length]`.
-    BatchNorm1d, of_sequences
+    BatchNorm1d, 0..=1
 }
 
-type Normalise<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
-
-fn of_images(input: &Tensor, normalise: Normalise) -> Result<Tensor> {
-    normalise(input)
-}
-
-fn of_sequences(input: &Tensor, normalise: Normalise) -> Result<Tensor> {
-    let as_images = match *input.shape() {
-        [samples, channels] => [samples, channels, 1, 1],
-        [samples, channels, length] => [samples, channels, 1, length],
-        ref shape => {
-            return Err(Error::Shape(format!(
-                "expected 2 or 3 axes, but the shape is {shape:?}"
-            )));
-        }
-    };
-    normalise(&input.reshape(&as_images)?)?.reshape(input.shape())
+batch_norm! {
+    /// As [`BatchNorm2d`], for volumes `[samples, channels, depth, height, width]`.
+    BatchNorm3d, 3..=3
 }

@@ -1,20 +1,17 @@
 use plimsoll_tensor::{
-    ConvOptions, Device, Error, Label, PaddingMode, Parameter, Result, Size2d, Tensor, ops,
+    ConvOptions, Device, Error, Label, PaddingMode, Parameter, Result, Sides, Size2d, Size3d,
+    Tensor, locate_errors, ops,
 };
 
 use super::weight_and_bias;
 use crate::{Layer, Module};
 
-fn pair(size: impl Size2d) -> [usize; 2] {
-    size.pair()
-}
-
-/// What the four layers share. They differ in the op, in how a size is given, and in whether the
+/// What the layers share. They differ in the op, in how a size is given, and in whether the
 /// weight's first axis is the input's channels.
 macro_rules! convolution {
     (
         $(#[$about:meta])*
-        $layer:ident { op: $op:ident, axes: $axes:literal, size: $size:ty, transposed: $transposed:tt, weight: $shape:literal }
+        $layer:ident { op: $op:ident, axes: $axes:literal of $sides:literal, size: $size:ty, transposed: $transposed:tt, weight: $shape:literal }
     ) => {
         $(#[$about])*
         #[derive(Debug, Module)]
@@ -24,11 +21,12 @@ macro_rules! convolution {
             /// `[out_channels]`.
             pub bias: Option<Parameter>,
             #[module(skip)]
-            options: ConvOptions,
+            options: ConvOptions<$sides>,
             slope: Option<f64>,
             label: Label,
         }
 
+        #[locate_errors]
         impl $layer {
             /// With a bias, stride 1 and no padding.
             pub fn new(
@@ -52,8 +50,8 @@ macro_rules! convolution {
             ) -> Result<Self> {
                 let channels = weight_channels([in_channels, out_channels], groups, $transposed)
                     .map_err(|error| error.context(stringify!($layer)))?;
-                let shape = [&channels[..], &pair(kernel)[..$axes]].concat();
-                let (weight, bias) = weight_and_bias(&shape, out_channels, device)?;
+                let shape = [&channels[..], &Sides::<$sides>::sides(kernel)[..$axes]].concat();
+                let (weight, bias) = weight_and_bias(stringify!($layer), &shape, out_channels, device)?;
                 let mut options = ConvOptions::default();
                 options.groups = groups;
                 Ok(Self {
@@ -68,21 +66,21 @@ macro_rules! convolution {
             /// The step between windows.
             #[must_use]
             pub fn stride(mut self, stride: $size) -> Self {
-                self.options.stride = pair(stride);
+                self.options.stride = stride.sides();
                 self
             }
 
             /// The padding on each side.
             #[must_use]
             pub fn padding(mut self, padding: $size) -> Self {
-                self.options.padding = pair(padding);
+                self.options.padding = padding.sides();
                 self
             }
 
             /// The distance between the places that a window reads.
             #[must_use]
             pub fn dilation(mut self, dilation: $size) -> Self {
-                self.options.dilation = pair(dilation);
+                self.options.dilation = dilation.sides();
                 self
             }
 
@@ -127,6 +125,7 @@ macro_rules! convolution {
             }
         }
 
+        #[locate_errors]
         impl Layer for $layer {
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
                 self.run(input, None)
@@ -151,7 +150,7 @@ macro_rules! convolution {
             /// What is added to the end of the output; less than the stride or the dilation.
             #[must_use]
             pub fn output_padding(mut self, padding: $size) -> Self {
-                self.options.output_padding = pair(padding);
+                self.options.output_padding = padding.sides();
                 self
             }
         }
@@ -172,22 +171,32 @@ convolution! {
     /// assert_eq!(across.forward(&depthwise.forward(&images)?)?.shape(), [1, 4, 9, 3]);
     /// # Ok::<(), plimsoll::Error>(())
     /// ```
-    Conv2d { op: conv2d, axes: 2, size: impl Size2d, transposed: false, weight: "[out_channels, in_channels / groups, height, width]" }
+    Conv2d { op: conv2d, axes: 2 of 2, size: impl Size2d, transposed: false, weight: "[out_channels, in_channels / groups, height, width]" }
 }
 
 convolution! {
     /// The transpose of a [`Conv2d`], which enlarges images by its stride.
-    ConvTranspose2d { op: conv_transpose2d, axes: 2, size: impl Size2d, transposed: true, weight: "[in_channels, out_channels / groups, height, width]" }
+    ConvTranspose2d { op: conv_transpose2d, axes: 2 of 2, size: impl Size2d, transposed: true, weight: "[in_channels, out_channels / groups, height, width]" }
 }
 
 convolution! {
     /// A convolution over sequences `[samples, channels, length]`, otherwise like [`Conv2d`].
-    Conv1d { op: conv1d, axes: 1, size: usize, transposed: false, weight: "[out_channels, in_channels / groups, kernel]" }
+    Conv1d { op: conv1d, axes: 1 of 2, size: usize, transposed: false, weight: "[out_channels, in_channels / groups, kernel]" }
 }
 
 convolution! {
     /// The transpose of a [`Conv1d`], which lengthens sequences by its stride.
-    ConvTranspose1d { op: conv_transpose1d, axes: 1, size: usize, transposed: true, weight: "[in_channels, out_channels / groups, kernel]" }
+    ConvTranspose1d { op: conv_transpose1d, axes: 1 of 2, size: usize, transposed: true, weight: "[in_channels, out_channels / groups, kernel]" }
+}
+
+convolution! {
+    /// A convolution over volumes `[samples, channels, depth, height, width]`, otherwise like [`Conv2d`].
+    Conv3d { op: conv3d, axes: 3 of 3, size: impl Size3d, transposed: false, weight: "[out_channels, in_channels / groups, depth, height, width]" }
+}
+
+convolution! {
+    /// The transpose of a [`Conv3d`], which enlarges volumes by its stride.
+    ConvTranspose3d { op: conv_transpose3d, axes: 3 of 3, size: impl Size3d, transposed: true, weight: "[in_channels, out_channels / groups, depth, height, width]" }
 }
 
 /// The first two axes of the weight.

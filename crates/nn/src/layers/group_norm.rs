@@ -1,5 +1,6 @@
-use plimsoll_tensor::{Device, Error, Label, Parameter, Result, Tensor};
+use plimsoll_tensor::{Device, Error, Label, Parameter, Result, Tensor, locate_errors};
 
+use super::Start;
 use crate::{Layer, Module};
 
 /// [`Tensor::group_norm`] as a layer. Unlike batch norm it couples no samples, so splitting a batch
@@ -15,6 +16,7 @@ pub struct GroupNorm {
     label: Label,
 }
 
+#[locate_errors]
 impl GroupNorm {
     /// With a weight, a bias and epsilon 1e-5.
     pub fn new(groups: usize, channels: usize, device: &Device) -> Result<Self> {
@@ -22,7 +24,11 @@ impl GroupNorm {
             let problem = format!("{groups} groups do not divide {channels} channels");
             return Err(Error::Shape(problem).context("GroupNorm"));
         }
-        let full = |value| Parameter::new(&Tensor::full(value, &[channels], device)?).map(Some);
+        let full = |value| {
+            Start::At(value)
+                .parameter("GroupNorm", &[channels], device)
+                .map(Some)
+        };
         Ok(Self {
             weight: full(1.0)?,
             bias: full(0.0)?,
@@ -48,6 +54,7 @@ impl GroupNorm {
     }
 }
 
+#[locate_errors]
 impl Layer for GroupNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let [weight, bias] =

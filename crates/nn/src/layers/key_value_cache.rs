@@ -1,4 +1,4 @@
-use plimsoll_tensor::{Result, Tensor};
+use plimsoll_tensor::{Result, Tensor, locate_errors};
 
 /// One attention layer's keys and values so far, so that generating takes each token through the model once.
 ///
@@ -10,6 +10,7 @@ pub struct KeyValueCache {
     positions: usize,
 }
 
+#[locate_errors]
 impl KeyValueCache {
     /// An empty cache that keeps everything.
     pub fn new() -> Self {

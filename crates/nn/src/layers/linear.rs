@@ -1,4 +1,4 @@
-use plimsoll_tensor::{Device, Label, Parameter, Result, Tensor, lock};
+use plimsoll_tensor::{Device, Label, Parameter, Result, Tensor, locate_errors, lock};
 
 use super::lora::{Adaptable, AdapterSlot};
 use super::weight_and_bias;
@@ -15,10 +15,11 @@ pub struct Linear {
     label: Label,
 }
 
+#[locate_errors]
 impl Linear {
     /// A layer with a bias.
     pub fn new(inputs: usize, outputs: usize, device: &Device) -> Result<Self> {
-        let (weight, bias) = weight_and_bias(&[outputs, inputs], outputs, device)?;
+        let (weight, bias) = weight_and_bias("Linear", &[outputs, inputs], outputs, device)?;
         Ok(Self {
             weight,
             bias,
@@ -50,6 +51,7 @@ impl Module for Linear {
     }
 }
 
+#[locate_errors]
 impl Layer for Linear {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         self.label.run("Linear", || {

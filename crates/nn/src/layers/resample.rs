@@ -1,84 +1,57 @@
-//! Layers that shrink and enlarge images.
+//! Layers that enlarge images, or trade pixels for channels.
 
-use plimsoll_tensor::{
-    Error, Label, Result, Size2d, Tensor,
-    ops::{PoolWindow, max_pool},
-};
+use plimsoll_tensor::{Interpolation, Label, Result, Size2d, Size3d, Tensor, locate_errors};
 
 use crate::{Layer, Module};
 
-/// The largest value in each square window of images.
-#[derive(Debug, Module)]
-pub struct MaxPool2d {
-    #[module(skip)]
-    window: PoolWindow,
-    label: Label,
-}
-
-impl MaxPool2d {
-    /// Windows of this side, one beside the next, with no padding.
-    pub fn new(kernel: usize) -> Self {
-        Self {
-            window: PoolWindow {
-                kernel,
-                stride: kernel,
-                padding: 0,
-            },
-            label: Label::default(),
-        }
-    }
-
-    /// The step between windows.
-    #[must_use]
-    pub fn stride(mut self, stride: usize) -> Self {
-        self.window.stride = stride;
-        self
-    }
-
-    /// How far windows reach past each edge; at most half the kernel.
-    #[must_use]
-    pub fn padding(mut self, padding: usize) -> Self {
-        self.window.padding = padding;
-        self
-    }
-}
-
-impl Layer for MaxPool2d {
-    fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.label.run("MaxPool2d", || max_pool(input, self.window))
-    }
-}
-
-/// Enlarges images.
+/// [`Tensor::interpolate`] as a layer.
 #[derive(Debug, Module)]
 pub struct Upsample {
     #[module(skip)]
-    method: Method,
+    method: Interpolation,
+    #[module(skip)]
+    target: Target,
     align_corners: bool,
     label: Label,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Method {
-    Nearest(usize),
-    Bilinear([usize; 2]),
-    BilinearTo([usize; 2]),
+#[derive(Debug)]
+enum Target {
+    /// Along each axis that the input has.
+    Scale(usize),
+    Scales(Vec<usize>),
+    Size(Vec<usize>),
 }
 
 impl Upsample {
-    /// Repeats each pixel `scale` times down and across.
+    /// Repeats each value of sequences, images or volumes `scale` times along each axis.
     pub fn nearest(scale: usize) -> Self {
-        Self::by(Method::Nearest(scale))
+        Self::by(Interpolation::Nearest, Target::Scale(scale))
     }
 
-    /// [Interpolates](Tensor::resize_bilinear2d) to `scale` times the height and the width.
+    /// Blends images to `scale` times the height and the width.
     pub fn bilinear(scale: impl Size2d) -> Self {
-        Self::by(Method::Bilinear(scale.pair()))
+        Self::by(Interpolation::Linear, Target::Scales(scale.sides().into()))
     }
 
-    /// [Interpolates](Tensor::resize_bilinear2d) to this size, whatever it is given.
+    /// Blends images to this size, whatever it is given.
     pub fn bilinear_to(size: impl Size2d) -> Self {
-        Self::by(Method::BilinearTo(size.pair()))
+        Self::to(&size.sides(), Interpolation::Linear)
+    }
+
+    /// As [`bilinear`](Self::bilinear), from four pixels along each axis.
+    pub fn bicubic(scale: impl Size2d) -> Self {
+        Self::by(Interpolation::Cubic, Target::Scales(scale.sides().into()))
+    }
+
+    /// As [`bilinear`](Self::bilinear), for volumes.
+    pub fn trilinear(scale: impl Size3d) -> Self {
+        Self::by(Interpolation::Linear, Target::Scales(scale.sides().into()))
+    }
+
+    /// Gives this size, of one to three axes, whatever it is given.
+    pub fn to(size: &[usize], method: Interpolation) -> Self {
+        Self::by(method, Target::Size(size.into()))
     }
 
     /// Whether interpolation keeps the centres of the corner pixels in place. By default it keeps
@@ -89,28 +62,57 @@ impl Upsample {
         self
     }
 
-    fn by(method: Method) -> Self {
+    fn by(method: Interpolation, target: Target) -> Self {
         Self {
             method,
+            target,
             align_corners: false,
             label: Label::default(),
         }
     }
 }
 
+#[locate_errors]
 impl Layer for Upsample {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.label.run("Upsample", || match self.method {
-            Method::Nearest(_) if self.align_corners => Err(Error::Input(
-                "only bilinear upsampling can align corners".into(),
-            )),
-            Method::Nearest(scale) => input.upsample_nearest2d(scale),
-            Method::Bilinear([down, across]) => {
-                let [_, _, height, width] = input.dims()?;
-                let size = [height.saturating_mul(down), width.saturating_mul(across)];
-                input.resize_bilinear2d(size, self.align_corners)
-            }
-            Method::BilinearTo(size) => input.resize_bilinear2d(size, self.align_corners),
+        let sides = input.shape().get(2..).unwrap_or_default();
+        let scaled =
+            |(axis, scale): (usize, &usize)| scale.saturating_mul(*sides.get(axis).unwrap_or(&1));
+        self.label.run("Upsample", || {
+            let size = match self.target {
+                Target::Scale(scale) if sides.len() == 2 && !self.align_corners => {
+                    return input.upsample_nearest2d(scale);
+                }
+                Target::Scale(scale) => sides
+                    .iter()
+                    .map(|side| side.saturating_mul(scale))
+                    .collect(),
+                Target::Scales(ref scales) => scales.iter().enumerate().map(scaled).collect(),
+                Target::Size(ref size) => size.clone(),
+            };
+            input.interpolate(&size, self.method, self.align_corners)
         })
+    }
+}
+
+/// [`Tensor::pixel_shuffle`] by this scale.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct PixelShuffle(pub usize);
+
+#[locate_errors]
+impl Layer for PixelShuffle {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.pixel_shuffle(self.0)
+    }
+}
+
+/// [`Tensor::pixel_unshuffle`] by this scale.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct PixelUnshuffle(pub usize);
+
+#[locate_errors]
+impl Layer for PixelUnshuffle {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.pixel_unshuffle(self.0)
     }
 }

@@ -1,7 +1,7 @@
 use std::f64::consts::TAU;
 use std::ops::Range;
 
-use plimsoll_tensor::{Device, Error, Result, Rotation};
+use plimsoll_tensor::{Device, Error, Result, Rotation, locate_errors};
 
 use crate::Module;
 
@@ -26,6 +26,7 @@ pub struct Rotary {
     frequencies: Vec<f32>,
 }
 
+#[locate_errors]
 impl Rotary {
     /// For heads of this even width. The wavelengths run from 2π to about 2π times `base`.
     pub fn new(width: usize, base: f64) -> Result<Self> {

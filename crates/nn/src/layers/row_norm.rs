@@ -1,5 +1,6 @@
-use plimsoll_tensor::{Device, Label, Parameter, Result, Tensor};
+use plimsoll_tensor::{Device, Label, Parameter, Result, Tensor, locate_errors};
 
+use super::Start;
 use crate::{Layer, Module};
 
 /// Gives each row of the last axis mean 0 and variance 1, then a learnt scale and shift.
@@ -14,12 +15,13 @@ pub struct LayerNorm {
     label: Label,
 }
 
+#[locate_errors]
 impl LayerNorm {
     /// With a bias, and epsilon 1e-5.
     pub fn new(features: usize, device: &Device) -> Result<Self> {
         Ok(Self {
-            weight: Parameter::new(&Tensor::ones(&[features], device)?)?,
-            bias: Some(Parameter::new(&Tensor::zeros(&[features], device)?)?),
+            weight: Start::At(1.0).parameter("LayerNorm", &[features], device)?,
+            bias: Some(Start::At(0.0).parameter("LayerNorm", &[features], device)?),
             epsilon: 1e-5,
             label: Label::default(),
         })
@@ -39,6 +41,7 @@ impl LayerNorm {
     }
 }
 
+#[locate_errors]
 impl Layer for LayerNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         self.label.run("LayerNorm", || {
@@ -57,11 +60,12 @@ pub struct RmsNorm {
     label: Label,
 }
 
+#[locate_errors]
 impl RmsNorm {
     /// With [`f32::EPSILON`] as epsilon.
     pub fn new(features: usize, device: &Device) -> Result<Self> {
         Ok(Self {
-            weight: Parameter::new(&Tensor::ones(&[features], device)?)?,
+            weight: Start::At(1.0).parameter("RmsNorm", &[features], device)?,
             epsilon: f32::EPSILON.into(),
             label: Label::default(),
         })
@@ -74,6 +78,7 @@ impl RmsNorm {
     }
 }
 
+#[locate_errors]
 impl Layer for RmsNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let forward = || input.rms_norm(&self.weight.tensor(), self.epsilon);

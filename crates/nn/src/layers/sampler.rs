@@ -1,4 +1,4 @@
-use plimsoll_tensor::{DType, Error, Result, Tensor};
+use plimsoll_tensor::{DType, Error, Result, Tensor, locate_errors};
 
 /// Draws tokens from a language model's logits. As in transformers, the temperature comes first, then
 /// top-k, and then top-p. The numbers are keyed as for [`Tensor::normal`].
@@ -9,6 +9,7 @@ pub struct Sampler {
     top_p: f64,
 }
 
+#[locate_errors]
 impl Sampler {
     /// Divides the logits by `temperature`. At 0 it takes the likeliest token.
     pub fn new(temperature: f64) -> Self {

@@ -1,4 +1,4 @@
-use plimsoll_tensor::{Result, Tensor};
+use plimsoll_tensor::{Result, Tensor, locate_errors};
 
 use crate::{Layer, Module, Walk};
 
@@ -12,6 +12,16 @@ impl Sequential {
     /// No layers yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// So many layers, each of which `make` gives for its position.
+    pub fn repeat<L: Layer + 'static>(
+        count: usize,
+        make: impl FnMut(usize) -> Result<L>,
+    ) -> Result<Self> {
+        (0..count)
+            .map(make)
+            .try_fold(Self::new(), |all, layer| Ok(all.then(layer?)))
     }
 
     /// Adds a layer at the end.
@@ -37,6 +47,7 @@ impl Module for Sequential {
     }
 }
 
+#[locate_errors]
 impl Layer for Sequential {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         self.layers

@@ -1,6 +1,6 @@
 //! Layers that change no value.
 
-use plimsoll_tensor::{Error, Result, Tensor};
+use plimsoll_tensor::{Error, Result, Tensor, locate_errors};
 
 use crate::{Layer, Module};
 
@@ -8,6 +8,7 @@ use crate::{Layer, Module};
 #[derive(Clone, Copy, Debug, Default, Module)]
 pub struct Flatten;
 
+#[locate_errors]
 impl Layer for Flatten {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         match input.shape() {
@@ -25,6 +26,7 @@ impl Layer for Flatten {
 #[derive(Clone, Copy, Debug, Default, Module)]
 pub struct Identity;
 
+#[locate_errors]
 impl Layer for Identity {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         Ok(input.clone())

@@ -1,10 +1,15 @@
-use plimsoll_tensor::{Axis, DType, Error, Result, Tensor, follow, ops};
+use plimsoll_tensor::{Axis, DType, Error, Result, Tensor, follow, locate_errors, ops};
 
-/// The mean cross-entropy between `logits`, `[.., classes]`, and `I64` `classes`, `[..]`.
+use super::WeightedCrossEntropy;
+use crate::math;
+
+/// The mean cross-entropy between `logits`, `[.., classes]`, and `I64` `classes`, `[..]`, or
+/// probabilities of the logits' shape.
 ///
 /// The classes run along the **last** axis, where PyTorch has them on axis 1. [`CrossEntropy`] can
-/// name another axis, ignore a class and smooth the labels. Logits that could be read either way
+/// name another axis, ignore or weight classes and smooth the labels. Logits that could be read either way
 /// are an error, unless they have three axes and lie as a `Linear` leaves them.
+#[locate_errors]
 pub fn cross_entropy(logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
     CrossEntropy::new().mean(logits, classes)
 }
@@ -34,8 +39,8 @@ pub fn cross_entropy(logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct CrossEntropy {
-    ignored: Option<i64>,
-    smoothing: f64,
+    pub(super) ignored: Option<i64>,
+    pub(super) smoothing: f64,
     axis: Option<isize>,
 }
 
@@ -45,6 +50,7 @@ impl Default for CrossEntropy {
     }
 }
 
+#[locate_errors]
 impl CrossEntropy {
     /// Over the last axis, with no smoothing. No class is ignored, not even PyTorch's -100.
     pub const fn new() -> Self {
@@ -77,6 +83,15 @@ impl CrossEntropy {
         Self { axis, ..self }
     }
 
+    /// Gives each class a weight, from a tensor `[classes]`.
+    pub fn weights(self, weights: &Tensor) -> WeightedCrossEntropy {
+        let weights = weights.clone();
+        WeightedCrossEntropy {
+            plain: self,
+            weights,
+        }
+    }
+
     /// The mean over the items that count, or 0 if all are ignored.
     ///
     /// With an ignored class it divides by a count over the batch, so a trainer keeps the batch
@@ -93,20 +108,56 @@ impl CrossEntropy {
 
     /// The loss of each item, in the shape of `classes`. It is 0 where the class is ignored.
     pub fn each(&self, logits: &Tensor, classes: &Tensor) -> Result<Tensor> {
+        if is_soft(logits, classes) {
+            return self.of_probabilities(logits, classes, None);
+        }
+        let logits = self.classes_last(logits, classes.shape())?;
+        ops::cross_entropy(&logits, classes, self.smoothing, self.ignored)
+    }
+
+    /// `items` is the shape of the losses.
+    pub(super) fn classes_last(&self, logits: &Tensor, items: &[usize]) -> Result<Tensor> {
         let shape = logits.shape();
         if self.axis.is_none() {
-            check_reading(logits, classes.shape())?;
+            check_reading(logits, items)?;
         }
         let axis = place_of(self.axis.unwrap_or(-1), shape.len())
             .map_err(|error| error.context(format_args!("cross-entropy of logits {shape:?}")))?;
         let mut axes = Vec::from_iter(0..shape.len());
         axes[axis..].rotate_left(1);
-        ops::cross_entropy(
-            &logits.permute(&axes)?,
-            classes,
-            self.smoothing,
-            self.ignored,
-        )
+        logits.permute(&axes)
+    }
+
+    pub(super) fn of_probabilities(
+        &self,
+        logits: &Tensor,
+        target: &Tensor,
+        weights: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        if self.ignored.is_some() || !(0.0..=1.0).contains(&self.smoothing) {
+            return Err(Error::Input(format!(
+                "cross-entropy with probabilities can ignore no class, and needs label smoothing from 0 to 1, not {self:?}"
+            )));
+        }
+        // Such targets suit any axis, so only the logits can tell.
+        if self.axis.is_none() && may_be_channels(logits) {
+            return Err(misread(logits, target.shape(), EITHER_AXIS));
+        }
+        let named = Self {
+            axis: self.axis.or(Some(-1)),
+            ..*self
+        };
+        let [logits, target] = [
+            named.classes_last(logits, &[])?,
+            named.classes_last(target, &[])?,
+        ];
+        let classes = logits.shape()[logits.shape().len() - 1];
+        let target =
+            math!(target.to_dtype(DType::F32) * (1.0 - self.smoothing) + self.smoothing / classes)?;
+        let target = weights.map_or(Ok(target.clone()), |weights| {
+            target * checked(weights, classes)
+        })?;
+        math!(-(target * logits.to_dtype(DType::F32).log_softmax(-1)).sum_axes(&[-1]))
     }
 
     /// As [`each`](Self::each) of `hidden.linear(weight, None)`, without ever holding all those logits.
@@ -142,29 +193,80 @@ impl CrossEntropy {
     }
 }
 
+/// Scores whose classes run along axis 1 or the last, whichever suits the `targets`' shape, with them last.
+pub fn with_classes_last(scores: &Tensor, targets: &[usize]) -> Result<Tensor> {
+    let axis = match suited_axes(scores.shape(), targets) {
+        [true, false] => 1,
+        [_, true] if !is_ambiguous(scores, targets) => -1,
+        _ => {
+            return Err(Error::Shape(format!(
+                "the classes of {:?} for targets {targets:?} must run along just one of axis 1 and the last; flatten the items",
+                scores.shape()
+            )));
+        }
+    };
+    CrossEntropy::new().axis(axis).classes_last(scores, targets)
+}
+
+pub(super) fn checked(weights: &Tensor, classes: usize) -> Result<Tensor> {
+    match weights.shape() {
+        shape if shape == [classes] => Ok(weights.clone()),
+        shape => Err(Error::Shape(format!(
+            "cross-entropy: there are {classes} classes, but the weights are {shape:?}"
+        ))),
+    }
+}
+
+pub(super) fn is_soft(logits: &Tensor, target: &Tensor) -> bool {
+    target.dtype().is_float() && target.shape() == logits.shape()
+}
+
 fn place_of(axis: impl Axis, axes: usize) -> Result<usize> {
     axis.among(axes)
 }
 
-/// Refuses logits whose classes may run along axis 1, as in PyTorch, when no axis was named. With three
-/// axes that both suit, they may be a language model's, whose length can equal its vocabulary. Those have
-/// the last axis innermost, unlike what a convolution or a transpose for PyTorch's sake gives.
-fn check_reading(tensor: &Tensor, classes: &[usize]) -> Result<()> {
-    let (logits, strides) = (tensor.shape(), tensor.raw().layout().strides());
-    let [samples, _, rest @ ..] = logits else {
-        return Ok(());
-    };
-    let suits_last = logits[..logits.len() - 1] == *classes;
-    let problem = match (classes.split_first() == Some((samples, rest)), suits_last) {
-        (true, true) if logits.len() >= 4 || matches!(strides, [_, 1, (2..)]) => {
-            "could run along axis 1 or the last; say which with CrossEntropy::new().axis(1) or .axis(-1)"
-        }
-        (true, false) => {
-            "seem to run along axis 1, but the default is the last; use CrossEntropy::new().axis(1)"
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::Shape(format!(
-        "cross-entropy: the classes of logits {logits:?} for targets {classes:?} {problem}"
-    )))
+const EITHER_AXIS: &str =
+    "could run along axis 1 or the last; say which with CrossEntropy::new().axis(1) or .axis(-1)";
+
+/// Refuses logits whose classes may run along axis 1, as in PyTorch, when no axis was named.
+fn check_reading(logits: &Tensor, classes: &[usize]) -> Result<()> {
+    if is_ambiguous(logits, classes) {
+        return Err(misread(logits, classes, EITHER_AXIS));
+    }
+    match suited_axes(logits.shape(), classes) {
+        [true, false] => Err(misread(
+            logits,
+            classes,
+            "seem to run along axis 1, but the default is the last; use CrossEntropy::new().axis(1)",
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn is_ambiguous(logits: &Tensor, classes: &[usize]) -> bool {
+    suited_axes(logits.shape(), classes) == [true; 2] && may_be_channels(logits)
+}
+
+/// Whether targets of this shape suit classes along axis 1, and along the last.
+fn suited_axes(logits: &[usize], classes: &[usize]) -> [bool; 2] {
+    match logits {
+        [samples, _, rest @ ..] => [
+            classes.split_first() == Some((samples, rest)),
+            logits[..logits.len() - 1] == *classes,
+        ],
+        _ => [false; 2],
+    }
+}
+
+/// Logits of three axes may be a language model's, whose length can equal its vocabulary. Those have the
+/// last axis innermost, unlike what a convolution or a transpose for PyTorch's sake gives.
+fn may_be_channels(logits: &Tensor) -> bool {
+    logits.shape().len() >= 4 || matches!(logits.raw().layout().strides(), [_, 1, (2..)])
+}
+
+fn misread(logits: &Tensor, classes: &[usize], problem: &str) -> Error {
+    Error::Shape(format!(
+        "cross-entropy: the classes of logits {:?} for targets {classes:?} {problem}",
+        logits.shape()
+    ))
 }

@@ -1,5 +1,7 @@
 //! What a field of a module may be: a cell, a container of modules, or a setting.
 
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use plimsoll_tensor::{Buffer, Counter, Device, Label, Parameter, Stash};
@@ -90,6 +92,25 @@ impl<M: Module, const N: usize> Module for [M; N] {
 
     fn visit(&self, walk: &mut Walk) {
         walk.numbered(self);
+    }
+}
+
+impl<K: Display, M: Module> Module for BTreeMap<K, M> {
+    is_no_layer!();
+
+    fn visit(&self, walk: &mut Walk) {
+        self.iter()
+            .for_each(|(key, module)| walk.child(key, module));
+    }
+}
+
+/// In the order of its keys' names, so that every run and every rank agree.
+impl<K: Display, M: Module, S> Module for HashMap<K, M, S> {
+    is_no_layer!();
+
+    fn visit(&self, walk: &mut Walk) {
+        let named = self.iter().map(|(key, module)| (key.to_string(), module));
+        BTreeMap::from_iter(named).visit(walk);
     }
 }
 

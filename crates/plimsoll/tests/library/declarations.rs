@@ -101,10 +101,10 @@ fn check(
 #[test]
 fn every_cut_that_an_op_allows_gives_the_uncut_result() -> Result<()> {
     let (device, mut uncut) = (device(), Vec::new());
-    // This case sets parameters, which no step may. Its ops have cases of their own.
+    // These cases set parameters, which no step may. Their ops have cases of their own.
     for case in cases()
         .chain(BY_INDICES)
-        .filter(|case| case.name != "multihead_attention")
+        .filter(|case| !case.name.starts_with("seeded"))
     {
         let (allowed, worst) = check(case.shapes, &case.op, &device)?;
         assert!(worst < 1e-5, "{}: {worst}", case.name);
@@ -131,7 +131,7 @@ fn every_cut_that_an_op_allows_is_allowed_by_its_gradient_and_gives_the_uncut_re
     let (device, mut uncut) = (device(), Vec::new());
     for case in cases()
         .chain(BY_INDICES)
-        .filter(|case| case.name != "multihead_attention")
+        .filter(|case| !case.name.starts_with("seeded"))
     {
         let slope = |x: &[Tensor]| {
             let output = (case.op)(x)?.square()?.sum()?;

@@ -4,8 +4,8 @@ use plimsoll::data::Random;
 use plimsoll::nn::{AvgPool2d, BatchNorm2d, MaxPool2d, Rotary};
 use plimsoll::ops::{Arrays, Axes, Kernel};
 use plimsoll::{
-    AttentionOptions, ConvOptions, DType, Device, Layer, MemoryLimit, PaddingMode, Parameter,
-    Precision, Result, Tensor, loss, manual_seed,
+    AttentionOptions, ConvOptions, DType, Device, Interpolation, Layer, MemoryLimit, PaddingMode,
+    Parameter, Precision, Result, Tensor, loss, manual_seed,
 };
 
 use crate::op_table::{numbers, relative_error};
@@ -232,6 +232,59 @@ fn pooling_and_resampling() {
         ([13, 131], true),
     ] {
         check("bilinear", &[x], |x| x[0].resize_bilinear2d(size, aligns));
+    }
+}
+
+#[test]
+fn volumes_and_windows_that_round_up() {
+    let x: &[usize] = &[2, 3, 68, 86];
+    check("max, rounding up", &[x], |x| {
+        MaxPool2d::new([3, 2])
+            .stride([2, 3])
+            .ceil_mode(true)
+            .forward(&x[0])
+    });
+    check("average, rounding up", &[x], |x| {
+        AvgPool2d::new(3)
+            .stride(2)
+            .padding(1)
+            .ceil_mode(true)
+            .forward(&x[0])
+    });
+    check("nearest", &[x], |x| {
+        x[0].interpolate(&[150, 31], Interpolation::Nearest, false)
+    });
+    let mut random = Random::new(3);
+    for case in 0..if is_cpu() { 8 } else { 2 } {
+        let mut triple = |choices: &[usize]| [(); 3].map(|()| choices[random.below(choices.len())]);
+        let (mut options, [inputs, outputs, _]) = (
+            ConvOptions::<3>::default(),
+            triple(if is_cpu() { &[3, 16] } else { &[2] }),
+        );
+        (options.stride, options.padding, options.dilation) =
+            (triple(&[1, 1, 2]), triple(&[0, 1, 2]), triple(&[1, 1, 2]));
+        let (mut kernel, mut channels) = (triple(&[1, 2, 3, 3]), [outputs, inputs]);
+        if case < 2 {
+            (kernel, options.stride, options.dilation) = ([3; 3], [1; 3], [1; 3]);
+        }
+        let convolve = [Tensor::conv3d, Tensor::conv_transpose3d][case % 2];
+        channels.rotate_left(case % 2);
+        let shapes: &[&[usize]] = &[
+            &[2, inputs, 9, 21, 27],
+            &[&channels[..], &kernel].concat(),
+            &[outputs],
+        ];
+        for precision in [Precision::F32, Precision::Bf16]
+            .into_iter()
+            .take(1 + usize::from(case % 3 == 0))
+        {
+            check_in(
+                precision,
+                &format!("{shapes:?}, {options:?}"),
+                shapes,
+                &|x| convolve(&x[0], &x[1], Some(&x[2]), &options),
+            );
+        }
     }
 }
 

@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 use plimsoll_tensor::Rank;
 use tracing::warn;
 
+pub(crate) const NAME: &str = "loss_log.txt";
+
 pub(super) struct LossLog {
     path: PathBuf,
+    is_written: bool,
     /// Lines that are not in the file yet.
     waiting: Vec<String>,
     /// While the file is another run's.
@@ -20,9 +23,10 @@ pub(super) struct LossLog {
 }
 
 impl LossLog {
-    pub(super) fn in_folder(folder: &Path) -> Self {
+    pub(super) fn in_folder(folder: Option<&Path>) -> Self {
         Self {
-            path: folder.join("loss_log.txt"),
+            path: folder.map(|folder| folder.join(NAME)).unwrap_or_default(),
+            is_written: folder.is_some() && Rank::current().is_first(),
             waiting: Vec::new(),
             is_held: false,
             resumed_after: None,
@@ -35,7 +39,7 @@ impl LossLog {
     }
 
     pub(super) fn add(&mut self, line: &str) {
-        if Rank::current().is_first() {
+        if self.is_written {
             self.waiting.push(format!("{line}\n"));
             self.flush();
         }

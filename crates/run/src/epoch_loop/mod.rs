@@ -1,7 +1,7 @@
 //! The epoch loop. A checkpoint keeps its place in the data, so that it resumes exactly.
 
 mod flags;
-mod loss_log;
+pub(crate) mod loss_log;
 mod provenance;
 mod saves;
 
@@ -16,6 +16,7 @@ use serde_json::Value;
 use tracing::{info, warn};
 
 use super::Run;
+use super::fit::Standing;
 use super::log::displaced;
 use super::tolerate;
 pub use flags::recorded_flags;
@@ -56,6 +57,8 @@ struct Record {
     losses: BTreeMap<String, (f64, u64)>,
     #[serde(default)]
     data: Provenance,
+    #[serde(default, skip_serializing_if = "Standing::is_unjudged")]
+    standing: Standing,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,7 +81,17 @@ impl<D: Dataset> Course<D> {
         folder: &Path,
         flags: &impl Serialize,
     ) -> Result<Self> {
-        if !run.args.dry_run {
+        Self::within(Some(folder), loader, run, flags)
+    }
+
+    /// With no folder it keeps no log, and must not save.
+    pub(crate) fn within(
+        folder: Option<&Path>,
+        loader: Loader<D>,
+        run: &Run,
+        flags: &impl Serialize,
+    ) -> Result<Self> {
+        if let Some(folder) = folder.filter(|_| !run.args.dry_run) {
             lock(&run.claims).folder(folder)?;
         }
         let of_run = serde_json::json!({
@@ -102,10 +115,11 @@ impl<D: Dataset> Course<D> {
                 last_step: None,
                 losses: BTreeMap::new(),
                 data: Provenance::default(),
+                standing: Standing::default(),
             },
             loader: loader.seed(run.args.seed),
             batches: None,
-            folder: folder.into(),
+            folder: folder.map(Path::to_owned).unwrap_or_default(),
             earlier: Earlier::Unnamed { own: Vec::new() },
             displacing: None,
             log: LossLog::in_folder(folder),
@@ -137,6 +151,7 @@ impl<D: Dataset> Course<D> {
             last_step,
             losses,
             data,
+            standing,
         } = trainer.resume(checkpoint, model)?;
         self.record.data.check_against(&data, checkpoint)?;
         info!(
@@ -168,6 +183,7 @@ impl<D: Dataset> Course<D> {
                 ..position
             });
         (self.record.last_step, self.record.losses) = (last_step.or(last_epoch), losses);
+        self.record.standing = standing;
         self.log.resume(trainer.steps());
         if let Earlier::Unnamed { own } = &mut self.earlier {
             own.push(checkpoint.into());
@@ -270,6 +286,21 @@ impl<D: Dataset> Course<D> {
     pub fn take_mean_loss(&mut self, name: &str) -> Option<f64> {
         let (sum, count) = self.record.losses.remove(name)?;
         Some(sum / count as f64)
+    }
+
+    pub(crate) fn take_mean_losses(&mut self) -> Vec<(String, f64)> {
+        let losses = std::mem::take(&mut self.record.losses).into_iter();
+        Vec::from_iter(losses.map(|(name, (sum, count))| (name, sum / count as f64)))
+    }
+
+    pub(crate) fn standing(&mut self) -> &mut Standing {
+        &mut self.record.standing
+    }
+
+    /// The batch that the next step will take.
+    pub(crate) fn next_batch(&self) -> Result<Share<D::Sample>> {
+        let mut batches = self.loader.shares(self.epoch(), self.batches_done())?;
+        batches.next().unwrap_or(Ok(Vec::new().into()))
     }
 
     /// Prints a line, and adds it to `loss_log.txt`. If that fails it warns, and tries again with the

@@ -17,6 +17,7 @@ pub enum PadWith {
     Circular,
 }
 
+#[crate::locate_errors]
 impl Tensor {
     /// Lengthens the last axes. As in PyTorch, `amounts` has a pair for each, from the last axis
     /// backwards: `[left, right, top, bottom]` for images.

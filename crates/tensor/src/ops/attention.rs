@@ -14,6 +14,7 @@ use crate::{
     Order, Plan, RawTensor, Reach, Result, Tensor, Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
     /// `softmax(q kᵀ / √width) v` for each head, in memory that is linear in the length: the scores
     /// are made a tile at a time, and made again for the gradients.

@@ -1,5 +1,7 @@
 //! Joining tensors, by copying each into a window of the whole.
 
+use std::borrow::Borrow;
+
 use plimsoll_cpu::Function;
 use smallvec::smallvec;
 
@@ -7,27 +9,23 @@ use super::elementwise::{evaluate_on_cpu, evaluate_on_gpu};
 use crate::follow::Signature;
 use crate::tensor::Call;
 use crate::{
-    Axis, CpuLaunch, CudaLaunch, DType, Error, Evictable, Index, Indices, Layout, Op, Plan,
+    Axis, CpuLaunch, CudaLaunch, DType, Error, Evictable, Index, Indices, Layout, Op, Order, Plan,
     RawTensor, Reach, Result, Tensor, Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
-    /// Joins tensors that differ only in the length of `axis`.
+    /// Joins tensors, or references to them, that differ only in the length of `axis`.
     #[doc(alias = "cat")]
-    pub fn concat(parts: &[Self], axis: impl Axis) -> Result<Self> {
-        Self::joined(
-            parts,
-            parts
-                .first()
-                .map_or(Ok(0), |first| first.axis("concat", axis))?,
-        )
+    pub fn concat(parts: &[impl Borrow<Self>], axis: impl Axis) -> Result<Self> {
+        let parts: Vec<&Self> = parts.iter().map(Borrow::borrow).collect();
+        let axis = (parts.first()).map_or(Ok(0), |first| first.axis("concat", axis))?;
+        Self::joined(&parts, axis)
     }
 
-    fn joined(parts: &[Self], axis: usize) -> Result<Self> {
-        let call = Call::of("concat", &Vec::from_iter(parts), &axis, || {
-            Signature::Concat(axis)
-        });
-        let y = RawTensor::concat(&parts.iter().map(Self::raw).collect::<Vec<_>>(), axis)?;
+    fn joined(parts: &[&Self], axis: usize) -> Result<Self> {
+        let call = Call::of("concat", parts, &axis, || Signature::Concat(axis));
+        let y = RawTensor::concat(&Vec::from_iter(parts.iter().map(|part| part.raw())), axis)?;
         let starts = parts.iter().scan(0, |end, part| {
             Some(std::mem::replace(end, *end + part.shape()[axis]))
         });
@@ -40,8 +38,11 @@ impl Tensor {
     }
 
     /// Joins tensors of one shape along a new axis, which has this number in the result.
-    pub fn stack(parts: &[Self], axis: impl Axis) -> Result<Self> {
-        let slices: Result<Vec<_>> = parts.iter().map(|part| part.unsqueeze(axis)).collect();
+    pub fn stack(parts: &[impl Borrow<Self>], axis: impl Axis) -> Result<Self> {
+        let slices: Result<Vec<_>> = parts
+            .iter()
+            .map(|part| part.borrow().unsqueeze(axis))
+            .collect();
         (slices.and_then(|slices| Self::concat(&slices, axis)))
             .map_err(|error| error.context("stack"))
     }
@@ -103,7 +104,11 @@ impl RawTensor {
         self.layout().len_of(axis)?;
         let mut shape = self.shape().to_vec();
         shape[axis] = len;
-        Self::filled(self.device(), Layout::standard(dtype, &shape)?, 0.0)
+        let order = match (self.shape(), self.layout().strides()) {
+            ([_, (2..), _, _, _], [_, 1, ..]) => Order::of_volumes(),
+            _ => Order::standard(shape.len()),
+        };
+        Self::filled(self.device(), Layout::dense(dtype, &shape, &order)?, 0.0)
     }
 }
 

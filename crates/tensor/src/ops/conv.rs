@@ -5,11 +5,12 @@ use smallvec::SmallVec;
 
 use super::conv_op::{Convolve, name};
 use crate::tensor::{Call, Flow, is_composing};
-use crate::{Axes, ConvOptions, DType, Error, IndexKind, PaddingMode, RawTensor, Result, Tensor};
+use crate::{Axes, ConvOptions, DType, Error, IndexKind, RawTensor, Result, Tensor};
 
 /// What follows a convolution in the same op. The CPU does it while the sums are in registers.
 pub type Epilogue<'a> = plimsoll_cpu::Epilogue<&'a Tensor>;
 
+#[crate::locate_errors]
 impl Tensor {
     /// Convolves images `[n, in, h, w]` with a weight `[out, in / groups, kh, kw]` and adds a bias
     /// `[out]`.
@@ -40,12 +41,7 @@ pub fn conv2d(
     epilogue: Epilogue<'_>,
     options: &ConvOptions,
 ) -> Result<Tensor> {
-    if options.output_padding != [0; 2] {
-        return Err(Error::Input(
-            "only a transposed convolution takes output padding".into(),
-        ));
-    }
-    let conv = options.geometry(images.dims()?, weight.dims()?)?;
+    let conv = options.forward_geometry(images.dims()?, weight.dims()?)?;
     convolve(conv, ConvPass::Forward, [images, weight], epilogue)
 }
 
@@ -56,34 +52,9 @@ pub fn conv_transpose2d(
     epilogue: Epilogue<'_>,
     options: &ConvOptions,
 ) -> Result<Tensor> {
-    if options.padding_mode != PaddingMode::Zeros {
-        return Err(Error::Input(
-            "a transposed convolution pads only with zeros".into(),
-        ));
-    }
-    let ([batch, _, size @ ..], weight_dims @ [_, channels, kernel @ ..]) =
-        (images.dims::<4>()?, weight.dims::<4>()?);
-    let [height, width] = options.transposed_size(size, kernel)?;
-    // With dilation, output padding can span whole strides. They are those of more input, of zeros.
-    let (extra, stride) = (options.output_padding, options.stride);
-    if let Some(axis) = (0..2).find(|&axis| (1..=extra[axis]).contains(&stride[axis])) {
-        let (longer, mut options) = (
-            images.padded_with(2 + axis, [0, extra[axis] / stride[axis]], 0.0)?,
-            *options,
-        );
-        options.output_padding[axis] %= stride[axis];
-        return conv_transpose2d(&longer, weight, epilogue, &options);
-    }
-    let conv = options.geometry(
-        [
-            batch,
-            channels.saturating_mul(options.groups),
-            height,
-            width,
-        ],
-        weight_dims,
-    )?;
-    convolve(conv, ConvPass::InputGradient, [images, weight], epilogue)
+    let conv = options.transposed_geometry(images.dims()?, weight.dims()?)?;
+    let images = options.with_spare_strides(images)?;
+    convolve(conv, ConvPass::InputGradient, [&images, weight], epilogue)
 }
 
 /// One pass of a convolution. Its operands are the images and the weight, the result's gradient and

@@ -5,6 +5,7 @@ use crate::{ConvOptions, Result, Tensor};
 
 type Convolution = fn(&Tensor, &Tensor, Epilogue<'_>, &ConvOptions) -> Result<Tensor>;
 
+#[crate::locate_errors]
 impl Tensor {
     /// Convolves sequences `[n, in, length]` with a weight `[out, in / groups, kernel]` and adds a
     /// bias `[out]`. Of each pair in `options`, it takes the second.
@@ -56,13 +57,7 @@ fn convolve_rows(
     epilogue: Epilogue<'_>,
     options: &ConvOptions,
 ) -> Result<Tensor> {
-    let options = ConvOptions {
-        stride: [1, options.stride[1]],
-        padding: [0, options.padding[1]],
-        output_padding: [0, options.output_padding[1]],
-        dilation: [1, options.dilation[1]],
-        ..*options
-    };
+    let options = options.along([None, Some(1)]);
     let run = || {
         let addend = epilogue.addend.map(as_row).transpose()?;
         let epilogue = Epilogue {

@@ -4,8 +4,7 @@ use plimsoll_cpu::{Conv, ConvPass, ConvTile, Cpu, Epilogue, Function};
 use plimsoll_cuda::{Gpu, Span, Strided};
 
 use crate::{
-    CpuLaunch, CudaLaunch, DType, Device, Error, Index, Indices, Layout, Op, Plan, RawTensor,
-    Reach, Result, Tile,
+    CpuLaunch, CudaLaunch, DType, Device, Error, Indices, Layout, Op, Plan, RawTensor, Result, Tile,
 };
 
 pub(super) fn name(pass: ConvPass) -> &'static str {
@@ -18,7 +17,7 @@ pub(super) fn name(pass: ConvPass) -> &'static str {
 
 /// Its tensors are two operands, the bias and the addend if it has them, and the result. In a
 /// weight gradient the bias is a second result instead, and both may be totals to add to.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Convolve {
     pub(super) tile: ConvTile,
     pub(super) pass: ConvPass,
@@ -31,11 +30,11 @@ pub(super) struct Convolve {
 }
 
 /// The places of the tensors that are shaped as the convolution's input, as its output, and the rest.
-struct Places {
-    x: Vec<usize>,
-    y: Vec<usize>,
-    weight: usize,
-    bias: Option<usize>,
+pub(super) struct Places {
+    pub(super) x: Vec<usize>,
+    pub(super) y: Vec<usize>,
+    pub(super) weight: usize,
+    pub(super) bias: Option<usize>,
 }
 
 impl Convolve {
@@ -74,7 +73,7 @@ impl Convolve {
         x.device().update(self.on(x.device()), &[&x, &dy], totals)
     }
 
-    fn on(mut self, device: &Device) -> Self {
+    pub(super) fn on(mut self, device: &Device) -> Self {
         self.tile.may_round = device.precision().dtype() == DType::Bf16;
         self
     }
@@ -94,7 +93,7 @@ impl Convolve {
         .map(of)
     }
 
-    fn places(&self) -> Places {
+    pub(super) fn places(&self) -> Places {
         let first = 2 + usize::from(self.has_bias);
         let made = Vec::from_iter(first..=first + usize::from(self.has_addend));
         let (x, y, weight, bias) = match self.pass {
@@ -111,7 +110,7 @@ impl Convolve {
     }
 
     /// On a GPU a weight gradient sums over all that it is given, so a halo of `dy` is zeroed in a copy. This is that copy's scratch.
-    fn room_to_mask(&self, layouts: &[Layout]) -> usize {
+    pub(super) fn room_to_mask(&self, layouts: &[Layout]) -> usize {
         let has_halo =
             self.tile.core.each_ref().map(|core| core.len()) != self.tile.part.out_size();
         CudaLaunch::room_for(
@@ -121,8 +120,11 @@ impl Convolve {
     }
 
     fn mask(&self, launch: &CudaLaunch<'_>, copy: Span) -> Result<()> {
+        let last = launch.layouts[1].shape().len() - 1;
         let [rows, columns] = self.tile.core.clone();
-        let core = launch.layouts[1].within(2, rows).within(3, columns);
+        let core = launch.layouts[1]
+            .within(last - 1, rows)
+            .within(last, columns);
         let [from, to] = [launch.inputs[1], copy].map(|all| Strided {
             data: all.slice(core.span()),
             strides: core.strides(),
@@ -131,6 +133,20 @@ impl Convolve {
         Ok(launch
             .gpu
             .evaluate(Function::copy.into(), core.shape(), &[from], to)?)
+    }
+
+    /// The two operands on a GPU, and the scratch that is left.
+    pub(super) fn operands<'a>(
+        &self,
+        launch: &CudaLaunch<'a>,
+    ) -> Result<([Span<'a>; 2], Span<'a>)> {
+        let mut operands = [launch.inputs[0], launch.inputs[1]];
+        let (room, scratch) = launch.scratch.split_at(self.room_to_mask(launch.layouts));
+        if !room.is_empty() {
+            operands[1] = room.slice(0..operands[1].len());
+            self.mask(launch, operands[1])?;
+        }
+        Ok((operands, scratch))
     }
 
     /// Those of the two operands, and of the result.
@@ -198,109 +214,11 @@ impl Op for Convolve {
     }
 
     fn indices(&self, layouts: &[Layout]) -> Indices {
-        let (conv, Places { x, y, weight, bias }) = (&self.tile.whole, self.places());
-        let (is_summed, images) = (self.pass == ConvPass::WeightGradient, || {
-            x.iter().chain(&y).copied()
-        });
-        let (halo, [down, across]) = (conv.halo(self.pass), conv.grain());
-        let grains = if is_summed {
-            conv.partition()
-        } else {
-            [1, down.max(halo[0]), across.max(halo[1])]
-        };
-        let index = if is_summed {
-            Index::reduced
-        } else {
-            Index::independent
-        };
-        let side = |axis: usize| {
-            index(conv.out_size()[axis])
-                .grain(grains[1 + axis])
-                .halo(halo[axis])
-                .along(y.clone(), 2 + axis)
-                .reaching(x.clone(), 2 + axis, Reach::Sliding(conv.stride[axis]))
-        };
-        let pixels = [
-            index(conv.batch).grain(grains[0]).along(images(), 0),
-            side(0),
-            side(1),
-        ];
-
-        let [x_bias, y_bias] = match self.pass {
-            ConvPass::InputGradient => [bias, None],
-            _ => [None, bias],
-        };
-        let with_inputs = |index: Index, step| {
-            index
-                .reaching(x.clone(), 1, Reach::Steps(step))
-                .reaching(x_bias, 0, Reach::Steps(step))
-        };
-        let with_outputs = |index: Index, step| {
-            index.reaching(y.clone(), 1, Reach::Steps(step)).reaching(
-                y_bias.into_iter().chain([weight]),
-                0,
-                Reach::Steps(step),
-            )
-        };
-        let mut channels = Vec::new();
-        if conv.groups > 1 {
-            let groups = Index::independent(conv.groups).grain(conv.group_grain());
-            channels.push(with_outputs(
-                with_inputs(groups, conv.in_channels / conv.groups),
-                conv.out_channels / conv.groups,
-            ));
-        } else {
-            // The channels that a pass sums over stay whole.
-            let index = |len| Index::independent(len).grain(Conv::CHANNEL_GRAIN);
-            channels.extend(
-                (self.pass != ConvPass::InputGradient)
-                    .then(|| with_outputs(index(conv.out_channels), 1)),
-            );
-            channels.extend(
-                (self.pass != ConvPass::Forward)
-                    .then(|| with_inputs(index(conv.in_channels), 1).along([weight], 1)),
-            );
-        }
-        match is_summed {
-            true => channels
-                .into_iter()
-                .chain(pixels)
-                .fold(Indices::over(layouts), Indices::with),
-            false => pixels
-                .into_iter()
-                .chain(channels)
-                .fold(Indices::over(layouts), Indices::with),
-        }
+        self.indices_with(None, layouts)
     }
 
     fn on_tile(&self, tile: &Tile) -> Option<Box<dyn Op>> {
-        let (whole, Places { x, y, .. }) = (self.tile.whole, self.places());
-        let ([batch, in_channels, in_size @ ..], [_, out_channels, ..]) =
-            (tile.dims::<4>(x[0]), tile.dims::<4>(y[0]));
-        let groups = if whole.groups == 1 {
-            1
-        } else {
-            in_channels / (whole.in_channels / whole.groups)
-        };
-        let leaves_bias = self.tile.adds && whole.groups == 1 && tile.start(x[0], 1) > 0;
-        let tile = ConvTile {
-            part: Conv {
-                batch,
-                in_size,
-                in_channels,
-                out_channels,
-                groups,
-                ..whole
-            },
-            core: [2, 3].map(|axis| tile.core(y[0], axis)),
-            adds: self.tile.adds || tile.continues,
-            ..self.tile
-        };
-        Some(Box::new(Self {
-            tile,
-            leaves_bias,
-            ..*self
-        }))
+        Some(Box::new(self.of_tile(tile)))
     }
 
     fn cpu_scratch(&self, cpu: &Cpu, _: &[Layout]) -> usize {
@@ -379,12 +297,7 @@ impl Op for Convolve {
     }
 
     fn launch_cuda(&self, launch: CudaLaunch<'_>) -> Result<()> {
-        let mut operands = [launch.inputs[0], launch.inputs[1]];
-        let (room, scratch) = launch.scratch.split_at(self.room_to_mask(launch.layouts));
-        if !room.is_empty() {
-            operands[1] = room.slice(0..operands[1].len());
-            self.mask(&launch, operands[1])?;
-        }
+        let (operands, scratch) = self.operands(&launch)?;
         let all = [launch.inputs, launch.outputs].concat();
         let (epilogue, out) = (self.epilogue(|place| all[place]), launch.outputs[0]);
         Ok((launch.gpu).conv(&self.tile.part, self.pass, operands, epilogue, out, scratch)?)

@@ -2,39 +2,68 @@
 
 use plimsoll_cpu::Conv;
 
-use crate::{Error, PaddingMode, Result};
+use crate::{Error, PaddingMode, Result, Tensor};
 
 /// Strides, paddings and dilations above this are refused, which keeps arithmetic on sizes from overflowing.
 const MAX_STEP: usize = 1 << 16;
 
 /// How a convolution's window moves. The default is stride 1, no padding, no dilation and one group.
+///
+/// For volumes it is a `ConvOptions<3>`, with the depth first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct ConvOptions {
+pub struct ConvOptions<const N: usize = 2> {
     /// The step between windows, down and across.
-    pub stride: [usize; 2],
+    pub stride: [usize; N],
     /// Pixels added above and below, and left and right.
-    pub padding: [usize; 2],
+    pub padding: [usize; N],
     /// What those pixels hold. A transposed convolution takes only zeros.
     pub padding_mode: PaddingMode,
     /// Rows and columns added to the end of a transposed convolution's output.
-    pub output_padding: [usize; 2],
+    pub output_padding: [usize; N],
     /// The distance between the pixels that a window reads, down and across.
-    pub dilation: [usize; 2],
+    pub dilation: [usize; N],
     /// Equal sets of channels that are convolved apart. With one for each channel it is depthwise.
     pub groups: usize,
 }
 
-impl Default for ConvOptions {
+impl<const N: usize> Default for ConvOptions<N> {
     fn default() -> Self {
         Self {
-            stride: [1; 2],
-            padding: [0; 2],
+            stride: [1; N],
+            padding: [0; N],
             padding_mode: PaddingMode::Zeros,
-            output_padding: [0; 2],
-            dilation: [1; 2],
+            output_padding: [0; N],
+            dilation: [1; N],
             groups: 1,
         }
+    }
+}
+
+impl<const N: usize> ConvOptions<N> {
+    /// Those for a height and a width that stand for these of its axes. `None` is an axis of length 1.
+    #[doc(hidden)]
+    pub fn along(&self, axes: [Option<usize>; 2]) -> ConvOptions {
+        let pair = |all: [usize; N], plain| axes.map(|axis| axis.map_or(plain, |axis| all[axis]));
+        ConvOptions {
+            stride: pair(self.stride, 1),
+            padding: pair(self.padding, 0),
+            padding_mode: self.padding_mode,
+            output_padding: pair(self.output_padding, 0),
+            dilation: pair(self.dilation, 1),
+            groups: self.groups,
+        }
+    }
+
+    /// With dilation, a transposed convolution's output padding can span whole strides. They are those of more input, of zeros.
+    pub(super) fn with_spare_strides(&self, input: &Tensor) -> Result<Tensor> {
+        let mut input = input.clone();
+        for (axis, (extra, stride)) in (2..).zip(self.output_padding.into_iter().zip(self.stride)) {
+            if (1..=extra).contains(&stride) {
+                input = input.padded_with(axis, [0, extra / stride], 0.0)?;
+            }
+        }
+        Ok(input)
     }
 }
 
@@ -45,12 +74,36 @@ impl ConvOptions {
         reach.saturating_mul(self.dilation[axis]).saturating_add(1)
     }
 
-    /// The height and width that a transposed convolution makes from `size`.
-    pub(super) fn transposed_size(
+    /// The convolution whose input gradient a pass over images and a weight of these shapes is.
+    pub(super) fn transposed_geometry(
         &self,
-        size: [usize; 2],
-        kernel: [usize; 2],
-    ) -> Result<[usize; 2]> {
+        [batch, _, size @ ..]: [usize; 4],
+        weight: [usize; 4],
+    ) -> Result<Conv> {
+        if self.padding_mode != PaddingMode::Zeros {
+            return Err(Error::Input(
+                "a transposed convolution pads only with zeros".into(),
+            ));
+        }
+        let [_, channels, kernel @ ..] = weight;
+        let [height, width] = self.transposed_size(size, kernel)?;
+        self.geometry(
+            [batch, channels.saturating_mul(self.groups), height, width],
+            weight,
+        )
+    }
+
+    pub(super) fn forward_geometry(&self, images: [usize; 4], weight: [usize; 4]) -> Result<Conv> {
+        if self.output_padding != [0; 2] {
+            return Err(Error::Input(
+                "only a transposed convolution takes output padding".into(),
+            ));
+        }
+        self.geometry(images, weight)
+    }
+
+    /// The height and width that a transposed convolution makes from `size`.
+    fn transposed_size(&self, size: [usize; 2], kernel: [usize; 2]) -> Result<[usize; 2]> {
         let extra = self.output_padding;
         let side = |axis: usize| {
             let reach = size[axis].checked_sub(1)?.checked_mul(self.stride[axis])?;
@@ -76,7 +129,7 @@ impl ConvOptions {
     }
 
     /// The convolution of images and a weight of these shapes.
-    pub(super) fn geometry(
+    fn geometry(
         &self,
         [batch, in_channels, height, width]: [usize; 4],
         weight: [usize; 4],

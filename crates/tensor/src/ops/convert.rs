@@ -3,6 +3,7 @@
 use crate::tensor::Call;
 use crate::{DType, Device, Linear, RawTensor, Result, Tensor};
 
+#[crate::locate_errors]
 impl Tensor {
     /// The same values on `device`, copied unless they are there already. Gradients come back.
     pub fn to_device(&self, device: &Device) -> Result<Self> {

@@ -12,6 +12,7 @@ use crate::{
     Plan, RawTensor, Result, Tensor, Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
     /// A tensor with one value everywhere.
     pub fn full(value: f64, shape: &[usize], device: &Device) -> Result<Self> {

@@ -5,6 +5,7 @@ use crate::random_stream::next_draw;
 use crate::tensor::Call;
 use crate::{CpuLaunch, CudaLaunch, Draw, Error, Indices, Layout, Op, Plan, Result, Tensor, Tile};
 
+#[crate::locate_errors]
 impl Tensor {
     /// Zeroes each element with this probability and scales the rest to keep the mean, in any mode.
     /// The numbers are keyed as for [`normal`](Self::normal), so no mask is stored.

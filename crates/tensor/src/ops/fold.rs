@@ -15,6 +15,7 @@ use crate::{
 /// The elements and the fewest rows of a block.
 pub(super) const BLOCK: [usize; 2] = [1 << 20, 1 << 10];
 
+#[crate::locate_errors]
 impl Tensor {
     /// The product of all elements.
     pub fn prod(&self) -> Result<Self> {

@@ -8,6 +8,7 @@ use crate::{DType, Error, Operand, Result, Tensor};
 
 macro_rules! method {
     (method $(#[$doc:meta])* $name:ident($x:ident $(, $other:ident)*)) => {
+        #[crate::locate_errors]
         $(#[$doc])*
         pub fn $name(&self $(, $other: impl Operand)*) -> Result<Self> {
             Self::function(Function::$name, smallvec![self.clone() $(, $other.placed(self.device())?)*])
@@ -27,6 +28,7 @@ macro_rules! methods {
 
 plimsoll_cpu::with_functions!(methods);
 
+#[crate::locate_errors]
 impl Tensor {
     /// `self * scale + shift`, in one pass.
     pub fn affine(&self, scale: f64, shift: f64) -> Result<Self> {

@@ -10,6 +10,7 @@ use crate::{
     Rows, Tensor, Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
     /// Cuts the channels of `[samples, channels, ..]` into `groups`, and gives each group of each
     /// sample mean 0 and variance 1. Then it multiplies by a weight and adds a bias, of `[channels]`.

@@ -8,6 +8,7 @@ use crate::{Axes, Error, Result, Tensor};
 
 const NAMES: [&str; 2] = ["instance norm", "instance norm gradient"];
 
+#[crate::locate_errors]
 impl Tensor {
     /// Gives each channel of each image mean 0 and variance 1.
     pub fn instance_norm(&self, epsilon: f64) -> Result<Self> {

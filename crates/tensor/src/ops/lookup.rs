@@ -13,6 +13,7 @@ use crate::{
     Order, Plan, RawTensor, Result, Tensor, Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
     /// The slices of `axis` at `indices`, whose axes take its place.
     ///

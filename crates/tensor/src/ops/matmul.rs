@@ -12,6 +12,7 @@ use crate::{
     Result, Tensor, Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
     /// The matrix product, by PyTorch's rules: `[.., m, k]` times `[.., k, n]` is `[.., m, n]`, and
     /// the leading axes broadcast. A vector is a row on the left and a column on the right, and

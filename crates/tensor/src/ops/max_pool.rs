@@ -2,73 +2,94 @@
 
 use plimsoll_cpu::{Fold, MaxPool, window_halo};
 
+use super::separable::Plane;
 use crate::tensor::{Call, is_composing, through_twin};
 use crate::{
     Axes, CpuLaunch, CudaLaunch, ElementsMut, Error, Index, Indices, Layout, Op, Plan, Reach,
-    Result, Tensor, Tile,
+    Result, Size2d, Tensor, Tile,
 };
 
 /// Larger kernels and strides are refused, which keeps arithmetic on sizes from overflowing.
 const MAX_SIDE: usize = 1 << 15;
 
-/// How a pooling's square window moves.
+/// How a pooling's window moves along `N` spatial axes.
 #[derive(Clone, Copy, Debug)]
-pub struct PoolWindow {
-    /// The window's side.
-    pub kernel: usize,
+pub struct PoolWindow<const N: usize> {
+    /// The window's sides.
+    pub kernel: [usize; N],
     /// The step between windows.
-    pub stride: usize,
+    pub stride: [usize; N],
     /// Pixels added on each side.
-    pub padding: usize,
+    pub padding: [usize; N],
+    /// Whether a last window may reach past the padding.
+    pub rounds_up: bool,
 }
 
-impl PoolWindow {
+impl<const N: usize> PoolWindow<N> {
+    /// Windows that lie one beside the next.
+    pub fn new(kernel: [usize; N]) -> Self {
+        Self {
+            kernel,
+            stride: kernel,
+            padding: [0; N],
+            rounds_up: false,
+        }
+    }
+
+    /// Its part in one plane.
+    pub fn within(self, plane: Plane) -> PoolWindow<2> {
+        PoolWindow {
+            kernel: plane.of(&self.kernel, [1; 2]),
+            stride: plane.of(&self.stride, [1; 2]),
+            padding: plane.of(&self.padding, [0; 2]),
+            rounds_up: self.rounds_up,
+        }
+    }
+}
+
+impl PoolWindow<2> {
     fn over(self, images: &Tensor) -> Result<MaxPool> {
         let Self {
             kernel,
             stride,
             padding,
+            rounds_up,
         } = self;
         let [batch, channels, height, width] = images.dims()?;
         let input = [batch, height, width, channels];
-        let is_sound = |side| (1..=MAX_SIDE).contains(&side);
-        let problem = if !is_sound(kernel) || !is_sound(stride) {
-            format!("kernel {kernel} and stride {stride} must be from 1 to {MAX_SIDE}")
-        } else if padding > kernel / 2 {
-            format!("padding {padding} must be at most half of kernel {kernel}")
-        } else if height.min(width) < (kernel - 2 * padding).max(1) {
+        let pool = MaxPool {
+            input,
+            kernel,
+            stride,
+            padding,
+            rounds_up,
+        };
+        let problem = if !(kernel.iter().chain(&stride)).all(|side| (1..=MAX_SIDE).contains(side)) {
+            format!("kernel {kernel:?} and stride {stride:?} must be from 1 to {MAX_SIDE}")
+        } else if (0..2).any(|axis| padding[axis] > kernel[axis] / 2) {
+            format!("padding {padding:?} must be at most half of kernel {kernel:?}")
+        } else if height.min(width) == 0 || pool.output()[1..3].contains(&0) {
             format!(
-                "an input of {height}×{width} is too small for kernel {kernel} with padding {padding}"
+                "an input of {height}×{width} is too small for kernel {kernel:?} with padding {padding:?}"
             )
         } else {
-            return Ok(MaxPool {
-                input,
-                kernel,
-                stride,
-                padding,
-            });
+            return Ok(pool);
         };
         Err(Error::Shape(problem).context("max pooling"))
     }
 }
 
+#[crate::locate_errors]
 impl Tensor {
-    /// The largest value in each `kernel` by `kernel` square of images. Rows and columns that fill
-    /// no square are left out. The `MaxPool2d` layer also takes a stride and padding.
-    pub fn max_pool2d(&self, kernel: usize) -> Result<Self> {
-        max_pool(
-            self,
-            PoolWindow {
-                kernel,
-                stride: kernel,
-                padding: 0,
-            },
-        )
+    /// The largest value in each window of images, one beside the next. Rows and columns that fill
+    /// no window are left out. The `MaxPool2d` layer also takes a stride and padding.
+    pub fn max_pool2d(&self, kernel: impl Size2d) -> Result<Self> {
+        max_pool(self, PoolWindow::new(kernel.sides()))
     }
 }
 
 /// The largest value of each window of images.
-pub fn max_pool(images: &Tensor, window: PoolWindow) -> Result<Tensor> {
+pub fn max_pool(images: &Tensor, window: PoolWindow<2>) -> Result<Tensor> {
     let call = Call::new("max pooling", &[images], &window, |shapes| {
         Axes::along(shapes, &[2, 3])
     });
@@ -100,14 +121,14 @@ pub fn max_pool(images: &Tensor, window: PoolWindow) -> Result<Tensor> {
 fn twin(x: &Tensor, pool: MaxPool, axis: usize) -> Result<Tensor> {
     let (windows, last) = (pool.output()[axis - 1], x.shape()[axis] as i64 - 1);
     let starts = Tensor::counting(
-        -(pool.padding as i64),
-        pool.stride as i64,
+        -(pool.padding[axis - 2] as i64),
+        pool.stride[axis - 2] as i64,
         windows,
         x.device(),
     )?;
     // A window that reaches into the padding holds the edge anyway.
-    let places =
-        (starts.unsqueeze(1)? + Tensor::arange(pool.kernel, x.device()))?.clamp(0, last)?;
+    let places = (starts.unsqueeze(1)? + Tensor::arange(pool.kernel[axis - 2], x.device()))?
+        .clamp(0, last)?;
     let windows = x.index_select(axis, &places)?;
     windows
         .picked(axis + 1, &windows.places_of(Fold::ArgMax, axis + 1)?)?
@@ -143,16 +164,20 @@ impl Op for Pool {
     }
 
     fn indices(&self, layouts: &[Layout]) -> Indices {
-        let MaxPool {
-            kernel,
-            stride,
-            padding,
-            ..
-        } = self.pool;
-        // A gradient comes from the windows around it, and each of those must be whole.
-        let halo =
-            window_halo(kernel - 1, stride, padding, false) * (1 + usize::from(self.is_gradient));
         let side = |axis: usize| {
+            let MaxPool {
+                kernel,
+                stride,
+                padding,
+                rounds_up,
+                ..
+            } = self.pool;
+            let [kernel, stride, padding] = [kernel, stride, padding].map(|pair| pair[axis - 2]);
+            // A tile's last window is cut short if the whole's is.
+            let halo = window_halo(kernel - 1, stride, padding, false)
+                + usize::from(rounds_up && kernel > 1);
+            // A gradient comes from the windows around it, and each of those must be whole.
+            let halo = halo * (1 + usize::from(self.is_gradient));
             Index::independent(self.pool.output()[axis - 1])
                 .halo(halo)
                 .grain(halo)
@@ -177,7 +202,9 @@ impl Op for Pool {
 
     /// Overlapping windows add to a gradient in turn, which should be rounded only once.
     fn needs_f32(&self, place: usize, is_on_gpu: bool) -> bool {
-        place == 2 && self.pool.kernel > self.pool.stride && !is_on_gpu
+        place == 2
+            && !is_on_gpu
+            && (0..2).any(|axis| self.pool.kernel[axis] > self.pool.stride[axis])
     }
 
     fn launch_cpu(&self, mut launch: CpuLaunch<'_>) {

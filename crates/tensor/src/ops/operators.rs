@@ -15,6 +15,7 @@ use crate::{Result, Tensor};
 /// Implements an operator for each listed pair of operand types.
 macro_rules! operator {
     ($trait:ident::$method:ident: $(|$a:ident: $left:ty, $b:ident: $right:ty| $body:expr),* $(,)?) => {$(
+        #[crate::locate_errors]
         impl $trait<$right> for $left {
             type Output = Result<Tensor>;
 
@@ -37,10 +38,10 @@ macro_rules! arithmetic {
             |a: Tensor, b: Result<Tensor>| pair(Function::$method, a, b?),
             |a: Result<Tensor>, b: &Tensor| pair(Function::$method, a?, b.clone()),
             |a: Result<Tensor>, b: Tensor| pair(Function::$method, a?, b),
-            |a: &Tensor, b: f64| $by_number(a.clone(), b),
-            |a: Tensor, b: f64| $by_number(a, b),
-            |a: f64, b: &Tensor| $of_number(b.clone(), a),
-            |a: f64, b: Tensor| $of_number(b, a),
+            |a: &Tensor, b: f64| ($by_number)(a.clone(), b),
+            |a: Tensor, b: f64| ($by_number)(a, b),
+            |a: f64, b: &Tensor| ($of_number)(b.clone(), a),
+            |a: f64, b: Tensor| ($of_number)(b, a),
             |a: &Tensor, b: i64| $trait::$method(a.clone(), b),
             |a: i64, b: &Tensor| $trait::$method(a, b.clone()),
             |a: Tensor, b: i64| b.placed(a.device()).and_then(|b| pair(Function::$method, a, b)),
@@ -82,6 +83,7 @@ fn number_over(x: Tensor, number: f64) -> Result<Tensor> {
     Tensor::full(number, &[], x.device())? / x
 }
 
+#[crate::locate_errors]
 impl Neg for &Tensor {
     type Output = Result<Tensor>;
 
@@ -90,6 +92,7 @@ impl Neg for &Tensor {
     }
 }
 
+#[crate::locate_errors]
 impl Neg for Tensor {
     type Output = Result<Tensor>;
 

@@ -62,6 +62,7 @@ pub struct Arrays<'a> {
     pub scratch: &'a mut [f32],
 }
 
+#[crate::locate_errors]
 impl Tensor {
     /// Runs a [`Kernel`] of your own. The result is `f32` and has no gradient until you give it one
     /// with [`with_gradient`](Self::with_gradient). So that none is forgotten, an input that needs a

@@ -1,9 +1,10 @@
-//! Average pooling and bilinear interpolation. Each is linear, and so is its gradient's gradient.
+//! Average pooling and interpolation. Each is linear, and so is its gradient's gradient.
 
 use std::rc::Rc;
 
-use plimsoll_cpu::{Cpu, Filter, Filtering};
+use plimsoll_cpu::{Cpu, Filter, Filtering, window_count};
 
+use super::PoolWindow;
 use crate::tensor::Call;
 use crate::{
     Axes, CpuLaunch, CudaLaunch, Error, Index, Indices, Layout, Op, Plan, Reach, Result, Size2d,
@@ -18,11 +19,11 @@ const MAX_SIDE: usize = Filtering::MAX_SIDE;
 pub enum Resizing {
     /// The mean of each window, which may count its padding as zeros.
     Average {
-        kernel: [usize; 2],
-        stride: [usize; 2],
-        padding: [usize; 2],
+        window: PoolWindow<2>,
         counts_padding: bool,
     },
+    /// The nearest pixels.
+    Nearest { size: [usize; 2] },
     /// The means of windows that cover the image evenly.
     Adaptive { size: [usize; 2] },
     /// Bilinear interpolation.
@@ -37,11 +38,12 @@ impl Resizing {
         match self {
             Self::Average { .. } => "average pooling",
             Self::Adaptive { .. } => "adaptive average pooling",
+            Self::Nearest { .. } => "interpolation",
             Self::Bilinear { .. } => "bilinear interpolation",
         }
     }
 
-    fn of(self, shape: &[usize]) -> Result<Filtering> {
+    pub(super) fn of(self, shape: &[usize]) -> Result<Filtering> {
         let refuse = |problem: String| Error::Shape(problem).context(self.name());
         let &[batch, channels, height, width] = shape else {
             return Err(refuse(format!(
@@ -50,17 +52,22 @@ impl Resizing {
         };
         let are_sound = |sides: [usize; 2]| sides.iter().all(|side| (1..=MAX_SIDE).contains(side));
         let (size, filters) = match self {
+            Self::Nearest { size } => (size, [Filter::Nearest; 2]),
             Self::Adaptive { size } => (size, [Filter::Bins; 2]),
             Self::Bilinear {
                 size,
                 aligns_corners,
             } => (size, [Filter::Linear { aligns_corners }; 2]),
             Self::Average {
-                kernel,
-                stride,
-                padding,
+                window,
                 counts_padding,
             } => {
+                let PoolWindow {
+                    kernel,
+                    stride,
+                    padding,
+                    rounds_up,
+                } = window;
                 if !are_sound(kernel) || !are_sound(stride) {
                     return Err(refuse(format!(
                         "kernel {kernel:?} and stride {stride:?} must be from 1 to {MAX_SIDE}"
@@ -72,8 +79,9 @@ impl Resizing {
                     )));
                 }
                 let windows = |axis: usize| {
-                    let room = (shape[2 + axis] + 2 * padding[axis]).checked_sub(kernel[axis]);
-                    room.map(|room| room / stride[axis] + 1)
+                    let window = [kernel[axis], stride[axis], padding[axis]];
+                    Some(window_count(shape[2 + axis], window, rounds_up))
+                        .filter(|&count| count > 0)
                 };
                 let size = windows(0).zip(windows(1)).ok_or_else(|| {
                     refuse(format!(
@@ -104,24 +112,24 @@ impl Resizing {
     }
 }
 
+#[crate::locate_errors]
 impl Tensor {
     /// The mean of each window of images, one beside the next. Rows and columns that fill no
     /// window are left out. The `AvgPool2d` layer also takes a stride and padding.
     pub fn avg_pool2d(&self, kernel: impl Size2d) -> Result<Self> {
+        let (window, counts_padding) = (PoolWindow::new(kernel.sides()), true);
         resize(
             self,
             Resizing::Average {
-                kernel: kernel.pair(),
-                stride: kernel.pair(),
-                padding: [0; 2],
-                counts_padding: true,
+                window,
+                counts_padding,
             },
         )
     }
 
     /// Images of this size, each of whose pixels is the mean of those that it overlaps.
     pub fn adaptive_avg_pool2d(&self, size: impl Size2d) -> Result<Self> {
-        resize(self, Resizing::Adaptive { size: size.pair() })
+        resize(self, Resizing::Adaptive { size: size.sides() })
     }
 
     /// Images of this size, larger or smaller, by bilinear interpolation with no antialiasing.
@@ -130,7 +138,7 @@ impl Tensor {
         resize(
             self,
             Resizing::Bilinear {
-                size: size.pair(),
+                size: size.sides(),
                 aligns_corners: align_corners,
             },
         )

@@ -8,6 +8,7 @@ use crate::{
     Result, Tensor, Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
     /// The exponentials, scaled to add up to 1 along `axis`. The result is `f32`.
     pub fn softmax(&self, axis: impl Axis) -> Result<Self> {

@@ -6,6 +6,7 @@ use crate::{
     Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
     /// The running sum along `axis`.
     pub fn cumsum(&self, axis: impl Axis) -> Result<Self> {

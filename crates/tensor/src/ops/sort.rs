@@ -9,6 +9,7 @@ use crate::{
     Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
     /// The `k` greatest elements along `axis`, greatest first, and their places. Equal ones keep
     /// their order. Unless `k` is 1 it takes 8 bytes for each element while it runs, and 16 on a GPU.

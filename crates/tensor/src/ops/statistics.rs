@@ -6,6 +6,7 @@ use crate::{Axis, DType, Error, Result, Tensor};
 
 macro_rules! dropping {
     ($($name:ident($($setting:ident: $type:ty)?) = $keeping:ident;)*) => {$(
+        #[crate::locate_errors]
         #[doc = concat!("As [`", stringify!($keeping), "`](Self::", stringify!($keeping), "), but `axes` are dropped.")]
         pub fn $name(&self, axes: &[impl Axis] $(, $setting: $type)?) -> Result<Self> {
             self.$keeping(axes $(, $setting)?)?.without(axes)
@@ -13,6 +14,7 @@ macro_rules! dropping {
     )*};
 }
 
+#[crate::locate_errors]
 impl Tensor {
     /// The variance of all elements, with Bessel's correction.
     pub fn var(&self) -> Result<Self> {

@@ -9,6 +9,7 @@ use crate::{
     Plan, RawTensor, Result, Rows, Tensor, Tile,
 };
 
+#[crate::locate_errors]
 impl Tensor {
     /// The sum of all elements. That of whole numbers or booleans is exact, and `I64`.
     pub fn sum(&self) -> Result<Self> {

@@ -11,6 +11,7 @@ use crate::{
 /// Larger scales are refused, which keeps arithmetic on sizes from overflowing.
 const MAX_SCALE: usize = 1 << 15;
 
+#[crate::locate_errors]
 impl Tensor {
     /// Enlarges images by repeating each pixel `scale` times down and across.
     pub fn upsample_nearest2d(&self, scale: usize) -> Result<Self> {

@@ -10,11 +10,38 @@ use crate::{Axes, Axis, Error, Linear, Position, Result, Tensor};
 /// The most views that one tensor is split into.
 const MOST_PARTS: usize = 1 << 20;
 
+/// The length that [`Tensor::reshape`] works out from the others, which is PyTorch's -1.
+pub const INFER: usize = usize::MAX;
+
+#[crate::locate_errors]
 impl Tensor {
-    /// The same row-major sequence under another shape: a view where the layout allows.
+    /// The same row-major sequence under another shape: a view where the layout allows. One length may be [`INFER`].
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        if shape.contains(&INFER) {
+            return self.reshape(&self.inferred(shape)?);
+        }
         let call = Call::of("reshape", &[self], &(), || Signature::Reshape(shape));
         call.gives_one(self.raw().reshape(shape)?, |g, before| g.reshape(before))
+    }
+
+    fn inferred(&self, shape: &[usize]) -> Result<Vec<usize>> {
+        let known = || shape.iter().filter(|&&len| len != INFER);
+        let count = known().fold(1_usize, |count, &len| count.saturating_mul(len));
+        if known().count() + 1 == shape.len() && self.numel().checked_rem(count) == Some(0) {
+            let fill = |&len| {
+                if len == INFER {
+                    self.numel() / count
+                } else {
+                    len
+                }
+            };
+            return Ok(shape.iter().map(fill).collect());
+        }
+        let wanted = format!("{shape:?}").replace(&INFER.to_string(), "INFER");
+        Err(Error::Shape(format!(
+            "cannot reshape {:?} to {wanted}",
+            self.shape()
+        )))
     }
 
     /// Merges the axes from `first` to `last`. `flatten(1, -1)` makes each sample one row.
@@ -190,6 +217,19 @@ impl Tensor {
             self.shape()[axis].div_ceil(count).max(1)
         };
         self.parts("chunk", len, axis)
+    }
+
+    /// Splits `axis` into as many equal views as the pattern has: `let [q, k, v] = x.chunks(-1)?`.
+    pub fn chunks<const N: usize>(&self, axis: impl Axis) -> Result<[Self; N]> {
+        let axis = self.axis("chunks", axis)?;
+        let is_even = self.shape()[axis].is_multiple_of(N);
+        let parts = self.chunk(N, axis)?.try_into().ok().filter(|_| is_even);
+        parts.ok_or_else(|| {
+            Error::Shape(format!(
+                "chunks of {:?}: axis {axis} does not make {N} equal parts",
+                self.shape()
+            ))
+        })
     }
 
     fn parts(&self, name: &str, len: usize, axis: usize) -> Result<Vec<Self>> {

@@ -103,8 +103,15 @@ impl OffloadFile {
             self.write_at(at, &cluster)
         });
         written.map_err(|cause| {
-            let error = Error::Io(cause).context(format_args!("cannot offload to {}", self.folder.display()));
-            error.advise("fix", "free some space there, choose another folder (--offload-dir), or raise the memory limit")
+            let error = Error::Io(cause)
+                .context(format_args!("cannot offload to {}", self.folder.display()));
+            error.advise(
+                "fix",
+                format_args!(
+                    "free some space there, choose another folder ({}), or raise the memory limit",
+                    crate::Setting::OFFLOAD_DIR
+                ),
+            )
         })
     }
 

@@ -27,7 +27,7 @@ use std::thread::ThreadId;
 
 pub(crate) use contents::Contents;
 pub(crate) use limit::Limit;
-pub use offload::MORE_ROOM;
+pub use offload::more_room;
 pub(crate) use rates::Rates;
 pub(crate) use recipe::Recipe;
 pub(crate) use runs::Runs;

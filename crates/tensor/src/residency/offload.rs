@@ -18,14 +18,23 @@ use crate::device::Backend;
 use crate::free::Room;
 use crate::storage::Storage;
 use crate::transfer::host_vec;
-use crate::{Device, DeviceOptions, Error, Layout, Result, lock, size};
+use crate::{Device, DeviceOptions, Error, Layout, Result, Setting, lock, size};
 
 const PAGE: usize = 4096;
 /// The bytes of a value that go from a file to a GPU at a time.
 const UPLOAD: usize = 8 << 20;
 
 /// What to do where offloading has too little room.
-pub const MORE_ROOM: &str = "choose a smaller model or batch, or give more room with --offload-dir and --offload-limit or, for a GPU, --host-limit";
+pub fn more_room() -> String {
+    let [folder, limit, host] = [
+        Setting::OFFLOAD_DIR,
+        Setting::OFFLOAD_LIMIT,
+        Setting::HOST_LIMIT,
+    ];
+    format!(
+        "choose a smaller model or batch, or give more room with {folder} and {limit} or, for a GPU, {host}"
+    )
+}
 
 pub(super) struct Store {
     medium: Medium,
@@ -130,7 +139,7 @@ impl Store {
             Some(room) if wanted > room => {
                 let error = Error::from(OutOfMemory::system("offloading cannot make up for it"));
                 let [bytes, wanted, room] = [bytes, wanted, room].map(size);
-                Err(error.context(format_args!("a tensor of {bytes} would make {wanted} offloaded to {self}, which has room for {room}")).advise("fix", MORE_ROOM))
+                Err(error.context(format_args!("a tensor of {bytes} would make {wanted} offloaded to {self}, which has room for {room}")).advise("fix", more_room()))
             }
             _ => Ok(()),
         }
@@ -164,7 +173,8 @@ impl Store {
             return Err(shortage.advise(
                 "fix",
                 format_args!(
-                    "raise the offload limit (--offload-limit), which is {}",
+                    "raise the offload limit ({}), which is {}",
+                    Setting::OFFLOAD_LIMIT,
                     size(self.limit)
                 ),
             ));
@@ -220,7 +230,8 @@ impl Buffers {
             return Err(shortage.advise(
                 "fix",
                 format_args!(
-                    "raise the host limit (--host-limit), which is {}",
+                    "raise the host limit ({}), which is {}",
+                    Setting::HOST_LIMIT,
                     size(limit)
                 ),
             ));

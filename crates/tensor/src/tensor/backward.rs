@@ -11,6 +11,7 @@ use crate::{Error, Order, Parameter, RawTensor, Result, no_grad};
 #[derive(Debug, Default)]
 pub struct Gradients(pub(super) Totals<Tensor>);
 
+#[crate::locate_errors]
 impl Tensor {
     /// The gradients of this single number. It frees the graph as it goes, so it works once.
     pub fn backward(&self) -> Result<Gradients> {

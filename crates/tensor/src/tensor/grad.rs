@@ -49,6 +49,7 @@ impl GradOptions {
     }
 }
 
+#[crate::locate_errors]
 impl Tensor {
     /// The same values, as a tensor whose gradient [`grad`] can find. One that has a history keeps it.
     /// [`backward`](Self::backward) finds the gradients of those that had none.

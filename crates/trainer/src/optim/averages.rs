@@ -5,6 +5,15 @@ use plimsoll_tensor::{Descent, Direction, Error, RawTensor, Result, Staging, Tra
 use super::Optimizer;
 use crate::Trainer;
 
+/// Swaps back when it is dropped, and so on a panic too.
+struct Swapped<'a, T>(&'a mut T, fn(&mut T));
+
+impl<T> Drop for Swapped<'_, T> {
+    fn drop(&mut self) {
+        self.1(self.0);
+    }
+}
+
 impl Trainer {
     /// Runs `body` with the [averages](crate::Adam::average) in the place of the weights, to
     /// evaluate or to save them. That copies nothing. Buffers, such as batch norm's statistics, stay
@@ -15,13 +24,12 @@ impl Trainer {
         self.optimizers
             .values_mut()
             .for_each(Optimizer::swap_averages);
-        let outcome = body(self);
-        let swapped = self
-            .optimizers
-            .values_mut()
-            .filter(|optimizer| optimizer.is_swapped);
-        swapped.rev().for_each(Optimizer::swap_averages);
-        outcome
+        let swapped = Swapped(self, |trainer: &mut Self| {
+            let all = trainer.optimizers.values_mut().rev();
+            all.filter(|optimizer| optimizer.is_swapped)
+                .for_each(Optimizer::swap_averages);
+        });
+        body(swapped.0)
     }
 }
 
@@ -31,9 +39,8 @@ impl Optimizer {
         Transaction::forbid("put averages in the place of weights")?;
         check_averaging([&*self].into_iter())?;
         self.swap_averages();
-        let outcome = body();
-        self.swap_averages();
-        outcome
+        let _swapped = Swapped(self, Self::swap_averages);
+        body()
     }
 
     pub(crate) fn check_unswapped(&self, action: &str) -> Result<()> {

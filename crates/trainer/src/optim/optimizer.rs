@@ -1,13 +1,14 @@
 use plimsoll_nn::Module;
 use plimsoll_tensor::{
-    Descent, Error, Gradients, LargestOp, Memory, Parameter, Rank, RawTensor, Result, Staging,
-    Tensor, Transaction, Usage, measure, notice,
+    Descent, Device, Error, Gradients, LargestOp, Memory, Parameter, Rank, RawTensor, Result,
+    Staging, Tensor, Transaction, Usage, measure, notice,
 };
 
 use super::bounds::{ANY_SIZE, check_within};
 use super::rule::{Method, Pace, Rule};
 use super::slot::Replacement;
 use super::{Progress, Settings, Slot};
+use crate::loss_scale::LossScale;
 use crate::reach::Reach;
 
 /// Updates parameters from gradients, in a loop of your own. A [`Trainer`](crate::Trainer) owns
@@ -20,7 +21,7 @@ use crate::reach::Reach;
 /// # let device = Device::open(&plimsoll::DeviceOptions::new(plimsoll::DeviceKind::Cpu))?;
 /// let x = Parameter::new(&Tensor::ones(&[], &device)?)?;
 /// let mut optimizer = Optimizer::new(Sgd::new(0.25), &x)?;
-/// optimizer.step(&x.tensor().square()?.backward()?)?;
+/// optimizer.minimize(&x.tensor().square()?)?;
 /// assert_eq!(x.tensor().item()?, 0.5);
 /// # Ok(())
 /// # }
@@ -32,7 +33,9 @@ pub struct Optimizer {
     pub(crate) steps: u64,
     pub(crate) progress: Progress,
     pub(crate) reach: Reach,
-    gradient_norm: Option<f64>,
+    pub(super) gradient_norm: Option<f64>,
+    /// For [`minimize`](Self::minimize). A trainer has one for all its optimizers.
+    pub(super) loss_scale: Option<LossScale>,
     /// Whether the weights and their averages have changed places.
     pub(super) is_swapped: bool,
 }
@@ -82,6 +85,7 @@ impl Optimizer {
             .iter_mut()
             .try_for_each(|slot| slot.restart(&settings))?;
         Ok(Self {
+            loss_scale: LossScale::for_device(slots[0].parameter.cell().value().device()),
             settings,
             slots,
             steps: 0,
@@ -109,7 +113,7 @@ impl Optimizer {
         }
         let mut staging = Staging::for_groups(&self.groups(&prepared))?;
         self.commit(prepared, &mut staging)?;
-        Memory(self.slots[0].parameter.cell().value().device()).start_pass();
+        Memory(&self.device()).start_pass();
         Ok(())
     }
 
@@ -169,6 +173,10 @@ impl Optimizer {
                 parameter.cell().label().path()
             )))
         })
+    }
+
+    pub(super) fn device(&self) -> Device {
+        self.slots[0].parameter.cell().value().device().clone()
     }
 
     pub(crate) fn base_rate(&self) -> f64 {

@@ -42,6 +42,11 @@ pub trait UpdateRule: Debug + Send + Sync + 'static {
     /// The name that errors and checkpoints give.
     fn name(&self) -> &'static str;
 
+    /// Refuses settings that are out of range, when the optimizer is made.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The state that goes with a weight before its first update: tensors of any shape, each under
     /// a one-word name. By default there is none.
     fn start(&self, _weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
@@ -116,7 +121,7 @@ impl Rule {
                 check_within("epsilon", epsilon, ANY_SIZE)
             }
             Self::Sgd { momentum, .. } => check_within("momentum", momentum, FRACTION),
-            Self::Own(_) => Ok(()),
+            Self::Own(ref rule) => rule.check(),
         }
     }
 

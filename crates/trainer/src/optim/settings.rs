@@ -8,8 +8,8 @@ use super::bounds::{ANY_SIZE, FRACTION, check_within};
 use super::rule::Rule;
 use super::{Group, Plateau, Schedule, UpdateRule};
 
-/// The settings of any optimizer. [`Adam`](super::Adam), [`AdamW`](super::AdamW) and
-/// [`Sgd`](super::Sgd) convert into them, and [`new`](Self::new) takes a rule of your own.
+/// The settings of any optimizer. [`Adam`](super::Adam) and the other built-in ones
+/// convert into them, and [`new`](Self::new) takes a rule of your own.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub(super) rule: Rule,

@@ -11,7 +11,7 @@ use super::{Settings, Update, UpdateRule};
 
 const AVERAGE: &str = "average";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Slot {
     pub(crate) parameter: Parameter,
     pub(super) rate_factor: f64,

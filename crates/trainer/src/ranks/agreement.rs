@@ -66,7 +66,8 @@ pub(crate) fn agree_on_mode(
         Mode::Lockstep(mode.coupling().cloned())
     } else if any(|word| word.is_inexact) && !allows_inexact {
         return Err(Error::Input(format!(
-            "{topic}: the samples are coupled, and --exact on one rank forbids the split that another's flags ask for"
+            "{topic}: the samples are coupled, and {} on one rank forbids the split that another asks for",
+            plimsoll_tensor::Setting::EXACT
         )));
     } else if let Mode::Lockstep(Some(coupling)) = mode {
         Mode::Estimated(coupling)

@@ -23,7 +23,7 @@ pub(crate) use exchange::Exchange;
 pub(crate) use pool::pool_losses;
 pub(crate) use process_group::ProcessGroup;
 pub(crate) use rendezvous::agree;
-pub use rendezvous::is_so_anywhere;
+pub use rendezvous::{add_up, is_so_anywhere};
 pub(crate) use sum::{book_bucket, measure_bucket};
 pub use world::{join, leave};
 

@@ -68,3 +68,17 @@ pub fn is_so_anywhere(topic: &str, is_so: bool) -> Result<bool> {
         _ => Ok(compare(topic, Ok(is_so))?.contains(&true)),
     }
 }
+
+/// Adds up the ranks' lists place by place, if every rank has succeeded. A short list ends in zeros.
+pub fn add_up(topic: &str, own: Result<Vec<f64>>) -> Result<Vec<f64>> {
+    if Rank::current().count == 1 {
+        return own;
+    }
+    let own = own.map(|own| Vec::from_iter(own.into_iter().map(f64::to_bits)));
+    let mut sums = Vec::new();
+    for list in compare(topic, own)? {
+        sums.resize(sums.len().max(list.len()), 0.0);
+        (sums.iter_mut().zip(list)).for_each(|(sum, bits)| *sum += f64::from_bits(bits));
+    }
+    Ok(sums)
+}

@@ -238,3 +238,12 @@ fn a_kill_at_any_file_operation_leaves_a_whole_old_or_new_file() {
         command
     });
 }
+
+#[test]
+fn it_resumes_exactly() {
+    plimsoll_test_support::check_resumes_exactly(&[2, 3], || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gpt"));
+        command.args("--device cpu --length 8 --sample 0 --total-steps 5".split(' '));
+        command
+    });
+}

@@ -7,12 +7,14 @@ use serde_json::Value;
 
 use super::json::{Flag, Gather, Gathered};
 use super::python::Number;
-use super::{Annotations, Fault, MARGIN, Person, Skipped, usual_joints, within_limit};
+use super::{Annotations, Fault, Instance, MARGIN, Person, Skipped, usual_joints, within_limit};
 use crate::skeleton::Skeleton;
 use crate::view::Point;
 
 /// Of a box made from the joints, which has no size if only one is labelled.
 const SMALLEST_SIDE: f32 = 16.0;
+/// The share of its box that a person with no `area` is taken to fill, as CrowdPose has it.
+const FILLED: f32 = 0.53;
 
 /// The three lists may come in any order, so they are joined only at the end.
 #[derive(Deserialize)]
@@ -26,7 +28,7 @@ pub struct File {
 /// Ids are numbers in COCO itself, and text in some tools' files.
 #[derive(Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "Value")]
-struct Id(String);
+pub struct Id(pub String);
 
 impl From<Value> for Id {
     fn from(value: Value) -> Self {
@@ -93,9 +95,10 @@ impl Gather for Pictures {
 struct Entry {
     #[serde(default)]
     id: Id,
-    image_id: Id,
+    image_id: Value,
     #[serde(default)]
-    category_id: Id,
+    category_id: Value,
+    area: Option<Number>,
     iscrowd: Option<Flag>,
     keypoints: Option<Vec<Number>>,
     bbox: Option<Vec<Number>>,
@@ -104,9 +107,7 @@ struct Entry {
 #[derive(Default)]
 struct People {
     people: Vec<Person>,
-    /// Each person's picture and category.
-    links: Vec<[Id; 2]>,
-    skipped: Skipped,
+    bystanders: Vec<Person>,
 }
 
 impl Gather for People {
@@ -117,15 +118,12 @@ impl Gather for People {
     }
 
     fn add(&mut self, place: usize, entry: Entry) -> Result<(), String> {
-        if entry.iscrowd.unwrap_or_default().0 {
-            self.skipped.crowds += 1;
-            return Ok(());
-        }
+        let is_crowd = entry.iscrowd.unwrap_or_default().0;
         let name = match entry.id.0.as_str() {
             "" => Self::name(place),
             id => format!("{} (id {id})", Self::name(place)),
         };
-        let numbers = entry.keypoints.unwrap_or_default();
+        let numbers = entry.keypoints.filter(|_| !is_crowd).unwrap_or_default();
         let (triples, []) = numbers.as_chunks() else {
             let count = numbers.len();
             return Err(format!(
@@ -136,29 +134,40 @@ impl Gather for People {
             .iter()
             .map(|&[x, y, visibility]| (visibility.0 > 0.0).then_some([x.0, y.0]))
             .collect();
-        let Some(round_joints) = box_round(&joints) else {
-            self.skipped.unlabelled += 1;
-            return Ok(());
-        };
+        let round_joints = box_round(&joints);
         let bbox = Vec::from_iter(entry.bbox.iter().flatten().map(|number| number.0));
-        let [left, top, width, height] = match bbox[..] {
-            _ if bbox.iter().all(|number| number.is_nan()) => round_joints,
-            [_, _, 0.0, 0.0] => round_joints,
-            [left, top, width, height] => [left, top, width, height],
+        let bbox @ [left, top, width, height] = match (&bbox[..], round_joints) {
+            (_, Some(round_joints)) if bbox.iter().all(|number| number.is_nan()) => round_joints,
+            ([_, _, 0.0, 0.0], Some(round_joints)) => round_joints,
+            (&[left, top, width, height], _) => [left, top, width, height],
+            (_, None) => [f32::NAN; 4],
             _ => {
                 return Err(format!(
                     "{name} has a bbox that is not x, y, width and height"
                 ));
             }
         };
-        self.people.push(Person {
+        let area = entry.area.map(|area| area.0).filter(|&area| area > 0.0);
+        let instance = Instance {
+            image_id: entry.image_id,
+            category_id: entry.category_id,
+            bbox,
+            area: area.unwrap_or(FILLED * width * height).into(),
+            is_crowd,
+        };
+        let list = if round_joints.is_some() {
+            &mut self.people
+        } else {
+            &mut self.bystanders
+        };
+        list.push(Person {
             entry: name,
             centre: [left + width / 2.0, top + height / 2.0],
             side: MARGIN * width.max(height),
             joints,
+            instance: Some(Box::new(instance)),
             ..Person::default()
         });
-        self.links.push([entry.image_id, entry.category_id]);
         Ok(())
     }
 }
@@ -184,17 +193,28 @@ impl File {
     pub fn annotations(self) -> Result<Annotations, Fault> {
         let People {
             mut people,
-            links,
-            skipped,
+            bystanders,
         } = self.annotations.0;
+        let instances = bystanders.iter().flat_map(|person| &person.instance);
+        let crowds = instances.filter(|instance| instance.is_crowd).count();
+        let skipped = Skipped {
+            crowds,
+            unlabelled: bystanders.len() - crowds,
+            ..Skipped::default()
+        };
         let named: HashMap<_, _> = (self.categories.iter())
             .filter(|category| !category.keypoints.is_empty())
             .map(|category| (&category.id, category))
             .collect();
         let only_named = named.values().next().filter(|_| named.len() == 1);
         let mut kind: Option<&Category> = None;
-        for (person, [picture, category]) in people.iter_mut().zip(&links) {
-            let entry = &person.entry;
+        for person in &mut people {
+            let (entry, instance) = (
+                &person.entry,
+                person.instance.as_ref().expect("each has one"),
+            );
+            let [picture, category] =
+                &[&instance.image_id, &instance.category_id].map(|id| Id::from(id.clone()));
             let Some(picture) = self.images.0.0.get(picture) else {
                 return Err(format!(
                     "{entry} has image_id {}, which is not among the images",
@@ -216,6 +236,7 @@ impl File {
         Ok(Annotations {
             skeleton,
             people,
+            bystanders,
             skipped,
         })
     }

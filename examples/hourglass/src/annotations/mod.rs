@@ -14,9 +14,11 @@ use std::path::Path;
 
 use plimsoll::{Error, Result};
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::skeleton::{MOST_JOINTS, Skeleton};
 use crate::view::{Point, View};
+pub use coco::Id;
 pub use paths::locate;
 
 /// The crop's side over that of the person's box.
@@ -80,6 +82,19 @@ pub struct Person {
     /// `None` where a joint is not labelled. An occluded joint is a joint like any other.
     pub joints: Vec<Option<Point>>,
     pub head_size: Option<f32>,
+    pub instance: Option<Box<Instance>>,
+}
+
+/// What only COCO's files say of a person, and only its metric needs.
+#[derive(Clone, Debug)]
+pub struct Instance {
+    /// Both as the file has them.
+    pub image_id: Value,
+    pub category_id: Value,
+    /// The left, the top, the width and the height.
+    pub bbox: [f32; 4],
+    pub area: f64,
+    pub is_crowd: bool,
 }
 
 impl Person {
@@ -109,6 +124,8 @@ pub struct Skipped {
 pub struct Annotations {
     pub skeleton: Skeleton,
     pub people: Vec<Person>,
+    /// Crowds and unlabelled people. To find someone there is neither right nor wrong.
+    pub bystanders: Vec<Person>,
     pub skipped: Skipped,
 }
 

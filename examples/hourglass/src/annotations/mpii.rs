@@ -45,6 +45,7 @@ impl People {
         let Self { people, skipped } = self;
         let skeleton = Skeleton::guess(usual_joints(&people)?, &[Skeleton::mpii()]);
         Ok(Annotations {
+            bystanders: Vec::new(),
             skeleton,
             people,
             skipped,
@@ -85,6 +86,7 @@ impl Gather for People {
             .zip(flags)
             .map(|(&point, Flag(is_labelled))| is_labelled.then_some(point));
         self.keep_if_labelled(Person {
+            instance: None,
             entry,
             image,
             image_size: None,

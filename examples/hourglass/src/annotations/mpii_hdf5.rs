@@ -43,6 +43,7 @@ pub fn read(path: &Path) -> Result<Annotations, Fault> {
         .chunks(within_limit(usize::try_from(joints)?)?);
     for (place, (pose, image)) in poses.zip(images).enumerate() {
         people.keep_if_labelled(Person {
+            instance: None,
             entry: format!("{} ({image})", People::name(place)),
             image,
             image_size: None,

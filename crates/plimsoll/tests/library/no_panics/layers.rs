@@ -2,7 +2,7 @@
 
 use plimsoll::loss::{self, CrossEntropy};
 use plimsoll::nn::*;
-use plimsoll::{ConvOptions, DType, Layer, Result, Tensor, eval_mode};
+use plimsoll::{ConvOptions, DType, GridSampling, Layer, Result, Tensor, eval_mode};
 
 use super::tensors::with_length;
 use super::{Call, Wild};
@@ -132,6 +132,17 @@ pub const CALLS: &[Call] = calls![|w|
     run(MaxPool2d::new(w.len()).stride(w.step()).padding(w.margin()), 4, w),
     run(AvgPool2d::new(w.len()).stride([w.step(), w.step()]).padding(w.margin()).count_include_pad(w.flag()), 4, w),
     run(AdaptiveAvgPool2d::new(w.len()), 4, w), run(Upsample::bilinear_to([w.len(), w.len()]), 4, w),
+    run(convolution!(Conv3d, w).padding_mode(w.padding_mode()), 5, w), run(convolution!(ConvTranspose3d, w).output_padding(w.margin()), 5, w),
+    run(MaxPool3d::new(w.step()).stride(w.step()).padding(w.margin()).ceil_mode(w.flag()), 5, w), run(AdaptiveAvgPool3d::new(w.len()), 5, w),
+    run(AvgPool1d::new(w.step()).stride(w.step()).padding(w.margin()).ceil_mode(w.flag()), 3, w),
+    run(BatchNorm3d::new(w.len(), &w.device)?, 5, w), run(InstanceNorm3d::affine(w.len(), &w.device)?, 5, w),
+    run(Upsample::bicubic(w.step()).align_corners(w.flag()), 4, w), run(Upsample::trilinear(w.step()), 5, w), run(Upsample::nearest(w.step()), 3, w),
+    run(PixelShuffle(w.step()), 4, w), run(PixelUnshuffle(w.step()), 4, w),
+    run(Lstm::bidirectional(w.len(), w.len(), w.step(), &w.device)?.batch_first(w.flag()), 3, w), run(Gru::new(w.len(), w.len(), w.step(), &w.device)?.dropout(w.number()), 3, w),
+    Embedding::new(w.len(), w.len(), &w.device)?.padding_idx(w.axis())?.forward(&w.indices()?),
+    w.rank(3)?.grid_sample(&w.rank(3)?, GridSampling::default().padding(w.pad_with()).align_corners(w.flag())), w.rank(3)?.affine_grid(&w.several(3, Wild::len), w.flag()),
+    Tensor::einsum("i...j,jj->...i", &[w.any()?, w.rank(2)?]), w.any()?.abs()?.multinomial(w.len(), w.flag()), w.any()?.index((w.axis(), w.axis()..)),
+    loss::nll(&w.any()?, &w.indices()?), loss::kl_div(&w.rank(1)?, &w.rank(1)?), CrossEntropy::new().weights(&w.rank(1)?).mean(&w.any()?, &w.indices()?),
     enlarged(Upsample::nearest, w), enlarged(Upsample::bilinear, w),
     run(Sequential::new().then(Relu).gap().then(LeakyRelu(w.number())).then(Tanh).then(Sigmoid).then(Identity), 1, w),
     run(Sequential::new().then(Flatten).then(Gelu).then(Silu).then(Dropout(w.number())).then(Softmax(w.axis())), 3, w),

@@ -1,23 +1,26 @@
-//! MNIST's IDX files: a type, the lengths of the axes, and then a byte for each element.
+//! MNIST, and sets such as Fashion-MNIST that copy its form. An IDX file has a type, the lengths of the axes, and then a byte for each element.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
-use plimsoll::data::Image;
-use plimsoll::{Error, Result};
+use plimsoll_tensor::{Error, Result};
 
-use crate::{Digit, SIDE};
+use crate::Image;
 
+type Digit = (Image, i64);
+
+const SIDE: usize = 28;
 const MAX_DIGITS: usize = 1_000_000;
 
 /// The files of a set, each with its number of axes.
 const KINDS: [(&str, u8); 2] = [("images", 3), ("labels", 1)];
 
-/// The digits to train on and to hold out. A folder with only one of MNIST's two sets has the last
+/// The grey pictures of 28×28 to train on and to hold out, each with its class. A folder with only one of MNIST's two sets has the last
 /// fifth of it held out.
-pub fn read(folder: &Path) -> Result<[Vec<Digit>; 2]> {
+pub fn read(folder: impl AsRef<Path>) -> Result<[Vec<(Image, i64)>; 2]> {
+    let folder = folder.as_ref();
     match [read_set(folder, "train")?, read_set(folder, "t10k")?] {
         [Some(training), Some(test)] => Ok([training, test]),
         [Some(mut only), None] | [None, Some(mut only)] => {
@@ -32,10 +35,9 @@ pub fn read(folder: &Path) -> Result<[Vec<Digit>; 2]> {
 }
 
 /// Those that [`read`] reads.
-pub fn files(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let sets = ["train", "t10k"].into_iter();
-    sets.flat_map(|set| KINDS.map(|file| find(folder, set, file)))
-        .flatten()
+pub fn files(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let sets = ["train", "t10k"].map(|set| KINDS.map(|file| find(folder.as_ref(), set, file)));
+    sets.into_iter().flatten().flatten().collect()
 }
 
 fn read_set(folder: &Path, set: &str) -> Result<Option<Vec<Digit>>> {

@@ -1,0 +1,28 @@
+//! Noisy volumes, each with an organ and a few lesions in it.
+
+use plimsoll::data::Random;
+
+/// The brightness of each class. The noise is as wide as their range, so no voxel tells its own class.
+const BRIGHTNESS: [f32; 3] = [0.0, 1.0, 0.3];
+
+/// The voxels' values, and their classes.
+pub fn generate(side: usize, random: &mut Random) -> (Vec<f32>, Vec<i64>) {
+    let mut triple = |low, high| [(); 3].map(|()| random.between(low, high));
+    let organ = (triple(0.4, 0.6), triple(0.25, 0.38));
+    let lesions = [(); 3].map(|()| (triple(0.3, 0.7), triple(0.07, 0.14)));
+    let class = |voxel: usize| {
+        let point = [voxel / side / side, voxel / side % side, voxel % side];
+        let is_in = |(centre, radii): &([f32; 3], [f32; 3])| {
+            let along =
+                |axis: usize| (point[axis] as f32 / side as f32 - centre[axis]) / radii[axis];
+            (0..3).map(|axis| along(axis).powi(2)).sum::<f32>() < 1.0
+        };
+        match is_in(&organ) {
+            true => 1 + i64::from(lesions.iter().any(is_in)),
+            false => 0,
+        }
+    };
+    let classes = Vec::from_iter((0..side.pow(3)).map(class));
+    let value = |&class: &i64| BRIGHTNESS[class as usize] + random.between(-0.5, 0.5);
+    (classes.iter().map(value).collect(), classes)
+}
