@@ -8,7 +8,7 @@
 # packages  `cargo package --workspace`, and the same for programs installed from those packages
 set -euo pipefail
 
-readonly PACKAGES=(plimsoll-{cli,cyclegan,hourglass,llm,digits,resnet,gpt})
+readonly PACKAGES=(plimsoll-{cli,cyclegan,hourglass,llm,digits,resnet,unet3d,gpt})
 url=file://$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -17,7 +17,7 @@ git clone --quiet "$url" "$work/source"
 
 demonstrate() {
     local command
-    for command in "plimsoll doctor" "cyclegan train" "hourglass train --out poses" "llm train" digits resnet gpt; do
+    for command in "plimsoll doctor" "cyclegan train" "hourglass train --out poses" "llm train" digits resnet unet3d gpt; do
         echo "-- $command (at $SECONDS s)"
         # shellcheck disable=SC2086 # the words are the arguments
         bin/$command 2>&1 | tail -n 3

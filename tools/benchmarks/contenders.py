@@ -31,7 +31,9 @@ FORCE_AVX2 = {
 
 @dataclass(frozen=True)
 class Work:
-    model: Literal["cyclegan", "hourglass", "generator", "photo", "distilgpt2", "135M", "1.7B", "8B", "writing"]
+    model: Literal[
+        "cyclegan", "hourglass", "generator", "photo", "unet3d", "distilgpt2", "135M", "1.7B", "8B", "writing"
+    ]
     batch: int = 1
     size: int = 256
     stacks: int = 0
@@ -167,8 +169,9 @@ def prepare(contender: Ours, steps: int, options: Options, folder: Path) -> Prog
         words += ["--data", language_models.write_text(folder / "data.jsonl", work.size), "--length", work.size]
         words += ["--batch-size", work.batch, "--epochs", steps, "--steps", steps, "--print-freq", 1]
         program = Program([*words, "--out", folder / "out"], folder, "out/adapter_model.safetensors", "  loss ")
-    elif work.model == "distilgpt2":
-        words = [options.program("gpt"), *DISTILGPT2.split(), "--batch-size", work.batch, "--steps", steps]
+    elif work.model in ("distilgpt2", "unet3d"):
+        name, flags = ("gpt", DISTILGPT2) if work.model == "distilgpt2" else ("unet3d", f"--size {work.size}")
+        words = [options.program(name), *flags.split(), "--batch-size", work.batch, "--steps", steps]
         program = Program([*words, "--save", folder / "model.safetensors"], folder, "model.safetensors")
     else:
         pictures.write_pairs(folder, steps, (work.size * 3 // 4, work.size) if work.model == "photo" else work.size)

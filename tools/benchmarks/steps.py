@@ -122,11 +122,13 @@ def tiles(_: Options) -> list[Case]:
         return row | memory_of(largest, large)
 
     gpt = Ours(Work("distilgpt2", batch=4), 32, restarts_after=2)
+    volumes = Ours(Work("unet3d", batch=2, size=128), 256, restarts_after=2)
     photo = Ours(Work("photo", size=4000), 128, restarts_after=1)
     large = Ours(Work("cyclegan", size=768), 64, restarts_after=2)
     largest = Ours(Work("cyclegan", size=1024), 128, restarts_after=1)
     return [
         limit_case("distilgpt2, 4 × 128 tokens, 32 MiB", gpt, 2.5),
+        limit_case("3-D U-Net, two volumes of 128³, 256 MiB", volumes),
         limit_case("translating 4000 × 3000, 128 MiB", photo, 2.0, rounds=1),
         limit_case("CycleGAN, 768 px, 64 MiB", large, 2.0, rounds=1),
         Case("CycleGAN, 1024 px, 128 MiB", largest, [Ours(CYCLEGAN, restarts_after=3)], by_pixel, rounds=1),

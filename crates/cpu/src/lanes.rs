@@ -96,7 +96,8 @@ fn pair<S: Copy, T: Copy>(totals: &mut [S], xs: &[T], first: usize, step: impl F
     }
 }
 
-fn fold_tile<T: Number>(
+/// It takes up to `N` columns, or `N` elements of a single one at a time.
+fn fold_tile<T: Number, const N: usize>(
     fold: Fold,
     x: Values,
     start: usize,
@@ -104,13 +105,13 @@ fn fold_tile<T: Number>(
     out: SharedValues,
     places: Range<usize>,
 ) {
-    let (width, mut xs) = (places.len(), [T::default(); TILE]);
+    let (width, mut xs) = (places.len(), [T::default(); N]);
     match len {
         0 => xs.fill(T::from_whole((fold == Fold::Product).into())),
         _ => x.read(start, 1, &mut xs[..width]),
     }
     let mut totals = xs.map(|x| (x, 0));
-    for rows in blocks(1..len, if width == 1 { TILE } else { 1 }) {
+    for rows in blocks(1..len, if width == 1 { N } else { 1 }) {
         let xs = &mut xs[..width * rows.len()];
         x.read(
             start + rows.start * inner,
@@ -165,10 +166,11 @@ impl Cpu {
         check::length("the input", x.len(), &extents);
         check::length("the output", out.len(), &[outer, inner]);
         let out = SharedValues::new(out);
-        let run = if x.is_float() {
-            fold_tile::<f32>
-        } else {
-            fold_tile::<i64>
+        // For a few classes, as in a segmentation, clearing whole tiles would be most of the work.
+        let run = match (x.is_float(), len <= 32 && inner == 1) {
+            (true, true) => fold_tile::<f32, 8>,
+            (true, false) => fold_tile::<f32, TILE>,
+            (false, _) => fold_tile::<i64, TILE>,
         };
         self.tiles(extents, &|matrix, columns| {
             let places = matrix * inner + columns.start..matrix * inner + columns.end;

@@ -30,7 +30,7 @@ pub fn expand(mut block: ItemImpl) -> Result<TokenStream> {
     let visibility = new.vis.clone();
     let fields = ending.fields.iter().map(|field| {
         let (member, kind) = (&field.member, type_of(field, new)?);
-        Ok(quote!(#[allow(missing_docs)] #visibility #member: #kind))
+        Ok(quote!(#[allow(missing_docs, private_interfaces)] #visibility #member: #kind))
     });
     let fields = fields.collect::<Result<Vec<_>>>()?;
     let about = Vec::from_iter(

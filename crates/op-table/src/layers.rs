@@ -19,7 +19,7 @@ pub(crate) const CASES: &[Case] = &[
     case("einsum_diagonal", &[&[2, 3, 4, 3], &[5]], |x| Tensor::einsum("bisi,j->bji", x)).pytorch("torch.einsum('bisi,j->bji', *x)"),
     case("index", IMAGES, |x| x[0].index((.., -1, 2..=5, ..-1))).pytorch("x[0][:, -1, 2:6, :-1]"),
     case("math", &[&[3, 5], &[5]], |x| math!(1 - x[0] * x[1] + (x[0] - x[1]).exp() / 3_usize - 2.0 * -x[1].square())).pytorch("1 - x[0] * x[1] + (x[0] - x[1]).exp() / 3 + 2 * x[1] ** 2"),
-    case("cross_entropy_weighted", &[&[2, 5, 7, 3], &[5]], |x| CrossEntropy::new().axis(1).ignore(3).label_smoothing(0.1).weights(&weights(&x[0])?).mean(&x[0], &classes(&x[0], &[2, 7, 3])?)? * &x[1]).pytorch("F.cross_entropy(x[0], classes(2, 7, 3), torch.arange(1.0, 6).double(), ignore_index=3, label_smoothing=0.1) * x[1]"),
+    case("cross_entropy_weighted", IMAGES, |x| CrossEntropy::new().axis(1).ignore(3).label_smoothing(0.1).weights(&weights(&x[0])?).mean(&x[0], &classes(&x[0], &[2, 7, 3])?)).pytorch("F.cross_entropy(x[0], classes(2, 7, 3), torch.arange(1.0, 6).double(), ignore_index=3, label_smoothing=0.1)"),
     case("cross_entropy_soft", PAIR, |x| CrossEntropy::new().label_smoothing(0.1).weights(&weights(&x[0])?).mean(&x[0], &x[1].softmax(1)?)).pytorch("F.cross_entropy(x[0], x[1].softmax(1), torch.arange(1.0, 6).double(), label_smoothing=0.1)"),
     case("bce_pos_weight", PAIR, |x| loss::bce_with_logits_weighted(&x[0], &x[1].sigmoid()?, &weights(&x[0])?)).pytorch("F.binary_cross_entropy_with_logits(x[0], x[1].sigmoid(), pos_weight=torch.arange(1.0, 6).double())"),
     case("nll", &[&[3, 5]], |x| loss::nll(&x[0].log_softmax(1)?, &classes(&x[0], &[3])?)).pytorch("F.nll_loss(x[0].log_softmax(1), classes(3))"),

@@ -9,12 +9,13 @@ use plimsoll_cuda::{Card, Format, Gpu, Library, Products};
 use crate::control::counts_during;
 use crate::machine::{Machine, built, machine, on};
 
-const EXAMPLES: [&str; 5] = [
+const EXAMPLES: [&str; 6] = [
     "cyclegan train --ngf 64 --ndf 64 --netG resnet_6blocks --load-size 256 --crop-size 256 --batch-size 1",
     "cyclegan train --model pix2pix --ngf 64 --ndf 64 --netG unet_256 --load-size 256 --crop-size 256 --batch-size 1",
     "hourglass train --out out --stacks 2 --channels 256 --input-size 256 --batch-size 16",
     "resnet --size 224 --batch-size 16",
     "digits",
+    "unet3d --size 128",
 ];
 
 /// Every pass that the examples ask for at their full sizes, one to a line, as the stand-in names them.

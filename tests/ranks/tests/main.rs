@@ -4,6 +4,7 @@ mod alike;
 mod cards;
 mod cyclegan;
 mod failures;
+mod fit;
 mod launch;
 mod library;
 mod llm;

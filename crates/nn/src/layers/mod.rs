@@ -126,3 +126,26 @@ fn weight_and_bias(
         Some(start.parameter(layer, &[bias_len], device)?),
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_tensor::{Device, DeviceKind, DeviceOptions, MemoryLimit};
+
+    /// Here no test parses flags, which would change the hints of the whole process.
+    #[test]
+    fn a_model_that_does_not_fit_names_the_layer_and_the_option_to_change() {
+        let options = DeviceOptions::new(DeviceKind::Cpu).memory_limit(MemoryLimit::Bytes(1 << 20));
+        let device = Device::open(&options.offload_limit(0)).unwrap();
+        let error = super::Linear::new(2048, 1024, &device).unwrap_err();
+        let text = error.to_string();
+        assert!(
+            error.out_of_memory().is_some() && !text.contains("--"),
+            "{text}"
+        );
+        assert!(
+            text.contains("a Linear with a parameter of [1024, 2048]"),
+            "{text}"
+        );
+        assert!(text.contains("DeviceOptions::offload_limit"), "{text}");
+    }
+}

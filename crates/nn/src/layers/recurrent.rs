@@ -1,32 +1,15 @@
-//! LSTM and GRU, composed from products and elementwise ops.
+//! LSTM and GRU.
 
-use plimsoll_tensor::{DType, Device, Error, Label, Parameter, Result, Tensor, locate_errors};
+use plimsoll_tensor::ops::{Recurrence, gru, lstm};
+use plimsoll_tensor::{Device, Error, Label, Parameter, Result, Tensor, locate_errors};
 
 use super::{Dropout, Start};
-use crate::{Layer, Module, Walk, math};
+use crate::{Layer, Module, Walk};
 
-/// The inputs of so many steps share one product, which is still small enough to be evicted whole.
+/// So many steps share their products, whose results stay in the cache.
 const BLOCK: usize = 32;
 const MOST_LAYERS: usize = 1 << 12;
 const NAMES: [&str; 4] = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"];
-
-/// One step, from the input's part of the gates, the last output's part, and the state, whose first tensor is the output.
-type Cell<const N: usize> = fn(Tensor, Tensor, &[Tensor; N]) -> Result<[Tensor; N]>;
-
-fn lstm_cell(input: Tensor, hidden: Tensor, [_, memory]: &[Tensor; 2]) -> Result<[Tensor; 2]> {
-    let [taken, kept, news, shown] = (hidden + input)?.chunks(1)?;
-    let memory = math!(kept.sigmoid() * memory + taken.sigmoid() * news.tanh())?;
-    Ok([math!(shown.sigmoid() * memory.tanh())?, memory])
-}
-
-fn gru_cell(input: Tensor, hidden: Tensor, [last]: &[Tensor; 1]) -> Result<[Tensor; 1]> {
-    let ([reset, update, news], [own_reset, own_update, own_news]) =
-        (input.chunks(1)?, hidden.chunks(1)?);
-    let news = math!((news + (reset + own_reset).sigmoid() * own_news).tanh())?;
-    Ok([math!(
-        news + (update + own_update).sigmoid() * (last - news)
-    )?])
-}
 
 /// What both layers are.
 #[derive(Debug)]
@@ -92,17 +75,16 @@ impl Stack {
 
     fn run<const N: usize>(
         &self,
-        cell: Cell<N>,
+        cell: Recurrence<N>,
         input: &Tensor,
         start: Option<[&Tensor; N]>,
     ) -> Result<(Tensor, [Tensor; N])> {
-        let time = usize::from(self.is_batch_first);
-        let shape = [
-            self.cells.len(),
-            input.dims::<3>()?[1 - time],
-            self.cells[0][1].shape()[1],
-        ];
-        if input.shape()[time] == 0 {
+        // Steps come first, so that each is one piece of memory.
+        let turned = |x: &Tensor| x.transpose(0, usize::from(self.is_batch_first));
+        input.dims::<3>()?;
+        let x = turned(input)?;
+        let shape = [self.cells.len(), x.shape()[1], self.cells[0][1].shape()[1]];
+        if x.shape()[0] == 0 {
             return Err(Error::Shape(format!(
                 "the input {:?} has no steps",
                 input.shape()
@@ -115,67 +97,66 @@ impl Stack {
             )));
         }
         let zeros = Tensor::zeros(&shape[1..], input.device())?;
-        let (mut x, mut ends) = (input.clone(), [const { Vec::new() }; N]);
+        let (mut blocks, mut ends) = (x.split(BLOCK, 0)?, [const { Vec::new() }; N]);
         for first in (0..self.cells.len()).step_by(self.directions) {
-            if first > 0 {
-                x = Dropout(self.dropout).forward(&x)?;
+            for block in blocks.iter_mut().filter(|_| first > 0) {
+                *block = Dropout(self.dropout).forward(block)?;
             }
-            let mut outputs = Vec::new();
-            for number in first..first + self.directions {
+            let mut scan = |number| {
                 let mut state = [(); N].map(|()| zeros.clone());
                 for (own, all) in state.iter_mut().zip(start.into_iter().flatten()) {
                     *own = all.select(0, number)?;
                 }
-                outputs.push(self.scan(cell, number, &x, &mut state)?);
-                ends.iter_mut()
-                    .zip(state)
-                    .for_each(|(ends, end)| ends.push(end));
-            }
-            x = if self.directions == 1 {
-                outputs.remove(0)
-            } else {
-                Tensor::concat(&outputs, 2)?
+                let outputs = self.scan(cell, number, &blocks, &mut state);
+                (ends.iter_mut().zip(state)).for_each(|(ends, end)| ends.push(end));
+                outputs
             };
+            let mut outputs = scan(first)?;
+            if self.directions == 2 {
+                for (forward, backward) in outputs.iter_mut().zip(scan(first + 1)?) {
+                    *forward = Tensor::concat(&[&*forward, &backward], 2)?;
+                }
+            }
+            blocks = outputs;
         }
         let ends = ends
             .iter()
             .map(|ends| Tensor::stack(ends, 0))
             .collect::<Result<Vec<_>>>()?;
-        Ok((x, ends.try_into().expect("there are N")))
+        Ok((
+            turned(&Tensor::concat(&blocks, 0)?)?,
+            ends.try_into().expect("there are N"),
+        ))
     }
 
     /// Runs one direction of one layer.
     fn scan<const N: usize>(
         &self,
-        cell: Cell<N>,
+        cell: Recurrence<N>,
         number: usize,
-        x: &Tensor,
+        blocks: &[Tensor],
         state: &mut [Tensor; N],
-    ) -> Result<Tensor> {
-        let (time, is_reversed) = (
-            usize::from(self.is_batch_first),
-            number % self.directions == 1,
-        );
-        let weights = Vec::from_iter(self.cells[number].iter().map(Parameter::tensor));
-        let in_order = |mut parts: Vec<Tensor>| {
-            if is_reversed {
-                parts.reverse();
+    ) -> Result<Vec<Tensor>> {
+        let is_backward = number % self.directions == 1;
+        let in_order = |x: &Tensor| {
+            if is_backward {
+                x.flip(&[0])
+            } else {
+                Ok(x.clone())
             }
-            parts
         };
-        let mut outputs = Vec::new();
-        for block in in_order(x.split(BLOCK, time)?) {
-            // The state gathers many steps, so it is `f32` in any precision.
-            let inputs = block
-                .linear(&weights[0], weights.get(2))?
-                .to_dtype(DType::F32)?;
-            for input in in_order(inputs.split(1, time)?) {
-                let hidden = state[0].linear(&weights[1], weights.get(3))?;
-                *state = cell(input.flatten(0, 1)?, hidden, state)?;
-                outputs.push(state[0].clone());
-            }
+        let weights = Vec::from_iter(self.cells[number].iter().map(Parameter::tensor));
+        let mut outputs = blocks.to_vec();
+        for turn in 0..blocks.len() {
+            let place = if is_backward {
+                blocks.len() - 1 - turn
+            } else {
+                turn
+            };
+            let (output, end) = cell(&in_order(&blocks[place])?, &weights, state.clone())?;
+            (outputs[place], *state) = (in_order(&output)?, end);
         }
-        Tensor::stack(&in_order(outputs), time)
+        Ok(outputs)
     }
 }
 
@@ -239,12 +220,12 @@ macro_rules! recurrent {
 
 recurrent! {
     /// Long short-term memory. As a [`Layer`] it starts from zeros, and gives the last layer's output at every step.
-    Lstm, 4, lstm_cell
+    Lstm, 4, lstm
 }
 
 recurrent! {
     /// Gated recurrent units, otherwise like [`Lstm`].
-    Gru, 3, gru_cell
+    Gru, 3, gru
 }
 
 #[locate_errors]
@@ -257,7 +238,7 @@ impl Lstm {
         state: Option<&(Tensor, Tensor)>,
     ) -> Result<(Tensor, (Tensor, Tensor))> {
         let start = state.map(|(hidden, memory)| [hidden, memory]);
-        let (output, end) = (self.0.label).run("Lstm", || self.0.run(lstm_cell, input, start))?;
+        let (output, end) = (self.0.label).run("Lstm", || self.0.run(lstm, input, start))?;
         Ok((output, end.into()))
     }
 }
@@ -267,7 +248,7 @@ impl Gru {
     /// The output at every step, and the state after the last. That is `[layers × directions, batch, hidden]`, and `None` starts from zeros.
     pub fn run(&self, input: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
         let start = state.map(|hidden| [hidden]);
-        let (output, [end]) = (self.0.label).run("Gru", || self.0.run(gru_cell, input, start))?;
+        let (output, [end]) = (self.0.label).run("Gru", || self.0.run(gru, input, start))?;
         Ok((output, end))
     }
 }

@@ -213,7 +213,7 @@ fn inexact_halving_stops_at_four_coupled_samples_and_warns_once() {
         let [warning] = warnings(&lines)[..] else {
             panic!("{lines:?}")
         };
-        let facts = [cause, "4 at a time of the batch's 16", "--exact"];
+        let facts = [cause, "4 at a time of the batch's 16", "exact"];
         assert!(facts.iter().all(|fact| warning.contains(fact)), "{warning}");
 
         let mut asked_for_four = Run::new(coupling, ROOMY, plain().micro_batch(4));
@@ -255,21 +255,13 @@ fn inexact_halving_goes_on_where_eviction_cannot_fit_four_but_the_default_names_
     let (before, refusal) = (exact.state(), message(exact.step(4)));
     let limit = smallest(plain().exact(true), 4);
     assert!(
-        [
-            "batch norm in layer 1",
-            "4 stay together",
-            "--no-exact",
-            "--micro-batch"
-        ]
-        .iter()
-        .all(|fact| refusal.contains(fact)),
+        ["batch norm in layer 1", "4 stay together", "exact", "micro"]
+            .iter()
+            .all(|fact| refusal.contains(fact)),
         "{refusal}"
     );
     assert!(
-        refusal.contains(&format!(
-            "--memory-limit {}KiB would do",
-            limit.div_ceil(1024)
-        )),
+        refusal.contains(&format!("limit {}KiB would do", limit.div_ceil(1024))),
         "{refusal}"
     );
     assert_eq!(exact.state(), before);

@@ -114,7 +114,8 @@ fn every_cut_that_an_op_allows_gives_the_uncut_result() -> Result<()> {
     let expected = "reshape broadcast_to conv_uneven conv_7x7_reflect conv_wide_reflect conv_with_itself \
         conv_transpose_uneven batch_norm batch_norm_relu batch_norm_relu6 batch_norm_evaluating conv_depth_multiplier \
         batch_norm1d batch_norm1d_of_rows attention_causal attention_wide attention_cached linear_cross_entropy cross_entropy \
-        cross_entropy_each_long cross_entropy_of_channels extremes prod var_std norm logsumexp gather scatter_add one_hot";
+        cross_entropy_each_long cross_entropy_of_channels extremes prod var_std norm logsumexp gather scatter_add one_hot \
+        batch_norm3d cross_entropy_weighted nll";
     assert_eq!(uncut.join(" "), expected);
 
     let norm = BatchNorm2d::new(3, &device)?;

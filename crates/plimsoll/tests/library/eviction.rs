@@ -64,7 +64,7 @@ fn a_hopeless_limit_gets_a_report_with_the_limit_that_would_do() {
     assert_eq!((error.exit_status(), learner.state()), (3, before));
 
     let report = error.to_string();
-    let fix = format!("--memory-limit {}KiB would do", smallest >> 10);
+    let fix = format!("limit {}KiB would do", smallest >> 10);
     let kinds = Vec::from_iter(Usage::ALL.iter().map(|usage| format!(" {usage} ")));
     let parts = [
         "layer generator.",

@@ -54,10 +54,7 @@ fn layers_name_what_they_cannot_take() {
             &GroupNorm::new(2, 6, x.device()).unwrap(),
             "has 4 channels, but a parameter is [6]",
         ),
-        (
-            &BatchNorm1d::new(4, x.device()).unwrap(),
-            "expected 2 or 3 axes",
-        ),
+        (&BatchNorm1d::new(4, x.device()).unwrap(), "expected 3 axes"),
         (
             &AvgPool2d::new(4),
             "[2, 4, 5, 3] is too small for kernel [4, 4]",
@@ -69,7 +66,7 @@ fn layers_name_what_they_cannot_take() {
         ),
         (&AdaptiveAvgPool2d::new(0), "to a size of [0, 0]"),
         (&Upsample::bilinear(usize::MAX), "sides must be from 1"),
-        (&Upsample::nearest(2).align_corners(true), "only bilinear"),
+        (&Upsample::nearest(2).align_corners(true), "only a blend"),
     ];
     for (layer, words) in layers {
         let error = layer.forward(&x).unwrap_err().to_string();

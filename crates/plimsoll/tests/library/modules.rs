@@ -70,10 +70,9 @@ fn shape_errors_name_the_layer() {
     let failure = |shape: &[usize]| message(model.stem.forward(&tensor(1, shape, &device)));
     assert!(failure(&[1, 2, 8, 8]).starts_with("layer 1.1 (Conv2d)"));
     model.name_layers();
-    assert_eq!(
-        failure(&[1, 2, 8, 8]),
-        "layer Stem.1.1 (Conv2d): expected 3 input channels, but the input is [1, 2, 8, 8]"
-    );
+    assert!(failure(&[1, 2, 8, 8]).starts_with(
+        "layer Stem.1.1 (Conv2d): expected 3 input channels, but the input is [1, 2, 8, 8] (at "
+    ));
     assert!(failure(&[1, 3, 2, 8]).contains("an input of 2×8 is too small for a 3×3 kernel"));
     assert!(failure(&[1, 3, 3, 3]).starts_with("layer Stem.1.2 (InstanceNorm2d)"));
     assert!(

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use plimsoll::nn::{Dropout, Embedding, Linear, Relu};
 use plimsoll::prelude::*;
 
-use crate::support::{device, message, tensor, values, without_offloading};
+use crate::support::{device, message, tensor, values};
 
 #[test]
 fn math_borrows_and_takes_parameters_and_any_number() -> Result<()> {
@@ -53,17 +53,6 @@ fn an_error_names_the_line_that_asked_and_no_line_of_ours() -> Result<()> {
         );
     }
     Ok(())
-}
-
-#[test]
-fn a_model_that_does_not_fit_names_the_layer_and_the_fix() {
-    let error = Linear::new(2048, 1024, &without_offloading(1 << 20)).unwrap_err();
-    let text = error.to_string();
-    assert!(error.out_of_memory().is_some());
-    assert!(
-        text.contains("a Linear with a parameter of [1024, 2048]") && text.contains("raise "),
-        "{text}"
-    );
 }
 
 /// Has a field of each kind.

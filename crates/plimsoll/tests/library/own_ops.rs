@@ -103,9 +103,9 @@ fn a_users_op_has_its_composed_twins_gradients_under_any_limit() {
 fn mistakes_in_a_users_op_are_named() {
     let device = cpu(1 << 20);
     let x = Parameter::new(&tensor(1, &[3], &device)).unwrap().tensor();
-    assert_eq!(
-        message(hypot(&x, &tensor(1, &[4], &device))),
-        "hypot: expected two equal shapes, not [[3], [4]]"
+    assert!(
+        message(hypot(&x, &tensor(1, &[4], &device)))
+            .starts_with("hypot: expected two equal shapes, not [[3], [4]] (at ")
     );
     assert!(
         message(Tensor::from_kernel(Hypot, &[&x.detach(), &x]))

@@ -294,7 +294,7 @@ impl Program {
 /// The one that sets parameters cannot run in a step.
 fn usable_cases() -> Vec<&'static Case> {
     cases()
-        .filter(|case| case.name != "multihead_attention")
+        .filter(|case| !case.name.starts_with("seeded"))
         .collect()
 }
 

@@ -317,6 +317,17 @@ fn products_and_lookups() {
             Tensor::attention(&x[0], &x[1], &x[2], &options.dropout(0.2))
         },
     );
+    if is_cpu() {
+        check(
+            "LSTM",
+            &[&[3, 401, 19], &[68, 19], &[68, 17], &[401, 17]],
+            |x| {
+                let (outputs, [_, cell]) =
+                    plimsoll_tensor::ops::lstm(&x[0], &x[1..3], [x[3].clone(), x[3].tanh()?])?;
+                outputs + cell
+            },
+        );
+    }
     check("rotary", &[heads], |x| {
         Rotary::new(40, 1e4)?
             .at(2..133, x[0].device())?
