@@ -14,7 +14,7 @@ def batches() -> dict[str, list[Tensor]]:
     return {
         "vit": [torch.randn(3, 3, 12, 12), torch.randint(5, [3])],
         # Longer than the steps that share one product.
-        "lstm": [torch.randint(11, [3, 41])],
+        "lstm": [torch.randint(11, [3, 71])],
         "vae": [torch.rand(3, 1, 6, 6), torch.randn(3, 3)],
         "diffusion": [torch.randn(3, 4, 5, 6), torch.randn(3, 4, 5, 6), torch.tensor([3.0, 40, 90])],
         "spatial": [torch.rand(3, 1, 12, 12), torch.randint(5, [3])],

@@ -37,6 +37,11 @@ impl Lstm {
         [self.steps, self.batch, 4 * self.hidden]
     }
 
+    /// That of their gradients, followed by each sample's sum of those.
+    pub fn gate_gradients(&self) -> [usize; 3] {
+        [self.steps + 1, self.batch, 4 * self.hidden]
+    }
+
     /// Where some samples' rows of `width` lie at one step.
     fn rows(&self, step: usize, samples: &Range<usize>, width: usize) -> Range<usize> {
         (step * self.batch + samples.start) * width..(step * self.batch + samples.end) * width
@@ -86,7 +91,8 @@ impl<'a> Packed<'a> {
     }
 
     /// `c = base + a × self`, on this thread. Odd steps take the panels backward, while the last are still in the cache.
-    fn multiply(&self, a: &[f32], base: &[f32], c: &mut [f32], step: usize) {
+    /// Meanwhile it fetches what is needed `soon`, or else each next panel.
+    fn multiply(&self, [a, base]: [&[f32]; 2], c: &mut [f32], step: usize, soon: Option<Ahead>) {
         let ([depth, columns], width) = (self.shape, self.cpu.panel());
         let (height, panels) = (a.len() / depth, columns.div_ceil(width));
         assert!(c.len() == height * columns && base.len() == c.len());
@@ -104,6 +110,7 @@ impl<'a> Packed<'a> {
                 .panels
                 .as_ptr()
                 .wrapping_add(in_turn(turn + 1).wrapping_mul(depth * width));
+            let next = Ahead::new(next, if turn + 1 < panels { depth * width } else { 0 });
             let product = Product {
                 a: a.as_ptr(),
                 b: self.panels[own.start * depth..][..depth * width].as_ptr(),
@@ -116,7 +123,7 @@ impl<'a> Packed<'a> {
                     b: width,
                 },
                 base: Base::matrix(base[own.start..].as_ptr()),
-                ahead: Ahead::new(next, if turn + 1 < panels { depth * width } else { 0 }),
+                ahead: soon.map_or(next, |soon| soon.part(turn, panels)),
             };
             // SAFETY: all four were checked above, and C is borrowed.
             dispatch!(self.cpu, V => unsafe { product.run::<V>(&rows) });
@@ -157,7 +164,7 @@ impl Cpu {
             let own = |of, step, width| unsafe { Shared::slice(of, lstm.rows(step, &samples, width)) };
             for step in 0..steps {
                 let gates = own(gates, step, 4 * width);
-                weight.multiply(own(states, step, width), &inputs[lstm.rows(step, &samples, 4 * width)], gates, step);
+                weight.multiply([own(states, step, width), &inputs[lstm.rows(step, &samples, 4 * width)]], gates, step, None);
                 let (before, after, outputs) = (own(cells, step, width), own(cells, step + 1, width), own(states, step + 1, width));
                 vectorised!(self, E => for (row, gates) in gates.chunks_exact_mut(4 * width).enumerate() {
                     advance::<E>(gates, &before[row * width..], &mut after[row * width..], &mut outputs[row * width..]);
@@ -168,7 +175,7 @@ impl Cpu {
     }
 
     /// From the gradient of the states, the weight, and the gates and the cells that [`Cpu::lstm`] wrote,
-    /// writes the gradients of its inputs and of its first two states.
+    /// writes the [gradients of its inputs](Lstm::gate_gradients) and those of its first two states.
     pub fn lstm_gradients(
         &self,
         lstm: &Lstm,
@@ -184,7 +191,7 @@ impl Cpu {
         check::dense("the states' gradient", of_states, &lstm.states());
         check::dense("the gates", gates, &lstm.gates());
         check::dense("the cells", cells, &lstm.cells());
-        check::dense("the inputs' gradient", of_inputs, &lstm.gates());
+        check::dense("the inputs' gradient", of_inputs, &lstm.gate_gradients());
         let weight = Packed::new(self, recurrent(weight, width), scratch);
         of_hidden.copy_from_slice(&of_states[lstm.rows(steps, &(0..batch), width)]);
         of_cell.copy_from_slice(&of_states[lstm.rows(steps + 1, &(0..batch), width)]);
@@ -196,7 +203,12 @@ impl Cpu {
             let rows = |step, width| lstm.rows(step, &samples, width);
             // SAFETY: only this task has these samples.
             let [of_hidden, of_cell] = carried.map(|of| unsafe { of.slice(rows(0, width)) });
+            // SAFETY: as above.
+            let sums = unsafe { of_inputs.slice(rows(steps, 4 * width)) };
+            sums.fill(0.0);
             for step in (0..steps).rev() {
+                let soon = rows(step.saturating_sub(1), 4 * width);
+                let soon = Ahead::new(gates[soon.start..].as_ptr(), soon.len());
                 // SAFETY: as above.
                 let of_gates = unsafe { of_inputs.slice(rows(step, 4 * width)) };
                 let (gates, before, after) = (&gates[rows(step, 4 * width)], &cells[rows(step, width)], &cells[rows(step + 1, width)]);
@@ -204,7 +216,8 @@ impl Cpu {
                     let at = row * width;
                     retreat::<E>(&gates[4 * at..], [&before[at..], &after[at..]], &of_hidden[at..], &mut of_cell[at..], of_gates);
                 });
-                weight.multiply(of_gates, &of_states[rows(step, width)], of_hidden, step);
+                vectorised!(self, sums.iter_mut().zip(&*of_gates).for_each(|(sum, term)| *sum += term));
+                weight.multiply([of_gates, &of_states[rows(step, width)]], of_hidden, step, Some(soon));
             }
         });
     }

@@ -37,7 +37,7 @@ pub(crate) const CASES: &[Case] = &[
     case("pixel_unshuffle", &[&[2, 3, 4, 6]], |x| x[0].pixel_unshuffle(2)).pytorch("F.pixel_unshuffle(x[0], 2)"),
     case("grid_sample", SAMPLED, |x| x[0].grid_sample(&x[1], GridSampling::default())).pytorch("F.grid_sample(*x, align_corners=False)"),
     case("grid_sample_border", SAMPLED, |x| x[0].grid_sample(&x[1], GridSampling::default().padding(PadWith::Replicate).align_corners(true))).pytorch("F.grid_sample(*x, padding_mode='border', align_corners=True)"),
-    case("grid_sample_reflect", SAMPLED, |x| x[0].grid_sample(&(&x[1] * 2.0)?, GridSampling::default().padding(PadWith::Reflect))).pytorch("F.grid_sample(x[0], x[1] * 2, padding_mode='reflection', align_corners=False)"),
+    case("grid_sample_reflect", &[&[2, 3, 3, 3], &[2, 3, 2, 2]], |x| x[0].grid_sample(&(&x[1] * 2.0)?, GridSampling::default().padding(PadWith::Reflect))).pytorch("F.grid_sample(x[0], x[1] * 2, padding_mode='reflection', align_corners=False)"),
     case("grid_sample_nearest", SAMPLED, |x| x[0].grid_sample(&x[1], GridSampling::default().nearest())? * x[1].mean_over(&[1, 2, 3])).pytorch("F.grid_sample(*x, 'nearest', align_corners=False) * x[1].mean((1, 2, 3), True)"),
     case("grid_sample_volumes", &[&[2, 2, 3, 4, 2], &[2, 1, 2, 2, 3]], |x| x[0].grid_sample(&x[1], GridSampling::default())).pytorch("F.grid_sample(*x, align_corners=False)"),
     case("affine_grid", &[&[3, 2, 3]], |x| x[0].affine_grid(&[x[0].shape()[0], 1, 4, 5], false)).pytorch("F.affine_grid(x[0], (3, 1, 4, 5), False)"),

@@ -24,7 +24,7 @@ const CLASS_WEIGHTS: [f32; 3] = [0.5, 1.0, 4.0];
 #[command(name = "unet3d", version)]
 struct Args {
     /// The side of a volume, a multiple of 8
-    #[arg(long, default_value_t = 32, value_name = "VOXELS", value_parser = value_parser!(u16).range(16..=512))]
+    #[arg(long, default_value_t = 32, value_name = "VOXELS", value_parser = value_parser!(u16).range(16..=480))]
     size: u16,
     /// Channels at full size. Each of three halvings doubles them
     #[arg(long, default_value_t = 16, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
@@ -58,7 +58,7 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
         return Err(Error::Input(format!("--size {side} is no multiple of 8")));
     }
     let scans = |count| {
-        let scans = data::from_fn(count, move |_, random| Ok(scans::generate(side, random)));
+        let scans = data::from_fn(count, move |_, random| scans::generate(side, random));
         Loader::new(scans, args.batch_size).map(|loader| loader.workers(1))
     };
     let model = UNet::new(args.channels.into(), CLASS_WEIGHTS.len(), run.device())?;

@@ -7,7 +7,7 @@ use super::{Dropout, Start};
 use crate::{Layer, Module, Walk};
 
 /// So many steps share their products, whose results stay in the cache.
-const BLOCK: usize = 32;
+const BLOCK: usize = 64;
 const MOST_LAYERS: usize = 1 << 12;
 const NAMES: [&str; 4] = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"];
 
@@ -99,7 +99,10 @@ impl Stack {
         let zeros = Tensor::zeros(&shape[1..], input.device())?;
         let (mut blocks, mut ends) = (x.split(BLOCK, 0)?, [const { Vec::new() }; N]);
         for first in (0..self.cells.len()).step_by(self.directions) {
-            for block in blocks.iter_mut().filter(|_| first > 0) {
+            for block in blocks
+                .iter_mut()
+                .filter(|_| first > 0 && self.dropout != 0.0)
+            {
                 *block = Dropout(self.dropout).forward(block)?;
             }
             let mut scan = |number| {

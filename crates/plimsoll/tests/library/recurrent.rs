@@ -15,7 +15,7 @@ fn moments(limit: usize, options: TrainerOptions) -> Result<(Vec<f32>, plimsoll:
         .then(Gru::new(32, 8, 1, &device)?.batch_first(true));
     let mut trainer = Trainer::new(&device, options.exact(true))?;
     let adam = trainer.optimizer(Adam::new(0.01), &model)?;
-    let report = trainer.step(&tensor(1, &[4, 35, 4], &device), |step, x| {
+    let report = trainer.step(&tensor(1, &[4, 67, 4], &device), |step, x| {
         step.minimize(&adam, [("loss", loss::mse_to(&model.forward(x)?, 1.0)?)])
     })?;
     Ok((State::of(&trainer, &model).first_moments(), report))
@@ -24,7 +24,7 @@ fn moments(limit: usize, options: TrainerOptions) -> Result<(Vec<f32>, plimsoll:
 #[test]
 fn splitting_and_evicting_change_nothing() -> Result<()> {
     let (whole, _) = moments(64 << 20, TrainerOptions::default())?;
-    let (split, report) = moments(200 << 10, TrainerOptions::default())?;
+    let (split, report) = moments(320 << 10, TrainerOptions::default())?;
     assert!(
         report.micro_batch == 1
             && report.evictions.offloaded_bytes + report.evictions.recomputed_bytes > 0,
@@ -44,7 +44,7 @@ fn reading_backward_is_reading_the_flipped_sequence() -> Result<()> {
     for ((_, own), (_, backward)) in one.parameters().iter().zip(&both.parameters()[4..]) {
         own.set(&backward.tensor())?;
     }
-    let x = tensor(1, &[35, 2, 2], &device);
+    let x = tensor(1, &[67, 2, 2], &device);
     let expected = x.flip(&[0]).apply(&one)?.flip(&[0])?;
     assert!(relative_error(&values(&x.apply(&both)?.slice(2, 3..)?), &values(&expected)) < 1e-5);
     Ok(())
@@ -60,9 +60,9 @@ fn the_kernel_equals_single_steps_at_any_width_and_batch() -> Result<()> {
     {
         let layer = Lstm::new(3, hidden, 1, &device)?.with_bias(batch > 1);
         let mut inputs = Vec::from_iter(layer.parameters().iter().map(|(_, it)| it.tensor()));
-        inputs.push(tensor(1, &[34, batch, 3], &device).requires_grad()?);
+        inputs.push(tensor(1, &[66, batch, 3], &device).requires_grad()?);
         let loss = (layer.forward(&inputs[inputs.len() - 1])?
-            * tensor(2, &[34, batch, hidden], &device))?
+            * tensor(2, &[66, batch, hidden], &device))?
         .sum()?;
         let [stepwise, fused] = [GradOptions::new().create_graph(), GradOptions::new()]
             .map(|options| grad(&loss, &Vec::from_iter(&inputs), options).unwrap());

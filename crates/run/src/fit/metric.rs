@@ -1,7 +1,7 @@
 //! Scores on held-out data. Each is made of totals, so that no batch size, split or rank changes it.
 
 use plimsoll_nn::with_classes_last;
-use plimsoll_tensor::{DType, Error, Result, Tensor};
+use plimsoll_tensor::{Error, Result, Tensor, follow::read};
 
 type Each<'a> = Box<dyn Fn(&Tensor, &Tensor) -> Result<Tensor> + 'a>;
 
@@ -22,7 +22,8 @@ enum Kind<'a> {
 
 /// What a metric needs of one micro-batch, before it is read.
 pub(super) struct Evidence {
-    tensors: Vec<Tensor>,
+    /// The values to average, or for each item its target and then its guesses.
+    values: Tensor,
     classes: usize,
 }
 
@@ -116,10 +117,7 @@ impl<'a> Metric<'a> {
                         values.shape()
                     )));
                 }
-                return Ok(Evidence {
-                    tensors: vec![values.to_dtype(DType::F32)?],
-                    classes: 0,
-                });
+                return Ok(Evidence { values, classes: 0 });
             }
         };
         let logits = with_classes_last(outputs, targets.shape())?;
@@ -128,38 +126,51 @@ impl<'a> Metric<'a> {
             return Err(Error::Input("it needs a logit for each of at least 2 classes, whole numbers as targets, and at least one guess".into()));
         }
         let guesses = match guesses {
-            1 => logits.argmax(-1)?,
+            1 => logits.argmax(-1)?.unsqueeze(-1)?,
             _ => logits.topk(guesses.min(classes), -1)?.1,
         };
         Ok(Evidence {
-            tensors: vec![guesses, targets.to_dtype(DType::I64)?],
+            values: Tensor::concat(&[targets.unsqueeze(-1)?, guesses], -1)?,
             classes,
         })
     }
 
     /// A sum and its count, or for each class the hits, and the guesses and targets together.
-    pub(super) fn totals(&self, Evidence { tensors, classes }: &Evidence) -> Result<Vec<f64>> {
-        let [guesses, targets] = &tensors[..] else {
-            let values = tensors[0].to_vec::<f32>()?;
-            return Ok(vec![
-                values.iter().copied().map(f64::from).sum(),
-                values.len() as f64,
-            ]);
-        };
-        let (guesses, targets) = (guesses.to_vec::<i64>()?, targets.to_vec::<i64>()?);
-        let items = guesses
-            .chunks(guesses.len().checked_div(targets.len()).unwrap_or(1))
-            .zip(targets);
-        let is_by_class = matches!(self.kind, Kind::Overlap { .. });
-        let mut totals = vec![[0.0; 2]; if is_by_class { *classes } else { 1 }];
-        for (guesses, target) in items.filter(|(_, target)| (0..*classes as i64).contains(target)) {
-            let own = if is_by_class { target as usize } else { 0 };
-            totals[own][0] += f64::from(u8::from(guesses.contains(&target)));
-            totals[own][1] += 1.0;
-            if is_by_class {
-                totals[guesses[0] as usize][1] += 1.0;
-            }
+    pub(super) fn totals(
+        &self,
+        &Evidence {
+            ref values,
+            classes,
+        }: &Evidence,
+    ) -> Result<Vec<f64>> {
+        let (values, is_by_class) = (
+            read("a metric", values)?,
+            matches!(self.kind, Kind::Overlap { .. }),
+        );
+        let mut totals = vec![[0.0; 2]; if is_by_class { classes } else { 1 }];
+        if let Kind::Mean { .. } = self.kind {
+            values.in_pieces(&mut |values: &[f32]| {
+                totals[0][0] += values.iter().copied().map(f64::from).sum::<f64>();
+                totals[0][1] += values.len() as f64;
+                Ok(())
+            })?;
+            return Ok(totals.into_flattened());
         }
+        let width = values.shape()[values.shape().len() - 1];
+        values.in_pieces(&mut |items: &[i64]| {
+            for item in items
+                .chunks(width)
+                .filter(|item| (0..classes as i64).contains(&item[0]))
+            {
+                let own = if is_by_class { item[0] as usize } else { 0 };
+                totals[own][0] += f64::from(u8::from(item[1..].contains(&item[0])));
+                totals[own][1] += 1.0;
+                if is_by_class {
+                    totals[item[1] as usize][1] += 1.0;
+                }
+            }
+            Ok(())
+        })?;
         Ok(totals.into_flattened())
     }
 

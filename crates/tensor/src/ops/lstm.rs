@@ -87,7 +87,8 @@ fn backward(
         .run([g.raw(), inputs[4].raw(), &gates, &cells])?
         .map(Tensor::from_raw);
     drop((g, gates, cells));
-    let of_gates = of_gates.flatten(0, 1)?;
+    let sums = of_gates.select(0, sizes.steps)?;
+    let of_gates = of_gates.narrow(0, 0, sizes.steps)?.flatten(0, 1)?;
     to.give(0, |x| {
         of_gates
             .product_as(DType::F32, &inputs[3], None)?
@@ -102,7 +103,7 @@ fn backward(
         })?;
     }
     if to.wants(5) || to.wants(6) {
-        let of_bias = of_gates.sum_axes(&[0])?;
+        let of_bias = sums.sum_axes(&[0])?;
         (5..7).try_for_each(|place| to.give(place, |_| Ok(of_bias.clone())))?;
     }
     Ok(())
@@ -142,7 +143,11 @@ impl Op for Scan {
             hidden,
         } = self.sizes;
         let shapes = match self.is_gradient {
-            true => [sizes.gates(), [1, batch, hidden], [1, batch, hidden]],
+            true => [
+                sizes.gate_gradients(),
+                [1, batch, hidden],
+                [1, batch, hidden],
+            ],
             false => [sizes.states(), sizes.gates(), sizes.cells()],
         };
         let layouts = shapes
