@@ -72,8 +72,10 @@ macro_rules! primitives {
     )*};
 }
 
-primitives!(f32, f64 => |it| Number::Real(it.into()));
-primitives!(bool, u8, u16, u32, i8, i16, i32, i64 => |it| Number::Whole(it.into()));
+primitives!(f64 => |it| Number::Real(it));
+primitives!(f32 => |it| Number::Real(it.into()));
+primitives!(i64 => |it| Number::Whole(it));
+primitives!(bool, u8, u16, u32, i8, i16, i32 => |it| Number::Whole(it.into()));
 primitives!(u64, u128, usize, i128, isize => |it| it.try_into().map_or(Number::Real(it as f64), Number::Whole));
 
 /// What a call gave. Rust tries a type's own methods before those of [`Plain`].

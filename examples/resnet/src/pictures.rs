@@ -9,13 +9,10 @@ use crate::Args;
 const HELD_OUT: usize = 5;
 const STRIPES: [&str; 3] = ["level", "slanted", "upright"];
 
+type Labelled = (Image, i64);
+
 /// The classes, the pictures to train on, and those to hold out.
-pub fn open(
-    args: &Args,
-) -> Result<(
-    Vec<String>,
-    [impl Dataset<Sample = (Image, i64)> + use<>; 2],
-)> {
+pub fn open(args: &Args) -> Result<(Vec<String>, [impl Dataset<Sample = Labelled> + use<>; 2])> {
     let (mut classes, mut parts) = (STRIPES.map(String::from).to_vec(), [None, None]);
     if let Some(folder) = &args.images {
         let all = ClassFolders::open(folder)?.pixel_range(args.pixel_range);

@@ -41,7 +41,7 @@ struct Step {
 }
 
 enum Work {
-    Step(Step),
+    Step(Box<Step>),
     /// Elements of the result that no tap reaches, and that get only the bias.
     Unreached(Range<usize>),
 }
@@ -211,7 +211,10 @@ impl ConvolveVolumes {
         all.flat_map(|(sample, run)| {
             let unreached = (run.taps.is_empty())
                 .then(|| Work::Unreached(self.elements(2, sample, run.slices.clone())));
-            self.steps(sample, run).map(Work::Step).chain(unreached)
+            self.steps(sample, run)
+                .map(Box::new)
+                .map(Work::Step)
+                .chain(unreached)
         })
     }
 
