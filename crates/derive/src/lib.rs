@@ -25,8 +25,8 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
 ///
 /// A field has the type that its value starts with, as `Linear` in `Linear::new(..)?.with_bias(false)`. A variable
 /// has the type of its argument or its `let`, so `let blocks: Vec<Block> = ..;` serves any other.
-/// The struct derives `Module`, and it and its fields are as public as `new`.
-/// A `forward(&self, x: &Tensor) -> Result<Tensor>` makes it a `Layer`.
+/// The struct derives `Module`, whose attributes may stand on the fields in `new`. It and its fields are as public as `new`,
+/// which any other constructor should call. A `forward(&self, x: &Tensor) -> Result<Tensor>` makes it a `Layer` that errors name.
 #[proc_macro_attribute]
 pub fn model(_: TokenStream, item: TokenStream) -> TokenStream {
     model::expand(parse_macro_input!(item))
@@ -38,7 +38,7 @@ pub fn model(_: TokenStream, item: TokenStream) -> TokenStream {
 ///
 /// Operands are borrowed. Each may be a tensor, a `Parameter`, a `Buffer`, a number of any type, or a call
 /// that gives one of those or a `Result<Tensor>`. Calls chain with no `?`, as in `(x - mean).square().mean()`,
-/// and the first error ends it. The arguments of a call are ordinary Rust.
+/// and the first error ends it. A call's arguments, a cast and a block are ordinary Rust.
 ///
 /// The operators are `+`, `-`, `*`, `/` and negation. `/` gives a fraction, between whole numbers too.
 #[proc_macro]

@@ -26,14 +26,18 @@ pub trait TensorFile: Sized {
     /// Checks that the file has each of these names, in this shape.
     fn check_holds(&self, wanted: &[(String, Vec<usize>)]) -> Result<()>;
 
-    /// Reads one tensor onto a device.
-    fn tensor(&self, name: &str, device: &Device) -> Result<Tensor>;
-
     /// Reads one tensor onto a device, as `i64`.
     fn whole_numbers(&self, name: &str, device: &Device) -> Result<Tensor>;
 
     /// Reads a count. As in PyTorch, one that the file lacks is 0.
     fn count(&self, name: &str) -> Result<u64>;
+}
+
+impl WeightFile {
+    /// Reads one tensor onto a device, as `f32`.
+    pub fn tensor(&self, name: &str, device: &Device) -> Result<Tensor> {
+        self.read_onto(name, device, true).map(Tensor::from_raw)
+    }
 }
 
 impl TensorFile for WeightFile {
@@ -59,10 +63,6 @@ impl TensorFile for WeightFile {
             return Ok(());
         }
         Err(misfit(self, &report))
-    }
-
-    fn tensor(&self, name: &str, device: &Device) -> Result<Tensor> {
-        self.read_onto(name, device, true).map(Tensor::from_raw)
     }
 
     fn whole_numbers(&self, name: &str, device: &Device) -> Result<Tensor> {
@@ -255,4 +255,13 @@ fn misfit(file: &WeightFile, report: &LoadReport) -> Error {
         file.path(),
         format_args!("does not fit this model: {}{others}", some_of(&problems)),
     )
+}
+
+/// A file's weights, which in a checkpoint lie beside the optimizers' state.
+pub(crate) fn open(path: &Path) -> Result<WeightFile> {
+    let file = WeightFile::open(path)?;
+    Ok(match file.metadata("plimsoll_checkpoint") {
+        Some(_) => file.within("model."),
+        None => file,
+    })
 }

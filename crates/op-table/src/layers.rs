@@ -2,7 +2,7 @@
 
 use plimsoll::loss::{self, CrossEntropy};
 use plimsoll::nn::{Gru, InstanceNorm1d, Lstm};
-use plimsoll::{Apply, Module, Result, Tensor, math};
+use plimsoll::{Apply, AttentionOptions, Module, Result, Tensor, math};
 
 use crate::sequences::classes;
 use crate::{Case, IMAGES, ODD, case, numbers};
@@ -14,6 +14,7 @@ pub(crate) const CASES: &[Case] = &[
     case("seeded_lstm", &[&[2, 3, 2], &[4, 2, 3], &[4, 2, 3]], lstm).pytorch("joined(seeded(nn.LSTM(2, 3, 2, batch_first=True, bidirectional=True))(x[0], (x[1], x[2])))"),
     case("seeded_gru", &[&[4, 2, 3]], |x| x[0].apply(&seeded(Gru::new(3, 2, 2, x[0].device())?)?)).pytorch("seeded(nn.GRU(3, 2, 2))(x[0])[0]"),
     case("seeded_instance_norm", ODD, |x| x[0].apply(&seeded(InstanceNorm1d::affine(5, x[0].device())?)?)).pytorch("seeded(nn.InstanceNorm1d(5, affine=True))(x[0])"),
+    case("attention_with_learnt_bias", &[&[3, 2, 4, 5], &[2, 4, 4]], |x| Tensor::attention(&x[0], &x[0], &x[0], &AttentionOptions::new().causal().mask(&x[1]))).pytorch("F.scaled_dot_product_attention(x[0], x[0], x[0], x[1] + torch.ones(4, 4).tril().log())"),
     case("einsum_batched", &[&[2, 3, 4, 5], &[2, 1, 6, 5]], |x| Tensor::einsum("bhqd,bhkd->bqhk", x)).pytorch("torch.einsum('bhqd,bhkd->bqhk', *x)"),
     case("einsum_of_three", &[&[2, 3, 4], &[5, 4, 2], &[2, 3, 2]], |x| Tensor::einsum("...i,oij,...j", x)).pytorch("torch.einsum('...i,oij,...j', *x)"),
     case("einsum_diagonal", &[&[2, 3, 4, 3], &[5]], |x| Tensor::einsum("bisi,j->bji", x)).pytorch("torch.einsum('bisi,j->bji', *x)"),

@@ -23,7 +23,7 @@ pub(crate) const CASES: &[Case] = &[
     case("avg_pool3d", VOLUMES, |x| x[0].apply(&AvgPool3d::new(2).padding([0, 1, 0]).ceil_mode(true))).pytorch("F.avg_pool3d(x[0], 2, padding=(0, 1, 0), ceil_mode=True)"),
     case("adaptive_avg_pool3d", VOLUMES, |x| x[0].apply(&AdaptiveAvgPool3d::new([2, 3, 1]))).pytorch("F.adaptive_avg_pool3d(x[0], (2, 3, 1))"),
     case("max_pool1d", ODD, |x| x[0].apply(&MaxPool1d::new(2).ceil_mode(true))).pytorch("F.max_pool1d(x[0], 2, ceil_mode=True)"),
-    case("max_pool_ceil", &[&[2, 8, 6, 5]], |x| x[0].apply(&MaxPool2d::new([3, 2]).stride(2).padding([0, 1]).ceil_mode(true))).pytorch("F.max_pool2d(x[0], (3, 2), 2, (0, 1), ceil_mode=True)"),
+    case("max_pool_ceil", &[&[2, 8, 6, 5]], |x| x[0].apply(&MaxPool2d::rectangular([3, 2], [2, 2], [0, 1]).ceil_mode(true))).pytorch("F.max_pool2d(x[0], (3, 2), 2, (0, 1), ceil_mode=True)"),
     case("avg_pool_ceil", &[&[2, 3, 6, 5]], |x| x[0].apply(&AvgPool2d::new(3).stride(2).padding(1).ceil_mode(true))).pytorch("F.avg_pool2d(x[0], 3, 2, 1, ceil_mode=True)"),
     case("batch_norm3d", VOLUMES, |x| x[0].apply(&BatchNorm3d::new(3, x[0].device())?)).pytorch("F.batch_norm(x[0], None, None, training=True)"),
     case("instance_norm3d", VOLUMES, |x| x[0].apply(&InstanceNorm3d::new().leaky_relu(0.1))).pytorch("F.leaky_relu(F.instance_norm(x[0]), 0.1)"),

@@ -63,9 +63,9 @@ pub use plimsoll_run as program;
 /// What most programs need: `use plimsoll::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        Adam, AdamW, Apply, DType, Device, DeviceOptions, Error, INFER, Layer, Module, Parameter,
-        Result, RmsProp, Schedule, Sgd, Tensor, Trainer, TrainerOptions, loss, math, model, nn,
-        no_grad,
+        Adam, AdamW, Apply, Buffer, DType, Device, DeviceOptions, Error, INFER, Layer, Module,
+        Parameter, Result, RmsProp, Schedule, Sgd, Tensor, Trainer, TrainerOptions, eval_mode,
+        is_training, loss, math, model, nn, no_grad,
     };
 }
 
@@ -76,8 +76,8 @@ pub mod nn {
     pub use plimsoll_nn::layers::{
         AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AvgPool1d, AvgPool2d, AvgPool3d,
         BatchNorm1d, BatchNorm2d, BatchNorm3d, Conv1d, Conv2d, Conv3d, ConvTranspose1d,
-        ConvTranspose2d, ConvTranspose3d, Dropout, Embedding, Flatten, Gelu, GroupNorm, Gru,
-        Identity, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d, KeyValueCache, LayerNorm,
+        ConvTranspose2d, ConvTranspose3d, DropPath, Dropout, Embedding, Flatten, Gelu, GroupNorm,
+        Gru, Identity, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d, KeyValueCache, LayerNorm,
         LeakyRelu, Linear, Lora, Lstm, MaxPool1d, MaxPool2d, MaxPool3d, MultiheadAttention,
         PixelShuffle, PixelUnshuffle, Relu, RmsNorm, Rotary, Sampler, Sequential, Sigmoid, Silu,
         Softmax, Tanh, Upsample,

@@ -51,6 +51,8 @@ impl Label {
         in_layer(path.clone(), forward)
             .inspect(note)
             .map_err(|error| match path {
+                // The path of a layer within this one says it all.
+                _ if error.to_string().starts_with("layer ") => error,
                 None => error.context(kind),
                 Some(path) => error.context(format_args!("layer {path} ({kind})")),
             })

@@ -76,7 +76,7 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
     let held_out = Loader::new(cropped(held_out, false), args.batch_size)?.workers(0);
 
     let model = network(run.device())?;
-    let fit = Fit::new(&args.fit, training.shuffle(true), args.epochs.into());
+    let fit = Fit::new(&args.fit, training.shuffle(true), args.epochs.into()).flag("lr", args.lr);
     let adamw = AdamW::new(args.lr).schedule(Schedule::cosine(fit.steps()));
     let mut trainer = run.trainer()?;
     let optimizer = trainer.optimizer(adamw, &model)?;

@@ -95,22 +95,26 @@ fn train(model: &Gpt, text: Text, args: &Args, run: &mut Run) -> Result<()> {
         )));
     }
     let steps = args.total_steps.or(args.fit.run.steps).unwrap_or(300);
-    let batch_size = usize::from(args.batch_size);
-    let windows = data::from_fn(
-        batch_size.saturating_mul(steps.max(1) as usize),
-        move |_, random| text.window(random.below(text.len() - len), len + 1),
-    );
-    // The windows are read through one file handle.
-    let windows = data::Loader::new(windows, batch_size)?.workers(0);
-    let rate = if args.weights.is_some() { 1e-4 } else { 3e-3 };
-    let adamw = AdamW::new(args.lr.unwrap_or(rate))
+    // Windows are drawn at random, so the epoch is one that no run finishes.
+    let windows = data::from_fn(1 << 48, move |_, random| {
+        text.window(random.below(text.len() - len), len + 1)
+    });
+    // They are read through one file handle.
+    let windows = data::Loader::new(windows, args.batch_size.into())?.workers(0);
+    let rate = (args.lr).unwrap_or(if args.weights.is_some() { 1e-4 } else { 3e-3 });
+    let adamw = AdamW::new(rate)
         .weight_decay(0.1)
         .group(Group::matching(|_, parameter| parameter.shape().len() == 1).weight_decay(0.0))
         .clip_norm(1.0)
         .schedule(Schedule::cosine(steps).warm_up(steps / 10));
     let mut trainer = run.trainer()?;
     let optimizer = trainer.optimizer(adamw, model)?;
-    let fit = Fit::new(&args.fit, windows, steps.min(1)).print_every(steps.div_ceil(10));
+    let fit = Fit::new(&args.fit, windows, 1)
+        .until(steps)
+        .print_every(steps.div_ceil(10))
+        .flag("total-steps", steps)
+        .flag("length", len)
+        .flag("lr", rate);
     let saved = Pretrained { transformer: model };
     fit.run(run, &mut trainer, &saved, |step, tokens| {
         let (seen, next) = (tokens.index((.., ..len))?, tokens.index((.., 1..))?);

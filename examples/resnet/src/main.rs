@@ -76,6 +76,8 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
     let training = Loader::new(training, args.batch_size)?.shuffle(true);
     let held_out = Loader::new(held_out, args.batch_size)?;
     let fit = Fit::new(&args.fit, training, args.epochs.into())
+        .flag("lr", args.lr)
+        .flag("freeze", args.freeze)
         .labels("classes", &classes)
         .validate(held_out, [Metric::accuracy()], |(x, y)| {
             Ok((logits(x)?, y.clone()))

@@ -67,6 +67,7 @@ fn train(args: &Args, run: &mut Run) -> Result<()> {
 
     let metrics = [Metric::dice(1), Metric::iou(1)];
     let fit = Fit::new(&args.fit, scans(32)?, args.epochs.into());
+    let fit = fit.flag("lr", args.lr).flag("size", side);
     let fit = fit.validate(scans(4)?, metrics, |(scans, classes)| {
         Ok((volumes(scans).apply(&model)?, labels(classes)?))
     });

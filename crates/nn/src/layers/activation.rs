@@ -55,6 +55,26 @@ impl Layer for LeakyRelu {
     }
 }
 
+/// Stochastic depth: in training mode it drops each whole sample with this probability, and scales up the rest.
+#[derive(Clone, Copy, Debug, Module)]
+#[doc(alias = "StochasticDepth")]
+pub struct DropPath(pub f64);
+
+#[locate_errors]
+impl Layer for DropPath {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        if !is_training() || self.0 == 0.0 {
+            return Ok(input.clone());
+        }
+        let mut shape = input.shape().to_vec();
+        shape.iter_mut().skip(1).for_each(|len| *len = 1);
+        input
+            * Tensor::ones(&shape, input.device())?
+                .dropout(self.0)?
+                .to_dtype(input.dtype())
+    }
+}
+
 /// [`Tensor::dropout`] in training mode and nothing otherwise, with its probability. The default is 0.5.
 #[derive(Clone, Copy, Debug, Module)]
 pub struct Dropout(pub f64);

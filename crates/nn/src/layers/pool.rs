@@ -32,7 +32,7 @@ macro_rules! window_setters {
 }
 
 macro_rules! pools {
-    ($of:literal, $axes:literal, $size:ty: $max:ident, $average:ident, $adaptive:ident) => {
+    ($of:literal, $axes:literal, $size:ty: $max:ident($max_size:ty), $average:ident, $adaptive:ident) => {
         #[doc = concat!("The largest value in each window of ", $of, ".")]
         #[derive(Debug, Module)]
         pub struct $max {
@@ -43,12 +43,12 @@ macro_rules! pools {
 
         impl $max {
             /// Windows of this size, one beside the next, with no padding.
-            pub fn new(kernel: $size) -> Self {
+            pub fn new(kernel: $max_size) -> Self {
                 let (window, label) = (PoolWindow::new(kernel.sides()), Label::default());
                 Self { window, label }
             }
 
-            window_setters!($size);
+            window_setters!($max_size);
         }
 
         #[locate_errors]
@@ -127,6 +127,21 @@ macro_rules! pools {
     };
 }
 
-pools!("sequences", 1, usize: MaxPool1d, AvgPool1d, AdaptiveAvgPool1d);
-pools!("images", 2, impl Size2d: MaxPool2d, AvgPool2d, AdaptiveAvgPool2d);
-pools!("volumes", 3, impl Size3d: MaxPool3d, AvgPool3d, AdaptiveAvgPool3d);
+pools!("sequences", 1, usize: MaxPool1d(usize), AvgPool1d, AdaptiveAvgPool1d);
+pools!("images", 2, impl Size2d: MaxPool2d(usize), AvgPool2d, AdaptiveAvgPool2d);
+pools!("volumes", 3, impl Size3d: MaxPool3d(impl Size3d), AvgPool3d, AdaptiveAvgPool3d);
+
+impl MaxPool2d {
+    /// Windows that are not square. Each pair is a height and a width.
+    pub fn rectangular(kernel: [usize; 2], stride: [usize; 2], padding: [usize; 2]) -> Self {
+        let window = PoolWindow {
+            stride,
+            padding,
+            ..PoolWindow::new(kernel)
+        };
+        Self {
+            window,
+            ..Self::new(1)
+        }
+    }
+}

@@ -32,6 +32,15 @@ impl Sequential {
         self
     }
 
+    /// Adds a function that has no parameters, such as `|x| x.permute(&[0, 2, 3, 1])`.
+    #[must_use]
+    pub fn then_fn(
+        self,
+        function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        self.then(Function(Box::new(function)))
+    }
+
     /// Leaves a position empty. Put one where PyTorch has a layer that is built into a neighbour
     /// here, such as padding, so that the parameters keep PyTorch's names.
     #[must_use]
@@ -54,5 +63,16 @@ impl Layer for Sequential {
             .iter()
             .flatten()
             .try_fold(input.clone(), |x, layer| layer.forward(&x))
+    }
+}
+
+type Forward = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
+
+#[derive(Module)]
+struct Function(#[module(skip)] Box<Forward>);
+
+impl Layer for Function {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        self.0(input)
     }
 }

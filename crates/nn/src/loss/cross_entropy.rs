@@ -139,8 +139,8 @@ impl CrossEntropy {
                 "cross-entropy with probabilities can ignore no class, and needs label smoothing from 0 to 1, not {self:?}"
             )));
         }
-        // Such targets suit any axis, so only the logits can tell.
-        if self.axis.is_none() && may_be_channels(logits) {
+        // Such targets suit any axis.
+        if self.axis.is_none() && logits.shape().len() > 2 {
             return Err(misread(logits, target.shape(), EITHER_AXIS));
         }
         let named = Self {

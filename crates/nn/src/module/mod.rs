@@ -158,14 +158,14 @@ pub trait Module {
         )
     }
 
-    /// Sets the parameters and buffers from a safetensors or PyTorch file. One that is missing or
+    /// Sets the parameters and buffers from a safetensors or PyTorch file, or a checkpoint of ours. One that is missing or
     /// misshapen is an error, and so is a tensor that the model has no place for, unless it is a mask,
     /// a table of positions or a norm's running statistics. Then none is set.
     fn load_weights(&self, path: impl AsRef<Path>) -> Result<LoadReport>
     where
         Self: Sized,
     {
-        self.load_weights_from(&WeightFile::open(path)?)
+        self.load_weights_from(&weights::open(path.as_ref())?)
     }
 
     /// As [`load_weights`](Self::load_weights), from a file that is open.
@@ -179,7 +179,7 @@ pub trait Module {
     where
         Self: Sized,
     {
-        self.load_matching_weights_from(&WeightFile::open(path)?)
+        self.load_matching_weights_from(&weights::open(path.as_ref())?)
     }
 
     /// As [`load_matching_weights`](Self::load_matching_weights), from a file that is open.

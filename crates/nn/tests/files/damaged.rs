@@ -2,7 +2,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use plimsoll_nn::{TensorFile, WeightFile};
+use plimsoll_nn::WeightFile;
 use plimsoll_tensor::{Device, Error, Result};
 
 use crate::{fixture, save_counting};

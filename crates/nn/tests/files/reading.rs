@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use plimsoll_nn::{TensorFile, WeightFile};
+use plimsoll_nn::WeightFile;
 
 use crate::{counting, fixture};
 

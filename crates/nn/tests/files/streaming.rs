@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use plimsoll::{Device, Module, Parameter, Tensor};
-use plimsoll_nn::{TensorFile, WeightFile};
+use plimsoll_nn::WeightFile;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
 use crate::{counting, fixture};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use plimsoll::{Device, Result};
-use plimsoll_nn::{TensorFile, WeightFile};
+use plimsoll_nn::WeightFile;
 
 use crate::fixture;
 

@@ -101,14 +101,10 @@ fn bad_arguments_of_attention_are_named() {
         tensor(1, &[1, 2, 3, 4], &device),
         tensor(1, &[1, 2, 3, 2], &device),
     );
-    let learnt = Parameter::new(&tensor(1, &[3, 3], &device))
-        .unwrap()
-        .tensor();
     let options = AttentionOptions::new;
     for (keys, options, expected) in [
         (&narrow, options(), "keys [1, 2, 3, 2]"),
         (&x, options().mask(&narrow), "the mask: cannot broadcast"),
-        (&x, options().mask(&learnt), "no gradient"),
         (&x, options().dropout(f64::NAN), "from 0 to 1"),
     ] {
         let error = message(Tensor::attention(&x, keys, &x, &options));

@@ -80,6 +80,22 @@ fn it_keeps_the_best_and_stops_early_at_the_same_epoch_however_often_it_is_resum
     Ok(())
 }
 
+#[test]
+fn a_best_epoch_that_could_not_be_saved_is_not_the_one_to_beat() -> Result<()> {
+    let (folder, mut args) = (tempfile::tempdir()?, args());
+    let best = folder.path().join("best.safetensors");
+    (args.out, args.run.steps) = (Some(folder.path().into()), Some(2));
+    climb(&args)?;
+    fs::remove_file(&best)?;
+    fs::create_dir(&best)?;
+    (args.resume, args.run.steps) = (true, Some(4));
+    assert!(message(climb(&args)).contains("best.safetensors"));
+    fs::remove_dir(&best)?;
+    climb(&args)?;
+    assert_eq!(saved(&best), 4.0);
+    Ok(())
+}
+
 /// Scores logits `[samples, 3 classes, 2 pixels]` that rank the guess first, and the class after it second.
 fn scores(metrics: Vec<Metric>, batch_size: usize, micro_batch: usize) -> Result<Vec<f64>> {
     const GUESSES_AND_TARGETS: [[[i64; 2]; 2]; 4] = [

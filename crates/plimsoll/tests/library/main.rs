@@ -45,6 +45,7 @@ mod tensors;
 mod tiled_steps;
 mod tiling;
 mod updates;
+mod volumes;
 mod weights;
 mod whole_numbers;
 

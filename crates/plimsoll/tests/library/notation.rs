@@ -62,18 +62,21 @@ impl Mixed {
         let linear = |key: &str| Ok((key.to_owned(), Linear::new(1, 1, device)?.with_bias(false)));
         let sorted: BTreeMap<String, Linear> =
             ["b", "a"].map(linear).into_iter().collect::<Result<_>>()?;
-        let first = nn::Linear::new(1, 1, device)?.with_bias(false);
+        let first = nn::Linear::new(1, 1, device);
+        let first = first?.with_bias(false);
         Ok(Self {
             first,
             sorted,
             hashed: HashMap::<String, Linear>::from([linear("z")?, linear("y")?]),
             dropout: Dropout(0.0),
             depth,
+            #[module(skip)]
+            places: Tensor::arange(2, device)?,
         })
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        math!(x.apply(&self.dropout) * self.depth)
+        math!(x.apply(&self.dropout) * self.depth * self.places)
     }
 }
 
@@ -91,7 +94,18 @@ fn a_model_declares_its_fields_and_names_those_in_maps_by_their_keys() -> Result
         paths,
         ["first", "sorted.a", "sorted.b", "hashed.y", "hashed.z"]
     );
-    assert_eq!(Tensor::ones(&[], &device).apply(&model)?.item()?, 3.0);
+    assert_eq!(
+        values(&Tensor::ones(&[], &device).apply(&model)?),
+        [0.0, 3.0]
+    );
+    let outer = nn::Sequential::new()
+        .then_fn(|x| x.unsqueeze(0))
+        .then(model);
+    let text = message(Tensor::ones(&[3], &device).apply(&outer));
+    assert!(
+        text.starts_with("layer 1 (Mixed): mul: shapes [1, 3] and [2]"),
+        "{text}"
+    );
     Ok(())
 }
 
@@ -149,5 +163,22 @@ fn draws_follow_their_weights() -> Result<()> {
     }
     assert!(message(weights.multinomial(4, false)).contains("at least 4 above zero"));
     assert!(message((weights - 1.0)?.multinomial(1, true)).contains("not negative"));
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_loads_as_weights() -> Result<()> {
+    let (device, folder) = (device(), tempfile::tempdir()?);
+    let (saved, loaded, path) = (
+        Linear::new(2, 2, &device)?,
+        Linear::new(2, 2, &device)?,
+        folder.path().join("saved"),
+    );
+    plimsoll::Optimizer::new(Adam::default(), &saved)?.save(&path, &saved, &())?;
+    loaded.load_weights(&path)?;
+    assert_eq!(
+        values(&loaded.weight.tensor()),
+        values(&saved.weight.tensor())
+    );
     Ok(())
 }

@@ -239,8 +239,7 @@ fn pooling_and_resampling() {
 fn volumes_and_windows_that_round_up() {
     let x: &[usize] = &[2, 3, 68, 86];
     check("max, rounding up", &[x], |x| {
-        MaxPool2d::new([3, 2])
-            .stride([2, 3])
+        MaxPool2d::rectangular([3, 2], [2, 3], [0, 0])
             .ceil_mode(true)
             .forward(&x[0])
     });

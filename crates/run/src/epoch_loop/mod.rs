@@ -313,6 +313,10 @@ impl<D: Dataset> Course<D> {
         Ok(())
     }
 
+    pub(crate) fn log_silently(&mut self, line: &str) {
+        self.log.add(line);
+    }
+
     /// Leaves `loss_log.txt` alone until the next save, for when it is still another run's.
     pub fn hold_log(&mut self) {
         self.log.is_held = true;

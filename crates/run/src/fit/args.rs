@@ -43,7 +43,12 @@ impl FitArgs {
             .clone()
             .reading(inputs)
             .writing_in(&self.out)
-            .writing(&self.save);
+            .writing(&self.save)
+            .writing(
+                self.out
+                    .iter()
+                    .flat_map(|out| super::FILES.map(|name| out.join(name))),
+            );
         args.log_dir = args
             .log_dir
             .or(self.out.as_ref().map(|out| out.join("log")));

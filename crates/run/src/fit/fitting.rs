@@ -24,7 +24,7 @@ pub(super) struct Fitting<'a, 'p, D: Dataset, M> {
     /// The steps after which the weights were last exported, and scored.
     exported: Option<u64>,
     scored: Option<u64>,
-    /// Why the best checkpoint is not the best epoch's.
+    /// Why the last epoch that beat the best checkpoint did not replace it.
     unsaved_best: Option<Error>,
 }
 
@@ -49,8 +49,12 @@ impl<'a, 'p, D: Dataset<Sample: Sample>, M: Module> Fitting<'a, 'p, D, M> {
     }
 
     pub(super) fn train_and_save(mut self, learn: Learn<D>) -> Result<()> {
-        self.run
-            .expect_steps(self.course.steps_through(self.plan.epochs));
+        let left = self.plan.last_step.saturating_sub(self.trainer.steps());
+        let left = left.min(self.course.steps_through(self.plan.epochs));
+        if left == 0 && self.plan.args.resume {
+            info!("this run has taken all its steps already");
+        }
+        self.run.expect_steps(left);
         if !self.is_over() {
             self.trainer.check_room(&self.course.next_batch()?, learn)?;
         }
@@ -85,7 +89,9 @@ impl<'a, 'p, D: Dataset<Sample: Sample>, M: Module> Fitting<'a, 'p, D, M> {
                 .step(self.run, |batch| self.trainer.step(&batch, learn))?;
             let steps = self.trainer.steps();
             if steps.is_multiple_of(self.plan.print_every) {
-                self.run.print(&format!("step {steps}  {report}"));
+                let line = format!("step {steps}  {report}");
+                self.run.print(&line);
+                self.course.log_silently(&line);
             }
             let is_due = (self.plan.args.save_every).is_some_and(|every| steps % every == 0);
             // The ends of an epoch and of the run have their own saves.
@@ -97,16 +103,14 @@ impl<'a, 'p, D: Dataset<Sample: Sample>, M: Module> Fitting<'a, 'p, D, M> {
             }
         }
         if self.is_out_of_patience() {
-            info!(
-                "stopping early, after {} epochs with no better score",
-                self.course.standing().epochs_without_gain()
-            );
+            info!("stopping early, as the score has stopped improving");
         }
         Ok(())
     }
 
     fn is_over(&mut self) -> bool {
         self.course.epoch() > self.plan.epochs
+            || self.trainer.steps() >= self.plan.last_step
             || self.is_out_of_patience()
             || self.run.should_stop()
     }
@@ -135,9 +139,13 @@ impl<'a, 'p, D: Dataset<Sample: Sample>, M: Module> Fitting<'a, 'p, D, M> {
             self.plan.metrics.iter().zip(scores).next(),
         );
         standing.judged = epoch;
+        let unbeaten = standing.best.clone();
         // The best goes first, so that no latest checkpoint names one that a kill has kept from being written.
         if first.is_some_and(|(metric, value)| standing.enter(metric, value)) {
             self.unsaved_best = try_twice(|| self.save(BEST)).err();
+            if self.unsaved_best.is_some() {
+                self.course.standing().best = unbeaten;
+            }
         }
         tolerate(|| self.save(LATEST));
         Ok(true)
@@ -174,7 +182,17 @@ impl<'a, 'p, D: Dataset<Sample: Sample>, M: Module> Fitting<'a, 'p, D, M> {
             self.run.summarise(&metric.name, score)?;
             words.push(metric.in_words(score));
         }
-        let epoch = self.course.ended_epoch().unwrap_or(self.course.epoch());
+        let within = || {
+            format!(
+                "{}, after step {}",
+                self.course.epoch(),
+                self.trainer.steps()
+            )
+        };
+        let epoch = self
+            .course
+            .ended_epoch()
+            .map_or_else(within, |epoch| epoch.to_string());
         self.run
             .print(&format!("epoch {epoch}: {}", words.join(", ")));
         Ok(Some(scores))

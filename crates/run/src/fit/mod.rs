@@ -7,13 +7,12 @@ mod standing;
 mod validation;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use plimsoll_data::{Dataset, Loader, Sample};
 use plimsoll_nn::Module;
 use plimsoll_tensor::{Error, Result, Tensor};
 use plimsoll_trainer::{Step, Trainer};
-use serde::Serialize;
-use serde_json::Value;
 
 use crate::epoch_loop::loss_log;
 use crate::{Course, Provenance, Run};
@@ -21,6 +20,9 @@ pub use args::FitArgs;
 use fitting::{BEST, Fitting, LATEST};
 pub use metric::Metric;
 pub(crate) use standing::Standing;
+
+/// What it writes in `--out`, beside the curves.
+const FILES: [&str; 3] = [LATEST, BEST, loss_log::NAME];
 
 type Piece<D> = <<D as Dataset>::Sample as Sample>::Stacked;
 type Validate<'a> = Box<dyn Fn(&Run, &mut Trainer, &[Metric]) -> Result<Option<Vec<f64>>> + 'a>;
@@ -31,7 +33,7 @@ type Hook<'a> = Box<dyn FnMut(&mut Trainer, &[f64]) -> Result<()> + 'a>;
 #[must_use]
 pub struct Fit<'a, D> {
     training: Loader<D>,
-    flags: serde_json::Result<Value>,
+    flags: BTreeMap<String, String>,
     provenance: Provenance,
     plan: Plan<'a>,
 }
@@ -40,6 +42,7 @@ pub struct Fit<'a, D> {
 struct Plan<'a> {
     args: &'a FitArgs,
     epochs: u64,
+    last_step: u64,
     metrics: Vec<Metric<'a>>,
     validate: Option<Validate<'a>>,
     after_epoch: Option<Hook<'a>>,
@@ -53,25 +56,29 @@ impl<'a, D: Dataset<Sample: Sample>> Fit<'a, D> {
         let plan = Plan {
             args,
             epochs,
+            last_step: u64::MAX,
             metrics: Vec::new(),
             validate: None,
             after_epoch: None,
             metadata: BTreeMap::new(),
             print_every: 0,
         };
-        Self {
+        let batch_size = training.batch_size();
+        let fit = Self {
             training,
-            flags: Ok(Value::Null),
+            flags: BTreeMap::new(),
             provenance: Provenance::default(),
             plan,
-        }
+        };
+        fit.flag("epochs", epochs).flag("batch-size", batch_size)
     }
 
-    /// The steps in all the epochs, for a schedule.
+    /// The steps of the whole run, for a schedule.
     pub fn steps(&self) -> u64 {
         self.plan
             .epochs
             .saturating_mul(self.training.batches_per_epoch() as u64)
+            .min(self.plan.last_step)
     }
 
     /// Scores the model after each epoch, and wherever `--steps` stops it. `predict` gives the outputs and the targets for
@@ -98,12 +105,16 @@ impl<'a, D: Dataset<Sample: Sample>> Fit<'a, D> {
         self
     }
 
-    /// The flags that decide what is learnt, as for [`Course::new`]. Resuming warns of each that differs.
-    pub fn flags(self, flags: &impl Serialize) -> Self {
-        Self {
-            flags: serde_json::to_value(flags),
-            ..self
-        }
+    /// Records a flag that decides what is learnt, such as `"lr"`. Resuming warns if it differs, as it does for the epochs and the batch size.
+    pub fn flag(mut self, name: &str, value: impl Display) -> Self {
+        self.flags.insert(name.into(), value.to_string());
+        self
+    }
+
+    /// Ends the run once the trainer has taken so many `steps`, even within an epoch.
+    pub fn until(mut self, steps: u64) -> Self {
+        self.plan.last_step = steps;
+        self
     }
 
     /// What the data is, as for [`Course::provenance`].
@@ -121,7 +132,7 @@ impl<'a, D: Dataset<Sample: Sample>> Fit<'a, D> {
         }
     }
 
-    /// Prints a step's losses every so many `steps`.
+    /// Prints and logs a step's losses every so many `steps`.
     pub fn print_every(mut self, steps: u64) -> Self {
         self.plan.print_every = steps;
         self
@@ -142,14 +153,7 @@ impl<'a, D: Dataset<Sample: Sample>> Fit<'a, D> {
                 "--patience needs a score on held-out data, and this program has none".into(),
             ));
         }
-        let flags = self
-            .flags
-            .map_err(|cause| Error::Input(format!("cannot record the flags: {cause}")))?;
-        let flags = (
-            flags,
-            serde_json::json!({"batch-size": self.training.batch_size()}),
-        );
-        let mut course = Course::within(args.out.as_deref(), self.training, run, &flags)?
+        let mut course = Course::within(args.out.as_deref(), self.training, run, &self.flags)?
             .provenance(self.provenance);
         if run.args.dry_run {
             let batch = course.next_batch()?;
@@ -158,7 +162,7 @@ impl<'a, D: Dataset<Sample: Sample>> Fit<'a, D> {
             });
         }
         if let Some(out) = &args.out {
-            let mut overwritten = &[LATEST, BEST, loss_log::NAME][..];
+            let mut overwritten = &FILES[..];
             if args.resume {
                 (course, overwritten) = (course.resume(&out.join(LATEST), trainer, model)?, &[]);
             }

@@ -22,6 +22,7 @@ impl Tensor {
     /// Each input is `[batch, heads, length, width]`, with any strides. The queries may have a length
     /// of their own, and the values a width of their own. The keys and values may have fewer heads, each
     /// for a group of neighbouring heads of the queries. A query that may see no key gives zeros.
+    /// With a mask that needs a gradient, such as a learnt bias, it goes op by op and holds all the scores.
     /// Joining the heads of the result again, as below, takes no copy.
     ///
     /// ```
@@ -49,6 +50,11 @@ impl Tensor {
                 "attention of queries {q:?}, keys {k:?} and values {v:?}"
             ))
         })?;
+        if attending.learns_mask() {
+            return call
+                .end()
+                .and_then(|()| attending.twin(&attending.sequences));
+        }
         let op = attending.op(Some(
             queries
                 .device()
@@ -113,11 +119,6 @@ impl Attending {
             window,
         });
         let mask = options.combined_mask()?;
-        if is_recording() && mask.iter().any(|mask| mask.node().is_some()) {
-            return Err(Error::Input(
-                "the mask depends on a parameter, but would get no gradient; detach() it, or use matmul and softmax".into(),
-            ));
-        }
 
         let scores = [batch, heads, queries, keys];
         let draw = (options.dropout > 0.0 && crate::is_training()).then(|| next_draw(&scores));
@@ -189,6 +190,11 @@ impl Attending {
         })
     }
 
+    /// The kernels give a mask no gradient.
+    fn learns_mask(&self) -> bool {
+        is_recording() && self.mask.iter().any(|(mask, _)| mask.node().is_some())
+    }
+
     /// It holds all the scores.
     fn twin(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let Attention {
@@ -209,7 +215,7 @@ impl Attending {
             Some((mask, _)) if mask.dtype() == DType::Bool => {
                 mask.if_else(scores, f64::NEG_INFINITY)?
             }
-            Some((mask, _)) => (scores + mask.detach())?,
+            Some((mask, _)) => (scores + mask)?,
             None => scores,
         };
         if let Some(Causal { shift, window }) = causal {

@@ -142,16 +142,23 @@ impl Window {
             operands.map(Tensor::raw),
             bias.is_some(),
         );
-        let [a, b] = [op.laid_out(0, operands[0])?, op.laid_out(1, operands[1])?];
-        let bias = bias.map(Tensor::standard).transpose()?;
-        let inputs = Vec::from_iter([&a, &b].into_iter().chain(&bias));
+        let inputs = Vec::from_iter(operands.into_iter().chain(bias));
         let call = Call::new("3-d convolution", &inputs, &(self, pass), |_| match pass {
             WeightGradient => Axes::whole().with(&[Some(0); 2], IndexKind::Summed),
             _ => Axes::whole().independent(&[Some(0)], 0),
         });
-        let [result] = a
-            .device()
-            .apply(op, &Vec::from_iter(inputs.into_iter().map(Tensor::raw)))?;
+        let [a, b] = [op.laid_out(0, operands[0])?, op.laid_out(1, operands[1])?];
+        let bias = bias.map(|bias| bias.raw().standard()).transpose()?;
+        let [result] = (a.device()).apply(
+            op,
+            &Vec::from_iter([a.raw(), b.raw()].into_iter().chain(&bias)),
+        )?;
+        // A weight is known by its storage while the samples are followed, and its copy would only take room.
+        let b = if pass == WeightGradient {
+            b
+        } else {
+            operands[1].clone()
+        };
         let (first, second) = (call.needs(1).then_some(a), call.needs(0).then_some(b));
         call.gives(result, move |g, to| {
             // The weight goes first, so that the volumes are freed before their own gradient is made.

@@ -29,7 +29,7 @@ use sealed::{One, Several};
 #[crate::locate_errors]
 impl Tensor {
     /// Indexes the leading axes as Python does: `x.index((.., 0, 1..))` is `x[:, 0, 1:]`. A place drops
-    /// its axis, and a negative one counts from the end. One of the indices may be a tensor of places.
+    /// its axis, and a negative one counts from the end. One of the indices may be a tensor of places, none of them negative.
     pub fn index(&self, indices: impl Indexers) -> Result<Self> {
         indices.take_all(self)
     }

@@ -6,7 +6,7 @@ use super::separable::Plane;
 use crate::tensor::{Call, is_composing, through_twin};
 use crate::{
     Axes, CpuLaunch, CudaLaunch, ElementsMut, Error, Index, Indices, Layout, Op, Plan, Reach,
-    Result, Size2d, Tensor, Tile,
+    Result, Tensor, Tile,
 };
 
 /// Larger kernels and strides are refused, which keeps arithmetic on sizes from overflowing.
@@ -83,8 +83,8 @@ impl PoolWindow<2> {
 impl Tensor {
     /// The largest value in each window of images, one beside the next. Rows and columns that fill
     /// no window are left out. The `MaxPool2d` layer also takes a stride and padding.
-    pub fn max_pool2d(&self, kernel: impl Size2d) -> Result<Self> {
-        max_pool(self, PoolWindow::new(kernel.sides()))
+    pub fn max_pool2d(&self, kernel: usize) -> Result<Self> {
+        max_pool(self, PoolWindow::new([kernel; 2]))
     }
 }
 

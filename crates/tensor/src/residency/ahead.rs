@@ -14,6 +14,7 @@ const GPU_DISTANCE: u64 = 160;
 /// No more is asked for once the values on their way in take one part in this many of the limit.
 const ARRIVING_PARTS: usize = 8;
 /// On a GPU a value counts until it is used, since the host does not know when it has arrived.
+/// That share must also have room for one more of their mean size.
 const GPU_ARRIVING_PARTS: usize = 6;
 /// A larger share of the limit leaves too little time between a value's uses, and would push others out.
 const EARLY_PARTS: usize = 32;
@@ -93,8 +94,11 @@ impl Residents {
             });
             arriving.inspect(|value| bytes += value.bytes()).is_some()
         });
-        let parts = device.gpu().map_or(ARRIVING_PARTS, |_| GPU_ARRIVING_PARTS);
-        bytes == 0 || bytes < device.allocator().limit() / parts
+        let (parts, next) = match device.gpu() {
+            Some(_) => (GPU_ARRIVING_PARTS, bytes / self.arriving.len().max(1)),
+            None => (ARRIVING_PARTS, 0),
+        };
+        bytes == 0 || bytes + next < device.allocator().limit() / parts
     }
 
     fn prefetch(&mut self, value: &Arc<Value>) {

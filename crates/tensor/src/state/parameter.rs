@@ -164,7 +164,7 @@ impl ParameterCell {
 fn kept(value: &RawTensor, dtype: DType) -> Result<RawTensor> {
     if !value.dtype().is_float() {
         return Err(Error::Input(format!(
-            "a parameter or buffer must be floating-point, not {value:?}; convert it with to_dtype"
+            "a parameter or buffer must be floating-point, not {value:?}; convert it with to_dtype, or keep it as a tensor in a field marked #[module(skip)]"
         )));
     }
     let order = Order::standard(value.shape().len());

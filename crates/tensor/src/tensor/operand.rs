@@ -2,7 +2,7 @@ use crate::follow::Signature;
 use crate::tensor::Call;
 use crate::{DType, Device, Layout, RawTensor, Result, Tensor};
 
-/// A tensor, or an `f64`, `i64` or `bool` that stands for a tensor with no axes.
+/// A tensor, or an `f64`, `f32`, `i64` or `bool` that stands for a tensor with no axes.
 ///
 /// Operands broadcast, and their types are promoted as in PyTorch: booleans give way to whole
 /// numbers, and those to floats. A number never widens a tensor of its own kind.
@@ -26,6 +26,7 @@ pub(crate) use sealed::Placed;
 impl Operand for Tensor {}
 impl Operand for &Tensor {}
 impl Operand for f64 {}
+impl Operand for f32 {}
 impl Operand for i64 {}
 impl Operand for bool {}
 
@@ -48,6 +49,16 @@ impl Placed for f64 {
 
     fn placed(&self, device: &Device) -> Result<Tensor> {
         Tensor::full(*self, &[], device)
+    }
+}
+
+impl Placed for f32 {
+    fn number(&self) -> Option<f64> {
+        Some((*self).into())
+    }
+
+    fn placed(&self, device: &Device) -> Result<Tensor> {
+        f64::from(*self).placed(device)
     }
 }
 

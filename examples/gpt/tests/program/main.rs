@@ -240,6 +240,27 @@ fn a_kill_at_any_file_operation_leaves_a_whole_old_or_new_file() {
 }
 
 #[test]
+fn resuming_with_a_shorter_schedule_says_so_and_loses_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let said = |flags| {
+        Ending::from(gpt(
+            folder.path(),
+            &format!("--length 4 --sample 0 --out out {flags}"),
+        ))
+        .succeeds()
+    };
+    said("--total-steps 4 --steps 2");
+    let text = said("--steps 2 --resume");
+    assert!(
+        text.contains("--total-steps is now 2") && text.contains("all its steps"),
+        "{text}"
+    );
+    assert!(said("--total-steps 4 --resume").contains("latest.safetensors after step 4"));
+    Ending::from(gpt(folder.path(), "--out out --save out/best.safetensors"))
+        .fails(2, "two outputs");
+}
+
+#[test]
 fn it_resumes_exactly() {
     plimsoll_test_support::check_resumes_exactly(&[2, 3], || {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gpt"));

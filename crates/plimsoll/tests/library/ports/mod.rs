@@ -31,8 +31,7 @@ fn check<M: Module>(
 
     let file = WeightFile::open(fixture(&format!("port-{name}.safetensors")))?;
     let device = model.parameters()[0].1.tensor().device().clone();
-    let read =
-        |name: &str| Tensor::from_slice(&file.read(name)?, file.shape(name).unwrap(), &device);
+    let read = |name: &str| file.tensor(name, &device);
     for (path, parameter) in model.parameters() {
         parameter.set(&read(&format!("weight.{path}"))?)?;
     }
