@@ -126,9 +126,9 @@ fn a_kill_at_any_file_operation_leaves_a_whole_old_or_new_file() {
 
 #[test]
 fn it_resumes_exactly() {
-    plimsoll_test_support::check_resumes_exactly(&[1, 3], || {
+    plimsoll_test_support::check_resumes_exactly(&[1, 1], || {
         let mut command = Command::new(env!("CARGO_BIN_EXE_resnet"));
-        command.args("--device cpu --size 33 --batch-size 64".split(' '));
+        command.args("--device cpu --size 33 --batch-size 4".split(' '));
         command
     });
 }

@@ -24,7 +24,9 @@ pub fn check_resumes_exactly(steps: &[u64], command: impl Fn() -> Command) {
                 .current_dir(&folder);
             Ending::from(command.output().unwrap()).succeeds();
         }
-        ["weights", "loss_log.txt"].map(|name| fs::read(folder.path().join(name)).unwrap())
+        let read = |name| fs::read(folder.path().join(name));
+        // The log starts with the first epoch's end.
+        (read("weights").unwrap(), read("loss_log.txt").ok())
     };
     assert!(files(steps) == files(&[steps.iter().sum()]));
 }

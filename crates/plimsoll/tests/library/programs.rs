@@ -110,3 +110,31 @@ fn a_gallery_numbers_repeated_stems_and_replaces_a_row_in_its_place() -> Result<
     assert_eq!(headings, ["<h2>new</h2>", "<h2>second</h2>"]);
     Ok(())
 }
+
+#[test]
+fn a_page_leads_with_the_newest_pictures_and_what_memory_did() -> Result<()> {
+    let (folder, mut args) = (tempfile::tempdir()?, args());
+    args.micro_batch = 2.try_into().ok();
+    args.run(|run| {
+        let (model, mut trainer) = (nn::Linear::new(1, 1, run.device())?, run.trainer()?);
+        let sgd = trainer.optimizer(plimsoll::Sgd::new(0.1), &model)?;
+        let learn = |step: &plimsoll::Step<_>, _: &_| {
+            step.minimize(&sgd, [("loss", model.weight.tensor())])
+        };
+        run.step(|| trainer.step(&vec![0_i64; 6], learn))?;
+        let mut gallery = Gallery::new(folder.path(), "title").newest_first();
+        for name in ["older", "newer"] {
+            gallery.add(
+                name,
+                name,
+                &[("dot", Image::from_pixels(1, 1, 1, vec![0])?)],
+            )?;
+        }
+        gallery.show_curves(run);
+        let page = fs::read_to_string(gallery.save()?)?;
+        let places = ["newer_dot", "a batch of 6 ran 2 at a time", "older_dot"]
+            .map(|part| page.find(part).unwrap());
+        assert!(places.is_sorted(), "{page}");
+        Ok(())
+    })
+}

@@ -98,7 +98,9 @@ struct Entry {
     image_id: Value,
     #[serde(default)]
     category_id: Value,
-    area: Option<Number>,
+    /// Training does without it, so one that is no number is no error.
+    #[serde(default)]
+    area: Value,
     iscrowd: Option<Flag>,
     keypoints: Option<Vec<Number>>,
     bbox: Option<Vec<Number>>,
@@ -147,12 +149,12 @@ impl Gather for People {
                 ));
             }
         };
-        let area = entry.area.map(|area| area.0).filter(|&area| area > 0.0);
+        let area = entry.area.as_f64().filter(|&area| area > 0.0);
         let instance = Instance {
             image_id: entry.image_id,
             category_id: entry.category_id,
             bbox,
-            area: area.unwrap_or(FILLED * width * height).into(),
+            area: area.unwrap_or((FILLED * width * height).into()),
             is_crowd,
         };
         let list = if round_joints.is_some() {
