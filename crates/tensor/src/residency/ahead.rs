@@ -14,7 +14,7 @@ const GPU_DISTANCE: u64 = 160;
 /// No more is asked for once the values on their way in take one part in this many of the limit.
 const ARRIVING_PARTS: usize = 8;
 /// On a GPU a value counts until it is used, since the host does not know when it has arrived.
-/// That share must also have room for one more of their mean size.
+/// That share must also have room for one more like the smallest.
 const GPU_ARRIVING_PARTS: usize = 6;
 /// A larger share of the limit leaves too little time between a value's uses, and would push others out.
 const EARLY_PARTS: usize = 32;
@@ -83,7 +83,7 @@ fn write_ahead(value: &Value, place: &mut Place) {
 
 impl Residents {
     fn has_room_to_arrive(&mut self, device: &Device) -> bool {
-        let mut bytes = 0;
+        let (mut bytes, mut least) = (0, usize::MAX);
         self.arriving.retain(|(value, last_use)| {
             let arriving = value.upgrade().filter(|value| {
                 let place = value.place();
@@ -92,10 +92,12 @@ impl Residents {
                     None => place.is_going(Direction::In),
                 }
             });
-            arriving.inspect(|value| bytes += value.bytes()).is_some()
+            let size = arriving.map(|value| value.bytes());
+            size.inspect(|&size| (bytes, least) = (bytes + size, least.min(size)))
+                .is_some()
         });
         let (parts, next) = match device.gpu() {
-            Some(_) => (GPU_ARRIVING_PARTS, bytes / self.arriving.len().max(1)),
+            Some(_) => (GPU_ARRIVING_PARTS, least),
             None => (ARRIVING_PARTS, 0),
         };
         bytes == 0 || bytes + next < device.allocator().limit() / parts
