@@ -4,27 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use plimsoll_data::{Dataset, Loader, Random};
+use plimsoll_data::{Dataset, Loader, Random, from_fn};
 use plimsoll_tensor::{Error, Result};
-
-/// A data set of some length, whose samples come from a function.
-struct Made<F>(usize, F);
-
-impl<S, F> Dataset for Made<F>
-where
-    S: Send + 'static,
-    F: Fn(usize, &mut Random) -> Result<S> + Send + Sync + 'static,
-{
-    type Sample = S;
-
-    fn len(&self) -> usize {
-        self.0
-    }
-
-    fn sample(&self, index: usize, random: &mut Random) -> Result<S> {
-        self.1(index, random)
-    }
-}
 
 /// Each sample is its index and a random number.
 fn draws(len: usize, batch_size: usize) -> Result<Loader<impl Dataset<Sample = (usize, usize)>>> {
@@ -32,7 +13,7 @@ fn draws(len: usize, batch_size: usize) -> Result<Loader<impl Dataset<Sample = (
         thread::sleep(Duration::from_micros(index as u64 % 3 * 200));
         Ok((index, random.below(1_000_000)))
     };
-    Loader::new(Made(len, sample), batch_size)
+    Loader::new(from_fn(len, sample), batch_size)
 }
 
 fn batches<D: Dataset>(loader: &Loader<D>, epoch: u64, first: usize) -> Vec<Vec<D::Sample>> {
@@ -104,7 +85,7 @@ fn prefetch_is_bounded_and_stops_when_the_batches_are_dropped() {
         let made = Arc::new(AtomicUsize::new(0));
         let counter = Arc::clone(&made);
         let count = move |_, _: &mut Random| Ok(counter.fetch_add(1, SeqCst));
-        let loader = Loader::new(Made(1_000_000, count), batch_size).unwrap();
+        let loader = Loader::new(from_fn(1_000_000, count), batch_size).unwrap();
         let mut batches = loader.workers(workers).epoch(0, 0).unwrap();
         batches.next().unwrap().unwrap();
         while made.load(SeqCst) < batch_size + ahead {
@@ -125,7 +106,9 @@ fn a_failed_sample_spoils_only_its_batch_and_a_panic_reaches_the_caller() {
         _ => Ok(index),
     };
     for workers in [0, 3] {
-        let loader = Loader::new(Made(20, sample), 3).unwrap().workers(workers);
+        let loader = Loader::new(from_fn(20, sample), 3)
+            .unwrap()
+            .workers(workers);
         let mut batches = loader.epoch(0, 0).unwrap();
         assert_eq!(batches.next().unwrap().unwrap_err().to_string(), "bad 0");
         assert_eq!(batches.next().unwrap().unwrap(), [3, 4, 5]);
